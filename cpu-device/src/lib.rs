@@ -1,0 +1,1 @@
+//! Internal to ptxsan: the CUDA Driver API on CPU cores.

@@ -1,0 +1,1 @@
+//! Internal to ptxsan: the checks that run on the device.

@@ -1,0 +1,1 @@
+//! Internal to ptxsan: the CUDA Driver API's types and function table.

@@ -1,0 +1,1 @@
+//! Internal to ptxsan: allocations, shadow memory, launches and reports.

@@ -1,0 +1,1 @@
+//! Internal to ptxsan: PTX in, checked PTX and its site table out.

@@ -1,0 +1,1 @@
+//! Internal to ptxsan: end-to-end tests and benchmarks.

@@ -1,0 +1,1 @@
+//! Internal to ptxsan: PTX text to a typed tree and back.

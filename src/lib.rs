@@ -1,0 +1,1 @@
+//! AddressSanitizer for NVIDIA GPU kernels.

@@ -1,0 +1,3 @@
+//! The chores of ptxsan's repository.
+
+fn main() {}
