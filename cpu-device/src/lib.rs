@@ -1,1 +1,3 @@
 //! Internal to ptxsan: the CUDA Driver API on CPU cores.
+
+pub mod exec;

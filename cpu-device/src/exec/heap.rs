@@ -1,0 +1,65 @@
+//! The heap behind a kernel's `malloc` and `free`. Its books are kept on the host, out of reach of a stray store.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use parking_lot::Mutex;
+
+const ALIGNMENT: u64 = 16;
+
+/// Hands out pieces of one mapped device range, first fit.
+pub struct Heap(Mutex<Books>);
+
+/// Both map a start to an end.
+struct Books {
+    free: BTreeMap<u64, u64>,
+    live: BTreeMap<u64, u64>,
+}
+
+impl Heap {
+    /// A heap over `range`, which the caller keeps mapped and which starts on a multiple of 16.
+    pub fn new(range: Range<u64>) -> Self {
+        Self(Mutex::new(Books { free: BTreeMap::from([(range.start, range.end)]), live: BTreeMap::new() }))
+    }
+
+    pub(super) fn allocate(&self, size: u64) -> Option<u64> {
+        let size = size.max(1).checked_next_multiple_of(ALIGNMENT)?;
+        let mut books = self.0.lock();
+        let (&start, &end) = books.free.iter().find(|&(start, end)| end - start >= size)?;
+        books.free.remove(&start);
+        if start + size < end {
+            books.free.insert(start + size, end);
+        }
+        books.live.insert(start, start + size);
+        Some(start)
+    }
+
+    /// `None` if `address` is not the start of a live piece.
+    pub(super) fn release(&self, address: u64) -> Option<()> {
+        let mut books = self.0.lock();
+        let end = books.live.remove(&address)?;
+        let end = books.free.remove(&end).unwrap_or(end);
+        let before = books.free.range(..address).next_back().filter(|&(_, &end)| end == address);
+        let start = before.map_or(address, |(&start, _)| start);
+        books.free.insert(start, end);
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn freed_neighbours_merge() {
+        let heap = Heap::new(0x1000..0x1060);
+        let pieces = [20, 32, 17].map(|size| heap.allocate(size).unwrap());
+        assert_eq!(pieces, [0x1000, 0x1020, 0x1040]);
+        assert_eq!(heap.allocate(1), None);
+        assert_eq!(heap.release(0x1010), None);
+        for piece in [0x1000, 0x1040, 0x1020] {
+            assert_eq!(heap.release(piece), Some(()));
+        }
+        assert_eq!(heap.allocate(0x60), Some(0x1000));
+    }
+}

@@ -1,0 +1,55 @@
+//! Executes PTX on CPU cores: a warp at a time with its lanes as arrays, blocks spread over threads.
+//!
+//! The engine knows nothing of contexts, streams or launch limits. Its caller maps memory into an [`AddressSpace`],
+//! loads a [`Module`], checks a launch against the device's limits, and calls [`Module::launch`].
+
+mod address_space;
+mod fault;
+mod heap;
+mod module;
+
+pub use address_space::{AddressSpace, MapError, Mapping, WINDOWS};
+pub use fault::{Fault, FaultKind};
+pub use heap::Heap;
+pub use module::{Kernel, LoadError, Module, Parameter, Storage, Variable};
+
+/// What `%nsmid` reads: the device's multiprocessor count.
+pub const MULTIPROCESSORS: u32 = 4;
+
+/// What a running kernel needs from the context that launched it. It is called from several threads.
+pub trait Environment: Sync {
+    /// Global memory.
+    fn memory(&self) -> &AddressSpace;
+
+    /// The heap behind `malloc`, asked for only when a kernel calls it. With none, `malloc` gives null.
+    fn heap(&self) -> Option<&Heap>;
+
+    /// Takes the text of one `printf`.
+    fn print(&self, text: &[u8]);
+
+    /// Polled while a kernel runs; once true, the launch ends with [`FaultKind::Cancelled`].
+    fn cancelled(&self) -> bool {
+        false
+    }
+}
+
+/// One launch, already checked against the device's and the kernel's limits.
+#[derive(Debug, Clone, Copy)]
+pub struct Launch<'a> {
+    /// Blocks in the grid.
+    pub grid: [u32; 3],
+    /// Threads in a block.
+    pub block: [u32; 3],
+    /// Bytes of dynamic shared memory.
+    pub dynamic_shared: u32,
+    /// The parameter block, laid out as [`Kernel::parameters`] says.
+    pub parameters: &'a [u8],
+    /// For a cooperative launch, in which all blocks are resident at once: the device address of
+    /// [`GRID_WORKSPACE_SIZE`] mapped bytes that no other running launch uses. The engine fills them.
+    pub grid_workspace: Option<u64>,
+    /// The context's `CU_LIMIT_STACK_SIZE`: what a thread has for recursion and `alloca`.
+    pub stack_size: u32,
+}
+
+/// See [`Launch::grid_workspace`].
+pub const GRID_WORKSPACE_SIZE: u64 = 16;
