@@ -1,3 +1,37 @@
-//! The chores of ptxsan's repository.
+//! The chores of ptxsan's repository. It builds none of the product itself, so that it starts at once.
 
-fn main() {}
+mod nvptx;
+mod process;
+mod regen;
+mod toolkit;
+
+use std::env;
+
+use anyhow::{Result, bail};
+
+use crate::process::{cargo, run};
+
+const USAGE: &str = "usage: cargo xtask COMMAND
+  test [ARGS...]    get the toolkit, check that the generated PTX is fresh, run `cargo test --workspace ARGS`
+  toolkit           get nvcc and ptxas, and print the toolkit's folder
+  regen [--check]   make the checked-in PTX from its Rust sources, or only check that it is fresh
+  clippy-nvptx      lint those sources, as they are compiled for the device";
+
+fn main() -> Result<()> {
+    if nvptx::called_as_rustc_wrapper() {
+        return nvptx::wrap_rustc();
+    }
+    let args: Vec<String> = env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["test", ref args @ ..] => {
+            toolkit::get()?;
+            regen::check()?;
+            run(cargo().args(["test", "--workspace", "--no-fail-fast"]).args(args))
+        }
+        ["toolkit"] => toolkit::get().map(|home| println!("{}", home.display())),
+        ["regen"] => regen::write(),
+        ["regen", "--check"] => regen::check(),
+        ["clippy-nvptx"] => regen::clippy(),
+        _ => bail!(USAGE),
+    }
+}

@@ -1,0 +1,70 @@
+//! NVIDIA's nvcc and ptxas, for the tests of any crate: it depends on no part of ptxsan.
+//!
+//! Only tests and `cargo xtask` call it, so a failure is a panic that carries the tool's own message.
+
+mod cache;
+mod nvcc;
+mod ptxas;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+pub use nvcc::{nvcc, nvcc_ptx};
+pub use ptxas::{assemble, registers};
+
+/// The variable that names an existing toolkit: a folder that holds `bin/nvcc` and `bin/ptxas`.
+pub const HOME_VARIABLE: &str = "PTXSAN_CUDA_HOME";
+
+/// The root of the checkout that this was built from.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is two folders deep")
+}
+
+/// Cargo's target folder.
+pub fn target_folder() -> PathBuf {
+    repository().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// The folder that `cargo xtask toolkit` unpacks NVIDIA's wheels into.
+pub fn wheels_folder() -> PathBuf {
+    target_folder().join("cuda-13.0")
+}
+
+/// Where the toolkit is expected, whether or not it is there.
+pub fn expected_home() -> PathBuf {
+    env::var_os(HOME_VARIABLE).map_or_else(|| wheels_folder().join("nvidia/cu13"), PathBuf::from)
+}
+
+/// The toolkit's folder.
+pub fn home() -> PathBuf {
+    let home = expected_home();
+    assert!(
+        home.join("bin/nvcc").exists(),
+        "this test needs NVIDIA's toolkit, and {} has no bin/nvcc. Run `cargo xtask test` (or `cargo xtask toolkit`), \
+         which downloads it, or set {HOME_VARIABLE} to the folder of a CUDA 13 toolkit",
+        home.display()
+    );
+    home
+}
+
+/// The path of one of the toolkit's programs, such as `nvcc`.
+pub fn tool(name: &str) -> PathBuf {
+    home().join("bin").join(name)
+}
+
+/// The programs of the corpus in `group`, which is `bugs` or `clean`, in the order of their names.
+pub fn corpus(group: &str) -> Vec<PathBuf> {
+    files(&repository().join("kernels-tests/corpus").join(group), "cu")
+}
+
+/// The files in `folder` that have this extension, in the order of their names. There must be some.
+pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let entries = folder.read_dir().unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let mut files: Vec<_> = entries
+        .map(|entry| entry.expect("the folder can be listed").path())
+        .filter(|path| path.extension().is_some_and(|found| found == extension))
+        .collect();
+    assert!(!files.is_empty(), "{} has no .{extension} file", folder.display());
+    files.sort();
+    files
+}

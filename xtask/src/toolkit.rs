@@ -1,0 +1,44 @@
+//! Gets nvcc and ptxas from NVIDIA's wheels.
+
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use ptxsan_test_toolkit::{HOME_VARIABLE, expected_home, wheels_folder};
+
+use crate::process::run;
+
+/// All are pinned: nvcc's wheel would take a newer NVVM, whose PTX its own ptxas refuses.
+const WHEELS: [&str; 5] = [
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-nvvm==13.0.88",
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-cuda-runtime==13.0.96",
+    "nvidia-cuda-cccl==13.0.85",
+];
+
+/// The toolkit's folder, downloaded unless it is there or the environment names another.
+pub fn get() -> Result<PathBuf> {
+    let home = expected_home();
+    if !home.join("bin/nvcc").exists() {
+        ensure!(env::var_os(HOME_VARIABLE).is_none(), "{HOME_VARIABLE} is {}, which has no bin/nvcc", home.display());
+        download().with_context(|| {
+            format!("cannot get NVIDIA's wheels: install Python's pip, or set {HOME_VARIABLE} to a CUDA 13 toolkit")
+        })?;
+    }
+    Ok(home)
+}
+
+fn download() -> Result<()> {
+    let unfinished = wheels_folder().with_added_extension("part");
+    crate::process::remove_folder(&unfinished)?;
+    eprintln!("downloading nvcc and ptxas into {}", wheels_folder().display());
+    let pip = ["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", "--target"];
+    run(Command::new("python3").args(pip).arg(&unfinished).args(WHEELS))?;
+    // nvcc looks for both, and wheels cannot hold links.
+    symlink("lib", unfinished.join("nvidia/cu13/lib64"))?;
+    symlink("libcudart.so.13", unfinished.join("nvidia/cu13/lib/libcudart.so"))?;
+    Ok(fs::rename(unfinished, wheels_folder())?)
+}
