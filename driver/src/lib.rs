@@ -1,1 +1,18 @@
 //! Internal to ptxsan: the CUDA Driver API's types and function table.
+//!
+//! The functions are declared once, in [`for_each_function!`]. [`Driver`], which calls them, and [`Function`], which
+//! describes them, are derived from that list, as is the dispatch of whoever implements them. Names are NVIDIA's.
+#![allow(non_camel_case_types)]
+
+#[macro_use]
+mod list;
+
+mod enums;
+mod function;
+mod table;
+mod types;
+
+pub use enums::*;
+pub use function::{DefaultStream, Function, Variant};
+pub use table::{Driver, LIBRARY_NAME, LoadError};
+pub use types::*;
