@@ -1,3 +1,7 @@
 //! Internal to ptxsan: the CUDA Driver API on CPU cores.
 
 pub mod exec;
+
+mod entry;
+
+pub use entry::{driver, get_proc_address};
