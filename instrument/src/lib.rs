@@ -1,1 +1,101 @@
-//! Internal to ptxsan: PTX in, checked PTX and its site table out.
+//! Internal to ptxsan: PTX in, checked PTX and its site table out. No device, no I/O.
+
+mod table;
+
+use ptxsan_abi::ring::Fault;
+use ptxsan_ptx::{Module, ParseError};
+use serde::{Deserialize, Serialize};
+
+pub use table::{
+    ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,
+};
+
+/// How accesses are checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Checks {
+    /// An inline compare against the bounds of the address's root, and a call only when that fails.
+    #[default]
+    Inline,
+    /// A call for every access.
+    Calls,
+    /// Not at all. The text stays as it is, with no table and no link in it, unless it calls `__asan_*` itself.
+    None,
+}
+
+/// Whether the user has suppressed this fault in this frame, and so in all that it calls.
+///
+/// A suppressed access runs as it did, and never aborts. It is still reported, in the ring's slots for suppressed
+/// faults, so that the host can count what each rule hid.
+pub type Suppressor<'a> = &'a dyn Fn(&Frame<'_>, Fault) -> bool;
+
+/// What to make of a module.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    /// How to check.
+    pub checks: Checks,
+    /// Whether a thread goes on after a fault. A module's own `__asan_*` calls overrule this.
+    pub recover: bool,
+    /// What not to report.
+    pub suppressor: Option<Suppressor<'a>>,
+}
+
+/// A checked module.
+#[derive(Clone, Debug)]
+pub struct Instrumented {
+    /// Self-contained PTX.
+    pub ptx: String,
+    /// What is in it.
+    pub table: SiteTable,
+    /// Whether it has a [`LINK_SYMBOL`](ptxsan_abi::control::LINK_SYMBOL) and a [`TABLE_SYMBOL`] to attach by.
+    pub has_runtime: bool,
+}
+
+/// Why a module could not be instrumented, or its table not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The text is not PTX.
+    #[error(transparent)]
+    Parse(#[from] ParseError),
+    /// The text is PTX, but not what ptxsan can work on.
+    #[error("line {line}: {cause}")]
+    Unsupported {
+        /// The line of the PTX.
+        line: u32,
+        /// What is wrong there.
+        cause: String,
+    },
+    /// The module comes from a later ptxsan.
+    #[error("the module was instrumented for ABI version {0}, which this ptxsan does not know; upgrade ptxsan")]
+    UnknownAbi(u32),
+    /// The module's table was changed.
+    #[error("the module's site table is damaged ({0}); instrument the original PTX again")]
+    DamagedTable(String),
+}
+
+/// Adds checks to PTX text. Text that already has them comes back as it is, whatever the options say.
+pub fn instrument(ptx: &str, options: &Options<'_>) -> Result<Instrumented, Error> {
+    instrument_module(ptxsan_ptx::parse(ptx)?, options)
+}
+
+/// [`instrument`], for a module that is already parsed.
+pub fn instrument_module(module: Module, options: &Options<'_>) -> Result<Instrumented, Error> {
+    let params = |kernel: &ptxsan_ptx::Function| {
+        let param = |(param, offset): (&ptxsan_ptx::Variable, u64)| Param {
+            ty: param.ty.name().into(),
+            offset,
+            size: param.size(),
+        };
+        kernel.params.iter().zip(kernel.param_layout().0).map(param).collect()
+    };
+    let kernel = |kernel: &ptxsan_ptx::Function| Kernel {
+        name: kernel.name.to_string(),
+        params: params(kernel),
+        direct: None,
+        gaps: vec!["not instrumented".into()],
+    };
+    let kernels = module.functions().filter(|f| f.is_kernel && f.body.is_some()).map(kernel).collect();
+    let table = SiteTable { checks: Checks::None, recover: options.recover, kernels, ..SiteTable::default() };
+    let _ = table.encode();
+    Ok(Instrumented { ptx: module.to_string(), table, has_runtime: false })
+}

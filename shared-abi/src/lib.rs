@@ -1,1 +1,13 @@
-//! Internal to ptxsan: the memory layouts that the device and the host share.
+//! Internal to ptxsan: the memory layouts that the device runtime and the host share.
+//!
+//! Instrumented PTX that users stored holds a copy of the device runtime, so these layouts are a stored format.
+//! Changing one means raising [`ABI_VERSION`] and still serving the modules of every earlier version.
+#![no_std]
+
+pub mod check;
+pub mod control;
+pub mod ring;
+pub mod shadow;
+
+/// The version of every layout in this crate. A module's site table records the one that it was built with.
+pub const ABI_VERSION: u32 = 1;
