@@ -1,6 +1,8 @@
 //! Internal to ptxsan: PTX text to a typed tree ([`parse`]) and back (`Display`).
 
 mod ast;
+pub mod container;
+pub mod link;
 mod parse;
 mod print;
 mod query;

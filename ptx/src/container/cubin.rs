@@ -1,0 +1,152 @@
+//! Cubins: ELF files of machine code, which keep their PTX when they are built with line information.
+//!
+//! ptxas stores that text with NULs for newlines, and blanks each `.loc`, `.file` and debug datum. This module puts
+//! the source lines back, from the line tables.
+
+use std::fmt::Write;
+
+use object::elf::{FileHeader64, SHT_NOBITS, SectionHeader64};
+use object::read::elf::{ElfFile64, FileHeader, SectionHeader};
+use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SymbolKind};
+
+use super::line_table::{self, Place};
+use super::{Error, broken};
+
+pub(super) const MAGIC: [u8; 4] = *b"\x7fELF";
+pub(super) const PTX_SECTION: &str = ".nv_debug_ptx_txt";
+/// The bit of `st_other` that marks a function as a kernel.
+const STO_CUDA_ENTRY: u8 = 0x10;
+/// No cubin is this large, so a header that says so is not believed.
+const MAX_SIZE: u64 = 1 << 34;
+
+pub(super) type Elf<'a> = ElfFile64<'a, LE>;
+
+/// # Safety
+/// `start` points to an ELF file that holds all that its headers describe.
+pub(super) unsafe fn extent<'a>(start: *const u8) -> Result<&'a [u8], Error> {
+    let prefix = |size: u64| match size {
+        // SAFETY: each size asked for below is one that a header describes.
+        ..MAX_SIZE => Ok(unsafe { std::slice::from_raw_parts(start, size as usize) }),
+        _ => Err(broken("cubin", format!("its headers claim {size} bytes"))),
+    };
+    let header_size = size_of::<FileHeader64<LE>>() as u64;
+    let header = FileHeader64::<LE>::parse(prefix(header_size)?).map_err(|error| broken("cubin", error))?;
+    let table_end = |offset: u64, count: u64, size: u16| offset.saturating_add(count * u64::from(size));
+    // With very many sections the count moves into the first section's header.
+    let first = header.e_shoff(LE).saturating_add(size_of::<SectionHeader64<LE>>() as u64);
+    let count = header.shnum(LE, prefix(first)?).map_err(|error| broken("cubin", error))?;
+    let tables = table_end(header.e_shoff(LE), count as u64, header.e_shentsize(LE))
+        .max(table_end(header.e_phoff(LE), header.e_phnum(LE).into(), header.e_phentsize(LE)))
+        .max(header_size);
+    let sections = header.section_headers(LE, prefix(tables)?).map_err(|error| broken("cubin", error))?;
+    // NVIDIA's own section types for shared and local memory have a size but no bytes, and lie before the tables.
+    let ends = sections
+        .iter()
+        .filter(|section| section.sh_type(LE) != SHT_NOBITS && section.sh_offset(LE) >= tables)
+        .map(|section| section.sh_offset(LE).saturating_add(section.sh_size(LE)));
+    prefix(ends.fold(tables, u64::max))
+}
+
+fn parse(bytes: &[u8]) -> Result<Elf<'_>, Error> {
+    Elf::parse(bytes).map_err(|error| broken("cubin", error))
+}
+
+pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<String>, Error> {
+    let elf = parse(bytes)?;
+    let is_kernel = |symbol: &object::read::elf::ElfSymbol64<LE>| {
+        symbol.kind() == SymbolKind::Text && symbol.elf_symbol().st_other.0 & STO_CUDA_ENTRY != 0
+    };
+    let name = |symbol: object::read::elf::ElfSymbol64<LE>| symbol.name().map(str::to_owned);
+    elf.symbols().filter(is_kernel).map(name).collect::<Result<_, _>>().map_err(|error| broken("cubin", error))
+}
+
+/// One text for each unit that was linked into the cubin; none if it defines nothing.
+pub(super) fn ptx(bytes: &[u8]) -> Result<Vec<String>, Error> {
+    let elf = parse(bytes)?;
+    let mut units = Vec::new();
+    let mut places = None;
+    for section in elf.sections() {
+        let Some(name) = section.name().ok().filter(|name| name.starts_with(PTX_SECTION)) else { continue };
+        let stored = section.data().map_err(|error| broken("cubin", format!("section {name}: {error}")))?;
+        // Tables that cannot be read cost the source lines, not the checks.
+        let places = places.get_or_insert_with(|| line_table::places(&elf).unwrap_or_default());
+        units.push(restore(&String::from_utf8_lossy(stored), &places.remove(name).unwrap_or_default()));
+    }
+    let defines = |symbol: object::read::elf::ElfSymbol64<LE>| {
+        matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Data) && !symbol.is_undefined() && symbol.size() > 0
+    };
+    if units.is_empty() && elf.symbols().any(defines) { Err(Error::NoPtx) } else { Ok(units) }
+}
+
+/// Makes stored text whole again: newlines, no emptied debug sections, and a `.loc` wherever the place changes.
+fn restore(stored: &str, places: &line_table::Places) -> String {
+    let lines: Vec<&str> = stored.split(['\0', '\n']).collect();
+    let (mut text, mut files, mut functions) = (String::new(), Vec::new(), Vec::new());
+    let (mut in_section, mut in_statement) = (false, false);
+    let mut current = None;
+    for (index, line) in lines.iter().enumerate() {
+        let code = line.split("//").next().unwrap_or_default().trim();
+        in_section |= code.starts_with(".section");
+        if in_section {
+            in_section = !code.ends_with('}');
+            continue;
+        }
+        let is_instruction = code.starts_with(|c: char| c.is_ascii_lowercase() || c == '@') && !code.contains(": ");
+        if code.contains(".entry") || code.contains(".func") {
+            (current, in_statement) = (None, true);
+        } else if is_instruction && !in_statement && !code.ends_with(':') {
+            // Instructions between two blanked `.loc`s share a place, also those that ptxas folded away.
+            let run = (index..lines.len()).take_while(|&at| !lines[at].trim().is_empty());
+            let starts_run = index == 0 || lines[index - 1].trim().is_empty() || current.is_none();
+            let place = run.take(if starts_run { usize::MAX } else { 1 }).find_map(|at| places.get(&(at as u64 + 1)));
+            if let Some(chain) = place.filter(|_| place != current) {
+                write_locs(&mut text, chain, &mut files, &mut functions);
+                current = place;
+            }
+            in_statement = true;
+        }
+        in_statement &= !code.contains([';', '{']);
+        if code.starts_with(".target") {
+            // `debug` demands the debug sections that are gone.
+            text.extend([&code.split(',').filter(|part| part.trim() != "debug").collect::<Vec<_>>().join(","), "\n"]);
+        } else {
+            text.extend([line, "\n"]);
+        }
+    }
+    for (index, file) in files.iter().enumerate() {
+        let _ = writeln!(text, ".file {} \"{}\"", index + 1, file.replace('\\', "\\\\").replace('"', "\\\""));
+    }
+    if !functions.is_empty() {
+        text.push_str(".section .debug_str\n{\n");
+        for (index, function) in functions.iter().enumerate() {
+            let bytes: String = function.bytes().map(|byte| format!("{byte},")).collect();
+            let _ = writeln!(text, "$L__info_string{index}:\n.b8 {bytes}0");
+        }
+        text.push_str("}\n");
+    }
+    text
+}
+
+/// Writes a chain, outermost first, since `inlined_at` must name an earlier `.loc`.
+fn write_locs<'a>(text: &mut String, chain: &'a [Place], files: &mut Vec<&'a str>, functions: &mut Vec<&'a str>) {
+    let intern = |table: &mut Vec<&'a str>, item: &'a str| {
+        table.iter().position(|known| *known == item).unwrap_or_else(|| {
+            table.push(item);
+            table.len() - 1
+        })
+    };
+    let mut caller = None;
+    for place in chain {
+        let here = format!("{} {} {}", intern(files, &place.file) + 1, place.line, place.column);
+        let _ = write!(text, ".loc {here}");
+        if let Some(caller) = caller {
+            let _ = write!(
+                text,
+                ", function_name $L__info_string{}, inlined_at {caller}",
+                intern(functions, &place.function)
+            );
+        }
+        text.push('\n');
+        caller = Some(here);
+    }
+}

@@ -1,0 +1,167 @@
+//! Fatbins: a header, then one entry of PTX, machine code or LTO-IR for each target, each perhaps compressed.
+//!
+//! NVIDIA does not document the layout; the fields below are those that nvcc 12 and 13 write.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::io::Read;
+
+use bytemuck::{AnyBitPattern, pod_read_unaligned};
+
+use super::{Error, Reach, Target, broken, cubin, text};
+
+pub(super) const MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
+
+const KIND_PTX: u16 = 1;
+const KIND_CUBIN: u16 = 2;
+const FLAG_LZ4: u64 = 0x2000;
+const FLAG_ZSTD: u64 = 0x8000;
+const FLAG_EXACT: u64 = 0x10_0000;
+const FLAG_FAMILY: u64 = 0x20_0000;
+/// One byte of an LZ4 block yields at most this many.
+const LZ4_MAX_RATIO: u64 = 255;
+/// No fatbin is this large, so a header that says so is not believed.
+const MAX_SIZE: u64 = 1 << 36;
+
+#[repr(C)]
+#[derive(Clone, Copy, AnyBitPattern)]
+struct Header {
+    magic: [u8; 4],
+    _version: u16,
+    header_size: u16,
+    entries_size: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, AnyBitPattern)]
+struct EntryHeader {
+    kind: u16,
+    _version: u16,
+    header_size: u32,
+    padded_size: u64,
+    compressed_size: u32,
+    _options_and_isa: [u32; 2],
+    sm: u32,
+    _name: [u32; 2],
+    flags: u64,
+    _reserved: u64,
+    uncompressed_size: u64,
+}
+
+struct Entry<'a> {
+    header: EntryHeader,
+    offset: usize,
+    payload: &'a [u8],
+}
+
+impl<'a> Entry<'a> {
+    fn target(&self) -> Target {
+        let reach = match self.header.flags {
+            flags if flags & FLAG_EXACT != 0 => Reach::Exact,
+            flags if flags & FLAG_FAMILY != 0 => Reach::Family,
+            _ => Reach::Later,
+        };
+        Target { sm: self.header.sm, reach }
+    }
+
+    fn contents(&self) -> Result<Cow<'a, [u8]>, Error> {
+        let EntryHeader { flags, compressed_size, uncompressed_size, .. } = self.header;
+        if flags & (FLAG_LZ4 | FLAG_ZSTD) == 0 {
+            return Ok(self.payload.into());
+        }
+        let fail = |problem: &dyn std::fmt::Display| {
+            broken("fatbin", format!("the entry at byte {} does not decompress: {problem}", self.offset))
+        };
+        let packed = self.payload.get(..compressed_size as usize).ok_or_else(|| fail(&"it is cut short"))?;
+        let wrong_size = || fail(&format_args!("it does not hold the {uncompressed_size} bytes that it claims"));
+        let mut plain = Vec::new();
+        if flags & FLAG_ZSTD != 0 {
+            let decoder = ruzstd::decoding::StreamingDecoder::new(packed).map_err(|error| fail(&error))?;
+            decoder.take(uncompressed_size.saturating_add(1)).read_to_end(&mut plain).map_err(|error| fail(&error))?;
+        } else if uncompressed_size <= u64::from(compressed_size) * LZ4_MAX_RATIO {
+            plain = lz4_flex::block::decompress(packed, uncompressed_size as usize).map_err(|error| fail(&error))?;
+        }
+        if plain.len() as u64 == uncompressed_size { Ok(plain.into()) } else { Err(wrong_size()) }
+    }
+
+    fn ptx(&self) -> Result<Vec<String>, Error> {
+        match self.header.kind {
+            KIND_PTX => Ok(vec![text(&self.contents()?)]),
+            KIND_CUBIN => cubin::ptx(&self.contents()?),
+            _ => Err(Error::NoPtx),
+        }
+    }
+}
+
+fn read<T: AnyBitPattern>(bytes: &[u8], offset: usize) -> Result<T, Error> {
+    let raw = bytes.get(offset..).and_then(|rest| rest.get(..size_of::<T>()));
+    raw.map(pod_read_unaligned).ok_or_else(|| broken("fatbin", format!("the header at byte {offset} is cut short")))
+}
+
+fn total_size(header: Header) -> Result<usize, Error> {
+    if header.magic != MAGIC {
+        return Err(broken("fatbin", "it does not start with a fatbin's magic number"));
+    }
+    if usize::from(header.header_size) < size_of::<Header>() || header.entries_size > MAX_SIZE {
+        let sizes = format!("its header claims {} and {} bytes", header.header_size, header.entries_size);
+        return Err(broken("fatbin", sizes));
+    }
+    Ok(usize::from(header.header_size) + header.entries_size as usize)
+}
+
+/// # Safety
+/// `start` is null, or points to 16 readable bytes and, if those are a fatbin's header, to all that it describes.
+pub(super) unsafe fn extent<'a>(start: *const u8) -> Result<&'a [u8], Error> {
+    if start.is_null() {
+        return Err(broken("fatbin", "its wrapper points to null"));
+    }
+    // SAFETY: as the caller promises.
+    unsafe { Ok(std::slice::from_raw_parts(start, total_size(start.cast::<Header>().read_unaligned())?)) }
+}
+
+fn entries(bytes: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
+    let header: Header = read(bytes, 0)?;
+    let size = total_size(header)?;
+    let too_short = || broken("fatbin", format!("its header claims {size} bytes, but it has {}", bytes.len()));
+    let bytes = bytes.get(..size).ok_or_else(too_short)?;
+    let mut offset = usize::from(header.header_size);
+    let mut entries = Vec::new();
+    while offset < size {
+        let header: EntryHeader = read(bytes, offset)?;
+        let start = offset + header.header_size as usize;
+        let payload = bytes
+            .get(start..)
+            .and_then(|rest| rest.get(..header.padded_size as usize))
+            .filter(|_| header.header_size as usize >= size_of::<EntryHeader>())
+            .ok_or_else(|| broken("fatbin", format!("the sizes of the entry at byte {offset} do not fit the file")))?;
+        entries.push(Entry { header, offset, payload });
+        offset = start + payload.len();
+    }
+    Ok(entries)
+}
+
+/// The PTX of the newest target that the device runs. At one target, PTX proper beats the copy inside a cubin.
+pub(super) fn ptx(bytes: &[u8], device: u32) -> Result<Vec<String>, Error> {
+    let (mut usable, mut other): (Vec<_>, Vec<_>) =
+        entries(bytes)?.into_iter().partition(|entry| entry.target().runs_on(device));
+    usable.sort_by_key(|entry| Reverse((entry.target(), entry.header.kind == KIND_PTX)));
+    other.sort_by_key(Entry::target);
+    for entry in usable.iter().chain(&other) {
+        match entry.ptx() {
+            Err(Error::NoPtx) => {}
+            Ok(units) if !units.is_empty() && !entry.target().runs_on(device) => {
+                return Err(Error::OtherTarget { target: entry.target(), device });
+            }
+            found => return found,
+        }
+    }
+    if usable.is_empty() && other.is_empty() { Ok(Vec::new()) } else { Err(Error::NoPtx) }
+}
+
+pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<String>, Error> {
+    let mut names = Vec::new();
+    for entry in entries(bytes)?.iter().filter(|entry| entry.header.kind == KIND_CUBIN) {
+        names.extend(cubin::kernels(&entry.contents()?)?);
+    }
+    Ok(names)
+}
