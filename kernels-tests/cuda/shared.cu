@@ -1,0 +1,60 @@
+// Accesses to shared memory, by blocks of 32 threads. Tests find a line by its @mark.
+#define KERNEL extern "C" __global__ void
+
+KERNEL static_store(unsigned *out, int shift) {
+  __shared__ unsigned tile[32];
+  tile[threadIdx.x + shift] = 7; // @static_store
+  __syncthreads();
+  out[threadIdx.x] = tile[31 - threadIdx.x];
+}
+
+KERNEL static_load(unsigned *out, int shift) {
+  __shared__ unsigned tile[32];
+  tile[31 - threadIdx.x] = 7;
+  __syncthreads();
+  unsigned value = tile[(int)threadIdx.x + shift]; // @static_load
+  out[threadIdx.x] = value;
+}
+
+KERNEL static_atomic(unsigned *out, int shift) {
+  __shared__ unsigned bins[32];
+  bins[threadIdx.x] = 0;
+  __syncthreads();
+  atomicAdd(&bins[threadIdx.x + shift], 7); // @static_atomic
+  __syncthreads();
+  out[threadIdx.x] = bins[threadIdx.x];
+}
+
+KERNEL static_store_at_byte(unsigned *out, int offset) {
+  __shared__ __align__(4) char bytes[30];
+  *reinterpret_cast<volatile unsigned short *>(bytes + offset) = 7; // @static_store_at_byte
+  *out = *reinterpret_cast<volatile unsigned short *>(bytes + 28);
+}
+
+// However the three are laid out, an overflow of `middle` on one side or the other lands in a neighbour.
+KERNEL three_arrays(unsigned *out, int shift) {
+  __shared__ unsigned low[32], middle[32], high[32];
+  low[threadIdx.x] = 1;
+  high[threadIdx.x] = 2;
+  middle[threadIdx.x] = 0;
+  __syncthreads();
+  middle[(int)threadIdx.x + shift] = 4; // @three_arrays
+  __syncthreads();
+  out[threadIdx.x] = low[threadIdx.x] + middle[threadIdx.x] + high[threadIdx.x];
+}
+
+KERNEL dynamic_store(unsigned *out) {
+  extern __shared__ unsigned staged[];
+  staged[threadIdx.x] = 7; // @dynamic_store
+  __syncthreads();
+  out[threadIdx.x] = staged[threadIdx.x / 2];
+}
+
+KERNEL static_and_dynamic(unsigned *out) {
+  __shared__ unsigned fixed[32];
+  extern __shared__ unsigned staged[];
+  fixed[threadIdx.x] = 3;
+  staged[threadIdx.x] = 4; // @static_and_dynamic
+  __syncthreads();
+  out[threadIdx.x] = fixed[31 - threadIdx.x] + staged[threadIdx.x / 2];
+}
