@@ -1,6 +1,7 @@
 //! Runs other programs.
 
 use std::env;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -28,6 +29,6 @@ pub fn output(command: &mut Command) -> Result<String> {
 }
 
 /// Removes a folder and all that is in it, if it is there.
-pub fn remove_folder(folder: &std::path::Path) -> Result<()> {
+pub fn remove_folder(folder: &Path) -> Result<()> {
     run(Command::new("rm").arg("-rf").arg(folder))
 }

@@ -3,12 +3,14 @@
 //! Only tests and `cargo xtask` call it, so a failure is a panic that carries the tool's own message.
 
 mod cache;
+mod kernels;
 mod nvcc;
 mod ptxas;
 
 use std::env;
 use std::path::{Path, PathBuf};
 
+pub use kernels::{Build, prebuild, prebuilt, test_kernels};
 pub use nvcc::{nvcc, nvcc_ptx};
 pub use ptxas::{assemble, registers};
 

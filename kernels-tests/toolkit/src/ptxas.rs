@@ -7,7 +7,12 @@ use std::process::Command;
 use crate::cache::{cached, run};
 
 /// Panics unless ptxas assembles `ptx` for sm_80 and sm_90; for sm_90 alone if that is the module's own target.
+///
+/// In the GPU bundle it does nothing: there the driver assembles the module.
 pub fn assemble(ptx: &str) {
+    if crate::prebuilt().is_some() {
+        return;
+    }
     let target = ptx.lines().find_map(|line| line.trim_start().strip_prefix(".target")).unwrap_or_default();
     let architectures: &[&str] = match target.split(',').next().unwrap_or_default().trim() {
         "sm_90a" => &["sm_90a"],
