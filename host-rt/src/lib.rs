@@ -1,1 +1,32 @@
 //! Internal to ptxsan: allocations, shadow memory, launches and reports.
+//!
+//! A process has one [`Reporter`] and one [`Heap`], since with unified addressing any context may use or free
+//! another's memory, and a [`Sanitizer`] for each context. The library and the interposer both drive these three.
+//!
+//! Our own device traffic goes through a [`Context`]: a private non-blocking stream, in relaxed capture mode.
+
+mod context;
+mod error;
+mod findings;
+mod heap;
+mod in_flight;
+mod launch;
+mod module;
+mod names;
+mod report;
+mod ring;
+mod sanitizer;
+mod settings;
+mod shadow;
+mod stack;
+
+pub use context::{Context, Entered, device_name, find_gpu};
+pub use error::{DriverCall, Error, Result, driver_code};
+pub use heap::{Extent, FreeWith, Freed, Heap, Memory, Need, Owner};
+pub use launch::Launch;
+pub use module::{Kernel, Module, instrument};
+pub use names::Name;
+pub use report::*;
+pub use sanitizer::{Drained, Sanitizer};
+pub use settings::{Checks, Settings};
+pub use stack::Stack;

@@ -1,0 +1,124 @@
+//! From the ids and numbers that a kernel wrote to a [`Report`] with names and lines.
+
+use std::sync::Arc;
+
+use ptxsan_abi::check::{self, Operation};
+use ptxsan_abi::ring::{self, Fault};
+use ptxsan_instrument::{SiteTable, Symbol, SymbolKind};
+
+use crate::heap::is_host_memory;
+use crate::launch::Launched;
+use crate::{Access, Frame, Heap, Kind, Name, Object, Report, Space};
+
+/// A report as the device wrote it, with what the context knew when it was read.
+pub(crate) struct Raw {
+    pub report: ring::Report,
+    /// `None` if the count could not be read.
+    pub hits: Option<u64>,
+    pub table: Option<Arc<SiteTable>>,
+    /// The launch that it names; or else the recent launches of its module, oldest first.
+    pub launches: Vec<Launched>,
+}
+
+pub(crate) fn kind_of(fault: Fault) -> Kind {
+    match fault {
+        Fault::OutOfBounds => Kind::OutOfBounds,
+        Fault::UseAfterFree => Kind::UseAfterFree,
+        Fault::Misaligned => Kind::Misaligned,
+        Fault::NullPointer => Kind::NullPointer,
+        Fault::WildPointer => Kind::WildPointer,
+    }
+}
+
+pub(crate) fn frame_of(frame: &ptxsan_instrument::Frame) -> Frame {
+    let (line, ptx_line) = if frame.file.is_some() { (Some(frame.line), None) } else { (None, Some(frame.line)) };
+    Frame { file: frame.file.map(String::from), line, ptx_line, ..Frame::in_function(Some(frame.function)) }
+}
+
+/// The reports in their printing order, with the copies of one fault merged.
+pub(crate) fn describe_all(heap: &Heap, raws: &[Raw]) -> Vec<Report> {
+    let mut reports: Vec<Report> = raws.iter().map(|raw| describe(heap, raw)).collect();
+    reports.sort_by_cached_key(|report| (report.identity(), report.block, report.thread, report.address));
+    reports.dedup_by(|copy, first| {
+        let same = copy.identity() == first.identity();
+        first.count += if same { copy.count } else { 0 };
+        same
+    });
+    reports
+}
+
+fn describe(heap: &Heap, raw: &Raw) -> Report {
+    let found = &raw.report;
+    let packed = check::Access(found.access);
+    let access = match packed.operation() {
+        Operation::Read => Access::Read,
+        Operation::Write => Access::Write,
+        Operation::Atomic => Access::Atomic,
+    };
+    let space = match check::Space::from_code(found.space) {
+        check::Space::Generic => Space::Global,
+        check::Space::Shared => Space::Shared,
+        check::Space::Local => Space::Local,
+        check::Space::Const => Space::Const,
+    };
+    let kind = Fault::from_code(found.fault).map_or(Kind::WildPointer, kind_of);
+    let stack = raw.table.as_ref().map(|table| table.stack(packed.site(), found.trail)).unwrap_or_default();
+    let mut report = Report {
+        count: raw.hits.unwrap_or(1).max(1),
+        block: Some(found.block),
+        thread: Some(found.thread),
+        frames: stack.frames.iter().map(frame_of).collect(),
+        parameter: stack.param.filter(|_| found.through_root != 0),
+        landed_in: heap.allocation(found.landed_in).map(|other| other.object(found.address)),
+        ..Report::new(kind, space, access, found.address, found.size)
+    };
+    name_object(heap, raw, &mut report);
+
+    let launches: Vec<_> =
+        raw.launches.iter().filter(|one| stack.kernel.is_none_or(|name| name == one.kernel.symbol())).collect();
+    let kernel = stack.kernel.or(launches.last().map(|launch| launch.kernel.symbol())).map(Name::new);
+    if let Some(latest) = launches.last() {
+        report.launched = latest.stack.frames_launching(kernel.as_ref());
+        if launches.iter().any(|other| other.stack.key() != latest.stack.key()) {
+            report.note = Some("the fault may be from an earlier launch than the one shown".into());
+        }
+    }
+    Report { kernel: kernel.as_ref().map(|kernel| kernel.signature.clone()), kernel_name: kernel, ..report }
+}
+
+fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
+    let found = &raw.report;
+    let bare = Object { size: found.object_size, offset: found.offset, ..Object::default() };
+    let symbol = raw.table.as_ref().and_then(|table| table.symbols.get((found.symbol as usize).wrapping_sub(1)));
+    if let Some(Symbol { name, kind, .. }) = symbol {
+        report.space = match kind {
+            SymbolKind::Global => Space::Global,
+            SymbolKind::Shared | SymbolKind::DynamicShared => Space::Shared,
+            SymbolKind::Local => Space::Local,
+            SymbolKind::Const => Space::Const,
+        };
+        let name = (*kind != SymbolKind::Local).then(|| variable_name(name));
+        report.object = Some(Object { name, ..bare });
+    } else if let Some(allocation) = heap.allocation(found.allocation) {
+        report.space = allocation.extent.space();
+        let mut object = allocation.object(found.address);
+        // The program may have freed it since.
+        if report.kind != Kind::UseAfterFree {
+            object.freed.clear();
+        }
+        report.object = Some(object);
+    } else if found.allocation != 0 || found.object_size != 0 {
+        report.object = Some(bare);
+    } else if report.kind == Kind::WildPointer && is_host_memory(found.address) {
+        report.space = Space::Host;
+    } else if let Some(old) = heap.released_at(found.address).filter(|_| report.kind == Kind::WildPointer) {
+        (report.kind, report.space) = (Kind::UseAfterFree, old.extent.space());
+        report.object = Some(old.object(found.address));
+    }
+}
+
+/// `tile`, for a variable that demangles as `transpose(float*)::tile`.
+pub(crate) fn variable_name(symbol: &str) -> String {
+    let name = Name::new(symbol).signature;
+    name.rsplit_once(")::").map_or(name.as_str(), |(_, local)| local).into()
+}

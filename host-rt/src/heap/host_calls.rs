@@ -1,0 +1,114 @@
+//! Checks of the ranges that the host hands to a copy, a memset or `cuMemHostRegister`.
+
+use ptxsan_abi::shadow::Record;
+use ptxsan_driver::{CUpointer_attribute, CUresult};
+
+use super::{Allocation, Heap, Memory, Owner};
+use crate::{Access, Error, Kind, Report, Result, Space, Stack};
+
+/// Addresses below this are a null pointer plus an offset: Linux maps nothing there.
+const NULL_REGION: u64 = 4096;
+
+/// The memory that a call's argument must be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Any: the driver infers the direction.
+    Any,
+    /// Memory that the device can reach: its own, managed or pinned.
+    Device,
+    /// Memory that the host can reach: its own, managed or pinned.
+    Host,
+    /// Host memory that is not managed, as `cuMemHostRegister` takes.
+    PlainHost,
+}
+
+/// Whether the process can read `address` as ordinary memory. A driver's reserved ranges are mapped without access.
+pub(crate) fn is_host_memory(address: u64) -> bool {
+    let holds = |line: &str| {
+        let (range, rest) = line.split_once(' ')?;
+        let (start, end) = range.split_once('-')?;
+        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        Some(range.contains(&address) && rest.starts_with('r') && !rest.contains("/dev/nvidia"))
+    };
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    String::from_utf8_lossy(&maps).lines().any(|line| holds(line) == Some(true))
+}
+
+impl Heap {
+    /// Checks `size` bytes at `address`. A bad range is reported, and is an error unless a suppression hides it.
+    ///
+    /// With [`Access::None`] only the kind of memory is checked. `stack` is called only for a report.
+    pub fn check_range(
+        &self,
+        address: u64,
+        size: u64,
+        access: Access,
+        need: Need,
+        stack: impl FnOnce() -> Stack,
+    ) -> Result<()> {
+        if size == 0 {
+            return Ok(());
+        }
+        let table = self.table.lock();
+        let found = table
+            .at(address)
+            .map(|found| fault_in(found, address, size, access, need).map(|kind| (kind, found.clone())));
+        drop(table);
+        let (kind, space, culprit) = match found {
+            Some(None) => return Ok(()),
+            Some(Some((kind, culprit))) => (kind, culprit.extent.space(), Some(culprit)),
+            None if address < NULL_REGION && access != Access::None => {
+                (Kind::NullPointer, if need == Need::Host { Space::Host } else { Space::Global }, None)
+            }
+            None if need != Need::Device || self.driver_knows(address) => return Ok(()),
+            None if is_host_memory(address) => (Kind::WrongPointerKind, Space::Host, None),
+            None => match self.released_at(address) {
+                Some(old) => (Kind::UseAfterFree, old.extent.space(), Some(old)),
+                None => return Ok(()),
+            },
+        };
+        let needed = if need == Need::Device { "device" } else { "host" };
+        let (access, size) = if kind == Kind::WrongPointerKind { (Access::None, 0) } else { (access, size) };
+        self.object_to(Report {
+            frames: stack().frames(),
+            object: culprit.map(|culprit| culprit.object(address)),
+            note: (kind == Kind::WrongPointerKind).then(|| format!("the call needs {needed} memory here")),
+            ..Report::new(kind, space, access, address, size)
+        })
+    }
+
+    /// Submits a host call's report, and fails the call unless a suppression hides it.
+    pub(super) fn object_to(&self, report: Report) -> Result<()> {
+        if self.reporter.submit(&report) { Err(Error::Reported(Box::new(report))) } else { Ok(()) }
+    }
+
+    /// Whether `address` is the driver's, though we have no record of it.
+    pub(super) fn driver_knows(&self, address: u64) -> bool {
+        let mut memory_type = 0u32;
+        let attribute = CUpointer_attribute::MEMORY_TYPE;
+        // SAFETY: this attribute is an unsigned int.
+        let status = unsafe { self.driver.cuPointerGetAttribute((&raw mut memory_type).cast(), attribute, address) };
+        // Any other failure, such as a ruined context, proves nothing against the address.
+        status != CUresult::INVALID_VALUE
+    }
+}
+
+fn fault_in(found: &Allocation, address: u64, size: u64, access: Access, need: Need) -> Option<Kind> {
+    let extent = found.extent;
+    let bounds = Record { base: extent.base, size: extent.size, id: found.id, state: Record::LIVE };
+    // A module's variable may be managed, which its record does not say.
+    let unreachable = match extent.memory {
+        Memory::Device => matches!(need, Need::Host | Need::PlainHost) && extent.owner != Owner::Module,
+        Memory::Managed(_) => need == Need::PlainHost,
+        Memory::Pinned(_) => false,
+    };
+    if unreachable {
+        Some(Kind::WrongPointerKind)
+    } else if access == Access::None {
+        None
+    } else if found.freed.is_some() {
+        Some(Kind::UseAfterFree)
+    } else {
+        (!bounds.holds(address, size) && extent.owner != Owner::Piece).then_some(Kind::OutOfBounds)
+    }
+}

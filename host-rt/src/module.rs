@@ -1,0 +1,194 @@
+//! Modules: instrumenting one, and tying a loaded one to its context's shadow and ring.
+
+use std::ffi::CString;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use ptxsan_abi::control::{LINK_SYMBOL, Link};
+use ptxsan_driver::{CUfunction, CUfunction_attribute, CUmodule, CUresult};
+use ptxsan_instrument::{ADDRESSES_SYMBOL, Instrumented, Param, SiteTable, Suppressor, TABLE_SYMBOL};
+
+use crate::findings::{frame_of, kind_of, variable_name};
+use crate::{
+    Checks, DriverCall, Entered, Error, Memory, Name, Owner, Result, Sanitizer, Settings, Stack, Suppressions,
+};
+
+/// Adds checks to PTX text, so that an access which `suppressions` hide runs as it did.
+pub fn instrument(ptx: &str, settings: &Settings, suppressions: &Suppressions) -> Result<Instrumented> {
+    let checks = match settings.checks {
+        Checks::Inline => ptxsan_instrument::Checks::Inline,
+        Checks::Calls => ptxsan_instrument::Checks::Calls,
+        Checks::None => ptxsan_instrument::Checks::None,
+    };
+    let hides = |frame: &ptxsan_instrument::Frame, fault| {
+        suppressions.find(kind_of(fault), Some(&Name::new(frame.function)), &[frame_of(frame)]).is_some()
+    };
+    let suppressor = (!suppressions.is_empty()).then_some(&hides as Suppressor);
+    let options = ptxsan_instrument::Options { checks, recover: settings.recover, suppressor };
+    ptxsan_instrument::instrument(ptx, &options).map_err(|error| Error::Ptx(error.to_string()))
+}
+
+/// A loaded module that is attached to its context.
+#[derive(Debug)]
+pub struct Module {
+    pub(crate) id: u64,
+    handle: CUmodule,
+    table: Arc<SiteTable>,
+    pub(crate) has_runtime: bool,
+    /// Whether its kernels may report and go on: in recover mode, or at a suppressed fault.
+    pub(crate) uses_slots: bool,
+    variables: Vec<u64>,
+}
+
+impl Module {
+    /// The driver's handle.
+    pub fn handle(&self) -> CUmodule {
+        self.handle
+    }
+
+    /// What the instrumenter knows of it.
+    pub fn table(&self) -> &SiteTable {
+        &self.table
+    }
+}
+
+/// A kernel of an attached module.
+#[derive(Debug)]
+pub struct Kernel {
+    pub(crate) module: Arc<Module>,
+    index: usize,
+    pub(crate) function: CUfunction,
+    pub(crate) direct: Option<Direct>,
+}
+
+/// The loaded form of a kernel's [`DirectEntry`](ptxsan_instrument::DirectEntry).
+#[derive(Debug)]
+pub(crate) struct Direct {
+    pub function: CUfunction,
+    pub most_threads: u32,
+    pub most_shared: AtomicU32,
+    pub forgone: AtomicBool,
+}
+
+impl Kernel {
+    /// The driver's handle of the kernel under its own name.
+    pub fn function(&self) -> CUfunction {
+        self.function
+    }
+
+    /// Its mangled name.
+    pub fn symbol(&self) -> &str {
+        &self.described().name
+    }
+
+    /// The name of its faster variant.
+    pub fn direct_symbol(&self) -> Option<&str> {
+        self.described().direct.as_ref().map(|direct| direct.name.as_str())
+    }
+
+    /// Its parameters.
+    pub fn params(&self) -> &[Param] {
+        &self.described().params
+    }
+
+    pub(crate) fn described(&self) -> &ptxsan_instrument::Kernel {
+        &self.module.table.kernels[self.index]
+    }
+}
+
+impl Sanitizer {
+    /// Fills a loaded module's link and registers its variables. Without `table`, reads the one that it carries.
+    ///
+    /// A module that has no checks in it may be attached with its table: its kernels are then listed as unchecked.
+    ///
+    /// # Safety
+    /// `handle` must be a module of this context, and stay loaded until it is detached.
+    pub unsafe fn attach(&self, handle: CUmodule, table: Option<Arc<SiteTable>>) -> Result<Arc<Module>> {
+        let entered = self.context.enter()?;
+        let link = find_global(&entered, handle, LINK_SYMBOL)?;
+        let table = match table {
+            Some(table) => table,
+            None => Arc::new(read_table(&entered, handle)?),
+        };
+        let mut variables = vec![0u64; table.variables.len()];
+        if let Some((addresses, _)) = find_global(&entered, handle, ADDRESSES_SYMBOL)? {
+            entered.download(addresses, &mut variables)?;
+        }
+        for (&address, &index) in variables.iter().zip(&table.variables) {
+            let symbol = &table.symbols[index as usize];
+            if symbol.size > 0 && address != 0 {
+                self.register(address, symbol.size, Memory::Device, Owner::Module, Stack::default())?;
+                self.heap.set_name(address, &variable_name(&symbol.name));
+            }
+        }
+
+        let mut state = self.state.lock();
+        let id = state.modules.len() as u64 + 1;
+        if let Some(((address, _), ring)) = link.zip(state.ring.as_ref()) {
+            entered.upload([(address, &[Link { shadow: self.shadow, control: ring.control(), module: id }][..])])?;
+            self.heap.reporter().update_stats(|stats| stats.modules += 1);
+        }
+        let uses_slots = link.is_some() && (table.recover || !self.heap.reporter().suppressions().is_empty());
+        state.uses_slots |= uses_slots;
+        let module = Arc::new(Module { id, handle, table, has_runtime: link.is_some(), uses_slots, variables });
+        state.modules.push(Arc::downgrade(&module.table));
+        Ok(module)
+    }
+
+    /// Forgets a module that is about to be unloaded, and whose kernels have ended. Drain first.
+    pub fn detach(&self, module: &Module) {
+        module.variables.iter().for_each(|&address| self.heap.forget(address));
+        self.state.lock().launches.retain(|launch| launch.kernel.module.id != module.id);
+    }
+
+    /// The address and size of a module's variable.
+    pub fn variable(&self, module: &Module, symbol: &str) -> Result<Option<(u64, u64)>> {
+        find_global(&self.context.enter()?, module.handle, symbol)
+    }
+
+    /// Looks up a kernel by its mangled name, which loads it. Keep the result for its launches.
+    pub fn kernel(&self, module: &Arc<Module>, symbol: &str) -> Result<Arc<Kernel>> {
+        let index = module.table.kernels.iter().position(|kernel| kernel.name == symbol);
+        let index = index.ok_or(Error::Driver { call: "cuModuleGetFunction", code: CUresult::NOT_FOUND.0 })?;
+        let entered = self.context.enter()?;
+        let direct = |entry: &ptxsan_instrument::DirectEntry| -> Result<Direct> {
+            let function = find_function(&entered, module.handle, &entry.name)?;
+            let attribute = |attribute| entered.function_attribute(function, attribute);
+            Ok(Direct {
+                function,
+                most_threads: attribute(CUfunction_attribute::MAX_THREADS_PER_BLOCK)?,
+                most_shared: attribute(CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES)?.into(),
+                forgone: false.into(),
+            })
+        };
+        let function = find_function(&entered, module.handle, symbol)?;
+        let direct = module.table.kernels[index].direct.as_ref().map(direct).transpose()?;
+        Ok(Arc::new(Kernel { module: module.clone(), index, function, direct }))
+    }
+}
+
+fn read_table(entered: &Entered, module: CUmodule) -> Result<SiteTable> {
+    let missing = || Error::Invalid("the module has no site table: load PTX that `ptxsan instrument` wrote".into());
+    let (address, size) = find_global(entered, module, TABLE_SYMBOL)?.ok_or_else(missing)?;
+    let mut bytes = vec![0u8; size as usize];
+    entered.download(address, &mut bytes)?;
+    SiteTable::decode(&bytes).map_err(|error| Error::Ptx(error.to_string()))
+}
+
+fn find_global(entered: &Entered, module: CUmodule, symbol: &str) -> Result<Option<(u64, u64)>> {
+    let Ok(symbol) = CString::new(symbol) else { return Ok(None) };
+    let (mut address, mut size) = (0, 0);
+    // SAFETY: the module is loaded, the name is a C string, and both results are valid for a write.
+    match unsafe { entered.driver().cuModuleGetGlobal(&mut address, &mut size, module, symbol.as_ptr()) } {
+        CUresult::NOT_FOUND => Ok(None),
+        status => status.of("cuModuleGetGlobal").map(|()| Some((address, size as u64))),
+    }
+}
+
+fn find_function(entered: &Entered, module: CUmodule, symbol: &str) -> Result<CUfunction> {
+    let (symbol, mut function) = (CString::new(symbol).unwrap_or_default(), CUfunction::NULL);
+    // SAFETY: the module is loaded, the name is a C string, and the result is valid for a write.
+    unsafe { entered.driver().cuModuleGetFunction(&mut function, module, symbol.as_ptr()) }
+        .of("cuModuleGetFunction")?;
+    Ok(function)
+}

@@ -1,0 +1,91 @@
+//! The spellings of a C++ or Rust symbol.
+
+use std::fmt;
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// A function's or variable's name, as the linker, a user and a report spell it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Name {
+    /// `_ZN2ns5scaleIfEEvPT_`
+    pub symbol: String,
+    /// `ns::scale<float>`
+    pub plain: String,
+    /// `void ns::scale<float>(float*)`
+    pub signature: String,
+}
+
+impl Name {
+    /// Demangles `symbol`. One that is not mangled is its own plain name and signature.
+    pub fn new(symbol: &str) -> Self {
+        let (plain, signature) = rust(symbol).or_else(|| cpp(symbol)).unwrap_or((symbol.into(), symbol.into()));
+        Self { symbol: symbol.into(), plain, signature }
+    }
+
+    /// Every way to write the name, the most exact first. The last has no namespace and no template arguments.
+    pub fn spellings(&self) -> impl Iterator<Item = &str> {
+        let generic = without_template_arguments(&self.plain);
+        [&self.symbol, &self.signature, &self.plain, generic, unqualified(&self.plain)].into_iter()
+    }
+}
+
+/// The signature, and the symbol if that is different.
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.signature)?;
+        if self.symbol == self.signature { Ok(()) } else { write!(f, " [{}]", self.symbol) }
+    }
+}
+
+/// `scale`, of `ns::scale<float>`.
+pub(crate) fn unqualified(plain: &str) -> &str {
+    let generic = without_template_arguments(plain);
+    generic.rsplit("::").next().unwrap_or(generic)
+}
+
+fn without_template_arguments(plain: &str) -> &str {
+    if !plain.ends_with('>') {
+        return plain;
+    }
+    let mut depth = 0;
+    let opening = plain.rfind(|c| {
+        depth += i32::from(c == '>') - i32::from(c == '<');
+        depth == 0
+    });
+    plain[..opening.unwrap_or(plain.len())].trim_end_matches("::")
+}
+
+fn rust(symbol: &str) -> Option<(String, String)> {
+    let name = format!("{:#}", rustc_demangle::try_demangle(symbol).ok()?);
+    Some((name.clone(), name))
+}
+
+fn cpp(symbol: &str) -> Option<(String, String)> {
+    // Without the prefix, a name such as `f` would demangle as a type.
+    let parsed = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?;
+    let plain = parsed.demangle_with_options(&DemangleOptions::new().no_params().no_return_type()).ok()?;
+    Some((plain, parsed.demangle().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cpp_template_has_five_spellings() {
+        let name = Name::new("_ZN2ns5scaleIfEEvPT_");
+        let expected =
+            ["_ZN2ns5scaleIfEEvPT_", "void ns::scale<float>(float*)", "ns::scale<float>", "ns::scale", "scale"];
+        assert_eq!(name.spellings().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_rust_name_loses_its_hash() {
+        assert_eq!(Name::new("_ZN4core3ptr5write17h0123456789abcdefE").signature, "core::ptr::write");
+    }
+
+    #[test]
+    fn an_unmangled_name_is_kept() {
+        assert_eq!(Name::new("f").signature, "f");
+    }
+}

@@ -1,0 +1,354 @@
+//! Findings as data, and all that happens to one after it is found: suppression, folding, text and JSON Lines.
+//!
+//! The types in this file are the public library's, and their serialized form is the JSON Lines schema: fields may
+//! be added, never changed.
+
+mod output;
+mod reporter;
+mod suppressions;
+mod text;
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+pub use output::Output;
+pub use reporter::Reporter;
+pub use suppressions::{Suppressions, glob_matches, suppression_for};
+pub use text::{Escaped, stderr_wants_color};
+
+use crate::names::Name;
+
+/// Declares an enum whose variants each have the one word that text, JSON and suppression files use.
+macro_rules! worded {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word,)* })
+            }
+        }
+    };
+}
+
+worded! {
+    /// What went wrong.
+    Kind {
+        /// An access before the start or past the end of an object.
+        OutOfBounds = "out-of-bounds",
+        /// An access to an allocation that was freed.
+        UseAfterFree = "use-after-free",
+        /// An address that is not a multiple of the access's size.
+        Misaligned = "misaligned",
+        /// An access at or near address 0.
+        NullPointer = "null-pointer",
+        /// An access to memory that the device may not touch, such as pageable host memory.
+        WildPointer = "wild-pointer",
+        /// A second free of one allocation.
+        DoubleFree = "double-free",
+        /// A free of something that is not the start of an allocation, or with the wrong function.
+        InvalidFree = "invalid-free",
+        /// An allocation that was never freed.
+        Leak = "leak",
+        /// A host call given device memory where it needs host memory, or the reverse.
+        WrongPointerKind = "wrong-pointer-kind",
+        /// A use of a stream-ordered allocation that is not ordered after the allocation, or races with its free.
+        StreamOrder = "stream-order",
+    }
+}
+
+impl Kind {
+    const ALL: [Self; 10] = [
+        Self::OutOfBounds,
+        Self::UseAfterFree,
+        Self::Misaligned,
+        Self::NullPointer,
+        Self::WildPointer,
+        Self::DoubleFree,
+        Self::InvalidFree,
+        Self::Leak,
+        Self::WrongPointerKind,
+        Self::StreamOrder,
+    ];
+}
+
+worded! {
+    /// Where the object lives.
+    Space {
+        /// Device or managed memory.
+        Global = "global",
+        /// A block's shared memory.
+        Shared = "shared",
+        /// A thread's stack.
+        Local = "local",
+        /// Constant memory.
+        Const = "const",
+        /// Host memory, pinned or not.
+        Host = "host",
+    }
+}
+
+worded! {
+    /// What the program tried to do with the memory.
+    Access {
+        /// A load, or the source of a copy.
+        Read = "read",
+        /// A store, a memset, or the destination of a copy.
+        Write = "write",
+        /// An atomic operation or a reduction.
+        Atomic = "atomic",
+        /// No access: a free, a leak.
+        None = "none",
+    }
+}
+
+/// One level of a device or host call stack. An inlined call is a level of its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[non_exhaustive]
+pub struct Frame {
+    /// The demangled name, without parameters.
+    pub function: Option<String>,
+    /// The source file, as the compiler recorded it.
+    pub file: Option<String>,
+    /// The line in that file, from 1.
+    pub line: Option<u32>,
+    /// For device code without line information, the line in the PTX that was loaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ptx_line: Option<u32>,
+    /// For host code, the program or shared library that holds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub library: Option<String>,
+    /// For host code without line information, the address within `library`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<u64>,
+    #[serde(skip)]
+    pub(crate) signature: Option<String>,
+}
+
+impl Frame {
+    pub(crate) fn in_function(symbol: Option<&str>) -> Self {
+        let (function, signature) = symbol.map(Name::new).map(|name| (name.plain, name.signature)).unzip();
+        Self { function, signature, ..Self::default() }
+    }
+
+    /// Whether the line belongs to Rust's standard library or to the CUDA toolkit's own headers.
+    pub(crate) fn is_toolchain(&self) -> bool {
+        let Some(file) = self.file.as_deref() else { return false };
+        let rust = ["library/core/src/", "library/alloc/src/", "library/std/src/"];
+        let cuda = ["cuda", "crt/", "sm_", "device_", "vector_", "cooperative_groups", "__clang_cuda", "c++/"];
+        let header = file.rsplit_once("/include/").map(|(_, header)| header);
+        rust.iter().any(|folder| file.contains(folder))
+            || header.is_some_and(|header| cuda.iter().any(|start| header.starts_with(start)))
+    }
+}
+
+/// The allocation, array or variable that a report is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Object {
+    /// The variable's name, or the name given to the buffer.
+    pub name: Option<String>,
+    /// Its size in bytes.
+    pub size: u64,
+    /// The report's address minus the object's first byte.
+    pub offset: i64,
+    /// The host stack that allocated it, innermost first.
+    pub allocated: Vec<Frame>,
+    /// The host stack that freed it, if it was freed.
+    pub freed: Vec<Frame>,
+}
+
+/// One finding. Its `Display` is the text that the `ptxsan` command prints; `{:#}` adds terminal colours.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// What went wrong.
+    pub kind: Kind,
+    /// Where the object lives.
+    pub space: Space,
+    /// What the program tried to do.
+    pub access: Access,
+    /// The size of the access in bytes, or of the leaked allocation; 0 for a free.
+    pub size: u64,
+    /// The first byte of the access.
+    #[serde(serialize_with = "hexadecimal")]
+    pub address: u64,
+    /// Hits, one per thread and execution: exact in recover mode, a lower bound in abort mode.
+    pub count: u64,
+    /// The demangled kernel, for a fault in device code.
+    pub kernel: Option<String>,
+    /// The block of the thread that reported first.
+    pub block: Option<[u32; 3]>,
+    /// That thread within its block.
+    pub thread: Option<[u32; 3]>,
+    /// Where it happened, innermost first: device frames for a kernel, host frames for a host call or a leak.
+    pub frames: Vec<Frame>,
+    /// The object that the address belongs to, or has left.
+    pub object: Option<Object>,
+    /// The other live allocation that an out-of-bounds address lies in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub landed_in: Option<Object>,
+    /// The host stack that launched the kernel.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub launched: Vec<Frame>,
+    /// The kernel parameter that the address was derived from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameter: Option<u32>,
+    /// A further sentence about this finding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(skip)]
+    pub(crate) kernel_name: Option<Name>,
+}
+
+impl Report {
+    /// A report with no frames and no object.
+    #[doc(hidden)]
+    pub fn new(kind: Kind, space: Space, access: Access, address: u64, size: u64) -> Self {
+        Self {
+            kind,
+            space,
+            access,
+            size,
+            address,
+            count: 1,
+            kernel: None,
+            block: None,
+            thread: None,
+            frames: Vec::new(),
+            object: None,
+            landed_in: None,
+            launched: Vec::new(),
+            parameter: None,
+            note: None,
+            kernel_name: None,
+        }
+    }
+
+    /// The innermost frame in the user's own code: past `ptr::write`, `atomicAdd` and their like.
+    pub fn location(&self) -> Option<&Frame> {
+        self.frames.get(first_user_frame(&self.frames))
+    }
+
+    /// Prints the report on standard error, in colour if that is a terminal.
+    pub fn print(&self) {
+        if stderr_wants_color() { eprintln!("{self:#}") } else { eprintln!("{self}") }
+    }
+
+    /// Equal for reports of one fault, such as the copies of an unrolled access. Also the order in which they print.
+    pub(crate) fn identity(&self) -> Identity {
+        let places = self.frames.iter().rev().map(|frame| (frame.file.clone(), frame.line, frame.ptx_line));
+        Identity {
+            kernel: self.kernel.clone(),
+            places: places.collect(),
+            what: (self.access, self.kind, self.space, self.parameter),
+            frames: self.frames.clone(),
+            // A host call's size is an argument that varies, and with no frames only the address tells two apart.
+            detail: match (&self.kernel, self.frames.is_empty()) {
+                (Some(_), _) => self.size,
+                (None, true) => self.address,
+                (None, false) => 0,
+            },
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Identity {
+    kernel: Option<String>,
+    places: Vec<(Option<String>, Option<u32>, Option<u32>)>,
+    what: (Access, Kind, Space, Option<u32>),
+    frames: Vec<Frame>,
+    detail: u64,
+}
+
+fn first_user_frame(frames: &[Frame]) -> usize {
+    let placed = frames.iter().position(|frame| frame.line.is_some() && !frame.is_toolchain());
+    placed.or_else(|| frames.iter().position(|frame| !frame.is_toolchain())).unwrap_or(0)
+}
+
+fn hexadecimal<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{address:#x}"))
+}
+
+/// A kernel that ran wholly or partly unchecked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Unchecked {
+    /// The demangled kernel.
+    pub kernel: String,
+    /// What was left out, and why.
+    pub reason: String,
+    #[serde(skip)]
+    pub(crate) name: Name,
+}
+
+/// What one line of a suppression file hid.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RuleUse {
+    /// The line, as `KIND:GLOB`.
+    pub rule: String,
+    /// The findings that it hid.
+    pub findings: u64,
+}
+
+/// Counters of the work done.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// PTX instructions issued, once per active thread, the checks' included. Only the CPU device counts them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub executed_instructions: Option<u64>,
+    /// Allocations made.
+    pub allocations: u64,
+    /// Modules loaded with checks.
+    pub modules: u64,
+}
+
+/// The totals so far. Its `Display` is the text that ends the `ptxsan` command's output.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// `cpu` or `gpu`.
+    pub device: String,
+    /// Distinct findings.
+    pub findings: u64,
+    /// Findings that suppressions hid.
+    pub suppressed: u64,
+    /// Findings for which the ring had no slot.
+    pub dropped: u64,
+    /// Kernel launches.
+    pub launches: u64,
+    /// Each kernel that ran wholly or partly unchecked.
+    pub unchecked: Vec<Unchecked>,
+    /// Later hits of findings that had been reported already.
+    pub repeats: u64,
+    /// What each suppression hid.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suppressions: Vec<RuleUse>,
+    /// Why the check is incomplete, if it is: a device fault that no check caught, say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<String>,
+    /// Counters. The commands leave them out unless asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stats: Option<Stats>,
+}
+
+impl Summary {
+    /// Whether nothing was found, dropped or failed.
+    pub fn is_clean(&self) -> bool {
+        self.findings == 0 && self.dropped == 0 && self.failures.is_empty()
+    }
+
+    /// The unchecked kernels whose mangled, plain or full name matches `glob`.
+    pub fn unchecked_matching<'a>(&'a self, glob: &'a str) -> impl Iterator<Item = &'a Unchecked> {
+        self.unchecked.iter().filter(move |entry| entry.name.spellings().any(|name| glob_matches(glob, name)))
+    }
+}

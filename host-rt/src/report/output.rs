@@ -1,0 +1,77 @@
+//! Where findings go: text for people, JSON Lines for tools.
+//!
+//! Each record is one unbuffered write, so a crash loses nothing and processes can share a file opened for appending.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{Report, Summary, stderr_wants_color, suppression_for};
+
+/// Raised when a field of the JSON Lines changes its meaning.
+const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum Line<'a> {
+    Finding(&'a Report),
+    Summary {
+        schema: u32,
+        #[serde(flatten)]
+        summary: &'a Summary,
+    },
+}
+
+/// The destinations of a run's findings and summary. The default writes nothing.
+#[derive(Default)]
+pub struct Output {
+    /// Takes the text.
+    pub text: Option<Box<dyn Write + Send>>,
+    /// Whether the text has terminal colours.
+    pub color: bool,
+    /// Takes the JSON Lines.
+    pub json: Option<Box<dyn Write + Send>>,
+    /// How many more findings print as text, if that is limited. JSON Lines has no limit.
+    pub print_limit: Option<u64>,
+    /// Whether each finding is followed by the suppression that would hide it.
+    pub gen_suppressions: bool,
+}
+
+impl Output {
+    /// Text on standard error.
+    pub fn stderr() -> Self {
+        Self { text: Some(Box::new(io::stderr())), color: stderr_wants_color(), ..Self::default() }
+    }
+
+    /// Writes one finding. Only the JSON Lines can fail it: a closed terminal must not lose the report file.
+    pub fn finding(&mut self, report: &Report) -> io::Result<()> {
+        if self.print_limit != Some(0) {
+            self.print_limit = self.print_limit.map(|left| left - 1);
+            self.say(report);
+            if self.gen_suppressions {
+                self.say(format_args!("# to suppress the error above:\n{}\n", suppression_for(report)));
+            }
+        }
+        self.record(&Line::Finding(report))
+    }
+
+    /// Writes the summary that ends a process's output.
+    pub fn summary(&mut self, summary: &Summary) -> io::Result<()> {
+        self.say(summary);
+        self.record(&Line::Summary { schema: SCHEMA, summary })
+    }
+
+    /// Writes a line of text.
+    pub fn say(&mut self, what: impl Display) {
+        if let Some(text) = &mut self.text {
+            let line = if self.color { format!("{what:#}\n") } else { format!("{what}\n") };
+            let _ = text.write_all(line.as_bytes());
+        }
+    }
+
+    fn record(&mut self, line: &Line) -> io::Result<()> {
+        let Some(json) = &mut self.json else { return Ok(()) };
+        json.write_all((serde_json::to_string(line)? + "\n").as_bytes())
+    }
+}

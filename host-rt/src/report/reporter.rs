@@ -1,0 +1,163 @@
+//! The one place that every finding passes: it is suppressed, folded into an equal one, or counted and written.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use parking_lot::Mutex;
+
+use super::{Identity, Kind, Output, Report, RuleUse, Stats, Summary, Suppressions, Unchecked};
+use crate::names::Name;
+
+/// Counts the findings of a process, or of one library device, and writes each distinct one as it arrives.
+pub struct Reporter {
+    suppressions: Suppressions,
+    state: Mutex<State>,
+}
+
+struct State {
+    output: Output,
+    seen: BTreeSet<Identity>,
+    unchecked: BTreeMap<String, Unchecked>,
+    summary: Summary,
+    stats: Stats,
+}
+
+impl Reporter {
+    /// `device` is `cpu` or `gpu`.
+    pub fn new(device: &str, suppressions: Suppressions, output: Output) -> Self {
+        let rules = suppressions.rules().map(|rule| RuleUse { rule: rule.into(), findings: 0 });
+        let summary = Summary { device: device.into(), suppressions: rules.collect(), ..Summary::default() };
+        let state =
+            State { output, seen: BTreeSet::new(), unchecked: BTreeMap::new(), summary, stats: Stats::default() };
+        Self { suppressions, state: Mutex::new(state) }
+    }
+
+    /// Takes a finding, and says whether it counts: false if a suppression hides it.
+    pub fn submit(&self, report: &Report) -> bool {
+        let rule = self.suppressions.find(report.kind, report.kernel_name.as_ref(), &report.frames);
+        let state = &mut *self.state.lock();
+        if let Some(rule) = rule {
+            state.summary.suppressed += 1;
+            state.summary.suppressions[rule].findings += 1;
+        } else if report.kind == Kind::Leak || state.seen.insert(report.identity()) {
+            state.summary.findings += 1;
+            if let Err(error) = state.output.finding(report) {
+                state.fail(format!("could not write the report file: {error}"));
+            }
+        } else {
+            state.summary.repeats += report.count;
+        }
+        rule.is_none()
+    }
+
+    /// The suppressions in force.
+    pub fn suppressions(&self) -> &Suppressions {
+        &self.suppressions
+    }
+
+    pub(crate) fn count_repeats(&self, hits: u64) {
+        self.state.lock().summary.repeats += hits;
+    }
+
+    /// Counts a launch.
+    pub fn count_launch(&self) {
+        self.state.lock().summary.launches += 1;
+    }
+
+    pub(crate) fn count_dropped(&self, dropped: u64) {
+        self.state.lock().summary.dropped += dropped;
+    }
+
+    /// Changes the counters.
+    pub fn update_stats(&self, update: impl FnOnce(&mut Stats)) {
+        update(&mut self.state.lock().stats);
+    }
+
+    /// Lists a kernel, by its mangled name, as having run wholly or partly unchecked. The first reason stays.
+    pub fn unchecked(&self, symbol: &str, reason: &str) {
+        let unchecked = &mut self.state.lock().unchecked;
+        if !unchecked.contains_key(symbol) {
+            let name = Name::new(symbol);
+            unchecked.insert(symbol.into(), Unchecked { kernel: name.signature.clone(), reason: reason.into(), name });
+        }
+    }
+
+    /// Records that ptxsan could not do its job, so that the run cannot pass as clean.
+    pub fn fail(&self, why: impl Display) {
+        self.state.lock().fail(why.to_string());
+    }
+
+    /// Writes a line of text among the findings.
+    pub fn say(&self, what: impl Display) {
+        self.state.lock().output.say(what);
+    }
+
+    /// The totals so far.
+    pub fn summary(&self) -> Summary {
+        let state = self.state.lock();
+        let unchecked = state.unchecked.values().cloned().collect();
+        Summary { unchecked, stats: Some(state.stats.clone()), ..state.summary.clone() }
+    }
+
+    /// Writes the summary, with its counters if `stats`, and returns it.
+    pub fn finish(&self, stats: bool) -> Summary {
+        let mut summary = self.summary();
+        summary.stats.take_if(|_| !stats);
+        let output = &mut self.state.lock().output;
+        if let Err(error) = output.summary(&summary) {
+            let why = format!("could not write the report file: {error}");
+            output.say(format_args!("ptxsan: {why}"));
+            summary.failures.push(why);
+        }
+        summary
+    }
+}
+
+impl State {
+    fn fail(&mut self, why: String) {
+        if !self.summary.failures.contains(&why) {
+            self.summary.failures.push(why);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{Access, Frame, Space};
+
+    fn double_free(function: &str) -> Report {
+        let frame = Frame { file: Some("a.cu".into()), line: Some(3), ..Frame::in_function(Some(function)) };
+        Report { frames: vec![frame], ..Report::new(Kind::DoubleFree, Space::Global, Access::None, 0x100, 0) }
+    }
+
+    #[test]
+    fn equal_findings_are_written_once_and_suppressed_ones_counted() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let output = Output { json: Some(Box::new(file.reopen().unwrap())), ..Output::default() };
+        let reporter = Reporter::new("cpu", Suppressions::parse("*:known").unwrap(), output);
+        let counted = ["main", "known", "main"].map(|function| reporter.submit(&double_free(function)));
+        assert_eq!(counted, [true, false, true]);
+        reporter.unchecked("_Z1kv", "no PTX");
+        reporter.finish(false);
+
+        let text = std::fs::read_to_string(&file).unwrap();
+        let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let finding = json!({"type": "finding", "kind": "double-free", "space": "global", "access": "none", "size": 0,
+            "address": "0x100", "count": 1, "kernel": null, "block": null, "thread": null, "object": null,
+            "frames": [{"function": "main", "file": "a.cu", "line": 3}]});
+        let summary = json!({"type": "summary", "schema": 1, "device": "cpu", "findings": 1, "suppressed": 1,
+            "dropped": 0, "launches": 0, "repeats": 1, "unchecked": [{"kernel": "k()", "reason": "no PTX"}],
+            "suppressions": [{"rule": "*:known", "findings": 1}]});
+        assert_eq!(lines, [finding, summary]);
+    }
+
+    #[test]
+    fn a_report_file_that_cannot_be_written_fails_the_run() {
+        let full = std::fs::OpenOptions::new().write(true).open("/dev/full").unwrap();
+        let output = Output { json: Some(Box::new(full)), ..Output::default() };
+        assert!(!Reporter::new("cpu", Suppressions::default(), output).finish(false).is_clean());
+    }
+}

@@ -1,0 +1,360 @@
+//! Reports and summaries as text. Every report prints in one order: what, where, who, which object, its history, help.
+//!
+//! Names, paths and source lines come from the program under test, so all of them pass through [`Escaped`].
+
+use std::fmt::{self, Display, Formatter, Write};
+use std::fs::File;
+use std::io::{BufRead, BufReader, IsTerminal};
+use std::path::Path;
+
+use super::{Access, Frame, Kind, Object, Report, Space, Summary, first_user_frame};
+
+/// Callers shown under the frame that allocated, freed or launched. JSON Lines has them all.
+const CALLERS_SHOWN: usize = 4;
+/// Characters shown of a source line, which in generated code can be a whole file.
+const SOURCE_WIDTH: usize = 200;
+
+const RED: &str = "1;31";
+const BLUE: &str = "1;34";
+const BOLD: &str = "1";
+
+/// Whether standard error is a terminal whose user has not set `NO_COLOR`.
+pub fn stderr_wants_color() -> bool {
+    std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Text whose control characters print as escapes, so that it cannot move a terminal's cursor or forge a line.
+pub struct Escaped<'a>(pub &'a str);
+
+impl Display for Escaped<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '\t' => f.write_str("    "),
+            c if c.is_control() => write!(f, "{}", c.escape_default()),
+            c => f.write_char(c),
+        })
+    }
+}
+
+/// Text in a terminal style, when formatted with `{:#}`.
+struct Styled<T>(&'static str, T);
+
+impl<T: Display> Styled<T> {
+    fn write(&self, f: &mut Formatter) -> fmt::Result {
+        if f.alternate() { write!(f, "\x1b[{}m{}\x1b[0m", self.0, self.1) } else { write!(f, "{}", self.1) }
+    }
+}
+
+fn grouped(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+fn counted(number: u64, noun: &str) -> String {
+    let ending = match (number, noun.ends_with('h')) {
+        (1, _) => "",
+        (_, true) => "es",
+        (_, false) => "s",
+    };
+    format!("{} {noun}{ending}", grouped(number))
+}
+
+/// "a 4,000-byte", "an 80-byte".
+fn sized(size: u64) -> String {
+    let digits = grouped(size);
+    let lead = digits.split(',').next().unwrap_or_default();
+    let article = if lead.starts_with('8') || lead == "11" || lead == "18" { "an" } else { "a" };
+    format!("{article} {digits}-byte")
+}
+
+fn shortened(path: &str) -> String {
+    let inside = std::env::current_dir().ok().and_then(|here| Path::new(path).strip_prefix(here).ok());
+    inside.map_or_else(|| path.into(), |inside| inside.display().to_string())
+}
+
+fn place(frame: &Frame, function: Option<&str>) -> String {
+    let position = match frame {
+        Frame { file: Some(file), line: Some(line), .. } => format!("{}:{line}", shortened(file)),
+        Frame { ptx_line: Some(line), .. } => format!("PTX line {line}"),
+        Frame { library: Some(library), offset: Some(offset), .. } => format!("{}+{offset:#x}", shortened(library)),
+        _ => "an unknown line".into(),
+    };
+    function.map_or_else(|| position.clone(), |function| format!("{position}, in {function}"))
+}
+
+fn short_place(frame: &Frame) -> String {
+    place(frame, frame.function.as_deref())
+}
+
+fn source_line(frame: &Frame) -> Option<String> {
+    // Opening a pipe or a terminal could wait for ever.
+    let file = File::open(frame.file.as_ref().filter(|path| Path::new(path).is_file())?).ok()?;
+    let line = BufReader::new(file).split(b'\n').nth(frame.line?.checked_sub(1)? as usize)?.ok()?;
+    Some(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim_end().chars().take(SOURCE_WIDTH).collect())
+}
+
+fn described(object: &Object, space: Space) -> String {
+    let noun = match space {
+        Space::Shared => "shared array",
+        Space::Local => "local frame",
+        Space::Const => "constant",
+        Space::Host => "host allocation",
+        Space::Global => "allocation",
+    };
+    let name = object.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    format!("{} {noun}{name}", sized(object.size))
+}
+
+/// Adds "allocated at …" and its callers, which line up under it.
+fn history(notes: &mut Vec<Vec<String>>, event: &str, frames: &[Frame]) {
+    let mut frames = frames.iter().skip(first_user_frame(frames));
+    if let Some(first) = frames.next() {
+        let callers = frames.filter(|frame| !frame.is_toolchain()).take(CALLERS_SHOWN);
+        let callers = callers.map(|frame| format!("  called from {}", short_place(frame)));
+        notes.push([format!("{event} at {}", short_place(first))].into_iter().chain(callers).collect());
+    }
+}
+
+impl Report {
+    fn headline(&self) -> String {
+        let Self { kind, space, access, size, .. } = self;
+        match (kind, access) {
+            (Kind::Leak, _) => {
+                let bytes = counted(self.object.as_ref().map_or(*size, |object| object.size), "byte");
+                format!("leak of {bytes} of {space} memory")
+            }
+            (_, Access::None) => format!("{kind} of {space} memory"),
+            (_, Access::Atomic) => format!("{kind} atomic access of {} in {space} memory", counted(*size, "byte")),
+            _ => format!("{kind} {access} of {} in {space} memory", counted(*size, "byte")),
+        }
+    }
+
+    fn hits(&self) -> Option<String> {
+        let more = self.count.saturating_sub(1);
+        let triple = |[x, y, z]: [u32; 3]| format!("({x},{y},{z})");
+        let Some((block, thread)) = self.block.zip(self.thread) else {
+            return (more > 0).then(|| format!("and {} of this size from here", counted(more, "more allocation")));
+        };
+        let first = format!("block {}, thread {}", triple(block), triple(thread));
+        Some(if more == 0 { first } else { format!("{first}, and {} at this line", counted(more, "more hit")) })
+    }
+
+    fn whereabouts(&self) -> Option<String> {
+        let address = self.address;
+        let position = match (&self.object, self.kind) {
+            (_, Kind::Leak) => return self.object.as_ref()?.name.as_ref().map(|name| format!("the buffer is {name}")),
+            (None, Kind::WildPointer) if self.space == Space::Host => {
+                format!("the address {address:#x} is pageable host memory, which this device cannot reach")
+            }
+            (None, Kind::WildPointer | Kind::InvalidFree) => format!("the address {address:#x} is in no allocation"),
+            (None, _) => format!("the address is {address:#x}"),
+            (Some(object), _) => {
+                let what = described(object, self.space);
+                let distance = object.offset.unsigned_abs();
+                let overhang = distance.saturating_add(self.size).saturating_sub(object.size);
+                let bytes = |number| counted(number, "byte");
+                if object.offset < 0 {
+                    format!("the address is {} before the start of {what}", bytes(distance))
+                } else if distance >= object.size {
+                    format!("the address is {} past the end of {what}", bytes(distance - object.size))
+                } else if overhang > 0 {
+                    format!("the access starts {} into {what} and ends {} past it", bytes(distance), bytes(overhang))
+                } else if distance == 0 {
+                    format!("the address is the start of {what}")
+                } else {
+                    format!("the address is {} into {what}", bytes(distance))
+                }
+            }
+        };
+        let root = self.parameter.map(|index| format!(", reached through parameter {index}"));
+        Some(position + &root.unwrap_or_default())
+    }
+
+    fn notes(&self) -> Vec<Vec<String>> {
+        let (inner, outer) = self.frames.split_at(first_user_frame(&self.frames));
+        let callers = outer.iter().skip(1).filter(|frame| !frame.is_toolchain());
+        let mut lines: Vec<String> = Vec::new();
+        lines.extend(inner.last().and_then(|frame| frame.function.as_ref()).map(|name| format!("inside {name}")));
+        lines.extend(callers.map(|frame| format!("called from {}", short_place(frame))));
+        if let Some(kernel) = &self.kernel_name
+            && !self.frames.iter().any(|frame| frame.function.as_ref() == Some(&kernel.plain))
+        {
+            lines.push(format!("in kernel {}", kernel.signature));
+        }
+        lines.extend([self.hits(), self.whereabouts(), self.note.clone()].into_iter().flatten());
+
+        let mut notes: Vec<_> = lines.into_iter().map(|line| vec![line]).collect();
+        if let Some(object) = self.object.as_ref().filter(|_| self.kind != Kind::Leak) {
+            history(&mut notes, "allocated", &object.allocated);
+            history(&mut notes, "freed", &object.freed);
+        }
+        if let Some(other) = &self.landed_in {
+            let distance = counted(other.offset.unsigned_abs(), "byte");
+            notes.push(vec![format!("it lands {distance} into another object, {}", described(other, self.space))]);
+            history(&mut notes, "that one was allocated", &other.allocated);
+        }
+        history(&mut notes, "launched", &self.launched);
+        notes.extend(self.help().map(|help| vec![format!("help: {help}")]));
+        notes
+    }
+
+    fn help(&self) -> impl Iterator<Item = &'static str> {
+        let offset = "if the offset from one allocation to the other is meant, `--checks calls` accepts it";
+        let lines = match (self.location(), &self.kernel) {
+            (Some(Frame { line: None, .. }), Some(_)) => Some(
+                "for source lines, build with -lineinfo (nvcc), -gline-tables-only (clang) \
+                 or -Cdebuginfo=line-tables-only (rustc)",
+            ),
+            (Some(Frame { line: None, .. }), None) => Some("for source lines, build the host code with -g"),
+            _ => None,
+        };
+        self.landed_in.as_ref().map(|_| offset).into_iter().chain(lines)
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        Styled(RED, "error").write(f)?;
+        Styled(BOLD, format_args!(": {}\n", self.headline())).write(f)?;
+        let frame = self.location();
+        let snippet = frame.and_then(|frame| frame.line.zip(source_line(frame)));
+        let margin = " ".repeat(snippet.as_ref().map_or(1, |(line, _)| line.to_string().len()) + 1);
+        if let Some(frame) = frame {
+            Styled(BLUE, format_args!("{margin}-->")).write(f)?;
+            writeln!(f, " {}", Escaped(&place(frame, frame.signature.as_deref())))?;
+        }
+        if let Some((line, source)) = snippet {
+            Styled(BLUE, format_args!("{margin} |\n {line} |")).write(f)?;
+            writeln!(f, " {}", Escaped(&source))?;
+            Styled(BLUE, format_args!("{margin} |")).write(f)?;
+            writeln!(f)?;
+        }
+        for note in self.notes() {
+            for (index, line) in note.iter().enumerate() {
+                Styled(BLUE, format_args!("{margin} {}", if index == 0 { '=' } else { ' ' })).write(f)?;
+                writeln!(f, " {}", Escaped(line))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Display for Summary {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        for entry in &self.unchecked {
+            writeln!(f, "ptxsan: not fully checked: {}: {}", Escaped(&entry.kernel), Escaped(&entry.reason))?;
+        }
+        for rule in &self.suppressions {
+            writeln!(f, "ptxsan: suppression `{}` hid {}", Escaped(&rule.rule), counted(rule.findings, "finding"))?;
+        }
+        if let Some(stats) = &self.stats {
+            let executed = stats.executed_instructions.map(|number| counted(number, "executed instruction") + ", ");
+            let (allocations, modules) = (counted(stats.allocations, "allocation"), counted(stats.modules, "module"));
+            writeln!(f, "ptxsan: {}{allocations}, {modules} with checks", executed.unwrap_or_default())?;
+        }
+        for failure in &self.failures {
+            writeln!(f, "ptxsan: {}", Escaped(failure))?;
+        }
+
+        let launches = counted(self.launches, "launch");
+        f.write_str("ptxsan: ")?;
+        match self.findings {
+            0 if !self.failures.is_empty() => Styled(RED, format!("the check failed after {launches}")).write(f)?,
+            0 => write!(f, "no errors in {launches}")?,
+            number => Styled(RED, format!("{} in {launches}", counted(number, "error"))).write(f)?,
+        }
+        if self.repeats > 0 {
+            write!(f, ", hit {} later", counted(self.repeats, "more time"))?;
+        }
+        if self.dropped > 0 {
+            write!(f, "; {} dropped (raise --max-reports)", counted(self.dropped, "more report"))?;
+        }
+        if self.suppressed > 0 {
+            write!(f, "; {} suppressed", grouped(self.suppressed))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::names::Name;
+
+    fn frame(symbol: &str, file: &str, line: u32) -> Frame {
+        Frame { file: Some(file.into()), line: Some(line), ..Frame::in_function(Some(symbol)) }
+    }
+
+    fn overflow(file: &str) -> Report {
+        let kernel = Name::new("_Z5saxpyPfPKffi");
+        let allocated = vec![frame("main", "saxpy.cu", 15)];
+        Report {
+            count: 24,
+            block: Some([3, 0, 0]),
+            thread: Some([232, 0, 0]),
+            frames: vec![frame(&kernel.symbol, file, 2)],
+            object: Some(Object { size: 4000, offset: 4000, allocated, ..Object::default() }),
+            launched: vec![frame("main", "saxpy.cu", 21)],
+            parameter: Some(0),
+            kernel: Some(kernel.signature.clone()),
+            kernel_name: Some(kernel),
+            ..Report::new(Kind::OutOfBounds, Space::Global, Access::Write, 0x7f3a_0000_0fa0, 4)
+        }
+    }
+
+    #[test]
+    fn a_report_prints_its_source_line_and_history() {
+        let source = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&source, "{\r\n\ty[i] = a * x[i] + y[i];\r\n").unwrap();
+        let path = source.path().to_str().unwrap();
+        let expected = "\
+error: out-of-bounds write of 4 bytes in global memory
+  --> saxpy.cu:2, in saxpy(float*, float const*, float, int)
+   |
+ 2 |     y[i] = a * x[i] + y[i];
+   |
+   = block (3,0,0), thread (232,0,0), and 23 more hits at this line
+   = the address is 0 bytes past the end of a 4,000-byte allocation, reached through parameter 0
+   = allocated at saxpy.cu:15, in main
+   = launched at saxpy.cu:21, in main
+";
+        assert_eq!(overflow(path).to_string().replace(path, "saxpy.cu"), expected);
+    }
+
+    #[test]
+    fn only_the_alternate_form_has_escape_codes() {
+        let report = overflow("odd\x1b[2J\nname.cu");
+        assert!(report.to_string().contains(r"odd\u{1b}[2J\nname.cu:2") && !report.to_string().contains('\x1b'));
+        assert!(format!("{report:#}").starts_with("\x1b[1;31merror\x1b[0m"));
+    }
+
+    #[test]
+    fn the_arrow_points_past_the_standard_library() {
+        let mut report = overflow("kernel.rs");
+        report.frames.insert(0, frame("write", "/rustc/abc/library/core/src/ptr/mod.rs", 1900));
+        let text = report.to_string();
+        assert!(text.contains("--> kernel.rs:2") && text.contains("= inside write"), "{text}");
+    }
+
+    #[test]
+    fn each_side_of_an_object_is_worded() {
+        for (offset, words) in [
+            (-1, "is 1 byte before the start of an 80-byte allocation"),
+            (78, "starts 78 bytes into an 80-byte allocation and ends 2 bytes past it"),
+            (1080, "is 1,000 bytes past the end"),
+        ] {
+            let report = Report { object: Some(Object { size: 80, offset, ..Object::default() }), ..overflow("a.cu") };
+            assert!(report.to_string().contains(words), "{report}");
+        }
+    }
+
+    #[test]
+    fn a_failed_check_does_not_read_as_clean() {
+        let mut summary = Summary { launches: 2, ..Summary::default() };
+        assert_eq!(summary.to_string(), "ptxsan: no errors in 2 launches");
+        summary.failures.push("the device faulted".into());
+        assert_eq!(summary.to_string(), "ptxsan: the device faulted\nptxsan: the check failed after 2 launches");
+    }
+}

@@ -1,0 +1,230 @@
+//! One context under check: its allocations, and the draining of its ring.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use ptxsan_abi::ring;
+use ptxsan_driver::{CUcontext, CUevent, CUresult, CUstream};
+use ptxsan_instrument::SiteTable;
+use rustc_hash::FxHashMap;
+
+use crate::findings::{Raw, describe_all};
+use crate::in_flight::{InFlight, has_passed};
+use crate::launch::Launched;
+use crate::ring::Ring;
+use crate::{Context, Error, Extent, Freed, Heap, Memory, Owner, Report, Result, Stack};
+
+/// The pitch that `cuMemAllocPitch` rounds to.
+const PITCH: u64 = 512;
+
+/// What came out of the ring. The reporter has had it all.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Drained {
+    /// The new reports that no suppression hides, in a stable order.
+    pub reports: Vec<Report>,
+    /// New faults that found no slot.
+    pub dropped: u64,
+    /// Whether a kernel has reported in abort mode, now or earlier. It traps, which ruins the context.
+    pub aborted: bool,
+}
+
+/// How far a published slot has got.
+enum Slot {
+    /// Its count is final once these have passed.
+    Waiting(Vec<CUevent>),
+    /// It was reported, with this many hits.
+    Reported(u64),
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// `None` once the context is closed.
+    pub ring: Option<Ring>,
+    /// The table of the module whose id is one more than the index.
+    pub modules: Vec<Weak<SiteTable>>,
+    /// Whether any of them may report and go on.
+    pub uses_slots: bool,
+    pub launches: VecDeque<Launched>,
+    pub last_launch: u64,
+    pub in_flight: InFlight,
+    slots: FxHashMap<u32, Slot>,
+    dropped: u32,
+    aborted: bool,
+}
+
+impl State {
+    fn raw(&self, report: ring::Report, hits: Option<u64>) -> Raw {
+        let named = |launch: &&Launched| match report.launch {
+            0 => launch.kernel.module.id == report.module,
+            id => launch.id == id,
+        };
+        let table = self.modules.get((report.module as usize).wrapping_sub(1)).and_then(Weak::upgrade);
+        Raw { report, hits, table, launches: self.launches.iter().filter(named).cloned().collect() }
+    }
+}
+
+/// The checks of one context. Any thread may call it, whichever context is current there.
+///
+/// Dropping it makes no call to the driver, which at exit may be gone; [`Sanitizer::close`] gives its memory back.
+pub struct Sanitizer {
+    pub(crate) heap: Arc<Heap>,
+    pub(crate) context: Arc<Context>,
+    /// The device address of the shadow's root.
+    pub(crate) shadow: u64,
+    pub(crate) state: Mutex<State>,
+}
+
+impl Sanitizer {
+    /// Sets up a shadow and a ring in the context.
+    ///
+    /// # Safety
+    /// `context` must belong to the heap's driver, and stay alive until [`Sanitizer::close`] or the process's end.
+    pub unsafe fn new(heap: Arc<Heap>, context: CUcontext) -> Result<Self> {
+        // SAFETY: the caller promises a live context.
+        let context = Arc::new(unsafe { Context::new(heap.driver.clone(), context) }?);
+        let ring = Ring::new(&context.enter()?, heap.settings.max_reports)?;
+        let shadow = heap.join(&context)?;
+        Ok(Self { heap, context, shadow, state: Mutex::new(State { ring: Some(ring), ..State::default() }) })
+    }
+
+    /// The process's allocations, where frees and range checks are.
+    pub fn heap(&self) -> &Heap {
+        &self.heap
+    }
+
+    /// Allocates between redzones. Kernels see the allocation as soon as this returns. A size of 0 is allowed.
+    pub fn allocate(&self, memory: Memory, size: u64, stack: Stack) -> Result<u64> {
+        self.heap.allocate(&self.context, memory, size, stack)
+    }
+
+    /// Allocates `height` rows of device memory, and returns the address and the pitch.
+    pub fn allocate_pitched(&self, width: u64, height: u64, stack: Stack) -> Result<(u64, u64)> {
+        let pitch = width.checked_next_multiple_of(PITCH).unwrap_or(u64::MAX);
+        Ok((self.allocate(Memory::Device, pitch.saturating_mul(height), stack)?, pitch))
+    }
+
+    /// Frees in the order of `stream`, which must not be capturing. It waits only when the quarantine overflows.
+    pub fn free_on(&self, stream: CUstream, address: u64, stack: Stack) -> Result<Freed> {
+        self.heap.free_on(&self.context, stream, address, stack)
+    }
+
+    /// Makes memory that we did not allocate known to the checks. It has no redzones, and never counts as a leak.
+    pub fn register(&self, base: u64, size: u64, memory: Memory, owner: Owner, stack: Stack) -> Result<()> {
+        self.heap.register(
+            &self.context,
+            Extent { base, size, outer_base: base, outer_size: size, memory, owner },
+            stack,
+        )
+    }
+
+    /// [`Heap::report_leaks`], for this context alone.
+    pub fn report_leaks(&self) -> Vec<Report> {
+        self.heap.report_leaks_where(|allocation| Arc::ptr_eq(&allocation.context, &self.context))
+    }
+
+    /// Takes the reports whose launches have ended, and abort mode's report. It waits for none of the program's work,
+    /// and with nothing to take it costs two reads. Call it at launches, after waits, and after any sticky error.
+    pub fn poll(&self) -> Drained {
+        self.collect(false)
+    }
+
+    /// Takes every report, with its count as it stands. Call it once the whole context has been waited for.
+    pub fn drain(&self) -> Drained {
+        self.collect(true)
+    }
+
+    fn collect(&self, all: bool) -> Drained {
+        let mut drained = Drained::default();
+        let mut raws = Vec::new();
+        let mut state = self.state.lock();
+        let fatal = state.ring.as_ref().and_then(Ring::fatal).filter(|_| !state.aborted);
+        if state.ring.as_ref().is_some_and(Ring::is_raised) && !state.aborted {
+            drained.dropped = self.read_slots(&mut state, all || fatal.is_some(), &mut raws);
+        }
+        raws.extend(fatal.map(|report| state.raw(report, None)));
+        state.aborted |= fatal.is_some();
+        drained.aborted = state.aborted;
+        if all {
+            state.launches.clear();
+        }
+        // The lock stays held, so that a thread which learns of an abort finds its report written.
+        if !raws.is_empty() {
+            drained.reports = describe_all(&self.heap, &raws);
+            drained.reports.retain(|report| self.heap.reporter().submit(report));
+        }
+        if fatal.is_some() && drained.reports.is_empty() {
+            self.heap.reporter().fail("a kernel aborted at a fault whose report is suppressed; use --recover");
+        }
+        drained
+    }
+
+    /// Adds the slots that are due to `raws`, empties the ring if nothing runs, and returns the newly dropped.
+    fn read_slots(&self, state: &mut State, all: bool, raws: &mut Vec<Raw>) -> u64 {
+        let Some(ring) = &state.ring else { return 0 };
+        let entered = self.context.enter().ok();
+        // Asked first: what is read after this is then final.
+        let idle = entered.as_ref().is_some_and(|entered| state.in_flight.is_idle(entered));
+        let mut due = Vec::new();
+        for (slot, report) in ring.reports() {
+            if !(all || idle || state.in_flight.submitting > 0 || state.slots.contains_key(&slot)) {
+                let stream =
+                    state.launches.iter().rfind(|launch| launch.id == report.launch).map(|launch| launch.stream);
+                state.slots.insert(slot, Slot::Waiting(state.in_flight.hold(stream)));
+            }
+            let ended = |events: &[CUevent]| {
+                entered.iter().all(|entered| events.iter().all(|&event| has_passed(entered, event)))
+            };
+            if all || idle || matches!(state.slots.get(&slot), Some(Slot::Waiting(events)) if ended(events)) {
+                due.push((slot, report));
+            }
+        }
+        if due.is_empty() && !all && !idle {
+            return 0;
+        }
+
+        // After a trap, device memory can no longer be read.
+        let tallies = entered.as_ref().and_then(|entered| ring.tallies(entered).ok());
+        for (slot, report) in due {
+            let hits = tallies.as_ref().and_then(|tallies| tallies.get(report.tally as usize)).map(|tally| tally.hits);
+            match state.slots.insert(slot, Slot::Reported(hits.unwrap_or(u64::MAX))) {
+                Some(Slot::Reported(before)) => {
+                    self.heap.reporter().count_repeats(hits.unwrap_or(0).saturating_sub(before))
+                }
+                _ => raws.push(state.raw(report, hits)),
+            }
+        }
+        let dropped = entered.as_ref().and_then(|entered| ring.dropped(entered).ok()).unwrap_or(state.dropped);
+        let newly_dropped = u64::from(dropped.saturating_sub(std::mem::replace(&mut state.dropped, dropped)));
+        self.heap.reporter().count_dropped(newly_dropped);
+        if idle && entered.is_some_and(|entered| ring.reset(&entered).is_ok()) {
+            state.slots.clear();
+            state.in_flight.clear();
+            state.dropped = 0;
+        }
+        newly_dropped
+    }
+
+    /// Describes a sticky error that came with no report, and records that the run is not clean.
+    pub fn uncaught_fault(&self, code: CUresult) -> Error {
+        let cause = self.context.driver().last_fault(self.context.handle());
+        let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+        let text = format!("a kernel stopped with {code}, which no check caught{cause}");
+        self.heap.reporter().fail(&text);
+        Error::Fault(text)
+    }
+
+    /// Frees all that was allocated in the context, leaks included. Drain first; call it while the context lives.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        let Some(ring) = state.ring.take() else { return };
+        state.launches.clear();
+        self.heap.leave(&self.context);
+        if let Ok(entered) = self.context.enter() {
+            state.in_flight.release(&entered);
+            ring.release(&entered);
+        }
+        self.context.close();
+    }
+}

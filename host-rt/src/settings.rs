@@ -1,0 +1,52 @@
+//! What the library and the commands let a user choose about checking.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// How accesses in device code are checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Checks {
+    /// An inline compare with the bounds of the pointer that the address came from. The faster way, and the only one
+    /// that catches an overflow which lands in another allocation.
+    #[default]
+    Inline,
+    /// A call for each access, which looks the address up in shadow memory.
+    Calls,
+    /// No checks in device code. Frees, copies and leaks are still checked.
+    None,
+}
+
+/// The settings of a process, or of one library device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// How modules are instrumented.
+    pub checks: Checks,
+    /// Whether threads go on after a fault.
+    pub recover: bool,
+    /// The slots in each context's ring.
+    pub max_reports: u32,
+    /// The least redzone on each side of an allocation, in bytes.
+    pub padding: u64,
+    /// The most bytes of freed memory that are held back from reuse.
+    pub quarantine: u64,
+}
+
+impl Settings {
+    /// A ring this large takes 120 MiB of pinned memory.
+    pub const MOST_REPORTS: u32 = 1 << 20;
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if (1..=Self::MOST_REPORTS).contains(&self.max_reports) {
+            return Ok(());
+        }
+        Err(Error::Invalid(format!("max_reports must be from 1 to {}, not {}", Self::MOST_REPORTS, self.max_reports)))
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { checks: Checks::Inline, recover: false, max_reports: 64, padding: 512, quarantine: 256 << 20 }
+    }
+}

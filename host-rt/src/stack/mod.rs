@@ -1,0 +1,71 @@
+//! Host call stacks: captured as bare addresses at every allocation and launch, turned into lines only for a report.
+//!
+//! The unwinder reads `.eh_frame`, so frame pointers are not needed. A stack shares the list of libraries that were
+//! loaded when it was captured, and so outlives a `dlclose`.
+
+mod loaded;
+mod symbolize;
+mod trim;
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use crate::Frame;
+use crate::names::Name;
+use loaded::Loaded;
+
+/// Deep enough to get through our own frames and the CUDA runtime's, and well into the program's.
+const DEPTH: usize = 64;
+
+/// A host call stack, cheap to capture and to clone. The default is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Stack {
+    returns: Arc<[usize]>,
+    loaded: Arc<[Loaded]>,
+    caller: Option<&'static Location<'static>>,
+}
+
+impl Stack {
+    /// The current thread's stack.
+    pub fn capture() -> Self {
+        let mut buffer = [std::ptr::null_mut(); DEPTH];
+        // SAFETY: the buffer has room for the DEPTH entries that the call may write.
+        let depth = unsafe { libc::backtrace(buffer.as_mut_ptr(), DEPTH as i32) };
+        let returns = buffer[..depth as usize].iter().map(|address| address.addr()).collect();
+        Self { returns, loaded: loaded::now(), caller: None }
+    }
+
+    /// The same, for the Rust library: the caller's line is known even in a program without debug information.
+    #[track_caller]
+    pub fn capture_with_caller() -> Self {
+        Self::capture_from(Location::caller())
+    }
+
+    /// The same, for a caller that was noted earlier in this call.
+    pub fn capture_from(caller: &'static Location<'static>) -> Self {
+        Self { caller: Some(caller), ..Self::capture() }
+    }
+
+    /// The program's own frames, innermost first.
+    pub fn frames(&self) -> Vec<Frame> {
+        self.frames_launching(None)
+    }
+
+    /// The frames of a launch of `kernel`, whose host stub is left out too.
+    pub(crate) fn frames_launching(&self, kernel: Option<&Name>) -> Vec<Frame> {
+        // The byte before a return address is still in the call instruction.
+        let calls = self.returns.iter().map(|address| address.saturating_sub(1));
+        let calls = calls.filter_map(|call| self.loaded.iter().find_map(|object| object.locate(call)));
+        let calls = calls.map(|(path, offset)| symbolize::frames_at(path, offset)).collect();
+        let mut frames = trim::program_frames(calls, kernel);
+        if let Some((frame, caller)) = frames.first_mut().filter(|frame| frame.line.is_none()).zip(self.caller) {
+            (frame.file, frame.line, frame.offset) = (Some(caller.file().into()), Some(caller.line()), None);
+        }
+        frames
+    }
+
+    /// Equal for stacks captured by the same chain of calls.
+    pub(crate) fn key(&self) -> (Arc<[usize]>, Option<&'static Location<'static>>) {
+        (self.returns.clone(), self.caller)
+    }
+}

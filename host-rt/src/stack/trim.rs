@@ -1,0 +1,101 @@
+//! Cuts a host stack down to the program's own frames.
+//!
+//! Above them lie ptxsan, the driver, the CUDA runtime (perhaps linked statically, so known only by its names) and
+//! the stubs that the compiler writes for a launch. Below them lies the start-up code of the process or thread.
+
+use crate::Frame;
+use crate::names::{Name, unqualified};
+
+/// `calls` has the frames of each return address, innermost first.
+pub(super) fn program_frames(calls: Vec<Vec<Frame>>, kernel: Option<&Name>) -> Vec<Frame> {
+    let ours = calls.iter().rposition(|call| call.last().is_some_and(is_ptxsan));
+    let mut frames: Vec<Frame> = calls.into_iter().skip(ours.map_or(0, |last| last + 1)).flatten().collect();
+
+    let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
+    frames.truncate(main.into_iter().chain(frames.iter().position(is_start_up)).min().unwrap_or(frames.len()));
+    while frames.last().is_some_and(Frame::is_toolchain) {
+        frames.pop();
+    }
+
+    // A static runtime's inner functions may have no names, but lie above one that has.
+    let above = frames.iter().take_while(|frame| is_runtime(frame) || frame.function.is_none()).count();
+    let mut first = frames[..above].iter().rposition(is_runtime).map_or(0, |last| last + 1);
+    // nvcc gives the outermost stub the kernel's own name.
+    let stub = kernel.map(|kernel| unqualified(&kernel.plain));
+    if stub.is_some() && frames.len() > first + 1 && frames[first].function.as_deref().map(unqualified) == stub {
+        first += 1;
+    }
+    frames.split_off(first)
+}
+
+pub(super) fn is_cuda_library(path: &str) -> bool {
+    let file = path.rsplit('/').next().unwrap_or(path);
+    ["libcuda.so", "libcudart.so", "libcudart-", "libptxsan"].iter().any(|start| file.starts_with(start))
+}
+
+fn is_ptxsan(frame: &Frame) -> bool {
+    let name = frame.function.as_deref().unwrap_or_default().trim_start_matches('<');
+    name.starts_with("ptxsan::") || name.starts_with("ptxsan_host_rt::")
+}
+
+fn is_runtime(frame: &Frame) -> bool {
+    let name = frame.function.as_deref().unwrap_or_default();
+    let generated = ["__cuda", "libcudart_static_", "cudart::", "core::ptr::drop_in_place"];
+    // The program may have a `cudaCheck` of its own, but then with lines or with parameters.
+    let api = name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase))
+        && frame.line.is_none()
+        && (frame.signature == frame.function || name.ends_with('>'));
+    api || generated.iter().any(|start| name.starts_with(start))
+        || name.contains("__device_stub_")
+        || frame.file.as_ref().is_some_and(|file| file.ends_with(".stub.c"))
+        || frame.library.as_deref().is_some_and(is_cuda_library)
+        || frame.is_toolchain()
+}
+
+fn is_start_up(frame: &Frame) -> bool {
+    let name = frame.function.as_deref().unwrap_or_default();
+    ["__libc_start", "std::rt::lang_start"].iter().any(|start| name.starts_with(start))
+        || name.contains("__rust_begin_short_backtrace")
+        || name == "start_thread"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn trimmed(calls: &[(Option<&str>, Option<&str>, &str)], kernel: Option<&str>) -> Vec<String> {
+        let frame = |&(symbol, file, library): &(Option<&str>, Option<&str>, &str)| {
+            let (file, line) = file.map(|file| (file.into(), 1)).unzip();
+            vec![Frame { file, line, library: Some(library.into()), ..Frame::in_function(symbol) }]
+        };
+        let frames = program_frames(calls.iter().map(frame).collect(), kernel.map(Name::new).as_ref());
+        frames.into_iter().map(|frame| frame.function.unwrap_or_default()).collect()
+    }
+
+    #[test]
+    fn a_static_runtime_and_launch_stubs_are_left_out() {
+        let calls = [
+            (None, None, "/tmp/x/libcuda.so.1"),
+            (Some("libcudart_static_4d8b"), None, "app"),
+            (None, None, "app"),
+            (Some("__cudaLaunchKernel"), None, "app"),
+            (Some("_Z23__device_stub__Z4fillPiPi"), Some("/tmp/a.cudafe1.stub.c"), "app"),
+            (Some("_Z4fillPi"), Some("a.cu"), "app"),
+            (Some("_Z4fillv"), Some("a.cu"), "app"),
+            (Some("main"), Some("a.cu"), "app"),
+            (None, None, "libc.so.6"),
+        ];
+        assert_eq!(trimmed(&calls, Some("_Z4fillPi")), ["fill", "main"]);
+    }
+
+    #[test]
+    fn the_programs_own_cuda_helper_stays() {
+        let calls = [
+            (Some("cudaMalloc"), None, "app"),
+            (Some("_Z10cudaMallocIiE9cudaErrorPPT_m"), Some("/cuda/bin/../include/cuda_runtime.h"), "app"),
+            (Some("_Z10cudaBufferm"), None, "app"),
+            (Some("main"), None, "app"),
+        ];
+        assert_eq!(trimmed(&calls, None), ["cudaBuffer", "main"]);
+    }
+}

@@ -1,0 +1,76 @@
+//! What a library user may choose.
+
+use ptxsan_host_rt::{Checks, Settings};
+
+/// Where kernels run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// The first GPU if there is one, and else the CPU device.
+    #[default]
+    Auto,
+    /// The first GPU.
+    Gpu,
+    /// The CPU device, which executes PTX on the host's cores.
+    Cpu,
+}
+
+/// How a [`Device`](crate::Device) checks. Start from the default, and chain what differs.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) device: DeviceChoice,
+    pub(crate) settings: Settings,
+    pub(crate) suppressions: String,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let settings = Settings { recover: true, ..Settings::default() };
+        Self { device: DeviceChoice::Auto, settings, suppressions: String::new() }
+    }
+}
+
+impl Options {
+    /// Where kernels run. The default is [`DeviceChoice::Auto`].
+    pub fn device(self, device: DeviceChoice) -> Self {
+        Self { device, ..self }
+    }
+
+    /// How device code is checked. The default is [`Checks::Inline`].
+    pub fn checks(mut self, checks: Checks) -> Self {
+        self.settings.checks = checks;
+        self
+    }
+
+    /// Whether a kernel skips a bad access and goes on, which is the default.
+    ///
+    /// If not, it traps at its first fault. As on any GPU, that ruins CUDA for the whole process.
+    pub fn recover(mut self, recover: bool) -> Self {
+        self.settings.recover = recover;
+        self
+    }
+
+    /// The most distinct faults that one launch can report, from 1. The default is 64.
+    pub fn max_reports(mut self, slots: u32) -> Self {
+        self.settings.max_reports = slots;
+        self
+    }
+
+    /// The least redzone on each side of an allocation. The default is 512 bytes.
+    pub fn padding(mut self, bytes: u64) -> Self {
+        self.settings.padding = bytes;
+        self
+    }
+
+    /// The most freed memory that is held back, so that a use of it is caught. The default is 256 MiB.
+    pub fn quarantine(mut self, bytes: u64) -> Self {
+        self.settings.quarantine = bytes;
+        self
+    }
+
+    /// The text of a suppression file: `KIND:GLOB` or `*:GLOB` a line.
+    pub fn suppressions(self, text: &str) -> Self {
+        Self { suppressions: text.into(), ..self }
+    }
+}
