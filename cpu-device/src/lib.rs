@@ -1,7 +1,36 @@
 //! Internal to ptxsan: the CUDA Driver API on CPU cores.
+//!
+//! It is as strict as a GPU, since leniency here would hide bugs there, and it knows nothing of sanitizing.
+//! `entry` turns C calls into calls of `api`, which queues `work` on a `queue`; [`exec`] runs the kernels.
 
 pub mod exec;
 
+mod api;
+mod argument;
 mod entry;
+mod handles;
+mod memory;
+mod queue;
+mod thread;
+mod work;
 
 pub use entry::{driver, get_proc_address};
+
+type Result<T = ()> = std::result::Result<T, ptxsan_driver::CUresult>;
+
+/// `CUDA_ERROR_INVALID_VALUE` unless `condition` holds.
+fn require(condition: bool) -> Result {
+    if condition { Ok(()) } else { Err(ptxsan_driver::CUresult::INVALID_VALUE) }
+}
+
+/// Tells the user what an error code cannot.
+fn complain(message: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "ptxsan: {message}");
+}
+
+/// The error for something that a GPU has and we lack. It is named on standard error, as programs ignore codes.
+fn lacking(what: &str) -> ptxsan_driver::CUresult {
+    complain(format_args!("the CPU device does not support {what}"));
+    ptxsan_driver::CUresult::NOT_SUPPORTED
+}

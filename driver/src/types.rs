@@ -156,3 +156,20 @@ impl Memcpy3DSide {
         Some(base.wrapping_add(row.wrapping_mul(self.pitch).wrapping_add(self.x_in_bytes) as u64))
     }
 }
+
+impl CUmemLocation {
+    /// What older functions mean by a device number, where -1 is the host.
+    pub fn of_device(device: CUdevice) -> Self {
+        match device {
+            -1 => Self { kind: CU_MEM_LOCATION_TYPE_HOST, id: 0 },
+            id => Self { kind: CU_MEM_LOCATION_TYPE_DEVICE, id },
+        }
+    }
+}
+
+impl Memcpy3DSide {
+    /// The start of linear memory, which `memory_type` says how to read.
+    pub fn linear(memory_type: CUmemorytype, address: u64, pitch: usize, height: usize) -> Self {
+        Self { memory_type, host: address as *mut c_void, device: address, pitch, height, ..Default::default() }
+    }
+}

@@ -22,7 +22,7 @@ impl Heap {
         Self(Mutex::new(Books { free: BTreeMap::from([(range.start, range.end)]), live: BTreeMap::new() }))
     }
 
-    pub(super) fn allocate(&self, size: u64) -> Option<u64> {
+    pub(crate) fn allocate(&self, size: u64) -> Option<u64> {
         let size = size.max(1).checked_next_multiple_of(ALIGNMENT)?;
         let mut books = self.0.lock();
         let (&start, &end) = books.free.iter().find(|&(start, end)| end - start >= size)?;
@@ -35,7 +35,7 @@ impl Heap {
     }
 
     /// `None` if `address` is not the start of a live piece.
-    pub(super) fn release(&self, address: u64) -> Option<()> {
+    pub(crate) fn release(&self, address: u64) -> Option<()> {
         let mut books = self.0.lock();
         let end = books.live.remove(&address)?;
         let end = books.free.remove(&end).unwrap_or(end);

@@ -1,0 +1,227 @@
+//! Stream capture, and the calls that are illegal while it lasts. Each of those also spoils the capture.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::graph::{GRAPHS, Graph};
+use super::prelude::*;
+use super::stream::Role;
+use crate::handles::Handles;
+
+struct Capture {
+    id: usize,
+    graph: Arc<Graph>,
+    handle: CUgraph,
+    origin: Arc<Stream>,
+    /// Every stream that takes part, the origin too.
+    members: Mutex<Vec<Arc<Stream>>>,
+    mode: CUstreamCaptureMode,
+    thread: usize,
+    invalid: AtomicBool,
+}
+
+/// A place in a capture: after these nodes.
+#[derive(Clone)]
+pub struct Captured {
+    capture: Arc<Capture>,
+    nodes: Vec<CUgraphNode>,
+}
+
+static ACTIVE: Handles<Capture> = Handles::new();
+
+impl Capture {
+    /// Frees its streams, and gives the nodes that each had come to.
+    fn end(&self) -> Vec<CUgraphNode> {
+        let _ = ACTIVE.remove(self.id);
+        let members = std::mem::take(&mut *self.members.lock());
+        members.iter().filter_map(|stream| stream.captured.lock().take()).flat_map(|place| place.nodes).collect()
+    }
+
+    fn abandon(&self) {
+        self.end();
+        let _ = GRAPHS.remove(self.handle.0);
+    }
+}
+
+impl Captured {
+    pub fn add(&mut self, work: Work) -> Result {
+        if self.capture.invalid.load(Ordering::Relaxed) {
+            return Err(CUresult::STREAM_CAPTURE_INVALIDATED);
+        }
+        self.nodes = vec![self.capture.graph.add(work, &self.nodes)?];
+        Ok(())
+    }
+
+    pub fn invalidate(&self, error: CUresult) -> CUresult {
+        self.capture.invalid.store(true, Ordering::Relaxed);
+        error
+    }
+}
+
+fn spoil(error: CUresult, offended: impl Fn(&Capture) -> bool) -> Result {
+    let mut result = Ok(());
+    for capture in ACTIVE.all().iter().filter(|capture| offended(capture)) {
+        capture.invalid.store(true, Ordering::Relaxed);
+        result = Err(error);
+    }
+    result
+}
+
+/// For what must not be done to a stream that is being captured.
+pub(super) fn forbid(stream: &Stream) -> Result {
+    stream.captured.lock().as_ref().map_or(Ok(()), |place| Err(place.invalidate(CUresult::STREAM_CAPTURE_UNSUPPORTED)))
+}
+
+/// For what waits for every stream of a context.
+pub(super) fn forbid_in(context: &Context) -> Result {
+    spoil(CUresult::STREAM_CAPTURE_UNSUPPORTED, |capture| capture.origin.context.id == context.id)
+}
+
+fn blocks(capture: &Capture, stream: &Stream) -> bool {
+    stream.role == Role::Legacy
+        && capture.origin.context.id == stream.context.id
+        && capture.members.lock().iter().any(|member| member.role == Role::Blocking)
+}
+
+/// The legacy stream cannot wait for a blocking stream that is being captured.
+pub(super) fn forbid_legacy(stream: &Stream) -> Result {
+    spoil(CUresult::STREAM_CAPTURE_IMPLICIT, |capture| blocks(capture, stream))
+}
+
+/// For calls, such as allocating, that take effect at once and so would be missing from a replay.
+pub(super) fn forbid_unsafe_call() -> Result {
+    type Mode = CUstreamCaptureMode;
+    let mode = thread::CAPTURE_MODE.get();
+    spoil(CUresult::STREAM_CAPTURE_UNSUPPORTED, |capture| {
+        if capture.thread == thread::id() {
+            mode != Mode::RELAXED && capture.mode != Mode::RELAXED
+        } else {
+            mode == Mode::GLOBAL && capture.mode == Mode::GLOBAL
+        }
+    })
+}
+
+pub(super) fn abandon_in(context: &Context) {
+    ACTIVE.remove_if(|capture| capture.origin.context.id == context.id).iter().for_each(|capture| capture.abandon());
+}
+
+pub(super) fn abandon_from(origin: &Arc<Stream>) {
+    ACTIVE.remove_if(|capture| Arc::ptr_eq(&capture.origin, origin)).iter().for_each(|capture| capture.abandon());
+}
+
+/// Makes `stream` wait for an event that was recorded in a capture.
+pub(super) fn join(stream: &Arc<Stream>, event: Captured) -> Result {
+    ACTIVE.get(event.capture.id).map_err(|_| CUresult::INVALID_VALUE)?;
+    if stream.role == Role::Legacy {
+        return Err(event.invalidate(CUresult::STREAM_CAPTURE_IMPLICIT));
+    }
+    match &mut *stream.captured.lock() {
+        Some(place) if place.capture.id != event.capture.id => {
+            return Err(place.invalidate(event.invalidate(CUresult::STREAM_CAPTURE_MERGE)));
+        }
+        Some(place) => {
+            place.nodes.extend(event.nodes);
+            place.nodes.sort();
+            place.nodes.dedup();
+        }
+        free => {
+            event.capture.members.lock().push(stream.clone());
+            *free = Some(event);
+        }
+    }
+    Ok(())
+}
+
+pub fn cuStreamBeginCapture(stream: Arc<Stream>, mode: CUstreamCaptureMode) -> Result {
+    stream.context.health()?;
+    require(mode.name().is_some())?;
+    if stream.role == Role::Legacy {
+        return Err(CUresult::STREAM_CAPTURE_UNSUPPORTED);
+    }
+    let mut captured = stream.captured.lock();
+    if captured.is_some() {
+        return Err(CUresult::ILLEGAL_STATE);
+    }
+    let graph = Arc::<Graph>::default();
+    let capture = Arc::new(Capture {
+        id: handles::fresh(),
+        handle: CUgraph(GRAPHS.add(graph.clone())),
+        graph,
+        origin: stream.clone(),
+        members: Mutex::new(vec![stream.clone()]),
+        mode,
+        thread: thread::id(),
+        invalid: AtomicBool::new(false),
+    });
+    ACTIVE.put(capture.id, capture.clone());
+    *captured = Some(Captured { capture, nodes: Vec::new() });
+    Ok(())
+}
+
+pub fn cuStreamEndCapture(stream: Arc<Stream>, graph: Option<Out<CUgraph>>) -> Result {
+    let place = stream.captured.lock().clone().ok_or(CUresult::ILLEGAL_STATE)?;
+    let capture = &place.capture;
+    if !Arc::ptr_eq(&capture.origin, &stream) {
+        return Err(place.invalidate(CUresult::STREAM_CAPTURE_UNMATCHED));
+    }
+    if capture.mode != CUstreamCaptureMode::RELAXED && capture.thread != thread::id() {
+        return Err(CUresult::STREAM_CAPTURE_WRONG_THREAD);
+    }
+    let (ends, joined) = (capture.end(), capture.graph.ancestry(&place.nodes));
+    let error = if capture.invalid.load(Ordering::Relaxed) {
+        CUresult::STREAM_CAPTURE_INVALIDATED
+    } else if !ends.iter().all(|node| joined.contains(node)) {
+        CUresult::STREAM_CAPTURE_UNJOINED
+    } else {
+        return offer(graph, capture.handle);
+    };
+    capture.abandon();
+    offer(graph, CUgraph::NULL)?;
+    Err(error)
+}
+
+pub fn cuStreamIsCapturing(stream: Arc<Stream>, status: Out<CUstreamCaptureStatus>) -> Result {
+    cuStreamGetCaptureInfo(stream, status, None)
+}
+
+pub fn cuStreamGetCaptureInfo(stream: Arc<Stream>, status: Out<CUstreamCaptureStatus>, id: Option<Out<u64>>) -> Result {
+    cuStreamGetCaptureInfo_v3(stream, status, id, None, None, None, None)
+}
+
+pub fn cuStreamGetCaptureInfo_v2(
+    stream: Arc<Stream>,
+    status: Out<CUstreamCaptureStatus>,
+    id: Option<Out<u64>>,
+    graph: Option<Out<CUgraph>>,
+    nodes: Option<Out<*const CUgraphNode>>,
+    count: Option<Out<usize>>,
+) -> Result {
+    cuStreamGetCaptureInfo_v3(stream, status, id, graph, nodes, None, count)
+}
+
+pub fn cuStreamGetCaptureInfo_v3(
+    stream: Arc<Stream>,
+    status: Out<CUstreamCaptureStatus>,
+    id: Option<Out<u64>>,
+    graph: Option<Out<CUgraph>>,
+    nodes: Option<Out<*const CUgraphNode>>,
+    edges: Option<Out<*const c_void>>,
+    count: Option<Out<usize>>,
+) -> Result {
+    if ACTIVE.all().iter().any(|capture| blocks(capture, &stream)) {
+        return Err(CUresult::STREAM_CAPTURE_IMPLICIT);
+    }
+    let Some(place) = &*stream.captured.lock() else { return status.set(CUstreamCaptureStatus::NONE) };
+    let invalid = place.capture.invalid.load(Ordering::Relaxed);
+    status.set(if invalid { CUstreamCaptureStatus::INVALIDATED } else { CUstreamCaptureStatus::ACTIVE })?;
+    offer(id, place.capture.id as u64)?;
+    offer(graph, place.capture.handle)?;
+    offer(nodes, place.nodes.as_ptr())?;
+    offer(edges, std::ptr::null())?;
+    offer(count, place.nodes.len())
+}
+
+pub fn cuThreadExchangeStreamCaptureMode(mode: &mut CUstreamCaptureMode) -> Result {
+    require(mode.name().is_some())?;
+    *mode = thread::CAPTURE_MODE.replace(*mode);
+    Ok(())
+}

@@ -1,0 +1,362 @@
+//! Contexts: who owns what, each thread's current one, limits, and the sticky error.
+//!
+//! On a GPU a fault ruins every context of the process. Here it ruins only its own, so that one test program can
+//! trap many times.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, OnceLock};
+
+use super::prelude::*;
+use super::stream::Streams;
+use crate::exec::{AddressSpace, Environment, Heap, Storage};
+use crate::handles::Handles;
+use crate::memory::Memory;
+use crate::work::Failure;
+
+pub const STREAM_PRIORITIES: std::ops::RangeInclusive<c_int> = -5..=0;
+const DEFAULT_LIMITS: [(CUlimit, usize); 7] = [
+    (CUlimit::STACK_SIZE, 1 << 10),
+    (CUlimit::PRINTF_FIFO_SIZE, 1 << 20),
+    (CUlimit::MALLOC_HEAP_SIZE, 8 << 20),
+    (CUlimit::DEV_RUNTIME_SYNC_DEPTH, 2),
+    (CUlimit::DEV_RUNTIME_PENDING_LAUNCH_COUNT, 2048),
+    (CUlimit::MAX_L2_FETCH_GRANULARITY, 64),
+    (CUlimit::PERSISTING_L2_CACHE_SIZE, 0),
+];
+const MAX_STACK_SIZE: usize = 512 << 10;
+
+pub struct Context {
+    pub handle: CUcontext,
+    /// Unlike the primary context's handle, this changes with a reset.
+    pub id: usize,
+    pub memory: &'static Memory,
+    pub(super) streams: Mutex<Streams>,
+    pub(super) executed: AtomicU64,
+    flags: c_uint,
+    failure: OnceLock<Failure>,
+    limits: Mutex<BTreeMap<u32, usize>>,
+    cache_config: Mutex<c_uint>,
+    heap: OnceLock<Option<Heap>>,
+    printed: Mutex<Vec<u8>>,
+}
+
+static CONTEXTS: Handles<Context> = Handles::new();
+
+struct Primary {
+    handle: CUcontext,
+    references: usize,
+    flags: c_uint,
+}
+
+static PRIMARY: LazyLock<Mutex<Primary>> =
+    LazyLock::new(|| Mutex::new(Primary { handle: CUcontext(handles::fresh()), references: 0, flags: 0 }));
+
+/// Null stands for the current context.
+impl FromC<CUcontext> for Arc<Context> {
+    unsafe fn from_c(handle: CUcontext) -> Result<Self> {
+        if handle.is_null() { Context::current_even_if_failed() } else { Context::get(handle) }
+    }
+}
+
+impl Context {
+    fn create(handle: CUcontext, flags: c_uint) -> Result {
+        let context = Self {
+            handle,
+            id: handles::fresh(),
+            memory: memory()?,
+            streams: Mutex::default(),
+            executed: AtomicU64::new(0),
+            flags,
+            failure: OnceLock::new(),
+            limits: Mutex::new(DEFAULT_LIMITS.iter().map(|&(limit, value)| (limit.0, value)).collect()),
+            cache_config: Mutex::default(),
+            heap: OnceLock::new(),
+            printed: Mutex::default(),
+        };
+        CONTEXTS.put(handle.0, context);
+        Ok(())
+    }
+
+    fn destroy(handle: CUcontext) -> Result {
+        let context = CONTEXTS.remove(handle.0).map_err(|_| CUresult::INVALID_CONTEXT)?;
+        context.drain();
+        super::stream::destroy_streams_of(&context);
+        super::event::EVENTS.remove_if(|event| event.context.id == context.id);
+        super::module::unload_modules_of(&context);
+        context.memory.free_all_of(handle);
+        Ok(())
+    }
+
+    pub fn get(handle: CUcontext) -> Result<Arc<Self>> {
+        CONTEXTS.get(handle.0).map_err(|_| CUresult::INVALID_CONTEXT)
+    }
+
+    pub fn current_even_if_failed() -> Result<Arc<Self>> {
+        match thread::CONTEXT.get() {
+            CUcontext::NULL => Err(CUresult::INVALID_CONTEXT),
+            handle => CONTEXTS.get(handle.0).map_err(|_| CUresult::CONTEXT_IS_DESTROYED),
+        }
+    }
+
+    pub fn current() -> Result<Arc<Self>> {
+        let context = Self::current_even_if_failed()?;
+        context.health().map(|()| context)
+    }
+
+    /// The sticky error, if there is one.
+    pub fn health(&self) -> Result {
+        self.failure.get().map_or(Ok(()), |failure| Err(failure.0))
+    }
+
+    /// The first failure stays.
+    pub fn fail(&self, failure: Failure) {
+        let _ = self.failure.set(failure);
+    }
+
+    pub fn limit(&self, limit: CUlimit) -> Option<usize> {
+        self.limits.lock().get(&limit.0).copied()
+    }
+
+    /// Does all the queued work.
+    pub fn drain(&self) {
+        let tails = self.streams.lock().tails(|_| true);
+        tails.iter().for_each(|tail| tail.wait());
+        self.flush_printed();
+    }
+
+    /// Ends a call that has waited for the device: shows what kernels printed, and reports their failure.
+    pub fn after_waiting(&self) -> Result {
+        self.flush_printed();
+        self.health()
+    }
+
+    pub fn synchronize(&self) -> Result {
+        super::capture::forbid_in(self)?;
+        self.drain();
+        self.health()
+    }
+
+    /// Goes through C's `stdout`, to keep its place among the program's own output.
+    fn flush_printed(&self) {
+        unsafe extern "C" {
+            static stdout: *mut libc::FILE;
+        }
+        let text = std::mem::take(&mut *self.printed.lock());
+        if !text.is_empty() {
+            // SAFETY: `stdout` is the C library's, and `text` has that length.
+            unsafe {
+                libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout);
+                libc::fflush(stdout);
+            }
+        }
+    }
+}
+
+impl Environment for Context {
+    fn memory(&self) -> &AddressSpace {
+        &self.memory.space
+    }
+
+    fn heap(&self) -> Option<&Heap> {
+        let make = || {
+            let size = self.limit(CUlimit::MALLOC_HEAP_SIZE)? as u64;
+            let base = self.memory.allocate(size, Kind::Internal(Storage::Global), self.handle).ok()?.base;
+            Some(Heap::new(base..base + size))
+        };
+        self.heap.get_or_init(make).as_ref()
+    }
+
+    fn print(&self, text: &[u8]) {
+        let mut printed = self.printed.lock();
+        printed.extend_from_slice(text);
+        let full = Some(printed.len()) > self.limit(CUlimit::PRINTF_FIFO_SIZE);
+        drop(printed);
+        if full {
+            self.flush_printed();
+        }
+    }
+
+    fn cancelled(&self) -> bool {
+        self.health().is_err()
+    }
+}
+
+pub fn cuDevicePrimaryCtxRetain(context: Out<CUcontext>, _: Device) -> Result {
+    let mut primary = PRIMARY.lock();
+    if Context::get(primary.handle).is_err() {
+        Context::create(primary.handle, primary.flags)?;
+    }
+    primary.references += 1;
+    context.set(primary.handle)
+}
+
+pub use cuDevicePrimaryCtxRelease as cuDevicePrimaryCtxRelease_v1;
+pub fn cuDevicePrimaryCtxRelease(_: Device) -> Result {
+    let mut primary = PRIMARY.lock();
+    primary.references = primary.references.checked_sub(1).ok_or(CUresult::INVALID_CONTEXT)?;
+    if primary.references == 0 {
+        // After a reset there is nothing left to destroy.
+        let _ = Context::destroy(primary.handle);
+    }
+    Ok(())
+}
+
+pub use cuDevicePrimaryCtxReset as cuDevicePrimaryCtxReset_v1;
+pub fn cuDevicePrimaryCtxReset(_: Device) -> Result {
+    let mut primary = PRIMARY.lock();
+    primary.flags = 0;
+    Context::destroy(primary.handle).or(Ok(()))
+}
+
+pub use cuDevicePrimaryCtxSetFlags as cuDevicePrimaryCtxSetFlags_v1;
+pub fn cuDevicePrimaryCtxSetFlags(_: Device, flags: c_uint) -> Result {
+    require(flags <= 0xff)?;
+    PRIMARY.lock().flags = flags;
+    Ok(())
+}
+
+pub fn cuDevicePrimaryCtxGetState(_: Device, flags: Out<c_uint>, active: Out<c_int>) -> Result {
+    let primary = PRIMARY.lock();
+    flags.set(primary.flags)?;
+    active.set(Context::get(primary.handle).is_ok().into())
+}
+
+pub fn cuCtxCreate(context: Out<CUcontext>, flags: c_uint, _: Device) -> Result {
+    require(flags <= 0xff)?;
+    let handle = CUcontext(handles::fresh());
+    Context::create(handle, flags)?;
+    thread::push_context(handle);
+    context.set(handle)
+}
+
+pub fn cuCtxCreate_v3(context: Out<CUcontext>, _: *mut c_void, affinities: c_int, flags: c_uint, _: Device) -> Result {
+    if affinities != 0 { Err(CUresult::UNSUPPORTED_EXEC_AFFINITY) } else { cuCtxCreate(context, flags, Device) }
+}
+
+pub unsafe fn cuCtxCreate_v4(
+    context: Out<CUcontext>,
+    more: *mut CUctxCreateParams,
+    flags: c_uint,
+    _: Device,
+) -> Result {
+    // SAFETY: the caller passes null or a valid structure.
+    let more = unsafe { more.as_ref() }.copied().unwrap_or_default();
+    cuCtxCreate_v3(context, more.exec_affinity_params, more.num_exec_affinity_params, flags, Device)
+}
+
+pub fn cuCtxDestroy(context: CUcontext) -> Result {
+    if context == PRIMARY.lock().handle {
+        return Err(CUresult::INVALID_CONTEXT);
+    }
+    Context::destroy(context)?;
+    if thread::CONTEXT.get() == context {
+        thread::pop_context();
+    }
+    Ok(())
+}
+
+/// The primary context may be made current while it is inactive.
+fn can_be_current(context: CUcontext) -> Result {
+    if Context::get(context).is_ok() || context == PRIMARY.lock().handle {
+        Ok(())
+    } else {
+        Err(CUresult::INVALID_CONTEXT)
+    }
+}
+
+pub fn cuCtxPushCurrent(context: CUcontext) -> Result {
+    can_be_current(context).map(|()| thread::push_context(context))
+}
+
+pub fn cuCtxPopCurrent(context: Option<Out<CUcontext>>) -> Result {
+    match thread::pop_context() {
+        CUcontext::NULL => Err(CUresult::INVALID_CONTEXT),
+        popped => offer(context, popped),
+    }
+}
+
+pub fn cuCtxSetCurrent(context: CUcontext) -> Result {
+    if context.is_null() {
+        thread::pop_context();
+        return Ok(());
+    }
+    can_be_current(context).map(|()| thread::CONTEXT.set(context))
+}
+
+pub fn cuCtxGetCurrent(context: Out<CUcontext>) -> Result {
+    context.set(thread::CONTEXT.get())
+}
+
+pub fn cuCtxGetDevice(device: Out<CUdevice>) -> Result {
+    cuCtxGetDevice_v2(device, Context::current_even_if_failed()?)
+}
+
+pub fn cuCtxGetDevice_v2(device: Out<CUdevice>, _: Arc<Context>) -> Result {
+    device.set(0)
+}
+
+pub fn cuCtxGetFlags(flags: Out<c_uint>) -> Result {
+    flags.set(Context::current()?.flags)
+}
+
+pub fn cuCtxGetId(context: Arc<Context>, id: Out<u64>) -> Result {
+    id.set(context.id as u64)
+}
+
+pub fn cuCtxGetApiVersion(_: Arc<Context>, version: Out<c_uint>) -> Result {
+    version.set(3020)
+}
+
+pub fn cuCtxSynchronize() -> Result {
+    Context::current_even_if_failed()?.synchronize()
+}
+
+pub fn cuCtxSynchronize_v2(context: Arc<Context>) -> Result {
+    context.synchronize()
+}
+
+pub fn cuCtxSetLimit(limit: CUlimit, value: usize) -> Result {
+    let context = Context::current()?;
+    context.limit(limit).ok_or(CUresult::UNSUPPORTED_LIMIT)?;
+    context.synchronize()?;
+    require(limit != CUlimit::STACK_SIZE || value <= MAX_STACK_SIZE)?;
+    require(limit != CUlimit::MALLOC_HEAP_SIZE || context.heap.get().is_none())?;
+    context.limits.lock().insert(limit.0, value);
+    Ok(())
+}
+
+pub fn cuCtxGetLimit(value: Out<usize>, limit: CUlimit) -> Result {
+    value.set(Context::current()?.limit(limit).ok_or(CUresult::UNSUPPORTED_LIMIT)?)
+}
+
+pub fn cuCtxGetCacheConfig(config: Out<c_uint>) -> Result {
+    config.set(*Context::current()?.cache_config.lock())
+}
+
+pub fn cuCtxSetCacheConfig(config: c_uint) -> Result {
+    require(config <= 3)?;
+    *Context::current()?.cache_config.lock() = config;
+    Ok(())
+}
+
+pub fn cuCtxGetStreamPriorityRange(least: Option<Out<c_int>>, greatest: Option<Out<c_int>>) -> Result {
+    Context::current()?;
+    offer(least, *STREAM_PRIORITIES.end())?;
+    offer(greatest, *STREAM_PRIORITIES.start())
+}
+
+pub fn cuCtxResetPersistingL2Cache() -> Result {
+    Context::current().map(drop)
+}
+
+pub fn ptxsanCtxGetExecutedInstructions(count: Out<u64>, context: Arc<Context>) -> Result {
+    context.drain();
+    count.set(context.executed.load(Ordering::Relaxed))
+}
+
+pub unsafe fn ptxsanCtxGetLastFault(text: Out<c_char>, capacity: usize, context: Arc<Context>) -> Result {
+    context.drain();
+    // SAFETY: the caller says how much room there is.
+    unsafe { text.set_text(capacity, context.failure.get().map_or("", |failure| &failure.1)) }
+}

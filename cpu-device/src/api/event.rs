@@ -1,0 +1,120 @@
+//! Events.
+
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use super::capture::{self, Captured};
+use super::prelude::*;
+use crate::queue::Point;
+
+pub struct Event {
+    pub context: Arc<Context>,
+    timed: bool,
+    last: Mutex<Recording>,
+}
+
+#[derive(Clone)]
+enum Recording {
+    None,
+    Queued(Point, Arc<OnceLock<Instant>>),
+    Captured(Captured),
+}
+
+handle_table!(EVENTS: CUevent => Event);
+
+impl Event {
+    fn recording(&self) -> Recording {
+        self.last.lock().clone()
+    }
+
+    /// What the host waits for when it waits for this event.
+    fn point(&self) -> Result<Option<Point>> {
+        match self.recording() {
+            Recording::None => Ok(None),
+            Recording::Queued(point, _) => Ok(Some(point)),
+            Recording::Captured(captured) => Err(captured.invalidate(CUresult::CAPTURED_EVENT)),
+        }
+    }
+}
+
+pub fn cuEventCreate(event: Out<CUevent>, flags: c_uint) -> Result {
+    let context = Context::current()?;
+    let timed = flags & CU_EVENT_DISABLE_TIMING == 0;
+    require(flags < 8 && !(timed && flags & CU_EVENT_INTERPROCESS != 0))?;
+    event.set(CUevent(EVENTS.add(Event { context, timed, last: Mutex::new(Recording::None) })))
+}
+
+pub fn cuEventDestroy(event: CUevent) -> Result {
+    EVENTS.remove(event.0)?.context.health()
+}
+
+pub fn cuEventRecord(event: Arc<Event>, stream: Arc<Stream>) -> Result {
+    if event.context.id != stream.context.id {
+        return Err(CUresult::INVALID_HANDLE);
+    }
+    let captured = stream.captured.lock().clone();
+    let recording = match captured {
+        Some(captured) => Recording::Captured(captured),
+        None => {
+            let time = Arc::new(OnceLock::new());
+            Recording::Queued(stream.enqueue(Work::Timestamp(time.clone()), None)?, time)
+        }
+    };
+    *event.last.lock() = recording;
+    Ok(())
+}
+
+/// The one flag there is makes a graph node of the event.
+fn refuse_external(flags: c_uint, stream: &Stream) -> Result {
+    require(flags <= 1)?;
+    if flags == 1 && stream.is_capturing() { Err(lacking("event nodes in graphs")) } else { Ok(()) }
+}
+
+pub fn cuEventRecordWithFlags(event: Arc<Event>, stream: Arc<Stream>, flags: c_uint) -> Result {
+    refuse_external(flags, &stream)?;
+    cuEventRecord(event, stream)
+}
+
+pub fn cuStreamWaitEvent(stream: Arc<Stream>, event: Arc<Event>, flags: c_uint) -> Result {
+    refuse_external(flags, &stream)?;
+    match event.recording() {
+        Recording::None => stream.context.health(),
+        Recording::Captured(captured) => capture::join(&stream, captured),
+        Recording::Queued(point, _) => {
+            if let Some(captured) = &*stream.captured.lock() {
+                return Err(captured.invalidate(CUresult::STREAM_CAPTURE_ISOLATION));
+            }
+            stream.enqueue(Work::Nothing, Some(point)).map(drop)
+        }
+    }
+}
+
+pub fn cuEventQuery(event: Arc<Event>) -> Result {
+    capture::forbid_unsafe_call()?;
+    let done = event.point()?.is_none_or(|point| point.poll());
+    event.context.health()?;
+    if done { event.context.after_waiting() } else { Err(CUresult::NOT_READY) }
+}
+
+pub fn cuEventSynchronize(event: Arc<Event>) -> Result {
+    capture::forbid_unsafe_call()?;
+    event.point()?.inspect(Point::wait);
+    event.context.after_waiting()
+}
+
+pub use cuEventElapsedTime as cuEventElapsedTime_v2;
+pub fn cuEventElapsedTime(milliseconds: Out<f32>, start: Arc<Event>, end: Arc<Event>) -> Result {
+    end.context.health()?;
+    let (Recording::Queued(started, from), Recording::Queued(ended, to), true) =
+        (start.recording(), end.recording(), start.timed && end.timed)
+    else {
+        return Err(CUresult::INVALID_HANDLE);
+    };
+    if !ended.poll() {
+        return Err(CUresult::NOT_READY);
+    }
+    // Programs wait for the end alone, though the start may be in a stream that we have not yet had to run.
+    started.wait();
+    let (from, to) = from.get().zip(to.get()).ok_or(CUresult::NOT_READY)?;
+    milliseconds.set(to.saturating_duration_since(*from).as_secs_f32() * 1000.0)
+}

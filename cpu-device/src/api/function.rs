@@ -1,0 +1,208 @@
+//! A kernel in one context: its attributes, and how many of its blocks fit on a multiprocessor.
+//!
+//! We allocate no registers, so every kernel claims as many as allow full occupancy.
+
+use std::collections::BTreeMap;
+
+use super::device::*;
+use super::library::KERNELS;
+use super::module::Module;
+use super::prelude::*;
+use crate::exec::{self, MULTIPROCESSORS};
+use crate::handles::Handles;
+
+type Attribute = CUfunction_attribute;
+const FULLY_LOADED: c_uint = 1;
+
+pub struct Entry {
+    pub(super) handle: CUfunction,
+    pub(super) module: Arc<Module>,
+    pub(super) loaded: Arc<exec::Module>,
+    pub(super) index: usize,
+    name: CString,
+    /// Those that were set on this function, then those that were set on its library's kernel.
+    attributes: Mutex<[BTreeMap<u32, c_int>; 2]>,
+}
+
+pub(super) static FUNCTIONS: Handles<Entry> = Handles::new();
+
+/// A `CUkernel` may stand in for a `CUfunction`.
+impl FromC<CUfunction> for Arc<Entry> {
+    unsafe fn from_c(handle: CUfunction) -> Result<Self> {
+        Entry::get(handle)
+    }
+}
+
+impl Entry {
+    pub(super) fn create(module: Arc<Module>, loaded: Arc<exec::Module>, index: usize, name: &CStr) -> Arc<Self> {
+        let handle = CUfunction(handles::fresh());
+        let entry = Arc::new(Self { handle, module, loaded, index, name: name.into(), attributes: Mutex::default() });
+        FUNCTIONS.put(handle.0, entry.clone());
+        entry
+    }
+
+    pub(super) fn get(handle: CUfunction) -> Result<Arc<Self>> {
+        FUNCTIONS.get(handle.0).or_else(|_| KERNELS.get(handle.0)?.function())
+    }
+
+    pub(super) fn kernel(&self) -> &exec::Kernel {
+        &self.loaded.kernels()[self.index]
+    }
+
+    pub(super) fn inherit(&self, attributes: &BTreeMap<u32, c_int>) {
+        self.attributes.lock()[1].clone_from(attributes);
+    }
+
+    fn setting(&self, attribute: Attribute) -> Option<c_int> {
+        self.attributes.lock().iter().find_map(|settings| settings.get(&attribute.0).copied())
+    }
+
+    pub(super) fn check_setting(&self, attribute: Attribute, value: c_int) -> Result {
+        require(match attribute {
+            Attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+                u32::try_from(value).is_ok_and(|bytes| bytes <= SHARED_PER_BLOCK_OPT_IN - self.kernel().static_shared)
+            }
+            Attribute::PREFERRED_SHARED_MEMORY_CARVEOUT => (-1..=100).contains(&value),
+            _ => false,
+        })
+    }
+
+    pub(super) fn max_threads(&self) -> u32 {
+        let bound = self.kernel().required_threads.or(self.kernel().max_threads);
+        bound.map_or(u32::MAX, |shape| shape.into_iter().fold(1, u32::saturating_mul)).min(MAX_THREADS_PER_BLOCK)
+    }
+
+    pub(super) fn max_dynamic_shared(&self) -> u32 {
+        let setting = self.setting(Attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES);
+        setting.map_or(SHARED_PER_BLOCK - self.kernel().static_shared, |bytes| bytes as u32)
+    }
+
+    /// How many blocks fit on one multiprocessor.
+    pub(super) fn occupancy(&self, threads: u32, dynamic_shared: usize) -> u32 {
+        if threads == 0 || threads > self.max_threads() || dynamic_shared > self.max_dynamic_shared() as usize {
+            return 0;
+        }
+        let shared = self.kernel().static_shared + dynamic_shared as u32 + SHARED_RESERVED_PER_BLOCK;
+        let by_threads = THREADS_PER_MULTIPROCESSOR / threads.next_multiple_of(WARP);
+        by_threads.min(SHARED_PER_MULTIPROCESSOR / shared).min(BLOCKS_PER_MULTIPROCESSOR)
+    }
+}
+
+pub fn cuFuncGetAttribute(value: Out<c_int>, attribute: Attribute, function: Arc<Entry>) -> Result {
+    require(attribute.name().is_some())?;
+    let kernel = function.kernel();
+    value.set(match attribute {
+        Attribute::MAX_THREADS_PER_BLOCK => function.max_threads(),
+        Attribute::SHARED_SIZE_BYTES => kernel.static_shared,
+        Attribute::CONST_SIZE_BYTES => function.module.constant_size as u32,
+        Attribute::LOCAL_SIZE_BYTES => kernel.local_size,
+        Attribute::NUM_REGS => kernel.max_registers.unwrap_or(u32::MAX).min(REGISTERS / THREADS_PER_MULTIPROCESSOR),
+        Attribute::PTX_VERSION => function.loaded.target(),
+        Attribute::BINARY_VERSION => function.loaded.target().max(SM),
+        Attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES => function.max_dynamic_shared(),
+        Attribute::PREFERRED_SHARED_MEMORY_CARVEOUT => function.setting(attribute).unwrap_or(-1) as u32,
+        _ => 0,
+    } as c_int)
+}
+
+pub fn cuFuncSetAttribute(function: Arc<Entry>, attribute: Attribute, value: c_int) -> Result {
+    function.check_setting(attribute, value)?;
+    function.attributes.lock()[0].insert(attribute.0, value);
+    Ok(())
+}
+
+pub fn cuFuncSetCacheConfig(_: Arc<Entry>, config: c_uint) -> Result {
+    require(config <= 3)
+}
+
+pub fn cuFuncGetModule(module: Out<CUmodule>, function: Arc<Entry>) -> Result {
+    module.set(function.module.handle)
+}
+
+pub fn cuFuncGetName(name: Out<*const c_char>, function: Arc<Entry>) -> Result {
+    name.set(function.name.as_ptr())
+}
+
+pub fn cuFuncGetParamInfo(
+    function: Arc<Entry>,
+    index: usize,
+    offset: Option<Out<usize>>,
+    size: Option<Out<usize>>,
+) -> Result {
+    let parameter = function.kernel().parameters.get(index).ok_or(CUresult::INVALID_VALUE)?;
+    offer(offset, parameter.offset as usize)?;
+    offer(size, parameter.size as usize)
+}
+
+pub fn cuFuncIsLoaded(state: Out<c_uint>, _: Arc<Entry>) -> Result {
+    state.set(FULLY_LOADED)
+}
+
+pub fn cuFuncLoad(_: Arc<Entry>) -> Result {
+    Ok(())
+}
+
+pub fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+    blocks: Out<c_int>,
+    function: Arc<Entry>,
+    threads: c_int,
+    dynamic_shared: usize,
+) -> Result {
+    require(threads > 0)?;
+    blocks.set(function.occupancy(threads as u32, dynamic_shared) as c_int)
+}
+
+pub fn cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+    blocks: Out<c_int>,
+    function: Arc<Entry>,
+    threads: c_int,
+    dynamic_shared: usize,
+    _: c_uint,
+) -> Result {
+    cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, dynamic_shared)
+}
+
+pub unsafe fn cuOccupancyMaxPotentialBlockSize(
+    grid: Out<c_int>,
+    block: Out<c_int>,
+    function: Arc<Entry>,
+    shared_for: CUoccupancyB2DSize,
+    dynamic_shared: usize,
+    limit: c_int,
+) -> Result {
+    require(limit >= 0)?;
+    let limit = function.max_threads().min(if limit == 0 { u32::MAX } else { limit as u32 });
+    let candidates = (1..=limit.div_ceil(WARP)).map(|warps| (warps * WARP).min(limit)).map(|threads| {
+        // SAFETY: the caller passed this function for us to call.
+        let shared = shared_for.map_or(dynamic_shared, |shared_for| unsafe { shared_for(threads as c_int) });
+        (function.occupancy(threads, shared), threads)
+    });
+    let best = candidates.filter(|&(blocks, _)| blocks > 0).max_by_key(|(blocks, threads)| blocks * threads);
+    let (blocks, threads) = best.unwrap_or_default();
+    grid.set((blocks * MULTIPROCESSORS) as c_int)?;
+    block.set(threads as c_int)
+}
+
+pub unsafe fn cuOccupancyMaxPotentialBlockSizeWithFlags(
+    grid: Out<c_int>,
+    block: Out<c_int>,
+    function: Arc<Entry>,
+    shared_for: CUoccupancyB2DSize,
+    dynamic_shared: usize,
+    limit: c_int,
+    _: c_uint,
+) -> Result {
+    // SAFETY: the same promise.
+    unsafe { cuOccupancyMaxPotentialBlockSize(grid, block, function, shared_for, dynamic_shared, limit) }
+}
+
+pub fn cuOccupancyAvailableDynamicSMemPerBlock(
+    bytes: Out<usize>,
+    function: Arc<Entry>,
+    blocks: c_int,
+    threads: c_int,
+) -> Result {
+    require(blocks > 0 && threads > 0 && function.occupancy(threads as u32, 0) >= blocks as u32)?;
+    let share = SHARED_PER_MULTIPROCESSOR / blocks as u32 - SHARED_RESERVED_PER_BLOCK - function.kernel().static_shared;
+    bytes.set(share.min(function.max_dynamic_shared()) as usize)
+}

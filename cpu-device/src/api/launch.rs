@@ -1,0 +1,182 @@
+//! Launches: checked against the limits and packed when they are asked for, and run when their turn comes.
+
+use std::io::Write;
+use std::sync::atomic::Ordering;
+
+use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
+use super::function::Entry;
+use super::prelude::*;
+use crate::exec::{self, FaultKind, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
+use crate::work::Failure;
+
+pub struct KernelLaunch {
+    function: Arc<Entry>,
+    grid: [u32; 3],
+    block: [u32; 3],
+    dynamic_shared: u32,
+    parameters: Vec<u8>,
+    cooperative: bool,
+}
+
+fn fits(shape: [u32; 3], limits: [u32; 3]) -> bool {
+    shape.iter().zip(limits).all(|(size, limit)| (1..=limit).contains(size))
+}
+
+/// Copies the arguments, which come as a pointer to each or as one block named in `extra`.
+unsafe fn pack(kernel: &exec::Kernel, pointers: *const *mut c_void, extra: *const usize) -> Result<Vec<u8>> {
+    let mut block = vec![0; kernel.parameter_size() as usize];
+    if extra.is_null() {
+        // SAFETY: the caller passes a pointer for each parameter.
+        for (parameter, &pointer) in kernel.parameters.iter().zip(unsafe { array(pointers, kernel.parameters.len()) }?)
+        {
+            // SAFETY: each points to a value of the parameter's size.
+            let value = unsafe { array(pointer.cast::<u8>(), parameter.size as usize) }?;
+            block[parameter.offset as usize..][..value.len()].copy_from_slice(value);
+        }
+        return Ok(block);
+    }
+    require(pointers.is_null())?;
+    let (mut start, mut len, mut key) = (0, 0, extra);
+    // SAFETY: `extra` lists keys, each with its value, up to the end marker. The values point to the block and its size.
+    let given = unsafe {
+        while *key != CU_LAUNCH_PARAM_END {
+            match *key {
+                CU_LAUNCH_PARAM_BUFFER_POINTER => start = *key.add(1),
+                CU_LAUNCH_PARAM_BUFFER_SIZE => len = *<&usize>::from_c(*key.add(1) as *const usize)?,
+                _ => return Err(CUresult::INVALID_VALUE),
+            }
+            key = key.add(2);
+        }
+        array(start as *const u8, len)?
+    };
+    Ok(given.get(..block.len()).ok_or(CUresult::INVALID_VALUE)?.to_vec())
+}
+
+impl KernelLaunch {
+    /// # Safety
+    /// The kernel's arguments are as `cuLaunchKernel` wants them.
+    pub(super) unsafe fn prepare(launch: &CUDA_KERNEL_NODE_PARAMS_v1, cooperative: bool) -> Result<Self> {
+        Context::current()?;
+        let &CUDA_KERNEL_NODE_PARAMS_v1 { grid, block, shared_mem_bytes: dynamic_shared, .. } = launch;
+        let function = Entry::get(launch.func)?;
+        require(fits(grid, MAX_GRID) && fits(block, MAX_BLOCK))?;
+        let threads: u32 = block.iter().product();
+        require(threads <= MAX_THREADS_PER_BLOCK && threads <= function.max_threads())?;
+        require(function.kernel().required_threads.is_none_or(|required| required == block))?;
+        require(dynamic_shared <= function.max_dynamic_shared())?;
+        let blocks: u64 = grid.iter().copied().map(u64::from).product();
+        if cooperative && blocks > (function.occupancy(threads, dynamic_shared as usize) * MULTIPROCESSORS).into() {
+            return Err(CUresult::COOPERATIVE_LAUNCH_TOO_LARGE);
+        }
+        // SAFETY: the caller promises that.
+        let parameters = unsafe { pack(function.kernel(), launch.kernel_params, launch.extra.cast()) }?;
+        Ok(Self { function, grid, block, dynamic_shared, parameters, cooperative })
+    }
+
+    pub fn run(&self, context: &Context) -> std::result::Result<(), Failure> {
+        let allocate = || context.memory.allocate(GRID_WORKSPACE_SIZE, Kind::Internal(Storage::Global), context.handle);
+        let workspace = self.cooperative.then(allocate).transpose();
+        let workspace = workspace.map_err(|error| (error, "no memory for a cooperative launch".to_owned()))?;
+        let launch = exec::Launch {
+            grid: self.grid,
+            block: self.block,
+            dynamic_shared: self.dynamic_shared,
+            parameters: &self.parameters,
+            grid_workspace: workspace.as_ref().map(|workspace| workspace.base),
+            stack_size: context.limit(CUlimit::STACK_SIZE).unwrap_or(0) as u32,
+        };
+        let outcome = self.function.loaded.launch(self.function.index, &launch, context);
+        workspace.inspect(|workspace| drop(context.memory.free(workspace.base, |_| true)));
+        let executed = outcome.as_ref().map_or_else(|fault| fault.executed, |&executed| executed);
+        context.executed.fetch_add(executed, Ordering::Relaxed);
+        let Err(fault) = outcome else { return Ok(()) };
+        let error = match &fault.kind {
+            FaultKind::IllegalAddress(_) | FaultKind::StackOverflow => CUresult::ILLEGAL_ADDRESS,
+            FaultKind::Misaligned(_) => CUresult::MISALIGNED_ADDRESS,
+            FaultKind::InvalidAddressSpace(_) => CUresult::INVALID_ADDRESS_SPACE,
+            FaultKind::InvalidPc(_) => CUresult::INVALID_PC,
+            FaultKind::Unsupported(_) => CUresult::ILLEGAL_INSTRUCTION,
+            FaultKind::Deadlock => CUresult::LAUNCH_TIMEOUT,
+            FaultKind::Assert(message) => {
+                let _ = writeln!(std::io::stderr(), "{message}");
+                CUresult::ASSERT
+            }
+            _ => CUresult::LAUNCH_FAILED,
+        };
+        Err((error, fault.to_string()))
+    }
+}
+
+unsafe fn launch(
+    config: &CUlaunchConfig,
+    cooperative: bool,
+    func: CUfunction,
+    kernel_params: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> Result {
+    let &CUlaunchConfig { grid, block, shared_mem_bytes, stream, .. } = config;
+    let node = CUDA_KERNEL_NODE_PARAMS_v1 { func, grid, block, shared_mem_bytes, kernel_params, extra };
+    // SAFETY: the caller vouches for the arguments.
+    let launch = unsafe { KernelLaunch::prepare(&node, cooperative) }?;
+    let stream = Stream::get(stream)?;
+    if launch.function.module.context != Some(stream.context.id) {
+        return Err(CUresult::INVALID_HANDLE);
+    }
+    stream.submit(Work::Launch(launch.into()))
+}
+
+/// Defines the functions that take a launch's shape as seven numbers.
+macro_rules! launchers {
+    ($($name:ident($($extra:ident: $ty:ty)?) => $cooperative:literal, $extra_value:expr;)*) => {$(
+        pub unsafe fn $name(
+            function: CUfunction,
+            grid_x: c_uint,
+            grid_y: c_uint,
+            grid_z: c_uint,
+            block_x: c_uint,
+            block_y: c_uint,
+            block_z: c_uint,
+            shared_mem_bytes: c_uint,
+            stream: CUstream,
+            arguments: *mut *mut c_void,
+            $($extra: $ty)?
+        ) -> Result {
+            let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+            let config = CUlaunchConfig { grid, block, shared_mem_bytes, stream, ..Default::default() };
+            // SAFETY: the caller vouches for the arguments.
+            unsafe { launch(&config, $cooperative, function, arguments, $extra_value) }
+        }
+    )*};
+}
+
+launchers! {
+    cuLaunchKernel(extra: *mut *mut c_void) => false, extra;
+    cuLaunchCooperativeKernel() => true, std::ptr::null_mut();
+}
+
+pub unsafe fn cuLaunchKernelEx(
+    config: &CUlaunchConfig,
+    function: CUfunction,
+    arguments: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> Result {
+    type Id = CUlaunchAttributeID;
+    let mut cooperative = false;
+    // SAFETY: the caller says how many attributes there are.
+    for attribute in unsafe { array(config.attrs, config.num_attrs as usize) }? {
+        let [first, second, ..] = attribute.value;
+        match attribute.id {
+            Id::COOPERATIVE => cooperative = first as u32 != 0,
+            Id::CLUSTER_DIMENSION if [first, first >> 32, second].iter().any(|&size| size as u32 > 1) => {
+                return Err(lacking("clusters"));
+            }
+            Id::PROGRAMMATIC_EVENT | Id::LAUNCH_COMPLETION_EVENT | Id::DEVICE_UPDATABLE_KERNEL_NODE => {
+                return Err(lacking(&format!("the launch attribute {:?}", attribute.id)));
+            }
+            // The rest are hints, or allow overlap that need not happen.
+            id => require(id.name().is_some())?,
+        }
+    }
+    // SAFETY: the caller vouches for the arguments.
+    unsafe { launch(config, cooperative, function, arguments, extra) }
+}

@@ -1,0 +1,79 @@
+//! The linker. Its inputs must hold PTX, and the "cubin" that it makes is PTX text, which only we can load.
+
+use super::image::{Code, Jit, Refusal};
+use super::prelude::*;
+
+pub struct Linker {
+    jit: Jit,
+    units: Mutex<Vec<String>>,
+    /// Each stays valid until the linker is destroyed.
+    outputs: Mutex<Vec<CString>>,
+}
+
+handle_table!(LINKERS: CUlinkState => Linker);
+
+impl Linker {
+    fn add(&self, kind: CUjitInputType, code: impl FnOnce() -> std::result::Result<Code, Refusal>) -> Result {
+        if !matches!(kind, CUjitInputType::PTX | CUjitInputType::CUBIN | CUjitInputType::FATBINARY) {
+            return Err(lacking(&format!("linker input of type {kind:?}")));
+        }
+        match code().map_err(|why| self.jit.refuse(why))? {
+            Code::Ptx(units) => self.units.lock().extend(units),
+            Code::Compiled { .. } => {
+                let why = ptxsan_ptx::container::Error::NoPtx.to_string();
+                return Err(self.jit.refuse((CUresult::NO_BINARY_FOR_GPU, why)));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub unsafe fn cuLinkCreate(
+    count: c_uint,
+    options: *mut CUjit_option,
+    values: *mut *mut c_void,
+    linker: Out<CUlinkState>,
+) -> Result {
+    Context::current()?;
+    // SAFETY: the manual has the caller keep the options for as long as the linker.
+    let jit = unsafe { Jit::new(count, options, values) }?;
+    linker.set(CUlinkState(LINKERS.add(Linker { jit, units: Mutex::default(), outputs: Mutex::default() })))
+}
+
+pub unsafe fn cuLinkAddData(
+    linker: Arc<Linker>,
+    kind: CUjitInputType,
+    data: *mut c_void,
+    size: usize,
+    _: *const c_char,
+    _: c_uint,
+    _: *mut CUjit_option,
+    _: *mut *mut c_void,
+) -> Result {
+    // SAFETY: the caller passes `size` bytes.
+    let bytes = unsafe { array(data.cast::<u8>(), size) }?;
+    linker.add(kind, || Code::in_bytes(bytes))
+}
+
+pub fn cuLinkAddFile(
+    linker: Arc<Linker>,
+    kind: CUjitInputType,
+    path: &CStr,
+    _: c_uint,
+    _: *mut CUjit_option,
+    _: *mut *mut c_void,
+) -> Result {
+    linker.add(kind, || Code::in_file(path))
+}
+
+pub fn cuLinkComplete(linker: Arc<Linker>, image: Out<*mut c_void>, size: Option<Out<usize>>) -> Result {
+    let linked = ptxsan_ptx::link::link_texts(&linker.units.lock());
+    let module = linked.map_err(|error| linker.jit.refuse((CUresult::INVALID_PTX, error.to_string())))?;
+    let text = CString::new(module.ok_or(CUresult::INVALID_VALUE)?.to_string()).map_err(|_| CUresult::INVALID_PTX)?;
+    offer(size, text.as_bytes_with_nul().len())?;
+    image.set(linker.outputs.lock().push_mut(text).as_ptr().cast_mut().cast())
+}
+
+pub fn cuLinkDestroy(linker: CUlinkState) -> Result {
+    LINKERS.remove(linker.0).map(drop)
+}

@@ -1,0 +1,58 @@
+//! The Driver API's functions, by topic, under the names that the driver's list gives them.
+//!
+//! Each takes its C arguments in order, converted as `argument` and `handles` allow. One that is `unsafe` follows
+//! pointers of its own, and asks of them what NVIDIA's manual does.
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+mod allocation;
+mod capture;
+mod context;
+mod copy;
+mod device;
+mod event;
+mod function;
+mod graph;
+mod image;
+mod init;
+mod launch;
+mod library;
+mod link;
+mod module;
+mod pointer;
+mod pool;
+mod stream;
+
+pub use allocation::*;
+pub use capture::*;
+pub use context::*;
+pub use copy::*;
+pub use device::*;
+pub use event::*;
+pub use function::*;
+pub use graph::*;
+pub use init::*;
+pub use launch::*;
+pub use library::*;
+pub use link::*;
+pub use module::*;
+pub use pointer::*;
+pub use pool::*;
+pub use stream::*;
+
+/// What nearly every topic needs.
+mod prelude {
+    pub use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
+    pub use std::sync::Arc;
+
+    pub use parking_lot::Mutex;
+    pub use ptxsan_driver::*;
+
+    pub(crate) use super::context::Context;
+    pub(crate) use super::device::Device;
+    pub(crate) use super::stream::Stream;
+    pub(crate) use crate::argument::{FromC, Out, array, offer};
+    pub(crate) use crate::handles::{self, handle_table};
+    pub(crate) use crate::memory::{Allocation, Kind, memory};
+    pub(crate) use crate::work::Work;
+    pub(crate) use crate::{Result, complain, lacking, require, thread};
+}

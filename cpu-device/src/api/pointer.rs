@@ -1,0 +1,135 @@
+//! Questions about pointers, and hints about managed memory. The hints are checked, and have nothing to move.
+
+use super::prelude::*;
+
+type Attribute = CUpointer_attribute;
+
+fn find(address: u64) -> Result<Arc<Allocation>> {
+    memory()?.find(address).ok_or(CUresult::INVALID_VALUE)
+}
+
+pub fn cuMemGetAddressRange(base: Option<Out<CUdeviceptr>>, size: Option<Out<usize>>, pointer: CUdeviceptr) -> Result {
+    let found = Context::current()?.memory.find(pointer).ok_or(CUresult::NOT_FOUND)?;
+    offer(base, found.base)?;
+    offer(size, found.size as usize)
+}
+
+pub fn cuMemHostGetDevicePointer(device: Out<CUdeviceptr>, host: *mut c_void, flags: c_uint) -> Result {
+    Context::current()?;
+    require(flags == 0 && find(host as u64)?.kind.host_can_touch())?;
+    device.set(host as u64)
+}
+
+pub fn cuMemHostGetFlags(out: Out<c_uint>, host: *mut c_void) -> Result {
+    let (Kind::Pinned(flags) | Kind::Registered(flags)) = find(host as u64)?.kind else {
+        return Err(CUresult::INVALID_VALUE);
+    };
+    out.set(flags)
+}
+
+enum Answer {
+    Narrow(u32),
+    Wide(u64),
+}
+
+/// Memory that we do not know gets each attribute's null value.
+unsafe fn answer(out: Out<c_void>, attribute: Attribute, address: u64, found: Option<&Allocation>) -> Result {
+    use Answer::{Narrow, Wide};
+    let wide = |value: fn(&Allocation, u64) -> u64| Wide(found.map_or(0, |found| value(found, address)));
+    let narrow = |value: fn(Kind) -> u32| Narrow(found.map_or(0, |found| value(found.kind)));
+    let value = match attribute {
+        Attribute::CONTEXT => wide(|found, _| found.context.0 as u64),
+        Attribute::DEVICE_POINTER => wide(|_, address| address),
+        Attribute::HOST_POINTER => wide(|found, address| if found.kind.host_can_touch() { address } else { 0 }),
+        Attribute::BUFFER_ID | Attribute::MEMORY_BLOCK_ID => wide(|found, _| found.id),
+        Attribute::RANGE_START_ADDR | Attribute::MAPPING_BASE_ADDR => wide(|found, _| found.base),
+        Attribute::RANGE_SIZE | Attribute::MAPPING_SIZE => wide(|found, _| found.size),
+        Attribute::MEMPOOL_HANDLE => {
+            wide(|found, _| if let Kind::Pooled(pool) = found.kind { pool.0 as u64 } else { 0 })
+        }
+        Attribute::ALLOWED_HANDLE_TYPES => Wide(0),
+        Attribute::MEMORY_TYPE => {
+            narrow(|kind| if kind.is_host() { CUmemorytype::HOST } else { CUmemorytype::DEVICE }.0)
+        }
+        Attribute::IS_MANAGED => narrow(|kind| kind.is_managed().into()),
+        Attribute::MAPPED => narrow(|_| 1),
+        Attribute::ACCESS_FLAGS => narrow(|_| 3),
+        Attribute::DEVICE_ORDINAL => Narrow(if found.is_some() { 0 } else { -2i32 as u32 }),
+        Attribute::SYNC_MEMOPS
+        | Attribute::IS_LEGACY_CUDA_IPC_CAPABLE
+        | Attribute::IS_GPU_DIRECT_RDMA_CAPABLE
+        | Attribute::IS_HW_DECOMPRESS_CAPABLE => Narrow(0),
+        _ => return Err(CUresult::INVALID_VALUE),
+    };
+    // SAFETY: the caller has room for the attribute's type, whose size the arms above give.
+    unsafe {
+        match value {
+            Wide(value) => out.set_as(value),
+            Narrow(value) => out.set_as(value),
+        }
+    }
+}
+
+pub unsafe fn cuPointerGetAttribute(out: Out<c_void>, attribute: Attribute, pointer: CUdeviceptr) -> Result {
+    let found = find(pointer)?;
+    require(attribute != Attribute::HOST_POINTER || found.kind.host_can_touch())?;
+    // SAFETY: the caller has room for the attribute.
+    unsafe { answer(out, attribute, pointer, Some(&found)) }
+}
+
+pub unsafe fn cuPointerGetAttributes(
+    count: c_uint,
+    attributes: *mut Attribute,
+    outs: *mut *mut c_void,
+    pointer: CUdeviceptr,
+) -> Result {
+    let found = memory()?.find(pointer);
+    // SAFETY: the caller passes `count` attributes, and room for each.
+    unsafe {
+        let mut pairs = array(attributes, count as usize)?.iter().zip(array(outs, count as usize)?);
+        pairs.try_for_each(|(&attribute, &out)| answer(Out::from_c(out)?, attribute, pointer, found.as_deref()))
+    }
+}
+
+fn require_managed(address: u64, len: usize) -> Result {
+    let found = find(address)?;
+    require(found.kind.is_managed() && found.holds(address, len as u64))
+}
+
+fn require_location(location: CUmemLocation) -> Result {
+    let other_device = location.kind == CU_MEM_LOCATION_TYPE_DEVICE && location.id != 0;
+    if other_device { Err(CUresult::INVALID_DEVICE) } else { Ok(()) }
+}
+
+pub fn cuMemPrefetchAsync(pointer: CUdeviceptr, len: usize, device: CUdevice, stream: Arc<Stream>) -> Result {
+    cuMemPrefetchAsync_v2(pointer, len, CUmemLocation::of_device(device), 0, stream)
+}
+
+pub fn cuMemPrefetchAsync_v2(
+    pointer: CUdeviceptr,
+    len: usize,
+    location: CUmemLocation,
+    flags: c_uint,
+    stream: Arc<Stream>,
+) -> Result {
+    require(flags == 0)?;
+    require_location(location)?;
+    require_managed(pointer, len)?;
+    stream.submit(Work::Nothing)
+}
+
+pub fn cuMemAdvise(pointer: CUdeviceptr, len: usize, advice: c_uint, device: CUdevice) -> Result {
+    cuMemAdvise_v2(pointer, len, advice, CUmemLocation::of_device(device))
+}
+
+pub fn cuMemAdvise_v2(pointer: CUdeviceptr, len: usize, advice: c_uint, _: CUmemLocation) -> Result {
+    Context::current()?;
+    require((1..=6).contains(&advice))?;
+    require_managed(pointer, len)
+}
+
+pub fn cuStreamAttachMemAsync(stream: Arc<Stream>, pointer: CUdeviceptr, len: usize, flags: c_uint) -> Result {
+    require(matches!(flags, CU_MEM_ATTACH_GLOBAL | CU_MEM_ATTACH_HOST | CU_MEM_ATTACH_SINGLE))?;
+    require_managed(pointer, len)?;
+    stream.enqueue(Work::Nothing, None).map(drop)
+}

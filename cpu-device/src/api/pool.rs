@@ -1,0 +1,137 @@
+//! Stream-ordered allocation. A pool keeps nothing in reserve: memory comes straight from the device when it is
+//! asked for, and goes back when the stream reaches its free.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use super::allocation::allocate_in;
+use super::prelude::*;
+
+type Attribute = CUmemPool_attribute;
+const ALLOCATION_TYPE_PINNED: c_uint = 1;
+
+pub struct Pool {
+    handle: CUmemoryPool,
+    settings: Mutex<BTreeMap<u32, u64>>,
+    used: Mutex<Usage>,
+}
+
+#[derive(Default)]
+struct Usage {
+    now: u64,
+    most: u64,
+}
+
+handle_table!(POOLS: CUmemoryPool => Pool);
+static DEFAULT: LazyLock<CUmemoryPool> = LazyLock::new(create);
+static CHOSEN: Mutex<Option<CUmemoryPool>> = Mutex::new(None);
+
+fn create() -> CUmemoryPool {
+    let handle = CUmemoryPool(handles::fresh());
+    let switches = (1..Attribute::RELEASE_THRESHOLD.0).map(|switch| (switch, 1));
+    POOLS.put(handle.0, Pool { handle, settings: Mutex::new(switches.collect()), used: Mutex::default() });
+    handle
+}
+
+fn current_pool() -> Result<Arc<Pool>> {
+    CHOSEN.lock().and_then(|chosen| POOLS.get(chosen.0).ok()).map_or_else(|| POOLS.get(DEFAULT.0), Ok)
+}
+
+/// Counts `allocation` out of its pool, if it has one.
+pub(super) fn note_freed(allocation: &Allocation) {
+    if let Kind::Pooled(pool) = allocation.kind
+        && let Ok(pool) = POOLS.get(pool.0)
+    {
+        pool.used.lock().now -= allocation.size;
+    }
+}
+
+pub fn cuMemAllocAsync(pointer: Out<CUdeviceptr>, size: usize, stream: Arc<Stream>) -> Result {
+    cuMemAllocFromPoolAsync(pointer, size, current_pool()?, stream)
+}
+
+pub fn cuMemAllocFromPoolAsync(pointer: Out<CUdeviceptr>, size: usize, pool: Arc<Pool>, stream: Arc<Stream>) -> Result {
+    stream.submit(Work::Nothing)?;
+    if size == 0 {
+        return pointer.set(0);
+    }
+    let allocation = allocate_in(&stream.context, size, Kind::Pooled(pool.handle))?;
+    let mut used = pool.used.lock();
+    used.now += allocation.size;
+    used.most = used.most.max(used.now);
+    pointer.set(allocation.base)
+}
+
+pub fn cuMemFreeAsync(pointer: CUdeviceptr, stream: Arc<Stream>) -> Result {
+    stream.context.health()?;
+    if pointer == 0 {
+        return Ok(());
+    }
+    super::capture::forbid_legacy(&stream)?;
+    let allocation = stream.context.memory.free(pointer, |kind| matches!(kind, Kind::Device | Kind::Pooled(_)))?;
+    note_freed(&allocation);
+    stream.submit(Work::Free { _memory: allocation })
+}
+
+pub fn cuDeviceGetDefaultMemPool(pool: Out<CUmemoryPool>, _: Device) -> Result {
+    pool.set(*DEFAULT)
+}
+
+pub fn cuDeviceGetMemPool(pool: Out<CUmemoryPool>, _: Device) -> Result {
+    pool.set(current_pool()?.handle)
+}
+
+pub fn cuDeviceSetMemPool(_: Device, pool: Arc<Pool>) -> Result {
+    *CHOSEN.lock() = Some(pool.handle);
+    Ok(())
+}
+
+pub fn cuMemPoolCreate(pool: Out<CUmemoryPool>, properties: &CUmemPoolProps) -> Result {
+    if properties.alloc_type != ALLOCATION_TYPE_PINNED
+        || properties.location.kind != CU_MEM_LOCATION_TYPE_DEVICE
+        || properties.handle_types != 0
+    {
+        return Err(lacking("pools of host, managed or exportable memory"));
+    }
+    require(properties.location.id == 0)?;
+    pool.set(create())
+}
+
+pub fn cuMemPoolDestroy(pool: CUmemoryPool) -> Result {
+    require(pool != *DEFAULT && POOLS.remove(pool.0).is_ok())
+}
+
+pub fn cuMemPoolTrimTo(_: Arc<Pool>, _: usize) -> Result {
+    Ok(())
+}
+
+pub unsafe fn cuMemPoolGetAttribute(pool: Arc<Pool>, attribute: Attribute, value: Out<c_void>) -> Result {
+    require(attribute.name().is_some())?;
+    let answer = match attribute {
+        Attribute::RESERVED_MEM_CURRENT | Attribute::USED_MEM_CURRENT => pool.used.lock().now,
+        Attribute::RESERVED_MEM_HIGH | Attribute::USED_MEM_HIGH => pool.used.lock().most,
+        _ => pool.settings.lock().get(&attribute.0).copied().unwrap_or(0),
+    };
+    // SAFETY: the switches, which come first, are of type `int`; the rest have 64 bits.
+    unsafe {
+        if attribute.0 < Attribute::RELEASE_THRESHOLD.0 { value.set_as(answer as c_int) } else { value.set_as(answer) }
+    }
+}
+
+pub unsafe fn cuMemPoolSetAttribute(pool: Arc<Pool>, attribute: Attribute, value: *mut c_void) -> Result {
+    require(!value.is_null() && attribute.name().is_some())?;
+    let setting = match attribute {
+        Attribute::RESERVED_MEM_CURRENT | Attribute::USED_MEM_CURRENT => return Err(CUresult::INVALID_VALUE),
+        Attribute::RESERVED_MEM_HIGH | Attribute::USED_MEM_HIGH => {
+            let mut used = pool.used.lock();
+            used.most = used.now;
+            return Ok(());
+        }
+        // SAFETY: this attribute has 64 bits.
+        Attribute::RELEASE_THRESHOLD => unsafe { value.cast::<u64>().read_unaligned() },
+        // SAFETY: the switches are of type `int`.
+        _ => unsafe { value.cast::<c_int>().read_unaligned() != 0 }.into(),
+    };
+    pool.settings.lock().insert(attribute.0, setting);
+    Ok(())
+}

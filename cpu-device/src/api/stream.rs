@@ -1,0 +1,192 @@
+//! Streams, and the order that the legacy stream puts among them.
+
+use std::collections::BTreeMap;
+
+use super::capture::{self, Captured};
+use super::context::STREAM_PRIORITIES;
+use super::prelude::*;
+use crate::handles::Handles;
+use crate::queue::{Point, Queue};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Legacy,
+    Blocking,
+    NonBlocking,
+}
+
+pub struct Stream {
+    pub context: Arc<Context>,
+    pub role: Role,
+    /// While it is captured: the nodes that the next one will depend on.
+    pub(super) captured: Mutex<Option<Captured>>,
+    id: usize,
+    priority: c_int,
+    queue: Arc<Queue>,
+}
+
+/// A context's streams.
+#[derive(Default)]
+pub struct Streams {
+    /// Also those that were destroyed and still have work.
+    all: Vec<Arc<Stream>>,
+    /// The legacy stream under `None`, and each thread's own under the thread's id.
+    implicit: BTreeMap<Option<usize>, Arc<Stream>>,
+}
+
+static STREAMS: Handles<Stream> = Handles::new();
+
+impl Streams {
+    fn create(&mut self, context: &Arc<Context>, role: Role, priority: c_int) -> Arc<Stream> {
+        self.all.retain(|stream| Arc::strong_count(stream) > 1 || !stream.queue.tail().is_reached());
+        let (context, id, queue) = (context.clone(), handles::fresh(), Queue::new());
+        let stream = Arc::new(Stream { context, role, captured: Mutex::default(), id, priority, queue });
+        self.all.push(stream.clone());
+        stream
+    }
+
+    pub fn tails(&self, wanted: impl Fn(Role) -> bool) -> Vec<Point> {
+        self.all.iter().filter(|stream| wanted(stream.role)).map(|stream| stream.queue.tail()).collect()
+    }
+}
+
+pub(super) fn destroy_streams_of(context: &Context) {
+    STREAMS.remove_if(|stream| stream.context.id == context.id);
+    capture::abandon_in(context);
+    *context.streams.lock() = Streams::default();
+}
+
+impl FromC<CUstream> for Arc<Stream> {
+    unsafe fn from_c(handle: CUstream) -> Result<Self> {
+        Stream::get(handle)
+    }
+}
+
+impl Stream {
+    pub fn get(handle: CUstream) -> Result<Arc<Self>> {
+        let (owner, role) = match handle {
+            CUstream::NULL => return Self::get(thread::DEFAULT_STREAM.get()),
+            CUstream::LEGACY => (None, Role::Legacy),
+            CUstream::PER_THREAD => (Some(thread::id()), Role::Blocking),
+            _ => return STREAMS.get(handle.0),
+        };
+        let context = Context::current_even_if_failed()?;
+        let mut streams = context.streams.lock();
+        if let Some(stream) = streams.implicit.get(&owner) {
+            return Ok(stream.clone());
+        }
+        let stream = streams.create(&context, role, 0);
+        streams.implicit.insert(owner, stream.clone());
+        Ok(stream)
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.captured.lock().is_some()
+    }
+
+    /// What new work waits for in other streams.
+    fn implicit_dependencies(&self) -> Result<Vec<Point>> {
+        capture::forbid_legacy(self)?;
+        let waits_for =
+            |other| matches!((self.role, other), (Role::Legacy, Role::Blocking) | (Role::Blocking, Role::Legacy));
+        Ok(self.context.streams.lock().tails(waits_for))
+    }
+
+    /// Queues `work`, or captures it.
+    pub fn submit(&self, work: Work) -> Result {
+        self.context.health()?;
+        if let Some(captured) = &mut *self.captured.lock() {
+            return captured.add(work);
+        }
+        self.enqueue(work, None).map(drop)
+    }
+
+    /// Queues work that cannot be captured.
+    pub fn enqueue(&self, work: Work, after: Option<Point>) -> Result<Point> {
+        self.context.health()?;
+        capture::forbid(self)?;
+        let mut dependencies = self.implicit_dependencies()?;
+        dependencies.extend(after);
+        let context = self.context.clone();
+        Ok(self.queue.submit(dependencies, move || work.run(&context)))
+    }
+
+    /// Does `work`, and all that comes before it.
+    pub fn complete(&self, work: Work) -> Result {
+        self.enqueue(work, None)?.wait();
+        self.context.after_waiting()
+    }
+
+    /// What the host waits for when it waits for this stream.
+    fn outstanding(&self) -> Result<Vec<Point>> {
+        capture::forbid(self)?;
+        let mut points = if self.role == Role::Legacy { self.implicit_dependencies()? } else { Vec::new() };
+        points.push(self.queue.tail());
+        Ok(points)
+    }
+}
+
+pub fn cuStreamCreate(stream: Out<CUstream>, flags: c_uint) -> Result {
+    cuStreamCreateWithPriority(stream, flags, 0)
+}
+
+pub fn cuStreamCreateWithPriority(stream: Out<CUstream>, flags: c_uint, priority: c_int) -> Result {
+    let context = Context::current()?;
+    require(flags <= CU_STREAM_NON_BLOCKING)?;
+    let role = if flags == CU_STREAM_NON_BLOCKING { Role::NonBlocking } else { Role::Blocking };
+    let priority = priority.clamp(*STREAM_PRIORITIES.start(), *STREAM_PRIORITIES.end());
+    let created = context.streams.lock().create(&context, role, priority);
+    stream.set(CUstream(STREAMS.add(created)))
+}
+
+pub fn cuStreamDestroy(stream: CUstream) -> Result {
+    let stream = STREAMS.remove(stream.0)?;
+    capture::abandon_from(&stream);
+    stream.context.health()
+}
+
+pub fn cuStreamQuery(stream: Arc<Stream>) -> Result {
+    let unfinished = stream.outstanding()?.iter().filter(|point| !point.poll()).count();
+    stream.context.health()?;
+    if unfinished == 0 { stream.context.after_waiting() } else { Err(CUresult::NOT_READY) }
+}
+
+pub fn cuStreamSynchronize(stream: Arc<Stream>) -> Result {
+    stream.outstanding()?.iter().for_each(Point::wait);
+    stream.context.after_waiting()
+}
+
+pub fn cuStreamAddCallback(stream: CUstream, callback: CUstreamCallback, data: *mut c_void, flags: c_uint) -> Result {
+    require(flags == 0)?;
+    let work = Work::Callback(callback.ok_or(CUresult::INVALID_VALUE)?, stream, data as usize);
+    Stream::get(stream)?.enqueue(work, None).map(drop)
+}
+
+pub fn cuLaunchHostFunc(stream: Arc<Stream>, function: CUhostFn, data: *mut c_void) -> Result {
+    stream.submit(Work::HostFunction(function.ok_or(CUresult::INVALID_VALUE)?, data as usize))
+}
+
+pub fn cuStreamGetFlags(stream: Arc<Stream>, flags: Out<c_uint>) -> Result {
+    flags.set(if stream.role == Role::NonBlocking { CU_STREAM_NON_BLOCKING } else { 0 })
+}
+
+pub fn cuStreamGetPriority(stream: Arc<Stream>, priority: Out<c_int>) -> Result {
+    priority.set(stream.priority)
+}
+
+pub fn cuStreamGetId(stream: Arc<Stream>, id: Out<u64>) -> Result {
+    id.set(stream.id as u64)
+}
+
+pub fn cuStreamGetCtx(stream: Arc<Stream>, context: Out<CUcontext>) -> Result {
+    context.set(stream.context.handle)
+}
+
+pub fn cuStreamGetCtx_v2(
+    stream: Arc<Stream>,
+    context: Option<Out<CUcontext>>,
+    green: Option<Out<*mut c_void>>,
+) -> Result {
+    offer(green, std::ptr::null_mut())?;
+    offer(context, stream.context.handle)
+}

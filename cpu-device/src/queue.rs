@@ -1,0 +1,191 @@
+//! Runs queued jobs in order, as late as possible, so that a missing synchronization shows.
+//!
+//! A job runs when a thread waits for it, on that thread, along with all that it depends on and nothing else.
+//! Programs also poll, or wait where we cannot see (on mapped memory, or for a host function to signal them). For
+//! them each busy queue has a helper thread, which runs the jobs that were polled for, or left for [`PATIENCE`].
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+const PATIENCE: Duration = Duration::from_millis(250);
+/// As on a GPU, submitting to a queue this deep waits for its oldest job.
+const DEPTH: u64 = 1024;
+
+/// The moment at which a queue's first `count` jobs are done.
+#[derive(Clone)]
+pub struct Point {
+    queue: Arc<Queue>,
+    count: u64,
+}
+
+struct Job {
+    after: Vec<Point>,
+    run: Box<dyn FnOnce() + Send>,
+}
+
+#[derive(Default)]
+struct State {
+    pending: VecDeque<Job>,
+    running: bool,
+    submitted: u64,
+    polled: u64,
+    has_helper: bool,
+}
+
+pub struct Queue {
+    state: Mutex<State>,
+    done: AtomicU64,
+    progress: Condvar,
+    poll: Condvar,
+    patience: Duration,
+}
+
+impl Queue {
+    pub fn new() -> Arc<Self> {
+        Self::with_patience(PATIENCE)
+    }
+
+    fn with_patience(patience: Duration) -> Arc<Self> {
+        let (progress, poll) = Default::default();
+        Arc::new(Self { state: Mutex::default(), done: AtomicU64::new(0), progress, poll, patience })
+    }
+
+    /// The moment at which all that has been submitted is done.
+    pub fn tail(self: &Arc<Self>) -> Point {
+        Point { queue: self.clone(), count: self.state.lock().submitted }
+    }
+
+    /// Queues `run`, which must not panic, behind the earlier jobs and the points in `after`.
+    pub fn submit(self: &Arc<Self>, mut after: Vec<Point>, run: impl FnOnce() + Send + 'static) -> Point {
+        after.retain(|point| !point.is_reached());
+        let mut state = self.state.lock();
+        state.pending.push_back(Job { after, run: Box::new(run) });
+        state.submitted += 1;
+        if !state.has_helper {
+            let queue = self.clone();
+            state.has_helper = std::thread::Builder::new().name("ptxsan-stream".into()).spawn(|| queue.help()).is_ok();
+        }
+        let count = state.submitted;
+        drop(state);
+        Point { queue: self.clone(), count: count.saturating_sub(DEPTH) }.wait();
+        Point { queue: self.clone(), count }
+    }
+
+    fn help(self: Arc<Self>) {
+        let mut state = self.state.lock();
+        while !state.pending.is_empty() {
+            let overdue = state.submitted;
+            let unasked = |state: &mut State| state.polled <= self.done.load(Ordering::Acquire);
+            let timed_out = self.poll.wait_while_for(&mut state, unasked, self.patience).timed_out();
+            let point = Point { queue: self.clone(), count: if timed_out { overdue } else { state.polled } };
+            MutexGuard::unlocked(&mut state, || point.wait());
+        }
+        state.has_helper = false;
+    }
+
+    /// Comes one job closer to `count`, or gives the point that must be reached first.
+    fn step(&self, count: u64) -> Option<Point> {
+        let mut state = self.state.lock();
+        if self.done.load(Ordering::Acquire) >= count {
+            return None;
+        }
+        if state.running {
+            self.progress.wait(&mut state);
+            return None;
+        }
+        if let Some(first) = state.pending.front()?.after.iter().find(|point| !point.is_reached()) {
+            return Some(first.clone());
+        }
+        let job = state.pending.pop_front()?;
+        state.running = true;
+        MutexGuard::unlocked(&mut state, job.run);
+        state.running = false;
+        self.done.fetch_add(1, Ordering::Release);
+        self.progress.notify_all();
+        None
+    }
+}
+
+impl Point {
+    pub fn is_reached(&self) -> bool {
+        self.queue.done.load(Ordering::Acquire) >= self.count
+    }
+
+    /// Whether it is reached. If not, it soon will be, though this thread is never held up.
+    pub fn poll(&self) -> bool {
+        if self.is_reached() {
+            return true;
+        }
+        let mut state = self.queue.state.lock();
+        state.polled = state.polled.max(self.count);
+        self.queue.poll.notify_one();
+        false
+    }
+
+    pub fn wait(&self) {
+        let mut goals = vec![self.clone()];
+        while let Some(goal) = goals.last() {
+            if goal.is_reached() {
+                goals.pop();
+            } else {
+                goals.extend(goal.queue.step(goal.count));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn patient() -> Arc<Queue> {
+        Queue::with_patience(Duration::from_secs(3600))
+    }
+
+    #[test]
+    fn waiting_runs_only_what_the_point_depends_on() {
+        let log = Arc::new(Mutex::new(String::new()));
+        let note = |letter| {
+            let log = log.clone();
+            move || log.lock().push(letter)
+        };
+        let (first, second) = (patient(), patient());
+        let b = second.submit(vec![], note('b'));
+        let a = first.submit(vec![], note('a'));
+        first.submit(vec![], note('x'));
+        let c = second.submit(vec![a], note('c'));
+        second.submit(vec![], note('y'));
+        assert!(!b.is_reached());
+        c.wait();
+        assert_eq!(*log.lock(), "bac");
+    }
+
+    #[test]
+    fn polling_makes_progress() {
+        let before = patient().submit(vec![], || ());
+        let point = patient().submit(vec![before.clone()], || ());
+        assert!(!point.poll());
+        while !point.poll() {
+            std::thread::yield_now();
+        }
+        assert!(before.is_reached());
+    }
+
+    #[test]
+    fn a_job_that_nobody_asks_for_runs_in_the_end() {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        Queue::with_patience(Duration::ZERO).submit(vec![], move || sender.send(7).unwrap());
+        assert_eq!(receiver.recv(), Ok(7));
+    }
+
+    #[test]
+    fn a_full_queue_runs_its_oldest_job() {
+        let queue = patient();
+        let points: Vec<_> = (0..=DEPTH).map(|_| queue.submit(vec![], || ())).collect();
+        assert!(points[0].is_reached() && !points[1].is_reached());
+    }
+}

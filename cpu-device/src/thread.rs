@@ -1,0 +1,45 @@
+//! What the driver keeps for each host thread.
+//!
+//! None of it has a destructor: the main thread's run before static destructors and `atexit` handlers, which
+//! still call the driver.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+use ptxsan_driver::{CUcontext, CUstream, CUstreamCaptureMode};
+
+thread_local! {
+    /// What a null stream means in the call that is under way.
+    pub static DEFAULT_STREAM: Cell<CUstream> = const { Cell::new(CUstream::LEGACY) };
+    pub static IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
+    pub static CAPTURE_MODE: Cell<CUstreamCaptureMode> = const { Cell::new(CUstreamCaptureMode::GLOBAL) };
+    /// The top of the context stack.
+    pub static CONTEXT: Cell<CUcontext> = const { Cell::new(CUcontext::NULL) };
+    static ID: usize = crate::handles::fresh();
+}
+
+/// The rest of each thread's context stack, where there is any.
+static COVERED: Mutex<BTreeMap<usize, Vec<CUcontext>>> = Mutex::new(BTreeMap::new());
+
+pub fn id() -> usize {
+    ID.with(|id| *id)
+}
+
+pub fn push_context(context: CUcontext) {
+    let covered = CONTEXT.replace(context);
+    if !covered.is_null() {
+        COVERED.lock().entry(id()).or_default().push(covered);
+    }
+}
+
+/// Null if the stack was empty.
+pub fn pop_context() -> CUcontext {
+    let mut stacks = COVERED.lock();
+    let mut stack = stacks.remove(&id()).unwrap_or_default();
+    let popped = CONTEXT.replace(stack.pop().unwrap_or_default());
+    if !stack.is_empty() {
+        stacks.insert(id(), stack);
+    }
+    popped
+}
