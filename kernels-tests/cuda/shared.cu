@@ -47,7 +47,7 @@ KERNEL dynamic_store(unsigned *out) {
   extern __shared__ unsigned staged[];
   staged[threadIdx.x] = 7; // @dynamic_store
   __syncthreads();
-  out[threadIdx.x] = staged[threadIdx.x / 2];
+  out[threadIdx.x] = staged[threadIdx.x / 2]; // @dynamic_load
 }
 
 KERNEL static_and_dynamic(unsigned *out) {

@@ -1,1 +1,0 @@
-//! Internal to ptxsan: end-to-end tests and benchmarks.

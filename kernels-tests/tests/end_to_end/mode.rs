@@ -1,0 +1,62 @@
+//! Makes of one case a test for each way of checking it.
+
+use std::process::Command;
+use std::{env, thread};
+
+use ptxsan::Checks;
+use ptxsan_test_toolkit::Build;
+
+/// How a case's kernels are compiled and checked.
+#[derive(Clone, Copy, Debug)]
+pub struct Mode {
+    pub checks: Checks,
+    pub recover: bool,
+    pub build: Build,
+}
+
+impl Mode {
+    /// The mode in a test's name, such as `calls_abort_debug`.
+    fn named(name: &str) -> Self {
+        Self {
+            checks: if name.contains("calls") { Checks::Calls } else { Checks::Inline },
+            recover: name.contains("recover"),
+            build: if name.contains("debug") { Build::DeviceDebug } else { Build::LineInfo },
+        }
+    }
+}
+
+/// `cases!(MODES: a, b)` makes the tests `a::inline_recover`, `a::calls_abort` and so on, of `fn a(Mode)`.
+macro_rules! cases {
+    (every_mode: $($case:ident),+ $(,)?) => {
+        cases!([inline_recover, calls_recover, inline_recover_debug, calls_recover_debug, inline_abort, calls_abort]: $($case),+);
+    };
+    (recover: $($case:ident),+ $(,)?) => {
+        cases!([inline_recover, calls_recover, inline_recover_debug, calls_recover_debug]: $($case),+);
+    };
+    (optimized: $($case:ident),+ $(,)?) => {
+        cases!([inline_recover, calls_recover, inline_abort, calls_abort]: $($case),+);
+    };
+    ($modes:tt: $($case:ident),+ $(,)?) => { $(cases!(@one $case $modes);)+ };
+    (@one $case:ident [$($mode:ident),+]) => {
+        mod $case {
+            $(#[test] fn $mode() { crate::mode::run(stringify!($mode), super::$case) })+
+        }
+    };
+}
+
+/// Runs a case. A trap ruins CUDA for the whole process, so in abort mode the test starts itself again, alone.
+/// With `PTXSAN_TEST_ISOLATE` set every case does, which tells the one that crashes a GPU from its victims.
+pub fn run(mode: &str, case: fn(Mode)) {
+    const ALONE: &str = "PTXSAN_TEST_ALONE";
+    let mode = Mode::named(mode);
+    let needs_process = !mode.recover || env::var_os("PTXSAN_TEST_ISOLATE").is_some();
+    if !needs_process || env::var_os(ALONE).is_some() {
+        return case(mode);
+    }
+    let mut test = Command::new("timeout");
+    test.arg("120").arg(env::current_exe().unwrap()).args(["--exact", thread::current().name().unwrap()]);
+    let done = test.env(ALONE, "1").output().unwrap();
+    let [stdout, stderr] = [&done.stdout, &done.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    let why = stdout.split("\nfailures:\n").nth(1).unwrap_or(&stdout).trim();
+    assert!(done.status.success() && stdout.contains(" 1 passed"), "alone, {}:\n{why}\n{stderr}", done.status);
+}
