@@ -40,9 +40,9 @@ impl Arg {
     /// PTX does not tell signed from unsigned, nor a pointer from an integer, and a `.b` type says only its size.
     pub(crate) fn fits(&self, param: &Param) -> bool {
         let class_fits = match (self.class, param.ty.chars().next()) {
-            (Class::Float, Some('u' | 's')) => false,
-            (Class::Integer | Class::Pointer, Some('f')) => false,
-            _ => true,
+            (Class::Float, family) => !matches!(family, Some('u' | 's')),
+            (Class::Integer | Class::Pointer, family) => family != Some('f'),
+            (Class::Bytes, _) => true,
         };
         class_fits && self.bytes.len() as u64 == param.size
     }

@@ -1,0 +1,105 @@
+//! The options that `run` and `launch` share, and the exit status that follows from them.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, value_parser};
+use ptxsan::{Checks, DeviceChoice, Summary};
+use ptxsan_host_rt::{Escaped, Output, Settings, Suppressions};
+
+use super::{TROUBLE, files};
+
+const DEVICES: &[(&str, DeviceChoice)] =
+    &[("auto", DeviceChoice::Auto), ("gpu", DeviceChoice::Gpu), ("cpu", DeviceChoice::Cpu)];
+const CHECKS: &[(&str, Checks)] = &[("inline", Checks::Inline), ("calls", Checks::Calls), ("none", Checks::None)];
+const YES_OR_NO: &[(&str, bool)] = &[("full", true), ("no", false)];
+
+/// A parser of one of these words.
+fn one_of<T: Copy + Send + Sync>(words: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(words.iter().map(|(word, _)| word))
+        .try_map(|given| words.iter().find(|(word, _)| *word == given).map(|(_, value)| *value).ok_or("unknown word"))
+}
+
+/// What is decided when a module is instrumented.
+#[derive(Args, Clone, Debug)]
+pub struct Mode {
+    /// Report every distinct error and go on, skipping each bad access
+    #[arg(long)]
+    pub recover: bool,
+    /// The tuned path, an __asan_* call per access, or no device checks
+    #[arg(long, value_name = "MODE", default_value = "inline", value_parser = one_of(CHECKS))]
+    pub checks: Checks,
+}
+
+impl Mode {
+    pub fn library_options(&self) -> ptxsan::Options {
+        ptxsan::Options::default().recover(self.recover).checks(self.checks)
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Checking")]
+pub struct CheckOptions {
+    /// Where kernels run; auto takes a GPU if there is one, and says when it takes the CPU
+    #[arg(long, default_value = "auto", value_parser = one_of(DEVICES))]
+    pub device: DeviceChoice,
+    #[command(flatten)]
+    pub mode: Mode,
+    /// Slots in the report ring
+    #[arg(long, value_name = "N", default_value_t = Settings::default().max_reports)]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(Settings::MOST_REPORTS)))]
+    pub max_reports: u32,
+    /// The least redzone on each side of an allocation
+    #[arg(long, value_name = "BYTES", default_value_t = Settings::default().padding)]
+    pub padding: u64,
+    /// Also write JSON Lines to this file
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Exit status when there are findings
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub error_exitcode: u8,
+    /// Whether leaks are findings
+    #[arg(long, default_value = "full", value_parser = one_of(YES_OR_NO), action = clap::ArgAction::Set)]
+    pub leak_check: bool,
+    /// Lines of KIND:GLOB or *:GLOB, matched on kernel, function, file or library
+    #[arg(long, value_name = "FILE")]
+    pub suppressions: Option<PathBuf>,
+    /// After each finding, print the line that would suppress it
+    #[arg(long)]
+    pub gen_suppressions: bool,
+    /// Fail when a kernel (that matches) ran unchecked
+    #[arg(long, value_name = "GLOB", num_args = 0..=1, require_equals = true, default_missing_value = "*")]
+    pub require_checked: Option<String>,
+    /// Write each module into this folder, exactly as it is handed to the device
+    #[arg(long, value_name = "DIR")]
+    pub dump_ptx: Option<PathBuf>,
+    /// Add counters to the summary
+    #[arg(long)]
+    pub stats: bool,
+}
+
+impl CheckOptions {
+    /// The text of the suppression file, known to parse; empty if there is none.
+    pub fn read_suppressions(&self) -> Result<String> {
+        let Some(path) = &self.suppressions else { return Ok(String::new()) };
+        let text = files::read_text(path)?;
+        Suppressions::parse(&text).with_context(|| path.display().to_string())?;
+        Ok(text)
+    }
+
+    /// The exit status that `summary` calls for, if any. Says so if `--require-checked` is what fails.
+    pub fn verdict(&self, summary: &Summary, output: &mut Output) -> Option<u8> {
+        let unchecked = self.require_checked.as_ref().and_then(|glob| summary.unchecked_matching(glob).next());
+        if let Some(first) = unchecked {
+            output.say(format_args!("ptxsan: error: --require-checked, and {} ran unchecked", Escaped(&first.kernel)));
+        }
+        if !summary.failures.is_empty() {
+            Some(TROUBLE)
+        } else if !summary.is_clean() {
+            Some(self.error_exitcode)
+        } else {
+            unchecked.map(|_| TROUBLE)
+        }
+    }
+}
