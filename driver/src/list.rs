@@ -469,6 +469,33 @@ macro_rules! for_each_function {
                 = cuGraphLaunch 10000 cuGraphLaunch, 10000 cuGraphLaunch_ptsz;
             fn cuGraphExecDestroy(graph_exec: CUgraphExec) = cuGraphExecDestroy 10000 cuGraphExecDestroy;
 
+            // Further ways to come by memory or to launch, which the interposer must see
+            fn cuMemPoolImportPointer(ptr: *mut CUdeviceptr, pool: CUmemoryPool, share_data: *mut c_void)
+                = cuMemPoolImportPointer 11020 cuMemPoolImportPointer;
+            fn cuGraphicsResourceGetMappedPointer(dev_ptr: *mut CUdeviceptr, size: *mut usize, resource: *mut c_void)
+                = cuGraphicsResourceGetMappedPointer 3020 cuGraphicsResourceGetMappedPointer_v2;
+            fn cuExternalMemoryGetMappedBuffer(dev_ptr: *mut CUdeviceptr, ext_mem: *mut c_void,
+                buffer_desc: *const c_void)
+                = cuExternalMemoryGetMappedBuffer 10000 cuExternalMemoryGetMappedBuffer;
+            fn cuLibraryGetUnifiedFunction(fptr: *mut *mut c_void, library: CUlibrary, symbol: *const c_char)
+                = cuLibraryGetUnifiedFunction 12000 cuLibraryGetUnifiedFunction;
+            fn cuStreamBeginCaptureToGraph(stream: CUstream, graph: CUgraph, dependencies: *const CUgraphNode,
+                dependency_data: *const c_void, num_dependencies: usize, mode: CUstreamCaptureMode)
+                = cuStreamBeginCaptureToGraph 12030 cuStreamBeginCaptureToGraph, 12030 cuStreamBeginCaptureToGraph_ptsz;
+            fn cuGraphAddMemAllocNode(graph_node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode,
+                num_dependencies: usize, node_params: *mut CUDA_MEM_ALLOC_NODE_PARAMS)
+                = cuGraphAddMemAllocNode 11040 cuGraphAddMemAllocNode;
+            fn cuGraphAddNode(graph_node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode,
+                num_dependencies: usize, node_params: *mut CUgraphNodeParams)
+                = cuGraphAddNode 12020 cuGraphAddNode;
+            fn cuGraphAddNode_v2(graph_node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode,
+                dependency_data: *const c_void, num_dependencies: usize, node_params: *mut CUgraphNodeParams)
+                = cuGraphAddNode 12030 cuGraphAddNode_v2;
+            fn cuGraphNodeSetParams(node: CUgraphNode, node_params: *mut CUgraphNodeParams)
+                = cuGraphNodeSetParams 12020 cuGraphNodeSetParams;
+            fn cuGraphExecNodeSetParams(graph_exec: CUgraphExec, node: CUgraphNode, node_params: *mut CUgraphNodeParams)
+                = cuGraphExecNodeSetParams 12020 cuGraphExecNodeSetParams;
+
             // The CPU device's own. NVIDIA's driver lacks them. Each waits for the work of `ctx` (null: the current
             // context), and answers after a sticky error too. Use `Driver::executed_instructions` and `last_fault`.
             fn ptxsanCtxGetExecutedInstructions(count: *mut u64, ctx: CUcontext)

@@ -3,7 +3,7 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use crate::{CUdriverProcAddressQueryResult, CUlaunchAttributeID, CUmemorytype, CUresult};
+use crate::{CUdriverProcAddressQueryResult, CUgraphNodeType, CUlaunchAttributeID, CUmemorytype, CUresult};
 
 pub type CUdevice = c_int;
 pub type CUdeviceptr = u64;
@@ -122,6 +122,11 @@ structs! {
     CUDA_MEMSET_NODE_PARAMS {
         dst: CUdeviceptr, pitch: usize, value: c_uint, element_size: c_uint, width: usize, height: usize
     }
+    CUDA_MEM_ALLOC_NODE_PARAMS {
+        pool_props: CUmemPoolProps, access_descs: *const CUmemAccessDesc, access_desc_count: usize, bytesize: usize,
+        dptr: CUdeviceptr
+    }
+    CUgraphNodeParams { kind: CUgraphNodeType, reserved0: [c_int; 3], params: [u64; 29], reserved2: u64 }
     CUDA_HOST_NODE_PARAMS { function: CUhostFn, user_data: *mut c_void }
     CUgraphExecUpdateResultInfo { result: c_uint, error_node: CUgraphNode, error_from_node: CUgraphNode }
 }
