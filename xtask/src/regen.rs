@@ -18,6 +18,7 @@ const CRATES: &[Crate] = &[
         line_tables: false,
     },
     kernels("kernels-tests/rust", "kernels-tests/fixtures/rustc.ptx"),
+    kernels("examples/quickstart/kernels", "examples/quickstart/kernels.ptx"),
 ];
 
 const fn kernels(folder: &'static str, ptx: &'static str) -> Crate {

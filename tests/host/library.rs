@@ -1,0 +1,120 @@
+//! What the library does on the host: copies, the quarantine, leaks, variables and host stacks.
+
+use ptxsan::{Access, Device, DeviceChoice, Error, Frame, Kind, Module, Options, Report, Shape, Space};
+use ptxsan_test_toolkit::assemble;
+
+use crate::{FILL_INT, line_of, ptx};
+
+fn open(options: Options) -> Device {
+    Device::open(&options.device(DeviceChoice::Cpu)).unwrap()
+}
+
+fn load(device: &Device) -> Module {
+    let module = device.load(&ptx()).unwrap();
+    assemble(module.ptx().unwrap());
+    module
+}
+
+#[track_caller]
+fn refusal(result: ptxsan::Result<()>) -> Report {
+    match result {
+        Err(Error::Reported(report)) => *report,
+        other => panic!("expected a report, got {other:?}"),
+    }
+}
+
+#[track_caller]
+fn assert_starts_at(frames: &[Frame], line: u32) {
+    let first = &frames[0];
+    assert!(first.file.as_ref().is_some_and(|file| file.ends_with(file!())) && first.line == Some(line), "{frames:#?}");
+}
+
+#[test]
+fn a_report_names_the_lines_that_allocated_dropped_and_launched() {
+    let device = open(Options::default());
+    let fill = load(&device).kernel(FILL_INT).unwrap();
+    let (buffer, allocated) = (device.alloc::<i32>(4).unwrap(), line!());
+    let args = [buffer.arg(), 1.into()];
+    let ((), dropped) = (drop(buffer), line!());
+    let (outcome, launched) = (fill.launch(Shape::linear(1, 4), &args).unwrap(), line!());
+
+    let [report] = &outcome.reports[..] else { panic!("{outcome:?}") };
+    assert_eq!((report.kind, report.location().unwrap().line), (Kind::UseAfterFree, Some(line_of("fill"))));
+    assert_starts_at(&report.object.as_ref().unwrap().allocated, allocated);
+    assert_starts_at(&report.object.as_ref().unwrap().freed, dropped);
+    assert_starts_at(&report.launched, launched);
+}
+
+#[test]
+fn a_copy_that_leaves_its_buffer_is_not_carried_out() {
+    let device = open(Options::default());
+    let buffer = device.upload(&[1u8, 2, 3]).unwrap();
+    let (report, line) = (refusal(buffer.write(&[9; 4])), line!());
+    assert_eq!((report.kind, report.access, report.size), (Kind::OutOfBounds, Access::Write, 4));
+    assert_starts_at(&report.frames, line);
+    assert_eq!(buffer.to_vec().unwrap(), [1, 2, 3]);
+
+    assert_eq!(refusal(device.read(buffer.address() - 1, &mut [0u8])).object.unwrap().offset, -1);
+    assert_eq!(refusal(device.write(0, &[0u8])).kind, Kind::NullPointer);
+    let on_host = refusal(device.write(std::ptr::from_ref(&buffer) as u64, &[0u8]));
+    assert_eq!((on_host.kind, on_host.space), (Kind::WrongPointerKind, Space::Host));
+}
+
+#[test]
+fn memory_that_has_left_the_quarantine_is_still_known_as_freed() {
+    let device = open(Options::default().quarantine(0));
+    let fill = load(&device).kernel(FILL_INT).unwrap();
+    let buffer = device.alloc::<i32>(1 << 20).unwrap();
+    let (address, args) = (buffer.address(), [buffer.arg(), 1.into()]);
+    drop(buffer);
+    assert_eq!(fill.launch(Shape::linear(1, 1), &args).unwrap().reports[0].kind, Kind::UseAfterFree);
+    assert_eq!(refusal(device.read(address, &mut [0])).kind, Kind::UseAfterFree);
+    assert_eq!(refusal(device.free(address)).kind, Kind::DoubleFree);
+}
+
+#[test]
+fn leaks_of_one_place_and_size_share_a_report() {
+    let device = open(Options::default());
+    for size in [10, 10, 20, 10] {
+        device.malloc(size).unwrap();
+    }
+    let leaks: Vec<_> = device.leaks().iter().map(|leak| (leak.kind, leak.size, leak.count)).collect();
+    assert_eq!(leaks, [(Kind::Leak, 10, 3), (Kind::Leak, 20, 1)]);
+    assert_eq!((device.leaks().len(), device.summary().findings), (0, 2));
+}
+
+#[test]
+fn a_leak_is_suppressed_by_any_frame_of_its_stack() {
+    #[inline(never)]
+    fn make_cache(device: &Device) {
+        device.malloc(8).unwrap();
+    }
+    let device = open(Options::default().suppressions("leak:make_cache"));
+    make_cache(&device);
+    device.malloc(16).unwrap();
+    assert_eq!(device.leaks().iter().map(|leak| leak.size).collect::<Vec<_>>(), [16]);
+    assert_eq!(device.summary().suppressions[0].findings, 1);
+}
+
+#[test]
+fn a_modules_variable_has_bounds_and_cannot_be_freed() {
+    let device = open(Options::default());
+    let module = load(&device);
+    let table = module.variable("table").unwrap();
+    device.write(table, &[5, 6, 7, 8]).unwrap();
+    let out = device.alloc::<i32>(4).unwrap();
+    assert!(module.kernel("look_up").unwrap().launch(Shape::linear(1, 4), &[out.arg()]).unwrap().is_clean());
+    assert_eq!(out.to_vec().unwrap(), [5, 6, 7, 8]);
+    assert_eq!(refusal(device.write(table, &[0; 5])).object.unwrap().name.as_deref(), Some("table"));
+    assert_eq!(refusal(device.free(table)).kind, Kind::InvalidFree);
+    assert!(device.leaks().iter().all(|leak| leak.address == out.address()));
+}
+
+#[test]
+fn overlapping_registrations_and_an_empty_ring_are_refused() {
+    let device = open(Options::default());
+    let buffer = device.alloc::<u8>(64).unwrap();
+    assert!(device.register(buffer.address() + 8, 8).unwrap_err().to_string().contains("overlap the 64 bytes"));
+    assert!(matches!(device.register(u64::MAX, 2), Err(Error::Invalid(_))));
+    assert!(matches!(Device::open(&Options::default().max_reports(0)), Err(Error::Invalid(_))));
+}
