@@ -4,9 +4,23 @@
 //! loads a [`Module`], checks a launch against the device's limits, and calls [`Module::launch`].
 
 mod address_space;
+mod block;
+mod call_stack;
+mod code;
+mod context;
+mod decode;
 mod fault;
+mod float;
+mod grid;
 mod heap;
+mod memory;
 mod module;
+mod printf;
+mod program;
+mod reach;
+mod registers;
+mod variables;
+mod warp;
 
 pub use address_space::{AddressSpace, MapError, Mapping, WINDOWS};
 pub use fault::{Fault, FaultKind};

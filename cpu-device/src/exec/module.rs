@@ -1,6 +1,12 @@
 //! A loaded module: its variables, placed in device memory, and its kernels.
 
-use super::{AddressSpace, Environment, Fault, FaultKind, Launch};
+use ptxsan_ptx::{Function, Name};
+use rustc_hash::FxHashMap;
+
+use super::memory::PARAM_END;
+use super::program::Program;
+use super::reach::{CallGraph, Needs};
+use super::{AddressSpace, Environment, Fault, Launch, grid, variables};
 
 /// Why a module did not load.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -65,6 +71,24 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    fn new(index: usize, function: &Function, needs: &Needs) -> Self {
+        let offsets = function.param_layout().0.into_iter().zip(&function.params);
+        let narrow = |value: &u64| u32::try_from(*value).unwrap_or(u32::MAX);
+        let shape = |name| function.tuning(name).map(|given| [0, 1, 2].map(|axis| given.get(axis).map_or(1, narrow)));
+        Self {
+            name: function.name.to_string(),
+            parameters: offsets
+                .map(|(offset, param)| Parameter { offset: offset as u32, size: param.size() as u32 })
+                .collect(),
+            static_shared: needs.static_shared,
+            local_size: needs.stack,
+            max_threads: shape("maxntid"),
+            required_threads: shape("reqntid"),
+            max_registers: function.tuning("maxnreg").and_then(|given| given.first().map(narrow)),
+            function: index,
+        }
+    }
+
     /// Bytes in the parameter block.
     pub fn parameter_size(&self) -> u32 {
         self.parameters.last().map_or(0, |last| last.offset + last.size)
@@ -73,20 +97,44 @@ impl Kernel {
 
 /// PTX made ready to run.
 pub struct Module {
+    program: Program,
     kernels: Vec<Kernel>,
+    /// One for each kernel.
+    needs: Vec<Needs>,
+    variables: FxHashMap<Name, Variable>,
+    target: u32,
 }
 
 impl Module {
-    /// Parses `text`, and places and initializes its variables.
+    /// Parses `text`, and places and initializes its variables. A function is decoded when it first runs.
     ///
     /// `allocate(storage, size, alignment)` is called at most once for each kind of storage. It gives the address of
     /// zeroed bytes, mapped in `memory`, which the caller frees after the module.
     pub fn load(
-        _text: &str,
-        _memory: &AddressSpace,
-        _allocate: &mut dyn FnMut(Storage, u64, u64) -> Option<u64>,
+        text: &str,
+        memory: &AddressSpace,
+        allocate: &mut dyn FnMut(Storage, u64, u64) -> Option<u64>,
     ) -> Result<Self, LoadError> {
-        Err(LoadError::Invalid("the CPU device cannot load PTX yet".into()))
+        let tree = ptxsan_ptx::parse(text).map_err(|error| LoadError::Invalid(error.to_string()))?;
+        if tree.address_size != 64 {
+            return Err(LoadError::Invalid("the module lacks `.address_size 64`".into()));
+        }
+        let target = tree.sm().unwrap_or(0);
+        let (mut program, declared) = Program::new(tree.items);
+        let variables = variables::place(&mut program, &declared, memory, allocate)?;
+        let graph = CallGraph::new(&program, &declared);
+        let (mut kernels, mut all_needs) = (Vec::new(), Vec::new());
+        for (index, function) in program.functions().enumerate().filter(|(_, it)| it.is_kernel && it.body.is_some()) {
+            let too_much =
+                |what| LoadError::Invalid(format!("line {}: `{}` has too much {what}", function.line.0, function.name));
+            if function.param_layout().1 > PARAM_END.into() {
+                return Err(too_much("parameter space"));
+            }
+            let needs = graph.needs(&program, index).ok_or_else(|| too_much("shared memory"))?;
+            kernels.push(Kernel::new(index, function, &needs));
+            all_needs.push(needs);
+        }
+        Ok(Self { program, kernels, needs: all_needs, variables, target })
     }
 
     /// Every entry point, in the order of the text.
@@ -100,24 +148,17 @@ impl Module {
     }
 
     /// The module-level `.global` or `.const` variable with this name.
-    pub fn variable(&self, _name: &str) -> Option<Variable> {
-        None
+    pub fn variable(&self, name: &str) -> Option<Variable> {
+        self.variables.get(name).copied()
     }
 
     /// The number in `.target sm_NN`.
     pub fn target(&self) -> u32 {
-        0
+        self.target
     }
 
     /// Runs `self.kernels()[kernel]` to its end. Gives the instructions issued, once for each active thread.
-    pub fn launch(
-        &self,
-        kernel: usize,
-        _launch: &Launch<'_>,
-        _environment: &dyn Environment,
-    ) -> Result<u64, Box<Fault>> {
-        let function = self.kernels[kernel].name.clone();
-        let kind = FaultKind::Unsupported(".entry".into());
-        Err(Box::new(Fault { kind, function, line: 0, block: [0; 3], thread: [0; 3], executed: 0 }))
+    pub fn launch(&self, kernel: usize, launch: &Launch<'_>, environment: &dyn Environment) -> Result<u64, Box<Fault>> {
+        grid::launch(&self.program, self.kernels[kernel].function, &self.needs[kernel], launch, environment)
     }
 }

@@ -1,0 +1,164 @@
+//! The frames of a warp. Divergent lanes make calls of their own, so the frames form a tree; siblings lie over the same
+//! rows and the same local addresses, each in its own lanes.
+
+use super::FaultKind;
+use super::code::{Call, Code};
+use super::context::Context;
+use super::memory::{LOCAL_END, STACK_HEADROOM};
+use super::registers::{Mask, Registers, Row, Span, each};
+
+/// Calls that may nest whatever the stack's size; beyond them each is charged [`RETURN_ADDRESS_SIZE`].
+const FREE_DEPTH: u32 = 256;
+const RETURN_ADDRESS_SIZE: u32 = 8;
+
+#[derive(Clone, Copy)]
+pub struct Frame<'m> {
+    pub code: &'m Code,
+    pub depth: u32,
+    caller: Option<Caller<'m>>,
+    /// Where it starts among the warp's rows and predicates.
+    rows: usize,
+    predicates: usize,
+    local_base: u32,
+    /// The lanes that have yet to return from it.
+    lanes: Mask,
+    /// The frame of its latest call, which lanes that come late to that call join.
+    latest_callee: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Caller<'m> {
+    frame: usize,
+    call: &'m Call,
+    resume: usize,
+}
+
+#[derive(Default)]
+pub struct CallStack<'m> {
+    pub frames: Vec<Frame<'m>>,
+    unused: Vec<usize>,
+    rows: Vec<Row>,
+    predicates: Vec<Mask>,
+}
+
+impl<'m> CallStack<'m> {
+    /// Starts over, with the kernel's frame as frame 0.
+    pub fn reset(&mut self, code: &'m Code) {
+        self.frames.clear();
+        self.unused.clear();
+        let local_base = below(LOCAL_END - STACK_HEADROOM, code);
+        self.add(Frame {
+            code,
+            depth: 0,
+            caller: None,
+            rows: 0,
+            predicates: 0,
+            local_base,
+            lanes: !0,
+            latest_callee: 0,
+        });
+    }
+
+    fn add(&mut self, frame: Frame<'m>) -> usize {
+        if self.rows.len() < frame.rows + frame.code.rows {
+            self.rows.resize(frame.rows + frame.code.rows, Row::ZERO);
+        }
+        if self.predicates.len() < frame.predicates + frame.code.predicates {
+            self.predicates.resize(frame.predicates + frame.code.predicates, 0);
+        }
+        if let Some(index) = self.unused.pop() {
+            self.frames[index] = frame;
+            return index;
+        }
+        self.frames.push(frame);
+        self.frames.len() - 1
+    }
+
+    /// The registers of `frame`, good until the next [`Self::call`] or [`Self::reset`].
+    pub fn registers(&mut self, frame: usize) -> Registers {
+        let Frame { code, rows, predicates, .. } = self.frames[frame];
+        // SAFETY: `add` made room for the whole frame, and the vectors are touched only there.
+        unsafe {
+            Registers::new(
+                self.rows.as_mut_ptr().add(rows),
+                &code.constants,
+                self.predicates.as_mut_ptr().add(predicates),
+            )
+        }
+    }
+
+    /// Makes `frame` the one that instructions see.
+    pub fn enter(&mut self, frame: usize, context: &mut Context<'_>) -> &'m Code {
+        context.registers = self.registers(frame);
+        context.local_base = self.frames[frame].local_base;
+        self.frames[frame].code
+    }
+
+    /// Gives `lanes` a frame for `code`, with their arguments in it.
+    pub fn call(
+        &mut self,
+        (frame, resume): (usize, usize),
+        call: &'m Call,
+        code: &'m Code,
+        lanes: Mask,
+        context: &Context<'_>,
+    ) -> Result<usize, FaultKind> {
+        let parent = self.frames[frame];
+        let local_base = below(parent.local_base, code);
+        let floor = LOCAL_END - context.grid.stack_size;
+        let is_short = |lane| local_base < floor + context.warp.allocated.0[lane];
+        if parent.depth > FREE_DEPTH + context.grid.launch.stack_size / RETURN_ADDRESS_SIZE
+            || (code.local_size > 0 && each(lanes).any(is_short))
+        {
+            return Err(FaultKind::StackOverflow);
+        }
+        let latest = &mut self.frames[parent.latest_callee];
+        let callee = if latest.lanes != 0
+            && std::ptr::eq(latest.code, code)
+            && latest.caller.is_some_and(|caller| (caller.frame, caller.resume) == (frame, resume))
+        {
+            latest.lanes |= lanes;
+            parent.latest_callee
+        } else {
+            self.add(Frame {
+                code,
+                depth: parent.depth + 1,
+                caller: Some(Caller { frame, call, resume }),
+                rows: parent.rows + parent.code.rows,
+                predicates: parent.predicates + parent.code.predicates,
+                local_base,
+                lanes,
+                latest_callee: 0,
+            })
+        };
+        self.frames[frame].latest_callee = callee;
+        self.pass((frame, &call.arguments), (callee, &code.parameters), lanes);
+        Ok(callee)
+    }
+
+    /// Hands back the results of `lanes`, and gives the frame and the op at which they go on; `None` in the kernel.
+    pub fn leave(&mut self, frame: usize, lanes: Mask) -> Option<(usize, usize)> {
+        let Frame { code, caller, .. } = self.frames[frame];
+        let caller = caller?;
+        self.pass((frame, &code.results), (caller.frame, &caller.call.results), lanes);
+        self.frames[frame].lanes &= !lanes;
+        if self.frames[frame].lanes == 0 {
+            self.unused.push(frame);
+        }
+        Some((caller.frame, caller.resume))
+    }
+
+    fn pass(&mut self, from: (usize, &[Span]), to: (usize, &[Span]), lanes: Mask) {
+        let (sources, mut targets) = (self.registers(from.0), self.registers(to.0));
+        for (source, target) in from.1.iter().zip(to.1) {
+            for word in 0..source.words.min(target.words) {
+                targets.write(target.slot.word(word), sources.row(source.slot.word(word)), lanes);
+            }
+        }
+    }
+}
+
+/// Where the local variables of `code` start, if they must end by `top`.
+fn below(top: u32, code: &Code) -> u32 {
+    top.saturating_sub(code.local_size) & !(code.local_alignment - 1)
+}

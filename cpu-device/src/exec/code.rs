@@ -1,0 +1,123 @@
+//! A decoded function. One instruction becomes one or more [`Op`]s, in an order in which the lanes with the lowest
+//! program counter can always go first (see `decode/order.rs`).
+
+use super::context::{Context, Stop};
+use super::registers::{Mask, Predicate, Registers, Row, Slot, Span};
+
+/// The work of an op that neither branches nor waits. It is called with at least one lane.
+pub type Step = Box<dyn Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + Sync>;
+
+pub struct Code {
+    /// Its index among the module's functions.
+    pub function: usize,
+    pub ops: Vec<Op>,
+    pub constants: Vec<Row>,
+    /// The size of its frame: rows, predicates, and bytes of local memory.
+    pub rows: usize,
+    pub predicates: usize,
+    pub local_size: u32,
+    pub local_alignment: u32,
+    pub parameters: Vec<Span>,
+    pub results: Vec<Span>,
+}
+
+pub struct Op {
+    pub action: Action,
+    pub guard: Predicate,
+    /// 1 for the first op of an instruction, else 0.
+    pub issued: u32,
+    pub line: u32,
+}
+
+pub enum Action {
+    Step(Step),
+    /// Always forward. The lanes whose guard is false go to `otherwise`.
+    Branch {
+        taken: usize,
+        otherwise: usize,
+    },
+    /// `brx.idx`; always forward.
+    Switch(Slot, Vec<usize>),
+    /// The end of a loop, and the only way back to its head.
+    Repeat(usize),
+    Call(Box<Call>),
+    Return,
+    Exit,
+    Collective(Box<Collective>),
+    Barrier(Box<Barrier>),
+}
+
+pub struct Call {
+    pub callee: Callee,
+    pub arguments: Vec<Span>,
+    pub results: Vec<Span>,
+}
+
+pub enum Callee {
+    Direct(usize),
+    /// The low word of a function's address.
+    Indirect(Slot),
+}
+
+/// An operation for which the lanes of a member mask wait for each other, perhaps at different instructions.
+pub struct Collective {
+    /// Only operations of one opcode meet.
+    pub opcode: &'static str,
+    pub members: Slot,
+    pub offer: Offer,
+    /// Writes the results of the given lanes.
+    pub finish: Finish,
+}
+
+pub type Finish = Box<dyn Fn(&mut Registers, Mask, &Exchange) + Send + Sync>;
+
+/// What each lane brings to a [`Collective`].
+pub enum Offer {
+    Nothing,
+    Words(Span),
+    Predicate(Predicate),
+}
+
+/// What the lanes brought.
+#[derive(Default)]
+pub struct Exchange {
+    pub words: [Row; 2],
+    pub predicate: Mask,
+    /// The lanes that take part.
+    pub present: Mask,
+}
+
+/// `bar` and `barrier`.
+pub struct Barrier {
+    pub id: Slot,
+    /// Zero stands for the whole block.
+    pub threads: Slot,
+    /// False for `arrive`.
+    pub waits: bool,
+    pub reduction: Option<(Predicate, Reduction)>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Reduction {
+    Count(Slot),
+    All(Predicate),
+    Any(Predicate),
+}
+
+/// Compiles `step` once more for the widest vectors in common use, and picks what this CPU can run.
+///
+/// Mark the closure `#[inline(always)]`, or both copies only call it.
+pub fn vectorized(step: impl Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + Sync + 'static) -> Step {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2(step: impl Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + Sync + 'static) -> Step {
+            Box::new(move |context, lanes| step(context, lanes))
+        }
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            // SAFETY: this CPU has both features.
+            return unsafe { with_avx2(step) };
+        }
+    }
+    Box::new(step)
+}

@@ -1,0 +1,141 @@
+//! Branches, calls and returns, and the stack.
+
+use ptxsan_ptx::{Constant, Instruction, Operand, Type};
+
+use super::{Decoder, last_type};
+use crate::exec::FaultKind;
+use crate::exec::code::{Action, Call, Callee};
+use crate::exec::context::stop;
+use crate::exec::memory::{Access, LOCAL_END};
+use crate::exec::program::Symbol;
+use crate::exec::registers::{Span, Value, each};
+
+impl Decoder<'_> {
+    pub(super) fn prologue(&mut self) {
+        if let Some(saved) = self.frame.allocated {
+            self.step(move |context, lanes| {
+                context.registers.write(saved, &context.warp.allocated, lanes);
+                Ok(())
+            });
+        }
+        self.spill_all(&self.function.params, Access::Write);
+    }
+
+    /// Returns from the function.
+    pub(super) fn leave(&mut self) {
+        if let Some(saved) = self.frame.allocated {
+            self.step(move |context, lanes| {
+                context.warp.allocated = context.registers.row(saved).blend(lanes, &context.warp.allocated);
+                Ok(())
+            });
+        }
+        self.spill_all(&self.function.results, Access::Read);
+        self.emit(Action::Return);
+    }
+
+    fn spill_all(&mut self, formals: &[ptxsan_ptx::Variable], access: Access) {
+        for formal in formals {
+            if let (Some(&rows), Some(&offset)) =
+                (self.frame.variables.get(&formal.name), self.frame.locals.offsets.get(&formal.name))
+            {
+                self.spill(rows, offset, access);
+            }
+        }
+    }
+
+    pub(super) fn branch(&mut self, it: &Instruction, block: usize) -> Option<()> {
+        let targets = self.flow.targets(it)?;
+        let action = match it.opcode() {
+            "bra" => {
+                Action::Branch { taken: targets[0], otherwise: if it.guard.is_some() { block + 1 } else { targets[0] } }
+            }
+            _ => Action::Switch(self.source(&it.operands[0], Type::U32)?.slot, targets),
+        };
+        self.emit(action);
+        Some(())
+    }
+
+    pub(super) fn halt(&mut self, it: &Instruction) -> Option<()> {
+        match it.opcode() {
+            "ret" => self.leave(),
+            "exit" => self.emit(Action::Exit),
+            "nanosleep" => self.step(|context, _| {
+                context.poll();
+                Ok(())
+            }),
+            _ => self.fail(FaultKind::Trap),
+        }
+        Some(())
+    }
+
+    pub(super) fn call(&mut self, it: &Instruction) -> Option<()> {
+        let call = it.as_call()?;
+        let (callee, function) = match call.name().map(|name| (name, self.program.symbol(None, name))) {
+            None => (Callee::Indirect(self.source(call.callee, Type::U32)?.slot), None),
+            Some((_, Some(Symbol::Function(index)))) => (Callee::Direct(index), Some(self.program.function(index))),
+            Some((name, _)) => return self.lacks(name),
+        };
+        let mut arguments = Vec::new();
+        for (index, argument) in call.arguments.iter().enumerate() {
+            let formal = function.and_then(|function| function.params.get(index));
+            let ty = match argument {
+                Operand::Constant(Constant::F64(_)) => formal.map_or(Type::F64, |formal| formal.ty),
+                _ => Type::B32,
+            };
+            arguments.push(self.passed(argument).or_else(|| self.source(argument, ty))?);
+        }
+        let results = call.results.iter().map(|result| self.passed(result).or_else(|| self.target(result, Type::B32)));
+        let results: Vec<_> = results.collect::<Option<_>>()?;
+        match function {
+            Some(function) if function.is_kernel => return None,
+            Some(function) if function.body.is_none() => return self.call_extern(&function.name, &arguments, &results),
+            _ => self.emit(Action::Call(Box::new(Call { callee, arguments, results }))),
+        }
+        Some(())
+    }
+
+    /// The rows of a `.param` variable in a call's lists.
+    fn passed(&self, operand: &Operand) -> Option<Span> {
+        let Operand::Symbol(name, 0) = operand else { return None };
+        self.frame.variables.get(name).copied()
+    }
+
+    /// `alloca`, `stacksave` and `stackrestore`
+    pub(super) fn stack(&mut self, it: &Instruction) -> Option<()> {
+        let ty = last_type(it)?;
+        let first = Value::new(self.target(it.operands.first()?, ty)?, ty);
+        let (size, alignment) = match (it.opcode(), &it.operands[1..]) {
+            ("stackrestore", []) => {
+                self.step(move |context, lanes| {
+                    for lane in each(lanes) {
+                        let floor = LOCAL_END - context.grid.stack_size;
+                        let address = context.registers.get(first, lane) as u32;
+                        context.warp.allocated.0[lane] = address.clamp(floor, LOCAL_END) - floor;
+                    }
+                    Ok(())
+                });
+                return Some(());
+            }
+            ("stacksave", []) => (Value::new(self.constant(0), ty), 1),
+            ("alloca", [size]) => (self.value(size, ty)?, 8),
+            ("alloca", [size, Operand::Constant(Constant::Int(alignment @ 1..=0x80_0000))]) => {
+                (self.value(size, ty)?, *alignment)
+            }
+            _ => return None,
+        };
+        self.step(move |context, lanes| {
+            let floor = LOCAL_END - context.grid.stack_size;
+            for lane in each(lanes) {
+                let start = u64::from(floor + context.warp.allocated.0[lane]).next_multiple_of(alignment as u64);
+                let end = start.saturating_add(context.registers.get(size, lane));
+                if end > context.local_base.max(floor).into() {
+                    return Err(stop(lane, FaultKind::StackOverflow));
+                }
+                context.warp.allocated.0[lane] = end as u32 - floor;
+                context.registers.set(first, lane, start);
+            }
+            Ok(())
+        });
+        Some(())
+    }
+}

@@ -1,0 +1,304 @@
+//! From an address in any state space to host bytes.
+//!
+//! ```text
+//! space    its addresses                             generic address
+//! shared   0..1024 reserved, then static, dynamic    SHARED_WINDOW + address
+//! local    the stack, which ends at LOCAL_END        LOCAL_WINDOW + address
+//! param    offsets in the kernel's parameter block   PARAM_WINDOW + address
+//! const    offsets in the module's 64 KiB bank       the bank's global address + address
+//! ```
+//! Only the low 32 bits of such an address count. A device function's parameter whose address is taken lives in local
+//! memory, so a `.param` address beyond any parameter block is a local one.
+
+use std::ptr::with_exposed_provenance_mut;
+
+use super::context::{Context, Stop, stop};
+use super::registers::{Mask, Row, Slot, lanes_where};
+use super::{AddressSpace, FaultKind, Mapping, WINDOWS};
+
+pub const SHARED_WINDOW: u64 = WINDOWS.start + (1 << 32);
+pub const LOCAL_WINDOW: u64 = WINDOWS.start + (3 << 32);
+pub const PARAM_WINDOW: u64 = WINDOWS.start + (5 << 32);
+/// Bytes of generic addresses that belong to each window.
+pub const WINDOW_SIZE: u64 = 1 << 24;
+pub const CONST_BANK_SIZE: u64 = 1 << 16;
+pub const RESERVED_SHARED: u32 = 1024;
+/// Shared memory is handed to blocks in multiples of this.
+pub const SHARED_GRANULE: u32 = 128;
+pub const LOCAL_END: u32 = WINDOW_SIZE as u32;
+/// Bytes of a stack above the kernel's frame.
+pub const STACK_HEADROOM: u32 = 576;
+/// No parameter block is larger.
+pub const PARAM_END: u32 = 1 << 16;
+
+/// Zeroed bytes, aligned for any access, that instructions reach through raw pointers.
+pub struct Bytes(Vec<u128>);
+
+impl Bytes {
+    pub fn zeroed(len: usize) -> Self {
+        Self(vec![0; len.div_ceil(16)])
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len() * 16
+    }
+
+    pub fn words(&self) -> &[u32] {
+        bytemuck::cast_slice(&self.0)
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        bytemuck::cast_slice_mut(&mut self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    Generic,
+    Global,
+    Shared,
+    Local,
+    Const,
+    Param,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    Atomic,
+}
+
+/// `[base+offset]`
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    pub space: Space,
+    pub base: Slot,
+    /// Whether the base has a high word that counts.
+    pub wide: bool,
+    pub offset: u64,
+}
+
+/// Host bytes behind a run of addresses with one high word.
+struct Region {
+    host: *mut u8,
+    /// The low word of the first address.
+    start: u32,
+    len: u64,
+    /// Bytes from one lane's copy to the next; 0 for memory that lanes share.
+    stride: u32,
+    writable: bool,
+    global: bool,
+}
+
+/// Where some lanes' accesses go. Every offset is valid and aligned, also those of other lanes.
+pub struct Located {
+    pub host: *mut u8,
+    pub offsets: Row,
+    pub lanes: Mask,
+    /// Whether other blocks and the host can reach these bytes.
+    pub global: bool,
+}
+
+impl Located {
+    #[inline(always)]
+    pub fn pointer<T>(&self, lane: usize) -> *mut T {
+        self.host.wrapping_add(self.offsets.0[lane] as usize).cast()
+    }
+}
+
+impl Context<'_> {
+    /// One lane's address.
+    pub fn address(&self, at: &Address, lane: usize) -> u64 {
+        let low = self.registers.row(at.base).0[lane];
+        if at.wide {
+            (u64::from(self.registers.row(at.base.word(1)).0[lane]) << 32 | u64::from(low)).wrapping_add(at.offset)
+        } else {
+            low.wrapping_add(at.offset as u32).into()
+        }
+    }
+
+    /// Places the lowest of `lanes`, and every other one whose access is in the same region and is sound. The result
+    /// is good until the next call.
+    #[inline(always)]
+    pub fn locate(&mut self, at: &Address, size: u32, access: Access, lanes: Mask) -> Result<Located, Stop> {
+        let first = lanes.trailing_zeros() as usize % 32;
+        let address = self.address(at, first);
+        let region = self.checked_region(at.space, address, size, access, first)?;
+        let last = (region.len - u64::from(size)) as u32;
+        let base = self.registers.row(at.base);
+        let low = Row::from_fn(|lane| base.0[lane].wrapping_add(at.offset as u32));
+        let mut lanes = lanes
+            & lanes_where(|lane| (low.0[lane].wrapping_sub(region.start) <= last) & (low.0[lane] & (size - 1) == 0));
+        if at.wide {
+            let high = self.registers.row(at.base.word(1));
+            let wanted = ((address >> 32) as u32).wrapping_sub((at.offset >> 32) as u32);
+            lanes &= lanes_where(|lane| high.0[lane].wrapping_add(u32::from(low.0[lane] < base.0[lane])) == wanted);
+        }
+        let mut offsets = Row::from_fn(|lane| {
+            low.0[lane].wrapping_sub(region.start).wrapping_add(region.stride.wrapping_mul(lane as u32))
+        });
+        if lanes != !0 {
+            offsets = offsets.blend(lanes, &Row::splat(offsets.0[first]));
+        }
+        Ok(Located { host: region.host, offsets, lanes, global: region.global })
+    }
+
+    /// Where one lane's access of `size` bytes, a power of two, goes. The result is good until the next call.
+    pub fn pointer(
+        &mut self,
+        space: Space,
+        address: u64,
+        size: u32,
+        access: Access,
+        lane: usize,
+    ) -> Result<*mut u8, Stop> {
+        let region = self.checked_region(space, address, size, access, lane)?;
+        Ok(region.host.wrapping_add((address as u32 - region.start) as usize + lane * region.stride as usize))
+    }
+
+    /// Reads 1, 2, 4 or 8 bytes for one lane.
+    pub fn read(&mut self, space: Space, address: u64, size: u32, lane: usize) -> Result<u64, Stop> {
+        let source = self.pointer(space, address, size, Access::Read, lane)?;
+        let mut bytes = [0; 8];
+        // SAFETY: `pointer` vouches for `size` bytes.
+        unsafe { source.copy_to_nonoverlapping(bytes[..size as usize].as_mut_ptr(), size as usize) };
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// Writes `bytes`, whose length is a power of two, for one lane.
+    pub fn write(&mut self, space: Space, address: u64, bytes: &[u8], lane: usize) -> Result<(), Stop> {
+        let target = self.pointer(space, address, bytes.len() as u32, Access::Write, lane)?;
+        // SAFETY: `pointer` vouches for that many bytes.
+        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    #[inline]
+    fn checked_region(
+        &mut self,
+        space: Space,
+        address: u64,
+        size: u32,
+        access: Access,
+        lane: usize,
+    ) -> Result<Region, Stop> {
+        if address & u64::from(size - 1) != 0 {
+            return Err(stop(lane, FaultKind::Misaligned(address)));
+        }
+        let holds = |region: &Region| {
+            (address as u32).checked_sub(region.start).is_some_and(|at| u64::from(at) + u64::from(size) <= region.len)
+        };
+        match self.region(space, address).filter(holds) {
+            Some(region) if access == Access::Atomic && region.stride != 0 => {
+                Err(stop(lane, FaultKind::InvalidAddressSpace(address)))
+            }
+            Some(region) if region.writable || access == Access::Read => Ok(region),
+            _ => Err(stop(lane, FaultKind::IllegalAddress(address))),
+        }
+    }
+
+    #[inline(always)]
+    fn region(&mut self, space: Space, address: u64) -> Option<Region> {
+        let space = match space {
+            Space::Generic => match address & !u64::from(u32::MAX) {
+                SHARED_WINDOW => Space::Shared,
+                LOCAL_WINDOW => Space::Local,
+                PARAM_WINDOW => Space::Param,
+                _ => Space::Global,
+            },
+            Space::Global if address >> 32 == PARAM_WINDOW >> 32 => Space::Param,
+            Space::Param if address as u32 >= PARAM_END => Space::Local,
+            space => space,
+        };
+        let private = |host: *mut u128, len: usize, writable| Region {
+            host: host.cast(),
+            start: 0,
+            len: len as u64,
+            stride: 0,
+            writable,
+            global: false,
+        };
+        Some(match space {
+            Space::Shared => private(self.block.shared.0.as_mut_ptr(), self.block.shared.len(), true),
+            Space::Param => private(self.grid.parameters.0.as_ptr().cast_mut(), self.grid.parameters.len(), false),
+            Space::Local => {
+                let stride = self.grid.stack_size;
+                let stack = private(self.warp.local.0.as_mut_ptr(), stride as usize, true);
+                Region { start: LOCAL_END - stride, stride, ..stack }
+            }
+            Space::Const => {
+                let (_, bank) = self.grid.program.const_bank.as_ref()?;
+                private(bank.host().cast(), bank.len as usize, false)
+            }
+            Space::Global | Space::Generic => {
+                let (base, mapping) = self.mappings.find(self.grid.environment.memory(), address)?;
+                let floor = address & !u64::from(u32::MAX);
+                let (start, end) = (floor.max(*base), floor.saturating_add(1 << 32).min(base + mapping.len));
+                let host = with_exposed_provenance_mut(mapping.host + (start - base) as usize);
+                Region {
+                    host,
+                    start: start as u32,
+                    len: end - start,
+                    stride: 0,
+                    writable: mapping.writable,
+                    global: true,
+                }
+            }
+        })
+    }
+}
+
+/// One thread's share of the mappings that it used lately, so that most accesses take no lock.
+pub struct MappingCache {
+    entries: Vec<(u64, Mapping)>,
+    /// For a hash of the page, the entry that last served it.
+    hints: [u8; 256],
+    evictions: usize,
+    generation: u64,
+}
+
+impl MappingCache {
+    const CAPACITY: usize = 64;
+
+    pub fn new() -> Self {
+        Self { entries: Vec::new(), hints: [0; 256], evictions: 0, generation: 0 }
+    }
+
+    /// Forgets everything if anything was unmapped.
+    pub fn refresh(&mut self, memory: &AddressSpace) {
+        let generation = memory.generation();
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            self.entries.clear();
+        }
+    }
+
+    #[inline(always)]
+    fn find(&mut self, memory: &AddressSpace, address: u64) -> Option<&(u64, Mapping)> {
+        let page = ((address >> 12).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize;
+        if !self.entries.get(usize::from(self.hints[page])).is_some_and(|entry| holds(entry, address)) {
+            self.hints[page] = self.fetch(memory, address)? as u8;
+        }
+        self.entries.get(usize::from(self.hints[page]))
+    }
+
+    #[inline(never)]
+    fn fetch(&mut self, memory: &AddressSpace, address: u64) -> Option<usize> {
+        if let Some(index) = self.entries.iter().position(|entry| holds(entry, address)) {
+            return Some(index);
+        }
+        let entry = memory.find(address)?;
+        if self.entries.len() < Self::CAPACITY {
+            self.entries.push(entry);
+            return Some(self.entries.len() - 1);
+        }
+        self.evictions += 1;
+        self.entries[self.evictions % Self::CAPACITY] = entry;
+        Some(self.evictions % Self::CAPACITY)
+    }
+}
+
+#[inline(always)]
+fn holds((base, mapping): &(u64, Mapping), address: u64) -> bool {
+    address.wrapping_sub(*base) < mapping.len
+}

@@ -1,0 +1,237 @@
+//! A warp's registers: rows of one 32-bit word for each lane, and predicates as one bit for each lane.
+//!
+//! A 64-bit value is two rows, low word first, as on a GPU. The bits above an 8- or 16-bit value mean nothing. Lanes
+//! that run different functions use the same rows at once, so every write is masked.
+//!
+//! Accesses are not bounds-checked. They rest on one invariant: a [`Slot`] or [`Predicate`] is made by the decoder for
+//! one function, inside the frame and constants that it records, and is used only with [`Registers`] of that function.
+
+use ptxsan_ptx::Type;
+
+/// Threads in a warp.
+pub const LANES: usize = 32;
+
+/// A set of lanes.
+pub type Mask = u32;
+
+/// The lanes in `mask`, lowest first.
+pub fn each(mut mask: Mask) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = mask.trailing_zeros() as usize;
+        mask &= mask.wrapping_sub(1);
+        (lane < LANES).then_some(lane)
+    })
+}
+
+/// The lanes for which `test` holds, in a form that vectorizes.
+#[inline(always)]
+pub fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
+    let mut mask = 0;
+    for lane in 0..LANES {
+        mask |= u32::from(test(lane)).wrapping_neg() & BITS.0[lane];
+    }
+    mask
+}
+
+/// One word for each lane.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[repr(C, align(64))]
+pub struct Row(pub [u32; LANES]);
+
+const BITS: Row = {
+    let mut row = Row::ZERO;
+    let mut lane = 0;
+    while lane < LANES {
+        row.0[lane] = 1 << lane;
+        lane += 1;
+    }
+    row
+};
+
+impl Row {
+    pub const ZERO: Self = Self::splat(0);
+
+    #[inline(always)]
+    pub const fn splat(word: u32) -> Self {
+        Self([word; LANES])
+    }
+
+    #[inline(always)]
+    pub fn from_fn(word: impl Fn(usize) -> u32) -> Self {
+        let mut row = Self::ZERO;
+        for lane in 0..LANES {
+            row.0[lane] = word(lane);
+        }
+        row
+    }
+
+    /// `self` in the lanes of `mask`, and `other` in the rest.
+    #[inline(always)]
+    pub fn blend(&self, mask: Mask, other: &Self) -> Self {
+        Self::from_fn(
+            #[inline(always)]
+            |lane| {
+                let chosen = u32::from(mask & BITS.0[lane] != 0).wrapping_neg();
+                self.0[lane] & chosen | other.0[lane] & !chosen
+            },
+        )
+    }
+}
+
+/// Names a row of the running function's frame or of its constants: a byte offset, with the bank in its lowest bit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot(usize);
+
+impl Slot {
+    pub fn frame(row: usize) -> Self {
+        Self(row * size_of::<Row>())
+    }
+
+    pub fn constant(row: usize) -> Self {
+        Self(Self::frame(row).0 | 1)
+    }
+
+    /// The row `words` further on.
+    #[inline(always)]
+    pub fn word(self, words: usize) -> Self {
+        Self(self.0.wrapping_add(words.wrapping_mul(size_of::<Row>())))
+    }
+}
+
+/// Rows that hold `bytes` bytes for each lane.
+pub fn words(bytes: u64) -> usize {
+    bytes.div_ceil(4) as usize
+}
+
+/// Rows that follow one another.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub slot: Slot,
+    pub words: usize,
+}
+
+/// A predicate register, its negation, or a constant: `(register & keep) ^ invert`.
+#[derive(Clone, Copy, Debug)]
+pub struct Predicate {
+    index: u32,
+    keep: Mask,
+    invert: Mask,
+}
+
+impl Predicate {
+    pub const TRUE: Self = Self { index: 0, keep: 0, invert: !0 };
+
+    pub fn register(index: usize) -> Self {
+        Self { index: index as u32, keep: !0, invert: 0 }
+    }
+
+    pub fn negated_if(self, negated: bool) -> Self {
+        if negated { Self { invert: !self.invert, ..self } } else { self }
+    }
+}
+
+/// An operand of up to 64 bits whose type is known only at run time.
+#[derive(Clone, Copy, Debug)]
+pub struct Value {
+    pub slot: Slot,
+    /// Bits of a `u64` above the value.
+    unused: u32,
+    signed: bool,
+    /// Whether its register has a second row, which a narrower result is extended into.
+    wide: bool,
+}
+
+impl Value {
+    pub fn new(span: Span, ty: Type) -> Self {
+        let unused = 64 - 8 * ty.size().min(8) as u32;
+        Self { slot: span.slot, unused, signed: is_signed(ty), wide: span.words > 1 }
+    }
+
+    #[inline(always)]
+    fn extend(self, bits: u64) -> u64 {
+        let top = bits << self.unused;
+        if self.signed { (top as i64 >> self.unused) as u64 } else { top >> self.unused }
+    }
+}
+
+pub fn is_signed(ty: Type) -> bool {
+    matches!(ty, Type::S8 | Type::S16 | Type::S32 | Type::S64)
+}
+
+/// The frame and the constants of the running function.
+#[derive(Clone, Copy)]
+pub struct Registers {
+    banks: [*mut Row; 2],
+    predicates: *mut Mask,
+}
+
+impl Registers {
+    /// # Safety
+    /// While the result is in use, `rows` and `predicates` must point at a whole frame of the function that has these
+    /// `constants`, and no reference to the frame may exist.
+    pub unsafe fn new(rows: *mut Row, constants: &[Row], predicates: *mut Mask) -> Self {
+        Self { banks: [rows, constants.as_ptr().cast_mut()], predicates }
+    }
+
+    #[inline(always)]
+    fn pointer(&self, slot: Slot) -> *mut Row {
+        self.banks[slot.0 & 1].wrapping_byte_add(slot.0 & !1)
+    }
+
+    #[inline(always)]
+    pub fn row(&self, slot: Slot) -> &Row {
+        // SAFETY: the slot is in its bank (see the module's invariant), and writing takes `&mut self`.
+        unsafe { &*self.pointer(slot) }
+    }
+
+    #[inline(always)]
+    fn row_mut(&mut self, slot: Slot) -> &mut Row {
+        // SAFETY: as for `row`; and the decoder names only rows of the frame as destinations.
+        unsafe { &mut *self.banks[0].byte_add(slot.0) }
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, slot: Slot, row: &Row, lanes: Mask) {
+        let target = self.row_mut(slot);
+        if lanes == !0 {
+            *target = *row;
+        } else {
+            *target = row.blend(lanes, target);
+        }
+    }
+
+    /// One lane's value, extended as its type says.
+    #[inline]
+    pub fn get(&self, value: Value, lane: usize) -> u64 {
+        let high = if value.wide { self.row(value.slot.word(1)).0[lane] } else { 0 };
+        value.extend(u64::from(self.row(value.slot).0[lane]) | u64::from(high) << 32)
+    }
+
+    /// Cuts `bits` to the value's type, and extends them to the width of its register.
+    #[inline]
+    pub fn set(&mut self, value: Value, lane: usize, bits: u64) {
+        let bits = value.extend(bits);
+        self.row_mut(value.slot).0[lane] = bits as u32;
+        if value.wide {
+            self.row_mut(value.slot.word(1)).0[lane] = (bits >> 32) as u32;
+        }
+    }
+
+    pub fn set_word(&mut self, slot: Slot, lane: usize, word: u32) {
+        self.row_mut(slot).0[lane] = word;
+    }
+
+    #[inline(always)]
+    pub fn test(&self, predicate: Predicate) -> Mask {
+        // SAFETY: the index is in the frame (see the module's invariant), which always has a predicate 0.
+        let register = unsafe { *self.predicates.add(predicate.index as usize) };
+        (register & predicate.keep) ^ predicate.invert
+    }
+
+    #[inline(always)]
+    pub fn set_predicate(&mut self, predicate: Predicate, value: Mask, lanes: Mask) {
+        // SAFETY: as for `test`.
+        let register = unsafe { &mut *self.predicates.add(predicate.index as usize) };
+        *register = *register & !lanes | value & lanes;
+    }
+}

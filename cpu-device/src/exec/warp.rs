@@ -1,0 +1,410 @@
+//! Runs one warp: which of its lanes go next, and when they meet again.
+//!
+//! Lanes at the same op of the same frame are a *group*. The group in the deepest frame with the lowest program counter
+//! runs until it catches up with another, and the two merge. Given the order of the ops, that is at their immediate
+//! post-dominator or sooner.
+//!
+//! That rule alone would let a lane that spins on a lock starve the lane that holds it. So loops burn fuel, much faster
+//! when they poll memory, and lanes that sat out a whole tank go first on the next.
+
+use std::cmp::Reverse;
+
+use super::FaultKind;
+use super::call_stack::CallStack;
+use super::code::{Action, Barrier, Callee, Code, Collective, Exchange, Offer, Op, Reduction};
+use super::context::{BlockState, Context, FUEL, GridState, Stop, WarpState, stop};
+use super::memory::{Bytes, MappingCache};
+use super::registers::{LANES, Mask, Registers, Row, Slot, each, lanes_where};
+
+/// Tanks of fuel that a warp may spend on sorting out its own lanes before other warps get a turn.
+const DIVERGENT_TURNS: u32 = 128;
+
+/// Why a warp stopped running.
+pub enum Outcome {
+    Exited,
+    /// It ran out of fuel, and can go on.
+    Yielded,
+    /// All its lanes reached a barrier. It goes on after [`Warp::release`].
+    Arrived(Arrival),
+    /// Its lanes wait for each other in vain.
+    Stuck,
+}
+
+pub struct Arrival {
+    pub id: usize,
+    /// Threads that the barrier waits for; 0 for all.
+    pub threads: u32,
+    pub waits: bool,
+    pub tally: Tally,
+}
+
+/// The predicates given to a barrier's reduction.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub ayes: u32,
+    pub noes: u32,
+}
+
+/// A fault, and where in the code and the block it was met.
+pub struct Failure {
+    pub kind: FaultKind,
+    pub function: usize,
+    pub line: u32,
+    pub warp: usize,
+    pub lane: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Group<'m> {
+    lanes: Mask,
+    frame: usize,
+    /// The next op; for a group that waits, the one after that at which it does.
+    pc: usize,
+    wait: Wait<'m>,
+}
+
+#[derive(Clone, Copy)]
+enum Wait<'m> {
+    Ready,
+    Collective(&'m Collective),
+    Barrier(&'m Barrier),
+}
+
+impl Group<'_> {
+    fn is_ready(&self) -> bool {
+        matches!(self.wait, Wait::Ready)
+    }
+}
+
+pub struct Warp<'m> {
+    state: WarpState,
+    lanes: Lanes<'m>,
+}
+
+#[derive(Default)]
+struct Lanes<'m> {
+    stack: CallStack<'m>,
+    /// Every group but the one that is running.
+    groups: Vec<Group<'m>>,
+    alive: Mask,
+    /// The lanes that ran since all last had.
+    served: Mask,
+    starved: Mask,
+    executed: u64,
+}
+
+impl<'m> Warp<'m> {
+    pub fn new(grid: &GridState<'m>) -> Self {
+        let local = Bytes::zeroed(grid.stack_size as usize * LANES);
+        Self { state: WarpState { index: 0, fuel: 0, carry: 0, local, allocated: Row::ZERO }, lanes: Lanes::default() }
+    }
+
+    /// Puts it at the start of the kernel, as warp `index` of a block.
+    pub fn start(&mut self, grid: &GridState<'m>, index: usize) {
+        let threads = grid.launch.block.iter().product::<u32>() as usize - index * LANES;
+        let alive = !0 >> LANES.saturating_sub(threads);
+        (self.state.index, self.state.fuel, self.state.allocated) = (index, FUEL, Row::ZERO);
+        let lanes = &mut self.lanes;
+        lanes.stack.reset(grid.program.code(grid.kernel));
+        (lanes.alive, lanes.served, lanes.starved) = (alive, 0, 0);
+        lanes.park(alive, 0, 0, Wait::Ready);
+    }
+
+    /// Runs it for as long as it can, or for one turn, and adds to `executed`.
+    pub fn run(
+        &mut self,
+        grid: &GridState<'m>,
+        block: &mut BlockState,
+        mappings: &mut MappingCache,
+        executed: &mut u64,
+    ) -> Result<Outcome, Box<Failure>> {
+        let registers = self.lanes.stack.registers(0);
+        let mut context = Context { registers, local_base: 0, warp: &mut self.state, block, grid, mappings };
+        let outcome = self.lanes.run(grid, &mut context);
+        *executed += std::mem::take(&mut self.lanes.executed);
+        outcome
+    }
+
+    /// Lets it pass the barrier at which it arrived.
+    pub fn release(&mut self, tally: Tally) {
+        for group in &mut self.lanes.groups {
+            if let Wait::Barrier(Barrier { reduction: Some((_, reduction)), .. }) = group.wait {
+                let mut registers = self.lanes.stack.registers(group.frame);
+                let all_if = |truth: bool| if truth { !0 } else { 0 };
+                match *reduction {
+                    Reduction::Count(slot) => registers.write(slot, &Row::splat(tally.ayes), group.lanes),
+                    Reduction::All(to) => registers.set_predicate(to, all_if(tally.noes == 0), group.lanes),
+                    Reduction::Any(to) => registers.set_predicate(to, all_if(tally.ayes > 0), group.lanes),
+                }
+            }
+            group.wait = Wait::Ready;
+        }
+    }
+
+    /// Blames the op at which it waits.
+    pub fn deadlock(&self) -> Box<Failure> {
+        let group = self.lanes.groups[0];
+        let code = self.lanes.stack.frames[group.frame].code;
+        failure(stop(first(group.lanes), FaultKind::Deadlock), code, &code.ops[group.pc - 1], self.state.index)
+    }
+}
+
+fn first(lanes: Mask) -> usize {
+    lanes.trailing_zeros() as usize
+}
+
+#[cold]
+fn failure(stop: Stop, code: &Code, op: &Op, warp: usize) -> Box<Failure> {
+    let (lane, kind) = *stop;
+    Box::new(Failure { kind, function: code.function, line: op.line, warp, lane })
+}
+
+/// Takes from `lanes` those whose word in `row` is that of the lowest.
+fn take_alike(lanes: &mut Mask, row: &Row) -> Option<(u32, Mask)> {
+    let word = *row.0.get(first(*lanes))?;
+    let alike = *lanes & lanes_where(|lane| row.0[lane] == word);
+    *lanes &= !alike;
+    Some((word, alike))
+}
+
+impl<'m> Lanes<'m> {
+    fn run(&mut self, grid: &GridState<'m>, context: &mut Context<'_>) -> Result<Outcome, Box<Failure>> {
+        let mut turns = 0;
+        loop {
+            let Some((group, limit)) = self.pick() else {
+                if self.alive == 0 {
+                    return Ok(Outcome::Exited);
+                } else if self.meet() {
+                    continue;
+                }
+                return Ok(self.arrival().map_or(Outcome::Stuck, Outcome::Arrived));
+            };
+            if self.run_group(group, limit, grid, context)? {
+                continue;
+            }
+            context.warp.fuel = FUEL;
+            self.meet();
+            let ready = self.groups.iter().filter(|group| group.is_ready());
+            self.starved = ready.clone().fold(0, |lanes, group| lanes | group.lanes) & !self.served;
+            if self.starved == 0 {
+                self.served = 0;
+            }
+            turns += 1;
+            if ready.count() == 1 || turns == DIVERGENT_TURNS {
+                return Ok(Outcome::Yielded);
+            }
+        }
+    }
+
+    fn park(&mut self, lanes: Mask, frame: usize, pc: usize, wait: Wait<'m>) {
+        if lanes != 0 {
+            self.groups.push(Group { lanes, frame, pc, wait });
+        }
+    }
+
+    /// Takes the group that goes next, and gives the op at which it will have caught up with another.
+    fn pick(&mut self) -> Option<(Group<'m>, usize)> {
+        let rank = |group: &Group<'_>| {
+            (group.lanes & self.starved == 0, Reverse(self.stack.frames[group.frame].depth), group.frame, group.pc)
+        };
+        let mut next = *self.groups.iter().filter(|group| group.is_ready()).min_by_key(|group| rank(group))?;
+        let mut limit = usize::MAX;
+        self.groups.retain(|group| {
+            if !group.is_ready() || group.frame != next.frame || group.pc < next.pc {
+                return true;
+            }
+            if group.pc == next.pc {
+                next.lanes |= group.lanes;
+            } else {
+                limit = limit.min(group.pc);
+            }
+            group.pc != next.pc
+        });
+        self.served |= next.lanes;
+        Some((next, limit))
+    }
+
+    /// Runs `group` until it splits, waits, ends or reaches `limit`. False if it ran out of fuel first.
+    fn run_group(
+        &mut self,
+        Group { lanes, mut frame, mut pc, .. }: Group<'m>,
+        mut limit: usize,
+        grid: &GridState<'m>,
+        context: &mut Context<'_>,
+    ) -> Result<bool, Box<Failure>> {
+        let mut code = self.stack.enter(frame, context);
+        let mut issued = 0;
+        let result = loop {
+            if pc >= limit {
+                self.park(lanes, frame, pc, Wait::Ready);
+                break Ok(true);
+            }
+            let op = &code.ops[pc];
+            pc += 1;
+            issued += u64::from(op.issued);
+            let active = lanes & context.registers.test(op.guard);
+            if active == 0 {
+                if let Action::Branch { otherwise, .. } = op.action {
+                    pc = otherwise;
+                }
+                continue;
+            }
+            match &op.action {
+                Action::Step(step) => match step(context, active) {
+                    Ok(()) => {}
+                    Err(stop) => break Err(failure(stop, code, op, context.warp.index)),
+                },
+                &Action::Branch { taken, .. } if active == lanes => pc = taken,
+                &Action::Repeat(head) => {
+                    pc = head;
+                    context.warp.fuel -= 1;
+                    if context.warp.fuel < 0 {
+                        self.park(lanes, frame, pc, Wait::Ready);
+                        break Ok(false);
+                    }
+                }
+                Action::Call(call) if let (Callee::Direct(function), true) = (&call.callee, active == lanes) => {
+                    match self.stack.call((frame, pc), call, grid.program.code(*function), lanes, context) {
+                        Ok(callee) => (frame, pc, limit) = (callee, 0, usize::MAX),
+                        Err(kind) => break Err(failure(stop(first(lanes), kind), code, op, context.warp.index)),
+                    }
+                    code = self.stack.enter(frame, context);
+                }
+                Action::Return if active == lanes && frame != 0 && self.groups.is_empty() => {
+                    (frame, pc) = self.stack.leave(frame, lanes).unwrap_or((frame, pc));
+                    code = self.stack.enter(frame, context);
+                }
+                Action::Collective(collective) if self.are_gathered(context, collective.members, active, lanes) => {
+                    let mut exchange = Exchange::default();
+                    offer(&mut exchange, collective, &context.registers, active);
+                    (collective.finish)(&mut context.registers, active, &exchange);
+                }
+                _ => {
+                    let split = self.split(op, Group { lanes, frame, pc, wait: Wait::Ready }, active, grid, context);
+                    break split.map(|()| true).map_err(|stop| failure(stop, code, op, context.warp.index));
+                }
+            }
+        };
+        self.executed += issued * u64::from(lanes.count_ones());
+        result
+    }
+
+    /// Carries out an op after which the lanes of `group`, whose `pc` is past it, do not simply go on together.
+    #[inline(never)]
+    fn split(
+        &mut self,
+        op: &'m Op,
+        Group { lanes, frame, mut pc, .. }: Group<'m>,
+        active: Mask,
+        grid: &GridState<'m>,
+        context: &mut Context<'_>,
+    ) -> Result<(), Stop> {
+        let mut left = active;
+        match &op.action {
+            &Action::Branch { taken, otherwise } => {
+                self.park(active, frame, taken, Wait::Ready);
+                pc = otherwise;
+            }
+            Action::Switch(index, targets) => {
+                while let Some((index, alike)) = take_alike(&mut left, context.registers.row(*index)) {
+                    let target = targets.get(index as usize);
+                    let target = target.ok_or_else(|| stop(first(alike), FaultKind::InvalidPc(index.into())))?;
+                    self.park(alike, frame, *target, Wait::Ready);
+                }
+            }
+            Action::Call(call) => {
+                let addresses = match call.callee {
+                    Callee::Direct(function) => Row::splat(grid.program.address_of(function)),
+                    Callee::Indirect(slot) => *context.registers.row(slot),
+                };
+                while let Some((address, alike)) = take_alike(&mut left, &addresses) {
+                    let code = grid.program.code_at(address);
+                    let callee = code.and_then(|code| self.stack.call((frame, pc), call, code, alike, context));
+                    self.park(alike, callee.map_err(|kind| stop(first(alike), kind))?, 0, Wait::Ready);
+                }
+            }
+            Action::Return if let Some((caller, resume)) = self.stack.leave(frame, active) => {
+                self.park(active, caller, resume, Wait::Ready);
+            }
+            Action::Return | Action::Exit => self.alive &= !active,
+            Action::Collective(collective) => self.park(active, frame, pc, Wait::Collective(collective)),
+            Action::Barrier(barrier) => self.park(active, frame, pc, Wait::Barrier(barrier)),
+            Action::Step(_) | Action::Repeat(_) => self.park(active, frame, pc, Wait::Ready),
+        }
+        self.park(lanes & !active, frame, pc, Wait::Ready);
+        if matches!(op.action, Action::Collective(_)) {
+            self.meet();
+        }
+        Ok(())
+    }
+
+    /// Whether every living lane that the `active` ones name as a member is among `lanes`.
+    fn are_gathered(&self, context: &Context<'_>, members: Slot, active: Mask, lanes: Mask) -> bool {
+        let elsewhere = self.alive & !lanes;
+        let members = context.registers.row(members);
+        elsewhere == 0 || active & lanes_where(|lane| members.0[lane] & elsewhere != 0) == 0
+    }
+
+    /// Completes the collective operations whose members all wait at one, and says whether there was any.
+    fn meet(&mut self) -> bool {
+        let mut wanted = [("", 0); LANES];
+        let mut waiting = 0;
+        let mut exchange = Exchange::default();
+        for group in &self.groups {
+            let Wait::Collective(collective) = group.wait else { continue };
+            let registers = self.stack.registers(group.frame);
+            offer(&mut exchange, collective, &registers, group.lanes);
+            waiting |= group.lanes;
+            for lane in each(group.lanes) {
+                wanted[lane] = (collective.opcode, registers.row(collective.members).0[lane] & self.alive);
+            }
+        }
+        let is_complete = |&lane: &usize| {
+            wanted[lane].1 & !waiting == 0 && each(wanted[lane].1).all(|member| wanted[member] == wanted[lane])
+        };
+        exchange.present = each(waiting).filter(is_complete).fold(0, |lanes, lane| lanes | 1 << lane);
+        for index in 0..self.groups.len() {
+            let Group { lanes, frame, pc, wait } = self.groups[index];
+            if let (Wait::Collective(collective), done @ 1..) = (wait, lanes & exchange.present) {
+                (collective.finish)(&mut self.stack.registers(frame), done, &exchange);
+                self.groups[index] = Group { lanes: done, frame, pc, wait: Wait::Ready };
+                self.park(lanes & !done, frame, pc, wait);
+            }
+        }
+        exchange.present != 0
+    }
+
+    /// The barrier at which all lanes wait, if there is one.
+    fn arrival(&mut self) -> Option<Arrival> {
+        let mut arrival = None;
+        for group in &self.groups {
+            let Wait::Barrier(barrier) = group.wait else { return None };
+            let registers = self.stack.registers(group.frame);
+            let [id, threads] = [barrier.id, barrier.threads].map(|slot| registers.row(slot).0[first(group.lanes)]);
+            let id = id as usize % super::block::BARRIERS;
+            let arrival = arrival.get_or_insert(Arrival { id, threads, waits: barrier.waits, tally: Tally::default() });
+            if arrival.id != id {
+                return None;
+            }
+            if let Some((vote, _)) = barrier.reduction {
+                arrival.tally.ayes += (group.lanes & registers.test(vote)).count_ones();
+                arrival.tally.noes += (group.lanes & !registers.test(vote)).count_ones();
+            }
+        }
+        arrival
+    }
+}
+
+fn offer(exchange: &mut Exchange, collective: &Collective, registers: &Registers, lanes: Mask) {
+    exchange.present |= lanes;
+    match collective.offer {
+        Offer::Nothing => {}
+        Offer::Predicate(predicate) => exchange.predicate |= lanes & registers.test(predicate),
+        Offer::Words(span) => {
+            for (word, row) in exchange.words[..span.words].iter_mut().enumerate() {
+                let offered = registers.row(span.slot.word(word));
+                *row = if lanes == !0 { *offered } else { offered.blend(lanes, row) };
+            }
+        }
+    }
+}
