@@ -69,6 +69,7 @@ fn describe(heap: &Heap, raw: &Raw) -> Report {
         thread: Some(found.thread),
         frames: stack.frames.iter().map(frame_of).collect(),
         parameter: stack.param.filter(|_| found.through_root != 0),
+        root: (stack.param, found.symbol),
         landed_in: heap.allocation(found.landed_in).map(|other| other.object(found.address)),
         ..Report::new(kind, space, access, found.address, found.size)
     };

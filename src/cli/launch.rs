@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
-use ptxsan::{Arg, Buffer, Device, Error, Kernel, Module, Shape, Summary};
+use anyhow::{Context, Result, bail};
+use ptxsan::{Arg, Buffer, Device, Kernel, Module, Shape};
 use ptxsan_host_rt::{Escaped, Name, Output};
 
 use super::arg_spec::{BufferSpec, Spec};
@@ -72,7 +72,7 @@ impl Launch {
 
         let mut device = None;
         let ended = self.open(&mut output).and_then(|opened| self.check(device.insert(opened), &mut output));
-        let mut summary = device.as_ref().map(Device::summary).unwrap_or_else(Summary::default);
+        let mut summary = device.as_ref().map(Device::summary).unwrap_or_default();
         summary.stats.take_if(|_| !options.stats);
         if let Err(error) = &ended {
             if summary.failures.is_empty() {
@@ -167,7 +167,7 @@ impl Launch {
 /// Makes the argument, and adds the buffers behind it to `buffers`.
 fn argument(device: &Device, spec: &Spec, name: &str, buffers: &mut Vec<Buffer<u8>>) -> Result<Arg> {
     let mut address_of = |spec: &BufferSpec, name: &str| -> Result<u64> {
-        let buffer = device.alloc::<u8>(spec.size).map_err(|error: Error| anyhow!("cannot allocate it: {error}"))?;
+        let buffer = device.alloc::<u8>(spec.size).context("cannot allocate it")?;
         if !spec.content.is_empty() {
             buffer.write(&spec.content.repeat(spec.size / spec.content.len()))?;
         }

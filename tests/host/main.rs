@@ -3,6 +3,7 @@
 mod command;
 mod contexts;
 mod library;
+mod stacks;
 
 use std::path::Path;
 

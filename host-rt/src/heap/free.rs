@@ -150,13 +150,12 @@ impl Heap {
             let mut table = self.table.lock();
             let over = table.quarantined_bytes > bytes || table.quarantine.len() > MOST_QUARANTINED;
             let Some(id) = table.quarantine.pop_front_if(|_| over) else { break };
-            let Some(oldest) = table.by_id(id).cloned() else { continue };
+            let memory = table.held(id).filter(|oldest| oldest.extent.owner == Owner::Heap);
+            let context = memory.map(|oldest| oldest.context.clone());
             drop(table);
             // It may have been freed in stream order, behind kernels that are still to run.
-            if oldest.extent.owner == Owner::Heap
-                && self.table.lock().at(oldest.extent.base).is_some_and(|at| at.id == id)
-            {
-                let _ = oldest.context.enter().and_then(|entered| entered.wait_for_all());
+            if let Some(context) = context {
+                let _ = context.enter().and_then(|entered| entered.wait_for_all());
             }
             let removed = self.table.lock().remove(id);
             removed.inspect(Allocation::release);

@@ -1,5 +1,7 @@
 //! Checks of the ranges that the host hands to a copy, a memset or `cuMemHostRegister`.
 
+use std::sync::atomic::Ordering;
+
 use ptxsan_abi::shadow::Record;
 use ptxsan_driver::{CUpointer_attribute, CUresult};
 
@@ -60,7 +62,9 @@ impl Heap {
             None if address < NULL_REGION && access != Access::None => {
                 (Kind::NullPointer, if need == Need::Host { Space::Host } else { Space::Global }, None)
             }
-            None if need != Need::Device || self.driver_knows(address) => return Ok(()),
+            None if need != Need::Device || self.pageable.load(Ordering::Relaxed) || self.driver_knows(address) => {
+                return Ok(());
+            }
             None if is_host_memory(address) => (Kind::WrongPointerKind, Space::Host, None),
             None => match self.released_at(address) {
                 Some(old) => (Kind::UseAfterFree, old.extent.space(), Some(old)),

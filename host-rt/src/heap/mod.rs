@@ -7,11 +7,11 @@ mod host_calls;
 mod table;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use ptxsan_abi::shadow::ADDRESS_BITS;
-use ptxsan_driver::{CUresult, Driver};
+use ptxsan_driver::{CUdevice_attribute, CUresult, Driver};
 
 pub use free::{FreeWith, Freed};
 pub use host_calls::Need;
@@ -86,13 +86,22 @@ pub struct Heap {
     reporter: Arc<Reporter>,
     table: Mutex<Table>,
     captures: AtomicUsize,
+    /// Whether any context's device can reach pageable host memory.
+    pageable: AtomicBool,
 }
 
 impl Heap {
     /// An empty heap. It makes no call to the driver.
     pub fn new(driver: Arc<Driver>, settings: Settings, reporter: Arc<Reporter>) -> Result<Arc<Self>> {
         settings.validate()?;
-        Ok(Arc::new(Self { driver, settings, reporter, table: Mutex::default(), captures: AtomicUsize::new(0) }))
+        Ok(Arc::new(Self {
+            driver,
+            settings,
+            reporter,
+            table: Mutex::default(),
+            captures: 0.into(),
+            pageable: false.into(),
+        }))
     }
 
     /// Where findings go.
@@ -132,6 +141,8 @@ impl Heap {
 
     /// Gives the context a shadow of all that is allocated, and returns the address of its root.
     pub(crate) fn join(&self, context: &Arc<Context>) -> Result<u64> {
+        let pageable = context.enter()?.attribute(CUdevice_attribute::PAGEABLE_MEMORY_ACCESS)? != 0;
+        self.pageable.fetch_or(pageable, Ordering::Relaxed);
         self.table.lock().join(context)
     }
 

@@ -90,8 +90,13 @@ impl Table {
         before_end.take_while(move |allocation| allocation.extent.outer().end > range.start)
     }
 
+    /// The allocation with this id, if it is live or in quarantine.
+    pub fn held(&self, id: u64) -> Option<&Allocation> {
+        self.allocations.get(&id)
+    }
+
     pub fn by_id(&self, id: u64) -> Option<&Allocation> {
-        self.allocations.get(&id).or_else(|| self.history.iter().find(|allocation| allocation.id == id))
+        self.held(id).or_else(|| self.history.iter().find(|allocation| allocation.id == id))
     }
 
     pub fn released_at(&self, address: u64) -> Option<&Allocation> {

@@ -137,16 +137,18 @@ impl Frame {
         Self { function, signature, ..Self::default() }
     }
 
-    /// Whether the line belongs to Rust's standard library or to the CUDA toolkit's own headers.
+    /// Whether the line belongs to a standard library or to the CUDA toolkit's own headers.
     pub(crate) fn is_toolchain(&self) -> bool {
         let Some(file) = self.file.as_deref() else { return false };
-        let rust = ["library/core/src/", "library/alloc/src/", "library/std/src/"];
-        let cuda = ["cuda", "crt/", "sm_", "device_", "vector_", "cooperative_groups", "__clang_cuda", "c++/"];
-        let header = file.rsplit_once("/include/").map(|(_, header)| header);
-        rust.iter().any(|folder| file.contains(folder))
-            || header.is_some_and(|header| cuda.iter().any(|start| header.starts_with(start)))
+        let header = file.rsplit_once("/include/").map_or("", |(_, header)| header);
+        ["library/core/src/", "library/alloc/src/", "library/std/src/"].iter().any(|folder| file.contains(folder))
+            || TOOLCHAIN_HEADERS.split_whitespace().any(|start| header.starts_with(start))
     }
 }
+
+/// How their paths start below `include/`. Long enough to spare a project's own `cuda_utils.h` or `device_buffer.h`.
+const TOOLCHAIN_HEADERS: &str = "__clang_cuda c++/ cccl/ cooperative_groups crt/ cub/ cuda/__ cuda/std/ cuda_awbarrier \
+    cuda_bf16 cuda_fp cuda_pipeline cuda_runtime device_atomic_functions device_functions sm_ thrust/ vector_functions";
 
 /// The allocation, array or variable that a report is about.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -205,6 +207,9 @@ pub struct Report {
     pub note: Option<String>,
     #[serde(skip)]
     pub(crate) kernel_name: Option<Name>,
+    /// The parameter and the symbol behind the access, which tell apart the faults of one line.
+    #[serde(skip)]
+    pub(crate) root: (Option<u32>, u32),
 }
 
 impl Report {
@@ -228,6 +233,7 @@ impl Report {
             parameter: None,
             note: None,
             kernel_name: None,
+            root: (None, 0),
         }
     }
 
@@ -247,7 +253,7 @@ impl Report {
         Identity {
             kernel: self.kernel.clone(),
             places: places.collect(),
-            what: (self.access, self.kind, self.space, self.parameter),
+            what: (self.access, self.kind, self.space, self.root),
             frames: self.frames.clone(),
             // A host call's size is an argument that varies, and with no frames only the address tells two apart.
             detail: match (&self.kernel, self.frames.is_empty()) {
@@ -263,7 +269,7 @@ impl Report {
 pub(crate) struct Identity {
     kernel: Option<String>,
     places: Vec<(Option<String>, Option<u32>, Option<u32>)>,
-    what: (Access, Kind, Space, Option<u32>),
+    what: (Access, Kind, Space, (Option<u32>, u32)),
     frames: Vec<Frame>,
     detail: u64,
 }

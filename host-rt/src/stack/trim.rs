@@ -8,7 +8,9 @@ use crate::names::{Name, unqualified};
 
 /// `calls` has the frames of each return address, innermost first.
 pub(super) fn program_frames(calls: Vec<Vec<Frame>>, kernel: Option<&Name>) -> Vec<Frame> {
-    let ours = calls.iter().rposition(|call| call.last().is_some_and(is_ptxsan));
+    // Even above ours there may be frames, such as those of the host's ASan, which intercepts the unwinder.
+    let is_ours = |frame: &Frame| is_ptxsan(frame) || frame.library.as_deref().is_some_and(is_cuda_library);
+    let ours = calls.iter().rposition(|call| call.last().is_some_and(is_ours));
     let mut frames: Vec<Frame> = calls.into_iter().skip(ours.map_or(0, |last| last + 1)).flatten().collect();
 
     let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
@@ -41,6 +43,7 @@ fn is_ptxsan(frame: &Frame) -> bool {
 fn is_runtime(frame: &Frame) -> bool {
     let name = frame.function.as_deref().unwrap_or_default();
     let generated = ["__cuda", "libcudart_static_", "cudart::", "core::ptr::drop_in_place"];
+    let thin = [".rs", "/cuda_runtime", "/crt/"];
     // The program may have a `cudaCheck` of its own, but then with lines or with parameters.
     let api = name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase))
         && frame.line.is_none()
@@ -48,8 +51,8 @@ fn is_runtime(frame: &Frame) -> bool {
     api || generated.iter().any(|start| name.starts_with(start))
         || name.contains("__device_stub_")
         || frame.file.as_ref().is_some_and(|file| file.ends_with(".stub.c"))
-        || frame.library.as_deref().is_some_and(is_cuda_library)
-        || frame.is_toolchain()
+        // Thrust's and the C++ library's frames stay, so that a suppression can name them.
+        || frame.is_toolchain() && frame.file.as_ref().is_some_and(|file| thin.iter().any(|part| file.contains(part)))
 }
 
 fn is_start_up(frame: &Frame) -> bool {
@@ -75,6 +78,7 @@ mod tests {
     #[test]
     fn a_static_runtime_and_launch_stubs_are_left_out() {
         let calls = [
+            (Some("__interceptor_backtrace"), None, "libasan.so.8"),
             (None, None, "/tmp/x/libcuda.so.1"),
             (Some("libcudart_static_4d8b"), None, "app"),
             (None, None, "app"),
@@ -93,9 +97,11 @@ mod tests {
         let calls = [
             (Some("cudaMalloc"), None, "app"),
             (Some("_Z10cudaMallocIiE9cudaErrorPPT_m"), Some("/cuda/bin/../include/cuda_runtime.h"), "app"),
+            (Some("_Z8cudaMakem"), Some("/project/include/cuda_utils.h"), "app"),
             (Some("_Z10cudaBufferm"), None, "app"),
             (Some("main"), None, "app"),
         ];
-        assert_eq!(trimmed(&calls, None), ["cudaBuffer", "main"]);
+        assert_eq!(trimmed(&calls, None), ["cudaMake", "cudaBuffer", "main"]);
+        assert_eq!(trimmed(&[calls[0], calls[3], calls[4]], None), ["cudaBuffer", "main"]);
     }
 }
