@@ -64,6 +64,12 @@ impl Access {
         )
     }
 
+    /// The alignment that a call to `__asan_load<size>` or `__asan_store<size>` vouches for: LLVM also makes it for
+    /// a 16-byte access that is aligned to 8.
+    pub const fn face_alignment(size: u64) -> u64 {
+        if size < 8 { size } else { 8 }
+    }
+
     /// The same, checked from `skew` (below 32) bytes past the address that must be aligned.
     pub const fn skewed(self, skew: u64) -> Self {
         Self(self.0 | skew << 39)

@@ -1,0 +1,82 @@
+//! What instrumented code calls. `trail` and `launch` are handed down from the kernel, for the report.
+
+use ptxsan_abi::check::{Access, Bounds, Operation, Origin};
+use ptxsan_abi::shadow::Record;
+
+use crate::ring::Event;
+use crate::shadow::{Context, Reads};
+use crate::verdict::Attempt;
+
+/// The one check. Returns 1 if the access should run, and 0 if it was reported and should be skipped.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn __asan_check(
+    address: u64,
+    size: u64,
+    access: Access,
+    base: u64,
+    origin: Origin,
+    trail: u64,
+    launch: u64,
+) -> u32 {
+    let Some(context) = Context::get() else { return 1 };
+    let attempt = Attempt { address, size, access, base, origin };
+    if attempt.is_plainly_fine(context) {
+        return 1;
+    }
+    let Some(finding) = attempt.judge(context) else { return 1 };
+    Event { context, attempt, finding, trail, launch }.report().into()
+}
+
+/// The bounds for the inline checks of addresses derived from `pointer`, which itself came from `base` and `origin`.
+/// Those checks count on the pointer being a multiple of `alignment`.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_bounds(pointer: u64, base: u64, origin: Origin, alignment: u64) -> Bounds {
+    let of = |base: u64, size: u64| Bounds { start: base as i64, end: base.wrapping_add(size) as i64 };
+    if pointer & alignment.wrapping_sub(1) != 0 {
+        return Bounds::EMPTY;
+    }
+    if let Some((_, size)) = origin.as_symbol() {
+        return of(base, size);
+    }
+    let root = if origin == Origin::POINTER { base } else { pointer };
+    match Context::get().and_then(|context| context.lookup(root, Reads::Cached)) {
+        Some(record) if record.state != Record::FREED => of(record.base, record.size),
+        _ => Bounds::EMPTY,
+    }
+}
+
+/// [`__asan_check`] of an address of unknown origin.
+#[inline(always)]
+pub fn permits(address: u64, size: u64, access: Access, trail: u64, launch: u64) -> bool {
+    __asan_check(address, size, access, 0, Origin::UNKNOWN, trail, launch) != 0
+}
+
+/// A checked `memmove`, which copies nothing if either side is bad.
+///
+/// # Safety
+/// The ranges must be valid wherever the checks cannot tell.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn __asan_move(to: *mut u8, from: *const u8, size: u64, access: Access, trail: u64, launch: u64) -> *mut u8 {
+    let readable = permits(from as u64, size, access.doing(Operation::Read), trail, launch);
+    if permits(to as u64, size, access.doing(Operation::Write), trail, launch) && readable {
+        // SAFETY: checked above, or else the caller's promise.
+        unsafe { to.copy_from(from, size as usize) };
+    }
+    to
+}
+
+/// A checked `memset`, which writes nothing if the range is bad.
+///
+/// # Safety
+/// The range must be valid wherever the checks cannot tell.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn __asan_fill(to: *mut u8, byte: i32, size: u64, access: Access, trail: u64, launch: u64) -> *mut u8 {
+    if permits(to as u64, size, access.doing(Operation::Write), trail, launch) {
+        // SAFETY: checked above, or else the caller's promise.
+        unsafe { to.write_bytes(byte as u8, size as usize) };
+    }
+    to
+}
