@@ -37,7 +37,7 @@ unsafe fn pack(kernel: &exec::Kernel, pointers: *const *mut c_void, extra: *cons
     }
     require(pointers.is_null())?;
     let (mut start, mut len, mut key) = (0, 0, extra);
-    // SAFETY: `extra` lists keys, each with its value, up to the end marker. The values point to the block and its size.
+    // SAFETY: `extra` lists keys and values up to the end marker. The values point to the block and its size.
     let given = unsafe {
         while *key != CU_LAUNCH_PARAM_END {
             match *key {

@@ -1,0 +1,100 @@
+//! Choosing a device, its settings, and versions.
+
+use crate::prelude::*;
+use crate::state::{current_device, primary_context, reset_device, set_device};
+
+const VERSION: c_int = if CUDA_12 { 12090 } else { 13000 };
+/// `cudaDeviceMapHost`, which is always on.
+const MAP_HOST: c_uint = 8;
+const FOUR_BYTE_BANKS: c_uint = 1;
+
+type Found = CUdriverProcAddressQueryResult;
+
+unsafe fn entry_point(
+    cu: &Driver,
+    name: *const c_char,
+    out: *mut *mut c_void,
+    version: c_int,
+    flags: u64,
+    found: *mut Found,
+) -> CUresult {
+    let flags = if flags == 0 { cu.default_stream().flags() } else { flags };
+    // SAFETY: the caller vouches for the pointers.
+    unsafe { cu.get_proc_address()(name, out, version, flags, found) }
+}
+
+export! {
+    fn cudaRuntimeGetVersion(version: *mut c_int) -> CUresult {
+        // SAFETY: the caller passes null or room for the result.
+        note(unsafe { put(version, VERSION) }.into())
+    }
+}
+
+functions! {
+    cu = driver;
+
+    fn cudaDriverGetVersion(version: *mut c_int) { cu.cuDriverGetVersion(version) }
+    fn cudaGetDriverEntryPoint | cudaGetDriverEntryPoint_ptsz
+        (name: *const c_char, out: *mut *mut c_void, flags: u64, found: *mut Found) {
+        entry_point(cu, name, out, VERSION, flags, found)
+    }
+    fn cudaGetDriverEntryPointByVersion | cudaGetDriverEntryPointByVersion_ptsz
+        (name: *const c_char, out: *mut *mut c_void, version: c_int, flags: u64, found: *mut Found) {
+        entry_point(cu, name, out, version, flags, found)
+    }
+    fn cudaGetExportTable(table: *mut *const c_void, id: *const CUuuid) { cu.cuGetExportTable(table, id) }
+
+    fn cudaGetDeviceCount(count: *mut c_int) { cu.cuDeviceGetCount(count) }
+    fn cudaGetDevice(device: *mut CUdevice) { put(device, current_device(cu)?) }
+    fn cudaSetDevice(device: CUdevice) { set_device(cu, device) }
+    // The CPU device is the only one, so it is the best match.
+    fn cudaChooseDevice(device: *mut CUdevice, _: usize) { cu.cuDeviceGet(device, 0) }
+    fn cudaInitDevice(device: CUdevice, flags: c_uint, flags_are_valid: c_uint) {
+        if flags_are_valid != 0 {
+            cu.cuDevicePrimaryCtxSetFlags(device, flags).ok()?;
+        }
+        primary_context(cu, device).map(drop)
+    }
+    fn cudaSetDeviceFlags(flags: c_uint) { cu.cuDevicePrimaryCtxSetFlags(current_device(cu)?, flags) }
+    fn cudaGetDeviceFlags(out: *mut c_uint) {
+        let (mut flags, mut active) = (0, 0);
+        cu.cuDevicePrimaryCtxGetState(current_device(cu)?, &mut flags, &mut active).ok()?;
+        put(out, flags | MAP_HOST)
+    }
+    fn cudaDeviceReset() { reset_device(cu) }
+    #[cfg(feature = "cuda-12")]
+    fn cudaThreadExit() { reset_device(cu) }
+
+    fn cudaDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice) {
+        cu.cuDeviceGetAttribute(value, attribute, device)
+    }
+    fn cudaDeviceGetPCIBusId(id: *mut c_char, capacity: c_int, device: CUdevice) {
+        cu.cuDeviceGetPCIBusId(id, capacity, device)
+    }
+    fn cudaDeviceGetByPCIBusId(device: *mut CUdevice, id: *const c_char) { cu.cuDeviceGetByPCIBusId(device, id) }
+    fn cudaDeviceCanAccessPeer(can: *mut c_int, device: CUdevice, peer: CUdevice) {
+        cu.cuDeviceCanAccessPeer(can, device, peer)
+    }
+}
+
+functions! {
+    cu = context;
+
+    fn cudaDeviceSynchronize() { cu.cuCtxSynchronize() }
+    #[cfg(feature = "cuda-12")]
+    fn cudaThreadSynchronize() { cu.cuCtxSynchronize() }
+    fn cudaDeviceSetLimit(limit: CUlimit, value: usize) { cu.cuCtxSetLimit(limit, value) }
+    fn cudaDeviceGetLimit(value: *mut usize, limit: CUlimit) { cu.cuCtxGetLimit(value, limit) }
+    fn cudaDeviceSetCacheConfig(config: c_uint) { cu.cuCtxSetCacheConfig(config) }
+    fn cudaDeviceGetCacheConfig(config: *mut c_uint) { cu.cuCtxGetCacheConfig(config) }
+    fn cudaDeviceGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int) {
+        cu.cuCtxGetStreamPriorityRange(least, greatest)
+    }
+    fn cudaCtxResetPersistingL2Cache() { cu.cuCtxResetPersistingL2Cache() }
+
+    // With NVIDIA's runtime too, these do nothing: no profiler is attached, and the bank size is fixed.
+    fn cudaProfilerStart() { CUresult::SUCCESS }
+    fn cudaProfilerStop() { CUresult::SUCCESS }
+    fn cudaDeviceSetSharedMemConfig(_: c_uint) { CUresult::SUCCESS }
+    fn cudaDeviceGetSharedMemConfig(config: *mut c_uint) { put(config, FOUR_BYTE_BANKS) }
+}
