@@ -8,7 +8,7 @@ mod toolkit;
 
 use std::env;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail};
 use ptxsan_test_toolkit::target_folder;
@@ -23,7 +23,17 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   regen [--check]   make the checked-in PTX from its Rust sources, or only check that it is fresh
   clippy-nvptx      lint those sources, as they are compiled for the device";
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    match dispatch() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch() -> Result<()> {
     if nvptx::called_as_rustc_wrapper() {
         return nvptx::wrap_rustc();
     }
