@@ -18,6 +18,8 @@ const ALIGNMENT: u64 = 256;
 const PAGE: u64 = 1 << 16;
 const CAPACITY_VARIABLE: &str = "PTXSAN_CPU_MEMORY_MIB";
 const DEFAULT_CAPACITY: u64 = 8 << 30;
+/// Addresses are more plentiful than bytes, so that the holes between allocations do not use up the memory.
+const ADDRESSES_PER_BYTE: u64 = 4;
 /// A freed allocation of this size gives its pages back to the system.
 const LARGE: u64 = 4 << 20;
 
@@ -122,20 +124,20 @@ fn capacity() -> Result<u64> {
 
 impl Memory {
     fn new() -> Result<Self> {
-        let capacity = capacity()?;
-        let addresses = Pages::new(capacity, libc::PROT_NONE)?;
+        let span = capacity()? * ADDRESSES_PER_BYTE;
+        let addresses = Pages::new(span, libc::PROT_NONE)?;
         Ok(Self {
             space: AddressSpace::default(),
-            pieces: Heap::new(addresses.start..addresses.start + capacity),
+            pieces: Heap::new(addresses.start..addresses.start + span),
             addresses,
-            bytes: Arc::new(Pages::new(capacity, libc::PROT_READ | libc::PROT_WRITE)?),
+            bytes: Arc::new(Pages::new(span, libc::PROT_READ | libc::PROT_WRITE)?),
             used: Mutex::default(),
             live: RwLock::default(),
         })
     }
 
     pub fn capacity(&self) -> u64 {
-        self.addresses.len
+        self.addresses.len / ADDRESSES_PER_BYTE
     }
 
     pub fn available(&self) -> u64 {
@@ -144,7 +146,7 @@ impl Memory {
 
     /// Whether the host would crash on `address` because it is the device's, allocated or not.
     pub fn is_device_address(&self, address: u64) -> bool {
-        address.wrapping_sub(self.addresses.start) < self.capacity()
+        address.wrapping_sub(self.addresses.start) < self.addresses.len
     }
 
     fn host_address(&self, device_address: u64) -> u64 {
