@@ -1,0 +1,178 @@
+//! The engine by itself: what ends a launch, what it counts, and what it prints.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use ptxsan_cpu_device::exec::{AddressSpace, Environment, Fault, FaultKind, Heap, Launch, LoadError, Mapping, Module};
+
+use crate::rig::{Kernel, MEMORY, WARP};
+
+/// Where `%memory` starts. It straddles a multiple of 4 GiB.
+const BASE: u64 = 0x7_ffff_ffc0;
+const RESULTS: u64 = 0x1000_0000;
+
+#[derive(Default)]
+struct Host {
+    memory: AddressSpace,
+    printed: Mutex<Vec<u8>>,
+    cancels_after_printing: bool,
+}
+
+impl Environment for Host {
+    fn memory(&self) -> &AddressSpace {
+        &self.memory
+    }
+
+    fn heap(&self) -> Option<&Heap> {
+        None
+    }
+
+    fn print(&self, text: &[u8]) {
+        self.printed.lock().extend(text);
+    }
+
+    fn cancelled(&self) -> bool {
+        self.cancels_after_printing && !self.printed.lock().is_empty()
+    }
+}
+
+impl Host {
+    fn map(&self, base: u64) -> u64 {
+        let mut bytes = vec![0u128; MEMORY / 16];
+        // SAFETY: the vector owns the bytes, and nothing else refers to them.
+        let mapping = unsafe { Mapping::new(bytes.as_mut_ptr().cast(), MEMORY as u64, Arc::new(bytes)) };
+        self.memory.map(base, mapping).unwrap();
+        base
+    }
+
+    fn load(&self, ptx: &str) -> Result<Module, LoadError> {
+        Module::load(ptx, &self.memory, &mut |storage, _, _| Some(self.map((2 + storage as u64) * RESULTS)))
+    }
+
+    fn run(&self, kernel: Kernel<'_>) -> Result<u64, Box<Fault>> {
+        let parameters = [self.map(RESULTS), self.map(BASE), 0, 0];
+        let launch = Launch {
+            grid: [kernel.blocks, 1, 1],
+            block: [kernel.threads, 1, 1],
+            dynamic_shared: kernel.dynamic_shared,
+            parameters: bytemuck::bytes_of(&parameters),
+            grid_workspace: None,
+            stack_size: 1024,
+        };
+        self.memory.write(BASE, kernel.input).unwrap();
+        self.load(&kernel.ptx()).unwrap().launch(0, &launch, self)
+    }
+}
+
+fn fault(items: &str, body: &str) -> Option<FaultKind> {
+    Host::default().run(Kernel { items, body, threads: 64, ..WARP }).err().map(|fault| fault.kind)
+}
+
+const VPRINTF: &str = ".extern .func (.param .b32 count) vprintf(.param .b64 format, .param .b64 arguments);";
+
+#[test]
+fn a_fault_names_its_thread_and_line() {
+    let body = "setp.eq.u32 %p0, %t, 77;\n@%p0 st.global.u32 [%memory+65536], 1; // here";
+    let kernel = Kernel { body, blocks: 3, threads: 40, ..WARP };
+    let fault = Host::default().run(kernel).unwrap_err();
+    assert_eq!(
+        (fault.kind, fault.block, fault.thread),
+        (FaultKind::IllegalAddress(BASE + 65536), [1, 0, 0], [37, 0, 0])
+    );
+    assert!(kernel.ptx().lines().nth(fault.line as usize - 1).unwrap().ends_with("// here"));
+}
+
+#[test]
+fn accesses_are_as_strict_as_a_gpus() {
+    use FaultKind::*;
+    let by_thread = "mad.wide.u32 %d1, %t, 4, %memory;";
+    assert_eq!(fault("", &format!("{by_thread} st.u32 [%d1], 1; ld.u32 %r1, [%d1+65280];")), None);
+    assert_eq!(fault("", &format!("{by_thread} ld.u32 %r1, [%d1+65284];")), Some(IllegalAddress(BASE + 65536)));
+    assert_eq!(fault("", &format!("{by_thread} ld.u64 %d2, [%d1];")), Some(Misaligned(BASE + 4)));
+    assert_eq!(fault("", "ld.global.v8.u32 {_, _, _, _, _, _, _, %r1}, [%memory+16];"), Some(Misaligned(BASE + 16)));
+    assert_eq!(fault("", "ld.u32 %r1, [0];"), Some(IllegalAddress(0)));
+    assert_eq!(fault("", "mov.u64 %d1, -4; ld.u32 %r1, [%d1];"), Some(IllegalAddress(!3)));
+    assert_eq!(fault(".shared .b32 s;", "st.shared.u32 [s+124], 1; ld.shared.u32 %r1, [s+-4];"), None);
+    assert_eq!(fault(".shared .b32 s;", "st.shared.u32 [s+128], 1;"), Some(IllegalAddress(1152)));
+    assert_eq!(fault(".const .b32 c;", "ld.const.u32 %r1, [c+65532];"), None);
+    assert_eq!(fault("", ".local .b32 l; st.local.u32 [l+64], 1; st.local.u32 [l+-64], 1;"), None);
+    assert!(matches!(fault("", ".local .b32 l; st.local.u32 [l+4096], 1;"), Some(IllegalAddress(_))));
+    assert!(matches!(
+        fault("", ".local .b32 l; cvta.local.u64 %d1, l; red.add.u32 [%d1], 1;"),
+        Some(InvalidAddressSpace(_))
+    ));
+}
+
+#[test]
+fn control_that_goes_astray_is_a_fault() {
+    use FaultKind::*;
+    assert_eq!(fault(".func stop() { trap; }", "call stop, ();"), Some(Trap));
+    assert_eq!(fault(".func again() { call again, (); ret; }", "call again, ();"), Some(StackOverflow));
+    assert_eq!(
+        fault(".func again() { .local .b8 a[600]; call again, (); ret; }", "call again, ();"),
+        Some(StackOverflow)
+    );
+    assert_eq!(fault("", "alloca.u64 %d1, 5000;"), Some(StackOverflow));
+    assert_eq!(fault("", "mov.u64 %d1, 0; shape: .callprototype _ (); call %d1, (), shape;"), Some(InvalidPc(0)));
+    assert_eq!(fault("", "TABLE: .branchtargets A; brx.idx %t, TABLE; A:"), Some(InvalidPc(1)));
+    assert_eq!(fault("", "shr.u32 %r1, %t, 5; bar.sync %r1;"), Some(Deadlock));
+    assert_eq!(fault("", "setp.eq.u32 %p0, %t, 0; @%p0 bra A; bar.warp.sync -1; A: bar.sync 0;"), Some(Deadlock));
+}
+
+#[test]
+fn what_is_unsupported_fails_by_name_and_only_if_reached() {
+    let lacks = |name: &str| Some(FaultKind::Unsupported(name.into()));
+    assert_eq!(fault("", "setp.eq.u32 %p0, %t, 99; @%p0 frobnicate.b32 %r1, %r2;"), None);
+    assert_eq!(fault("", "frobnicate.b32 %r1, %r2;"), lacks("frobnicate.b32"));
+    assert_eq!(fault("", "add.gently.u32 %r1, %t, %t;"), lacks("add.gently.u32"));
+    assert_eq!(fault("", "add.u64 %r1, %t, %t;"), lacks("add.u64"));
+    assert_eq!(fault(".extern .func cudaLaunchDevice();", "call cudaLaunchDevice, ();"), lacks("cudaLaunchDevice"));
+}
+
+#[test]
+fn a_module_that_cannot_be_placed_names_the_variable() {
+    let error = Host::default().load(&Kernel { items: ".const .b8 huge[70000];", ..WARP }.ptx()).err().unwrap();
+    assert_eq!(error.to_string(), "line 4: `huge` does not fit in the 64 KiB of constant memory");
+}
+
+#[test]
+fn instructions_count_once_for_each_active_thread() {
+    let count = |body| {
+        Host::default().run(Kernel { items: ".func f() { ret; }", body, blocks: 2, threads: 40, ..WARP }).unwrap()
+    };
+    let frame = count("");
+    assert_eq!(frame, 80 * 10);
+    assert_eq!(count("setp.eq.u32 %p0, %t, 99; @%p0 ld.u8 %d1, [0]; call f, (); bar.sync 0;") - frame, 80 * 5);
+    let looping = "mov.u32 %r1, 0; A: add.u32 %r1, %r1, 1; setp.le.u32 %p0, %r1, %t; @%p0 bra A;";
+    assert_eq!(count(looping) - frame, (0..80).map(|t| 1 + 3 * (t + 1)).sum());
+}
+
+#[test]
+fn printf_takes_arguments_aligned_to_their_size() {
+    let mut input = b"%d|%5.2f|%-4s|%llx|%hhu|%c|%*d|%.2s|%p|%%|%y\n\0".to_vec();
+    input.resize(60, 0);
+    input.extend(b"abc\0");
+    let words =
+        [-7i32 as u32 as u64, 2.5f64.to_bits(), BASE + 60, 1 << 40, 0x78_0000_0101, 0x5_0000_0003, BASE + 60, 0x10];
+    input.extend(bytemuck::bytes_of(&words));
+    let body = "add.u64 %d1, %memory, 64; call (%out), vprintf, (%memory, %d1);";
+    let host = Host::default();
+    host.run(Kernel { items: VPRINTF, body, threads: 1, input: &input, ..WARP }).unwrap();
+    assert_eq!(String::from_utf8_lossy(&host.printed.lock()), "-7| 2.50|abc |10000000000|1|x|  5|ab|0x10|%|%y\n");
+}
+
+#[test]
+fn a_failed_assertion_reads_as_nvidias_does() {
+    let items =
+        ".extern .func __assertfail(.param .b64 a, .param .b64 b, .param .b32 c, .param .b64 d, .param .b64 e);";
+    let body = "add.u64 %d1, %memory, 6; add.u64 %d2, %memory, 11; call __assertfail, (%memory, %d1, 12, %d2, 1);";
+    let fault = Host::default().run(Kernel { items, body, input: b"i < n\0a.cu\0void f()\0", ..WARP }).unwrap_err();
+    assert_eq!(fault.kind.to_string(), "a.cu:12: void f(): block: [0,0,0], thread: [0,0,0] Assertion `i < n` failed.");
+}
+
+#[test]
+fn an_endless_kernel_can_be_cancelled() {
+    let kernel = Kernel { items: VPRINTF, body: "call (%out), vprintf, (%memory, 0); A: bra A;", input: b"x", ..WARP };
+    let host = Host { cancels_after_printing: true, ..Host::default() };
+    assert_eq!(host.run(kernel).unwrap_err().kind, FaultKind::Cancelled);
+}

@@ -1,0 +1,86 @@
+//! Warp-wide matrices, on small integers that every format holds exactly.
+
+use crate::rig::{Kernel, WARP};
+
+fn a(row: u32, k: u32) -> u32 {
+    (row * 3 + k) % 5
+}
+
+fn b(k: u32, column: u32) -> u32 {
+    (k + column * column) % 4
+}
+
+fn product(row: u32, column: u32, depth: u32) -> u32 {
+    (0..depth).map(|k| a(row, k) * b(k, column)).sum()
+}
+
+/// A at 0 and B at 4096, both with 32 elements to a row, in the type that `ty` names.
+fn operands(ty: &str) -> Vec<u8> {
+    let encode = |value: u32| match ty {
+        "f16" => [0u16, 0x3c00, 0x4000, 0x4200, 0x4400][value as usize].to_le_bytes().to_vec(),
+        "bf16" => (value as f32).to_le_bytes()[2..].to_vec(),
+        "tf32" => (value as f32).to_le_bytes().to_vec(),
+        _ => vec![value as u8],
+    };
+    let mut bytes = Vec::new();
+    for matrix in [a, b] {
+        bytes.extend((0..1024).flat_map(|at| encode(matrix(at / 32, at % 32))));
+        bytes.resize(bytes.len().next_multiple_of(4096), 0);
+    }
+    bytes
+}
+
+fn registers(first: u32, count: u32) -> String {
+    format!("{{{}}}", (first..first + count).map(|index| format!("%r{index}")).collect::<Vec<_>>().join(", "))
+}
+
+#[test]
+fn wmma_multiplies_in_every_shape() {
+    for ([m, n, k], ty, [in_a, in_b], sum, types) in [
+        ([16, 16, 16], "f16", [8, 8], "f32", "f32.f32"),
+        ([32, 8, 16], "f16", [8, 8], "f32", "f32.f32"),
+        ([8, 32, 16], "bf16", [2, 8], "f32", "f32.bf16.bf16.f32"),
+        ([16, 16, 8], "tf32", [4, 4], "f32", "f32.tf32.tf32.f32"),
+        ([16, 16, 16], "s8", [2, 2], "s32", "s32.s8.s8.s32"),
+    ] {
+        let (shape, [fragment_a, fragment_b, c]) =
+            (format!("m{m}n{n}k{k}"), [(0, in_a), (8, in_b), (16, 8)].map(|(at, count)| registers(at, count)));
+        let body = format!(
+            "wmma.load.a.sync.aligned.row.{shape}.{ty} {fragment_a}, [%memory], 32;
+            wmma.load.b.sync.aligned.row.{shape}.global.{ty} {fragment_b}, [%memory+4096], 32;
+            wmma.load.c.sync.aligned.row.{shape}.{sum} {c}, [%memory+8192];
+            wmma.mma.sync.aligned.row.row.{shape}.{types} {c}, {fragment_a}, {fragment_b}, {c};
+            wmma.mma.sync.aligned.row.row.{shape}.{types} {c}, {fragment_a}, {fragment_b}, {c};
+            wmma.store.d.sync.aligned.col.{shape}.{sum} [%memory+8192], {c};"
+        );
+        let (_, memory) = Kernel { body: &body, input: &operands(ty), ..WARP }.run();
+        let expected = (0..256).map(|at| 2 * product(at % m, at / m, k));
+        let expected: Vec<_> =
+            expected.map(|value| if sum == "f32" { (value as f32).to_bits() } else { value }).collect();
+        assert_eq!(bytemuck::pod_collect_to_vec::<u8, u32>(&memory[8192..][..1024]), expected, "{shape} {ty}");
+    }
+}
+
+#[test]
+fn ldmatrix_feeds_mma() {
+    let body = ".shared .align 16 .b8 tile[2048]; mov.u32 %r20, tile; mad.lo.u32 %r21, %t, 16, %r20; mad.wide.u32 %d1, %t, 16, %memory;
+        cp.async.ca.shared.global [%r21], [%d1], 16; cp.async.ca.shared.global [%r21+512], [%d1+512], 16;
+        cp.async.ca.shared.global [%r21+1024], [%d1+4096], 16; cp.async.ca.shared.global [%r21+1536], [%d1+4608], 16;
+        cp.async.wait_all; bar.sync 0;
+        and.b32 %r22, %t, 15; mad.lo.u32 %r22, %r22, 64, %r20; and.b32 %r23, %t, 16; add.u32 %r23, %r23, %r22;
+        ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r0, %r1, %r2, %r3}, [%r23];
+        ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%r4, %r5}, [%r22+1024];
+        mov.f32 %r6, 1.0;
+        mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%r8, %r9, %r10, %r11}, {%r0, %r1, %r2, %r3}, {%r4, %r5}, {%r6, %r6, %r6, %r6};
+        cvt.rzi.u32.f32 %r9, %r9; cvt.rzi.u32.f32 %r10, %r10; mad.lo.u32 %out, %r9, 1000, %r10;";
+    let expected = |t| 1000 * product(t / 4, t % 4 * 2 + 1, 16) + product(t / 4 + 8, t % 4 * 2, 16) + 1001;
+    Kernel { body, input: &operands("f16"), ..WARP }.gives(expected);
+}
+
+#[test]
+fn movmatrix_transposes_and_stmatrix_stores_rows() {
+    let body = ".shared .align 16 .b8 tile[128]; mov.u32 %r1, tile; mad.lo.u32 %r2, %t, 0x20002, 0x10000;
+        movmatrix.sync.aligned.m8n8.trans.b16 %r3, %r2; and.b32 %r4, %t, 7; mad.lo.u32 %r4, %r4, 16, %r1;
+        stmatrix.sync.aligned.m8n8.x1.shared.b16 [%r4], {%r3}; bar.sync 0; mad.lo.u32 %r5, %t, 2, %r1; ld.shared.u16 %out, [%r5];";
+    Kernel { body, ..WARP }.gives(|t| t % 8 * 8 + t / 8);
+}
