@@ -105,8 +105,13 @@ impl Sanitizer {
 
     /// Counts a launch of `kernel`, and lists it if it is not wholly checked. [`Sanitizer::launch`] does this itself.
     pub fn count_launch(&self, kernel: &Kernel) {
+        self.heap.reporter().count_launch();
+        self.list_gaps(kernel);
+    }
+
+    /// Lists `kernel` if it is not wholly checked.
+    pub fn list_gaps(&self, kernel: &Kernel) {
         let (reporter, gaps) = (self.heap.reporter(), &kernel.described().gaps);
-        reporter.count_launch();
         if !gaps.is_empty() {
             reporter.unchecked(kernel.symbol(), &gaps.join("; "));
         } else if !kernel.module.has_runtime {

@@ -15,6 +15,7 @@ mod module;
 mod names;
 mod report;
 mod ring;
+pub mod run;
 mod sanitizer;
 mod settings;
 mod shadow;

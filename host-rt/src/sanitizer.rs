@@ -94,6 +94,11 @@ impl Sanitizer {
         &self.heap
     }
 
+    /// Makes its context current.
+    pub fn enter(&self) -> Result<crate::Entered<'_>> {
+        self.context.enter()
+    }
+
     /// Allocates between redzones. Kernels see the allocation as soon as this returns. A size of 0 is allowed.
     pub fn allocate(&self, memory: Memory, size: u64, stack: Stack) -> Result<u64> {
         self.heap.allocate(&self.context, memory, size, stack)

@@ -9,6 +9,7 @@ mod instrument;
 mod launch;
 mod npy;
 mod options;
+mod run;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,8 @@ const TROUBLE: u8 = 2;
 #[command(name = "ptxsan", version, args_override_self = true)]
 #[command(after_help = "Every option can also be set as PTXSAN_OPTIONS=recover=1:max_reports=10")]
 enum Command {
+    /// Check an unmodified CUDA program
+    Run(Box<run::Run>),
     /// Launch one kernel of a PTX file, with checks
     Launch(launch::Launch),
     /// Write self-contained PTX with the checks in it
@@ -33,6 +36,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let status = parse().and_then(|command| match command {
+        Command::Run(run) => run.run(),
         Command::Launch(launch) => launch.run(),
         Command::Instrument(instrument) => instrument.run(),
         Command::Doctor => doctor::run(),
@@ -45,6 +49,7 @@ pub fn main() -> ExitCode {
 
 fn parse() -> anyhow::Result<Command> {
     let mut args: Vec<_> = std::env::args_os().collect();
+    run::join_old_style_switch(&mut args);
     let added = environment::flags(&Command::command(), args.get(1))?;
     // They go first, so that the command line overrides them.
     let after_command = args.len().min(2);

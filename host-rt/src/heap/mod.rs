@@ -2,6 +2,7 @@
 //!
 //! The lock is never held while waiting for the program's work, so one thread's free does not stall another's launch.
 
+mod foreign;
 mod free;
 mod host_calls;
 mod table;

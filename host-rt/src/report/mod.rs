@@ -10,7 +10,7 @@ mod text;
 
 use std::fmt;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 pub use output::Output;
 pub use reporter::Reporter;
@@ -284,7 +284,7 @@ fn hexadecimal<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::
 }
 
 /// A kernel that ran wholly or partly unchecked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Unchecked {
     /// The demangled kernel.
@@ -295,8 +295,24 @@ pub struct Unchecked {
     pub(crate) name: Name,
 }
 
+impl Unchecked {
+    pub(crate) fn new(name: Name, reason: String) -> Self {
+        Self { kernel: name.signature.clone(), reason, name }
+    }
+}
+
+/// A host function that a program called, and that is not wholly checked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UncheckedCall {
+    /// The function of the Driver API, or `exit` for the checks at a process's end.
+    pub call: String,
+    /// What was left out.
+    pub reason: String,
+}
+
 /// What one line of a suppression file hid.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RuleUse {
     /// The line, as `KIND:GLOB`.
@@ -306,7 +322,7 @@ pub struct RuleUse {
 }
 
 /// Counters of the work done.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// PTX instructions issued, once per active thread, the checks' included. Only the CPU device counts them.
@@ -319,7 +335,8 @@ pub struct Stats {
 }
 
 /// The totals so far. Its `Display` is the text that ends the `ptxsan` command's output.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Summary {
     /// `cpu` or `gpu`.
@@ -334,6 +351,9 @@ pub struct Summary {
     pub launches: u64,
     /// Each kernel that ran wholly or partly unchecked.
     pub unchecked: Vec<Unchecked>,
+    /// Each host function that was called and is not wholly checked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unchecked_calls: Vec<UncheckedCall>,
     /// Later hits of findings that had been reported already.
     pub repeats: u64,
     /// What each suppression hid.
@@ -351,6 +371,12 @@ impl Summary {
     /// Whether nothing was found, dropped or failed.
     pub fn is_clean(&self) -> bool {
         self.findings == 0 && self.dropped == 0 && self.failures.is_empty()
+    }
+
+    pub(crate) fn note_unchecked_call(&mut self, call: &str, reason: &str) {
+        if self.unchecked_calls.iter().all(|known| known.call != call) {
+            self.unchecked_calls.push(UncheckedCall { call: call.into(), reason: reason.into() });
+        }
     }
 
     /// The unchecked kernels whose mangled, plain or full name matches `glob`.

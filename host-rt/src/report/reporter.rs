@@ -77,9 +77,20 @@ impl Reporter {
     pub fn unchecked(&self, symbol: &str, reason: &str) {
         let unchecked = &mut self.state.lock().unchecked;
         if !unchecked.contains_key(symbol) {
-            let name = Name::new(symbol);
-            unchecked.insert(symbol.into(), Unchecked { kernel: name.signature.clone(), reason: reason.into(), name });
+            unchecked.insert(symbol.into(), Unchecked::new(Name::new(symbol), reason.into()));
         }
+    }
+
+    /// Lists a host function as called and not wholly checked. The first reason stays.
+    pub fn unchecked_call(&self, call: &str, reason: &str) {
+        self.state.lock().summary.note_unchecked_call(call, reason);
+    }
+
+    /// The launches so far, and a number that grows whenever anything else in the summary changes but its counters.
+    pub(crate) fn progress(&self) -> (u64, u64) {
+        let State { summary, unchecked, .. } = &*self.state.lock();
+        let listed = unchecked.len() + summary.unchecked_calls.len() + summary.failures.len();
+        (summary.launches, summary.findings + summary.suppressed + summary.dropped + summary.repeats + listed as u64)
     }
 
     /// Records that ptxsan could not do its job, so that the run cannot pass as clean.

@@ -246,6 +246,9 @@ impl Display for Summary {
         for entry in &self.unchecked {
             writeln!(f, "ptxsan: not fully checked: {}: {}", Escaped(&entry.kernel), Escaped(&entry.reason))?;
         }
+        for entry in &self.unchecked_calls {
+            writeln!(f, "ptxsan: not fully checked: {}: {}", entry.call, entry.reason)?;
+        }
         for rule in &self.suppressions {
             writeln!(f, "ptxsan: suppression `{}` hid {}", Escaped(&rule.rule), counted(rule.findings, "finding"))?;
         }

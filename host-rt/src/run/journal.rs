@@ -1,0 +1,143 @@
+//! A process's totals on disk, always current, so that one that crashes or is killed can still be summed up.
+//!
+//! The file is the number of launches, which is mapped so that counting one costs no system call, then a JSON line
+//! for each change to anything else. The process holds a lock on it for as long as it lives.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use crate::{Name, Reporter, Summary, Unchecked};
+
+const PREFIX: &str = "process-";
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    /// Without its unchecked kernels, of which there may be thousands.
+    summary: Summary,
+    /// The symbols and reasons of those that no earlier entry has.
+    unchecked: Vec<(String, String)>,
+    finished: bool,
+}
+
+/// The writing end.
+pub struct Journal {
+    file: File,
+    launches: &'static AtomicU64,
+    revision: u64,
+    listed: BTreeSet<String>,
+}
+
+/// What a process has left behind.
+pub struct Account {
+    /// Its id.
+    pub process: u32,
+    /// Its totals.
+    pub summary: Summary,
+    /// Whether it wrote its summary itself.
+    pub finished: bool,
+}
+
+fn lock(file: &File, command: libc::c_int) -> io::Result<()> {
+    // This kind of lock, unlike `flock`'s, is not passed on to a fork.
+    // SAFETY: the descriptor is open.
+    if unsafe { libc::lockf(file.as_raw_fd(), command, 0) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+impl Journal {
+    /// Starts the calling process's.
+    pub fn create(plan: &Plan) -> io::Result<Self> {
+        // An `exec` keeps the process's id, and ids are reused.
+        let path = |number: u32| plan.folder.join(format!("{PREFIX}{}-{number}", std::process::id()));
+        let create = |number| File::options().read(true).append(true).create_new(true).open(path(number));
+        let is_taken = |file: &io::Result<File>| file.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
+        let mut file = (0..u32::MAX).map(create).find(|file| !is_taken(file)).ok_or(io::ErrorKind::AlreadyExists)??;
+        lock(&file, libc::F_LOCK)?;
+        file.write_all(&0u64.to_ne_bytes())?;
+        // SAFETY: the file holds those eight bytes, and the mapping is never taken back.
+        let launches = unsafe {
+            match libc::mmap(std::ptr::null_mut(), 8, libc::PROT_WRITE, libc::MAP_SHARED, file.as_raw_fd(), 0) {
+                libc::MAP_FAILED => return Err(io::Error::last_os_error()),
+                mapped => AtomicU64::from_ptr(mapped.cast()),
+            }
+        };
+        Ok(Self { file, launches, revision: 0, listed: BTreeSet::new() })
+    }
+
+    /// Records what has changed, which is cheap if nothing has.
+    pub fn update(&mut self, reporter: &Reporter) {
+        let (launches, revision) = reporter.progress();
+        self.launches.store(launches, Ordering::Relaxed);
+        if std::mem::replace(&mut self.revision, revision) != revision
+            && let Err(error) = self.write(reporter.summary(), false)
+        {
+            reporter.fail(format!("cannot keep this process's journal: {error}"));
+        }
+    }
+
+    /// Has the reporter write its summary, and records that.
+    pub fn finish(mut self, reporter: &Reporter, plan: &Plan) {
+        let summary = reporter.finish(plan.stats);
+        self.launches.store(summary.launches, Ordering::Relaxed);
+        if let Err(error) = self.write(summary, true) {
+            reporter.say(format_args!("ptxsan: error: cannot finish this process's journal: {error}"));
+        }
+    }
+
+    fn write(&mut self, mut summary: Summary, finished: bool) -> io::Result<()> {
+        let all = summary.unchecked.drain(..).map(|entry| (entry.name.symbol, entry.reason));
+        let unchecked = all.filter(|(symbol, _)| self.listed.insert(symbol.clone())).collect();
+        self.file.write_all((serde_json::to_string(&Entry { summary, unchecked, finished })? + "\n").as_bytes())
+    }
+
+    /// Reads the journals of a run. For a process that still lives it calls `waiting`, and waits.
+    pub fn read_all(plan: &Plan, mut waiting: impl FnMut(u32)) -> io::Result<Vec<Account>> {
+        let (mut accounts, mut read) = (Vec::new(), BTreeSet::new());
+        // A process that is waited for may start others.
+        loop {
+            let names = fs::read_dir(&plan.folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+            let names = names.collect::<io::Result<BTreeSet<_>>>()?;
+            let before = accounts.len();
+            for name in names.into_iter().filter(|name| read.insert(name.clone())) {
+                let Some(process) = name.strip_prefix(PREFIX).and_then(|rest| rest.split('-').next()?.parse().ok()) else {
+                    continue;
+                };
+                let mut file = File::options().read(true).write(true).open(plan.folder.join(name))?;
+                if lock(&file, libc::F_TLOCK).is_err() {
+                    waiting(process);
+                    lock(&file, libc::F_LOCK)?;
+                }
+                let mut bytes = Vec::new();
+                file.read_to_end(&mut bytes)?;
+                accounts.push(account(plan, process, &bytes));
+            }
+            if accounts.len() == before {
+                return Ok(accounts);
+            }
+        }
+    }
+}
+
+fn account(plan: &Plan, process: u32, bytes: &[u8]) -> Account {
+    let (launches, lines) = bytes.split_first_chunk().unwrap_or((&[0; 8], &[]));
+    let summary = Summary { device: plan.device().into(), ..Summary::default() };
+    let (mut account, mut unchecked) = (Account { process, summary, finished: false }, Vec::new());
+    // A kill may have cut the last line short.
+    for entry in lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Entry>(line).ok()) {
+        (account.summary, account.finished) = (entry.summary, entry.finished);
+        unchecked.extend(entry.unchecked.into_iter().map(|(symbol, reason)| Unchecked::new(Name::new(&symbol), reason)));
+    }
+    if !account.finished {
+        let why = "the process ended without running its exit handlers, so its leaks were not looked for, and \
+                   launches that it had not waited for may have had errors";
+        account.summary.note_unchecked_call("exit", why);
+    }
+    account.summary.stats.take_if(|_| !plan.stats);
+    account.summary = Summary { launches: u64::from_ne_bytes(*launches), unchecked, ..account.summary };
+    account
+}

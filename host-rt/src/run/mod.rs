@@ -1,0 +1,93 @@
+//! What `ptxsan run` and the processes that it checks say to each other, through a folder that lasts for the run.
+//!
+//! The command leaves a [`Plan`] there, and each process keeps a [`Journal`]. Both sides are of one build, so neither
+//! is a stored format.
+
+mod filter;
+mod journal;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use filter::{LaunchFilter, NameFilter, ProcessFilter};
+pub use journal::{Account, Journal};
+
+use crate::{Output, Settings};
+
+/// The environment variable that names the folder.
+pub const FOLDER_VARIABLE: &str = "PTXSAN_RUN_FOLDER";
+const PLAN_FILE: &str = "plan.json";
+
+/// How every process of a run is to be checked. Paths are absolute, since a process may be anywhere.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// The run's folder.
+    pub folder: PathBuf,
+    /// NVIDIA's driver library; `None` for the CPU device.
+    pub driver: Option<PathBuf>,
+    /// The folder for instrumented modules.
+    pub cache: PathBuf,
+    /// How to check.
+    pub settings: Settings,
+    /// The text of the suppression file.
+    pub suppressions: String,
+    /// Whether leaks are findings.
+    pub leak_check: bool,
+    /// Which launches are checked.
+    pub launches: LaunchFilter,
+    /// Which processes are checked.
+    pub processes: ProcessFilter,
+    /// Whether each launch is waited for.
+    pub blocking_launches: bool,
+    /// The status with which abort mode ends a process.
+    pub error_exitcode: u8,
+    /// The file for text, in place of standard error.
+    pub log_file: Option<PathBuf>,
+    /// The file for JSON Lines.
+    pub report: Option<PathBuf>,
+    /// The most findings that a process prints.
+    pub print_limit: Option<u64>,
+    /// Whether each finding is followed by its suppression.
+    pub gen_suppressions: bool,
+    /// Whether summaries have counters.
+    pub stats: bool,
+    /// The folder that each checked module is written to.
+    pub dump_ptx: Option<PathBuf>,
+}
+
+impl Plan {
+    /// Leaves the plan in its folder.
+    pub fn save(&self) -> io::Result<()> {
+        fs::write(self.folder.join(PLAN_FILE), serde_json::to_vec(self)?)
+    }
+
+    /// The plan of the run that this process is part of.
+    pub fn inherited() -> Result<Self, String> {
+        let unset = || format!("this libcuda works only under `ptxsan run`, and {FOLDER_VARIABLE} is not set");
+        let file = Path::new(&std::env::var_os(FOLDER_VARIABLE).ok_or_else(unset)?).join(PLAN_FILE);
+        let plan = fs::read(&file).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+        plan.map_err(|error| format!("cannot read {}: {error}; has `ptxsan run` ended?", file.display()))
+    }
+
+    /// The summary's word for the device.
+    pub fn device(&self) -> &'static str {
+        if self.driver.is_some() { "gpu" } else { "cpu" }
+    }
+
+    /// Opens the destinations, which all processes append to.
+    pub fn output(&self) -> io::Result<Output> {
+        let open = |path: &PathBuf| -> io::Result<Box<dyn Write + Send>> {
+            let failed = |error| io::Error::other(format!("cannot open {}: {error}", path.display()));
+            Ok(Box::new(File::options().append(true).create(true).open(path).map_err(failed)?))
+        };
+        let text = match &self.log_file {
+            Some(path) => Output { text: Some(open(path)?), ..Output::default() },
+            None => Output::stderr(),
+        };
+        let json = self.report.as_ref().map(open).transpose()?;
+        Ok(Output { json, print_limit: self.print_limit, gen_suppressions: self.gen_suppressions, ..text })
+    }
+}

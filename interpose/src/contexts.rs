@@ -1,0 +1,245 @@
+//! The contexts under check: set up at their first use, drained when the program waits, and given up when they go.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::{Mutex, RwLock};
+use ptxsan_driver::{CUcontext, CUdevice, CUresult, CUstream};
+use ptxsan_host_rt::{Sanitizer, driver_code};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::backend::trace;
+use crate::call::{Call, Status, answer};
+use crate::session::Session;
+
+pub struct Context {
+    pub handle: CUcontext,
+    pub sanitizer: Sanitizer,
+    /// The driver's id, which tells this context from a later one under the same handle.
+    id: Option<u64>,
+    launches: AtomicU64,
+    /// The value of `launches` when the context was last waited for and drained.
+    settled: AtomicU64,
+    executed_instructions: AtomicU64,
+}
+
+impl Context {
+    /// Notes that there is work which has not been waited for. Call it before and after submitting.
+    pub fn touch(&self) {
+        self.launches.fetch_add(1, Ordering::AcqRel);
+    }
+
+    /// Runs `wait`, which waits for the whole context, and takes the reports.
+    fn drain_after(&self, session: &Session, wait: impl FnOnce() -> Status) -> Status {
+        let before = self.launches.load(Ordering::Acquire);
+        let status = wait();
+        if status.is_ok() && self.launches.load(Ordering::Acquire) == before {
+            self.settled.store(before, Ordering::Release);
+            session.heed(&self.sanitizer.drain());
+        } else if status != Err(CUresult::DEINITIALIZED) {
+            session.heed(&self.sanitizer.poll());
+        }
+        status
+    }
+
+    /// Waits for the context's kernels and takes their reports, if it has any and can still be asked.
+    pub fn settle(&self, session: &Session) {
+        if self.launches.load(Ordering::Acquire) == self.settled.load(Ordering::Acquire) || session.is_capturing() {
+            return;
+        }
+        let driver = session.driver;
+        // SAFETY: the context was alive when last seen, and the driver checks a handle that it has taken back.
+        unsafe {
+            let id = answer(|id| driver.cuCtxGetId(self.handle, id));
+            let gone = id.map_or_else(|code| !code.is_sticky(), |id| Some(id) != self.id) && self.id.is_some();
+            if gone || driver.cuCtxPushCurrent(self.handle) != CUresult::SUCCESS {
+                let why = "the context was gone before its last launches could be waited for";
+                return session.reporter().unchecked_call("exit", why);
+            }
+            if let Err(code) = self.drain_after(session, || driver.cuCtxSynchronize().ok())
+                && code.is_sticky()
+            {
+                self.settled.store(self.launches.load(Ordering::Acquire), Ordering::Release);
+                session.blame(self, code);
+            }
+            let _ = answer(|popped| driver.cuCtxPopCurrent(popped));
+        }
+    }
+
+    fn conclude(&self, session: &Session) {
+        self.settle(session);
+        if let Some(now) = session.plan.stats.then(|| session.driver.executed_instructions(self.handle)).flatten() {
+            let new = now.saturating_sub(self.executed_instructions.swap(now, Ordering::AcqRel));
+            session.reporter().update_stats(|stats| *stats.executed_instructions.get_or_insert(0) += new);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Contexts {
+    /// Rings are read under this lock, since they die with their contexts.
+    all: RwLock<FxHashMap<CUcontext, Arc<Context>>>,
+    /// Each device's primary context, and how many references to it we have seen taken.
+    primary: Mutex<FxHashMap<CUdevice, (CUcontext, u32)>>,
+    /// The bases and sizes of all covered memory, which may predate or outlive any context.
+    covered: Mutex<FxHashSet<(u64, u64)>>,
+}
+
+pub fn current_handle(session: &Session) -> Option<CUcontext> {
+    // SAFETY: the result is valid for a write.
+    answer(|handle| unsafe { session.driver.cuCtxGetCurrent(handle) }).ok().filter(|handle| !handle.is_null())
+}
+
+impl Contexts {
+    pub fn known(&self, handle: CUcontext) -> Option<Arc<Context>> {
+        self.all.read_recursive().get(&handle).cloned()
+    }
+
+    pub fn for_each(&self, visit: impl FnMut(&Arc<Context>)) {
+        self.all.read_recursive().values().for_each(visit);
+    }
+
+    /// The thread's context. Without one, the error is what the driver gives for that.
+    pub fn current(&self, session: &Session) -> Status<Arc<Context>> {
+        // SAFETY: the result is valid for a write.
+        let handle = answer(|handle| unsafe { session.driver.cuCtxGetCurrent(handle) })?;
+        if handle.is_null() { Err(CUresult::INVALID_CONTEXT) } else { self.get(session, handle) }
+    }
+
+    /// The context in which work on `stream` runs.
+    pub fn of_stream(&self, call: &Call, stream: CUstream) -> Status<Arc<Context>> {
+        let current = current_handle(call.session);
+        let only = |all: &FxHashMap<_, _>| all.len() == 1 && current.is_some_and(|handle| all.contains_key(&handle));
+        let is_default = [CUstream::NULL, CUstream::LEGACY, CUstream::PER_THREAD].contains(&stream);
+        if !is_default && !only(&self.all.read_recursive()) {
+            // SAFETY: the result is valid for a write, and the program is about to use the stream.
+            if let Ok(handle) = answer(|handle| unsafe { call.driver.cuStreamGetCtx(stream, handle) }) {
+                return self.get(call.session, handle);
+            }
+        }
+        self.current(call.session)
+    }
+
+    pub fn get(&self, session: &Session, handle: CUcontext) -> Status<Arc<Context>> {
+        if let Some(known) = self.known(handle) {
+            return Ok(known);
+        }
+        let mut all = self.all.write();
+        if let Some(known) = all.get(&handle) {
+            return Ok(known.clone());
+        }
+        // SAFETY: the program is using the context, and each way to destroy it is hooked.
+        let (sanitizer, id) = unsafe {
+            (Sanitizer::new(session.heap.clone(), handle), answer(|id| session.driver.cuCtxGetId(handle, id)).ok())
+        };
+        trace!("set up {handle:x?}, id {id:?}: {:?}", sanitizer.as_ref().map(drop));
+        let sanitizer = sanitizer.map_err(|error| {
+            let code = driver_code(&error);
+            let unusable = [CUresult::CONTEXT_IS_DESTROYED, CUresult::INVALID_CONTEXT, CUresult::DEINITIALIZED];
+            if !code.is_sticky() && !unusable.contains(&code) {
+                session.fail(format!("cannot set up the checks in a context: {error}"));
+            }
+            code
+        })?;
+        self.covered.lock().iter().for_each(|&(base, size)| cover_in(session, &sanitizer, base, size));
+        crate::exit::settle_before_the_driver_goes();
+        let [launches, settled, executed_instructions] = Default::default();
+        let context = Arc::new(Context { handle, sanitizer, id, launches, settled, executed_instructions });
+        all.insert(handle, context.clone());
+        Ok(context)
+    }
+
+    /// Covers memory for every context, now and later. Pools and mappings belong to none, so there may be none yet.
+    pub fn cover(&self, session: &Session, base: u64, size: u64) {
+        let all = self.all.read_recursive();
+        self.covered.lock().insert((base, size));
+        if let Some(any) = all.values().next() {
+            cover_in(session, &any.sanitizer, base, size);
+        }
+    }
+
+    /// Takes the reports that are ready, and waits for nothing.
+    pub fn poll(&self, session: &Session) {
+        self.for_each(|context| session.heed(&context.sanitizer.poll()));
+    }
+
+    pub fn settle_all(&self, session: &Session) {
+        self.for_each(|context| context.conclude(session));
+        session.publish();
+    }
+}
+
+fn cover_in(session: &Session, sanitizer: &Sanitizer, base: u64, size: u64) {
+    if let Err(error) = sanitizer.cover(base, size)
+        && !driver_code(&error).is_sticky()
+    {
+        session.fail(format!("cannot track the {size} bytes at {base:#x}: {error}"));
+    }
+}
+
+/// Forwards a call that may destroy a context. `is_gone` says afterwards whether it has.
+fn end(call: &Call, handle: CUcontext, expected: bool, is_gone: impl FnOnce(Status) -> bool) -> Status {
+    let session = call.session;
+    let Some(context) = session.contexts.known(handle) else { return call.forward() };
+    if expected {
+        context.conclude(session);
+    }
+    let mut all = session.contexts.all.write();
+    let status = call.forward();
+    if is_gone(status) {
+        all.remove(&handle);
+        drop(all);
+        // After a kernel has failed, a program cannot be expected to clean up.
+        if session.plan.leak_check && !session.ruined.load(Ordering::Acquire) {
+            context.sanitizer.report_leaks();
+        }
+        context.sanitizer.abandon();
+        session.handles.lock().forget_context(handle);
+    }
+    status
+}
+
+pub fn destroy(call: &Call, handle: CUcontext) -> Status {
+    end(call, handle, true, |status| status.is_ok())
+}
+
+pub unsafe fn retain(call: &Call, context: *mut CUcontext, device: CUdevice) -> Status {
+    call.forward()?;
+    let mut primary = call.session.contexts.primary.lock();
+    let references = primary.get(&device).map_or(0, |(_, references)| *references);
+    // SAFETY: the driver has just written it.
+    primary.insert(device, (unsafe { *context }, references + 1));
+    Ok(())
+}
+
+pub fn release(call: &Call, device: CUdevice) -> Status {
+    let primary = call.session.contexts.primary.lock().get_mut(&device).map(|(handle, references)| {
+        *references = references.saturating_sub(1);
+        (*handle, *references)
+    });
+    let Some((handle, references)) = primary else { return call.forward() };
+    end(call, handle, references == 0, |status| {
+        // SAFETY: both results are valid for a write.
+        let active = || answer(|active| unsafe { call.driver.cuDevicePrimaryCtxGetState(device, &mut 0, active) });
+        status.is_ok() && active() == Ok(0)
+    })
+}
+
+pub fn reset(call: &Call, device: CUdevice) -> Status {
+    let handle = call.session.contexts.primary.lock().get(&device).map(|(handle, _)| *handle);
+    end(call, handle.unwrap_or_default(), true, |status| status.is_ok())
+}
+
+/// Waits for a whole context; for the current one if none, or null, is named.
+pub fn synchronize(call: &Call, handle: Option<CUcontext>) -> Status {
+    let handle = handle.filter(|handle| !handle.is_null()).or_else(|| current_handle(call.session));
+    match handle.and_then(|handle| call.session.contexts.known(handle)) {
+        Some(context) => context.drain_after(call.session, || call.forward()),
+        None => call.forward(),
+    }
+}
+
+/// Forwards a call after which some kernels may have ended.
+pub fn wait(call: &Call) -> Status {
+    call.forward().inspect(|()| call.session.contexts.poll(call.session))
+}

@@ -1,0 +1,63 @@
+//! The end of a process, in two steps.
+//!
+//! The last kernels must be waited for while the driver still works, so that step is an `atexit` handler that is
+//! registered after the driver's own. Leaks and the summary must come after every static destructor, since those free
+//! memory too. So that step is registered as the library loads, before any of them, and needs no driver.
+
+use std::ffi::{c_int, c_void};
+use std::panic::catch_unwind;
+use std::sync::atomic::Ordering;
+
+use crate::backend::trace;
+use crate::session::Session;
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+
+    /// Unlike `atexit`, it is not tied to this library, and so is not run early with the library's destructors.
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn register() {
+        // SAFETY: the library is never unloaded, so the handler stays.
+        unsafe { on_exit(conclude, std::ptr::null_mut()) };
+    }
+    register
+};
+
+fn in_own_process(step: fn(&'static Session)) {
+    let _ = catch_unwind(|| Session::started().filter(|session| session.process == std::process::id()).map(step));
+}
+
+/// Has the contexts settled at exit, before the handlers that the driver has registered so far.
+pub fn settle_before_the_driver_goes() {
+    extern "C" fn settle() {
+        trace!("exit begins");
+        in_own_process(|session| session.contexts.settle_all(session));
+    }
+    // SAFETY: the library is never unloaded, so the handler stays.
+    unsafe { libc::atexit(settle) };
+}
+
+extern "C" fn conclude(_status: c_int, _argument: *mut c_void) {
+    in_own_process(|session| {
+        trace!("exit ends");
+        session.contexts.settle_all(session);
+        if session.plan.leak_check && !session.ruined.load(Ordering::Acquire) {
+            session.heap.report_leaks();
+        }
+        session.finish();
+    });
+}
+
+/// Ends the process with no handlers run, but with what it has printed.
+pub fn now(status: c_int) -> ! {
+    // SAFETY: `stdout` is the C library's own stream.
+    unsafe {
+        libc::fflush(stdout);
+        libc::_exit(status)
+    }
+}

@@ -1,0 +1,91 @@
+//! Launches. Nothing here waits for the device, unless the user has asked for that.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use ptxsan_driver::{CUfunction, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream};
+use ptxsan_host_rt::{Launch, Stack};
+
+use crate::call::{Call, Status};
+use crate::contexts::Context;
+use crate::kernels::{Named, list_unchecked, named};
+
+/// What decides how a kernel is launched, whichever function the program called.
+pub struct Shape {
+    pub block: [u32; 3],
+    pub shared: u32,
+    pub stream: CUstream,
+    pub cooperative: bool,
+}
+
+impl Shape {
+    /// # Safety
+    /// The configuration has as many attributes as it says.
+    pub unsafe fn of(config: &CUlaunchConfig) -> Self {
+        let count = if config.attrs.is_null() { 0 } else { config.num_attrs as usize };
+        // SAFETY: as the caller promises.
+        let mut attributes = (0..count).map(|index| unsafe { &*config.attrs.add(index) });
+        // A cluster, like a cooperative grid, was sized for the registers of the kernel under its own name.
+        let cooperative = attributes.any(|attribute| {
+            matches!(attribute.id, CUlaunchAttributeID::COOPERATIVE | CUlaunchAttributeID::CLUSTER_DIMENSION)
+                && attribute.value[0] as u32 != 0
+        });
+        Self { block: config.block, shared: config.shared_mem_bytes, stream: config.stream, cooperative }
+    }
+}
+
+pub fn context_for(call: &Call, kernel: Option<&Named>, stream: CUstream) -> Status<Arc<Context>> {
+    match kernel.and_then(|kernel| kernel.context) {
+        Some(handle) => call.session.contexts.get(call.session, handle),
+        None => call.session.contexts.of_stream(call, stream),
+    }
+}
+
+/// Has `submit` launch the kernel `handle` or its faster entry, with the arguments that it is given.
+pub unsafe fn kernel(
+    call: &Call,
+    handle: CUfunction,
+    params: *mut *mut c_void,
+    shape: Shape,
+    submit: impl Fn(CUfunction, *mut *mut c_void) -> CUresult,
+) -> Status {
+    let (session, named) = (call.session, named(call, handle.0));
+    let Ok(context) = context_for(call, named.as_deref(), shape.stream) else { return call.forward() };
+    around(call, &context, shape.stream, || {
+        let Some(Named { code, symbol, .. }) = named.as_deref().filter(|named| named.code.table.is_ok()) else {
+            call.forward()?;
+            session.reporter().count_launch();
+            list_unchecked(call, handle.0, named.as_deref());
+            return Ok(());
+        };
+        let kernel = code.kernel(session, &context, symbol)?;
+        let checked = || {
+            let Shape { block, shared, stream, cooperative } = shape;
+            let (stream, stack) = (call.stream(stream), Stack::capture());
+            let launch = Launch { kernel: &kernel, stream, block, shared, cooperative, params, stack };
+            // The program's own handle has whatever the program has set on it.
+            let own = |function| if function == kernel.function() { handle } else { function };
+            // SAFETY: the arguments and the stream are those that the program gave for this kernel.
+            unsafe { context.sanitizer.launch(launch, |function, params| submit(own(function), params)) }.ok()
+        };
+        match &session.selection {
+            None => checked(),
+            Some(selection) => selection.launch(call, &context, code, symbol, checked),
+        }
+    })
+}
+
+/// What goes with all work that runs kernels: it is noted for the wait at exit, and earlier reports are taken.
+pub fn around(call: &Call, context: &Context, stream: CUstream, submit: impl FnOnce() -> Status) -> Status {
+    let session = call.session;
+    session.heed(&context.sanitizer.poll());
+    context.touch();
+    submit()?;
+    context.touch();
+    if session.plan.blocking_launches && !call.is_captured(stream) {
+        // SAFETY: the program has just launched on the stream.
+        unsafe { call.driver.cuStreamSynchronize(stream) }.ok()?;
+        session.heed(&context.sanitizer.poll());
+    }
+    Ok(())
+}

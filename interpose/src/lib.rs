@@ -1,0 +1,29 @@
+//! Internal to ptxsan: the `libcuda.so.1` that `ptxsan run` puts in front of a program.
+//!
+//! Every call goes on to NVIDIA's driver or to the CPU device. Those in [`hooks`] are checked on the way; the rest,
+//! `cuGetExportTable` among them, are not touched. Each handle that the program holds is the driver's own, so it stays
+//! good for functions that we do not know, and for what NVIDIA's runtime does through its private tables.
+//!
+//! The library is loaded into every process of a run, so nothing happens until a process calls it.
+
+mod backend;
+mod call;
+mod code;
+mod contexts;
+mod copies;
+mod exit;
+mod exports;
+mod foreign;
+mod graphs;
+mod hooks;
+mod kernels;
+mod launch;
+mod libraries;
+mod linker;
+mod memory;
+mod modules;
+mod route;
+mod selection;
+mod session;
+mod source;
+mod trampoline;

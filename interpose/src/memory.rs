@@ -1,0 +1,134 @@
+//! Allocations that get redzones, their frees, and the questions whose answers must not give the redzones away.
+
+use std::ffi::{c_uint, c_void};
+
+use ptxsan_driver::{CUpointer_attribute, CUresult, CUstream};
+use ptxsan_host_rt::{Extent, FreeWith, Freed, Memory, Owner, Stack};
+
+use crate::call::{Call, Status};
+use crate::foreign;
+
+pub unsafe fn allocate(call: &Call, result: *mut u64, memory: Memory, size: usize) -> Status {
+    // SAFETY: the program passes null or a place for the address.
+    let Some(result) = unsafe { result.as_mut() }.filter(|_| size > 0) else { return call.forward() };
+    let context = call.session.contexts.current(call.session)?;
+    *result = call.session.answer(context.sanitizer.allocate(memory, size as u64, Stack::capture()))?;
+    Ok(())
+}
+
+pub unsafe fn allocate_pitched(
+    call: &Call,
+    result: *mut u64,
+    pitch: *mut usize,
+    (width, height): (usize, usize),
+    element_size: c_uint,
+) -> Status {
+    // SAFETY: the program passes null or a place for each.
+    let results = unsafe { result.as_mut().zip(pitch.as_mut()) };
+    let Some((result, pitch)) = results.filter(|_| width > 0 && height > 0 && matches!(element_size, 4 | 8 | 16)) else {
+        return call.forward();
+    };
+    let context = call.session.contexts.current(call.session)?;
+    let rows = call.session.answer(context.sanitizer.allocate_pitched(width as u64, height as u64, Stack::capture()))?;
+    (*result, *pitch) = (rows.0, rows.1 as usize);
+    Ok(())
+}
+
+/// A pool hands an address out again while kernels still use it, which a shadow cannot follow. So stream-ordered
+/// memory comes from our heap, where it is ready early and is reused late. Only a graph's must be the driver's own.
+pub unsafe fn allocate_on(call: &Call, result: *mut u64, size: usize, stream: CUstream) -> Status {
+    if result.is_null() || size == 0 {
+        return call.forward();
+    }
+    if call.is_captured(stream) {
+        // SAFETY: the driver has written the address by then.
+        return foreign::obtain(call, || (unsafe { *result }, size as u64));
+    }
+    let context = call.session.contexts.of_stream(call, stream)?;
+    let address = call.session.answer(context.sanitizer.allocate(Memory::Device, size as u64, Stack::capture()))?;
+    // SAFETY: the program passes a place for the address.
+    unsafe { *result = address };
+    call.note_gap("a use on a stream that is not ordered after the allocation, or before the free, is not found");
+    Ok(())
+}
+
+pub fn free(call: &Call, address: u64, with: FreeWith) -> Status {
+    if address == 0 || foreign::is_covered(call, address) {
+        return call.forward();
+    }
+    match call.session.answer(call.session.heap.free(address, with, Stack::capture()))? {
+        Freed::Done => call.session.contexts.poll(call.session),
+        Freed::Foreign => call.forward()?,
+    }
+    Ok(())
+}
+
+pub fn free_on(call: &Call, address: u64, stream: CUstream) -> Status {
+    if address == 0 || foreign::is_covered(call, address) || call.is_captured(stream) {
+        return call.forward();
+    }
+    let context = call.session.contexts.of_stream(call, stream)?;
+    match call.session.answer(context.sanitizer.free_on(call.stream(stream), address, Stack::capture()))? {
+        Freed::Done => Ok(()),
+        Freed::Foreign => call.forward(),
+    }
+}
+
+/// Counts the quarantine as free, since it gives way before an allocation fails.
+pub unsafe fn info(call: &Call, free: *mut usize) -> Status {
+    call.forward()?;
+    // SAFETY: the program passes null or a place for the number.
+    if let Some(free) = unsafe { free.as_mut() } {
+        *free += call.session.heap.quarantined_bytes() as usize;
+    }
+    Ok(())
+}
+
+/// The allocation with redzones that holds `address`.
+pub fn padded(call: &Call, address: u64) -> Option<Extent> {
+    call.session.heap.find(address).filter(|extent| extent.owner == Owner::Heap)
+}
+
+pub unsafe fn range(call: &Call, base: *mut u64, size: *mut usize, address: u64) -> Status {
+    call.forward()?;
+    if let Some(extent) = padded(call, address) {
+        // SAFETY: the program passes null or a place for each.
+        unsafe {
+            base.as_mut().into_iter().for_each(|base| *base = extent.base);
+            size.as_mut().into_iter().for_each(|size| *size = extent.size as usize);
+        }
+    }
+    Ok(())
+}
+
+pub unsafe fn attributes(
+    call: &Call,
+    count: c_uint,
+    attributes: *const CUpointer_attribute,
+    values: *const *mut c_void,
+    address: u64,
+) -> Status {
+    call.forward()?;
+    let Some(extent) = padded(call, address) else { return Ok(()) };
+    for index in 0..count as usize {
+        // SAFETY: the driver has just read both arrays, and written eight bytes for each of these attributes.
+        unsafe {
+            match *attributes.add(index) {
+                CUpointer_attribute::RANGE_START_ADDR => *(*values.add(index)).cast() = extent.base,
+                CUpointer_attribute::RANGE_SIZE => *(*values.add(index)).cast() = extent.size,
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The driver attaches whole allocations only.
+pub fn attach(call: &Call, stream: CUstream, address: u64, size: usize, flags: c_uint) -> Status {
+    match padded(call, address) {
+        None => call.forward(),
+        Some(extent) if extent.base != address || ![0, extent.size].contains(&(size as u64)) => Err(CUresult::INVALID_VALUE),
+        // SAFETY: the driver checks the address and the flags, and the stream is the program's.
+        Some(extent) => unsafe { call.driver.cuStreamAttachMemAsync(stream, extent.outer_base, 0, flags) }.ok(),
+    }
+}

@@ -1,0 +1,148 @@
+//! Where a function leads, be it reached by its symbol or through `cuGetProcAddress`: to a hook, or into the driver.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+use ptxsan_driver::{CUdriverProcAddressQueryResult, CUresult, Function, Variant};
+
+use crate::backend::{Backend, say, trace};
+use crate::session::Session;
+use crate::{exports, hooks};
+
+const UNCHECKED_COPY: &str = "the ranges of this kind of copy are not checked";
+const UNCHECKED_LAUNCH: &str = "kernels that are launched this way are not counted, and may run unchecked";
+
+/// Functions that move memory or run kernels and have no hook, by the start of their names.
+const GAPS: [(&str, &str); 13] = [
+    ("cuMemcpyBatchAsync", UNCHECKED_COPY),
+    ("cuMemcpyWithAttributesAsync", UNCHECKED_COPY),
+    ("cuMemcpy3DBatchAsync", UNCHECKED_COPY),
+    ("cuMemcpy3DPeer", UNCHECKED_COPY),
+    ("cuMemcpy3DWithAttributesAsync", UNCHECKED_COPY),
+    ("cuMemcpyAto", UNCHECKED_COPY),
+    ("cuMemcpyDtoA", UNCHECKED_COPY),
+    ("cuMemcpyHtoA", UNCHECKED_COPY),
+    ("cuMemBatchDecompressAsync", UNCHECKED_COPY),
+    ("cuStreamWriteValue", UNCHECKED_COPY),
+    ("cuStreamBatchMemOp", UNCHECKED_COPY),
+    ("cuLaunchGrid", UNCHECKED_LAUNCH),
+    ("cuLaunchCooperativeKernelMultiDevice", UNCHECKED_LAUNCH),
+];
+
+/// First versions that differ from their successors in no argument, and must be hooked like them.
+const SAME_AS_V2: [&str; 5] = ["cuCtxDestroy", "cuMemHostRegister", "cuLinkCreate", "cuLinkAddData", "cuLinkAddFile"];
+
+fn gap(name: &str) -> Option<&'static str> {
+    let listed = GAPS.iter().find(|(start, _)| name.starts_with(start)).map(|(_, reason)| *reason);
+    listed.or((name == "cuLaunch").then_some(UNCHECKED_LAUNCH))
+}
+
+fn hook(variant: &Variant) -> Option<*mut c_void> {
+    match variant.function {
+        Function::cuGetProcAddress => Some(get_proc_address as *mut c_void),
+        Function::cuGetProcAddress_v1 => Some(get_proc_address_v1 as *mut c_void),
+        Function::cuGetExportTable if Backend::get()?.plan.driver.is_none() => Some(no_export_table as *mut c_void),
+        _ => hooks::find(variant),
+    }
+}
+
+/// The target of an export, at its first call.
+pub fn by_symbol(symbol: &str) -> *mut c_void {
+    extern "C" fn no_driver() -> CUresult {
+        CUresult::NO_DEVICE
+    }
+    extern "C" fn no_function() -> CUresult {
+        CUresult::NOT_SUPPORTED
+    }
+    let Some(backend) = Backend::get() else { return no_driver as *mut c_void };
+    let listed = if SAME_AS_V2.contains(&symbol) { &format!("{symbol}_v2") } else { symbol };
+    let variant = Variant::exported_as(listed);
+    let listed = variant.map_or(null_mut(), |variant| backend.address_of(variant));
+    let own = if listed.is_null() { backend.exported(symbol) } else { listed };
+    let hook = variant.and_then(hook);
+    trace!("bind {symbol} = {own:?}{}", if hook.is_some() { ", hooked" } else { "" });
+    if own.is_null() {
+        match backend.plan.driver {
+            None => fail(format!("the CPU device does not have {symbol}; this program needs a GPU")),
+            Some(_) => say(format_args!("the program called {symbol}, which this driver does not have")),
+        }
+        return no_function as *mut c_void;
+    }
+    if let Some((reason, session)) = gap(symbol).zip(Session::started()) {
+        session.reporter().unchecked_call(symbol, reason);
+    }
+    hook.unwrap_or(own)
+}
+
+fn fail(why: String) {
+    match Session::get() {
+        Some(session) => session.fail(why),
+        None => say(format_args!("{why}")),
+    }
+}
+
+/// NVIDIA's runtime asks for these private tables before all else, and the CPU device does not imitate them.
+extern "C" fn no_export_table() -> CUresult {
+    fail(
+        "this program has NVIDIA's static CUDA runtime, which needs a real GPU. To check it without one, relink it \
+         with `nvcc -cudart shared` (CMake: CUDA_RUNTIME_LIBRARY Shared). cuBLAS and NVIDIA's other libraries always \
+         need a GPU"
+            .into(),
+    );
+    CUresult::NOT_SUPPORTED
+}
+
+/// What to hand out in place of `own`, the driver's answer to a look-up.
+fn substitute(backend: &Backend, name: &CStr, version: c_int, flags: u64, own: *mut c_void) -> Option<*mut c_void> {
+    if let Some((variant, hook)) = Variant::look_up(name, version, flags).and_then(|one| Some((one, hook(one)?))) {
+        // Only the address proves that the driver means the signature that the hook has.
+        if backend.address_of(variant) == own {
+            return Some(hook);
+        }
+        if !own.is_null() {
+            say(format_args!("warning: {name:?} of CUDA version {version} is newer than ptxsan, and is not checked"));
+        }
+        return None;
+    }
+    // An export notices its first call, which a bare address would not.
+    let name = name.to_str().ok().filter(|name| !own.is_null() && gap(name).is_some())?;
+    let mut candidates = exports::ALL.iter().filter(|export| export.symbol.starts_with(name));
+    candidates.find(|export| backend.exported(export.symbol) == own).map(|export| export.entry as *mut c_void)
+}
+
+unsafe extern "C" fn get_proc_address(
+    name: *const c_char,
+    address: *mut *mut c_void,
+    version: c_int,
+    flags: u64,
+    found: *mut CUdriverProcAddressQueryResult,
+) -> CUresult {
+    // SAFETY: the arguments are the caller's, for this very function.
+    unsafe { look_up(name, address, version, flags, |to| to.driver.cuGetProcAddress(name, address, version, flags, found)) }
+}
+
+unsafe extern "C" fn get_proc_address_v1(name: *const c_char, address: *mut *mut c_void, version: c_int, flags: u64) -> CUresult {
+    // SAFETY: the arguments are the caller's, for this very function.
+    unsafe { look_up(name, address, version, flags, |to| to.driver.cuGetProcAddress_v1(name, address, version, flags)) }
+}
+
+/// # Safety
+/// If `forward` succeeds, `name` is a C string and `address` holds the driver's answer.
+unsafe fn look_up(
+    name: *const c_char,
+    address: *mut *mut c_void,
+    version: c_int,
+    flags: u64,
+    forward: impl FnOnce(&Backend) -> CUresult,
+) -> CUresult {
+    let Some(backend) = Backend::get() else { return CUresult::NO_DEVICE };
+    let status = forward(backend);
+    if status == CUresult::SUCCESS {
+        // SAFETY: as the caller promises.
+        let (name, address) = unsafe { (CStr::from_ptr(name), &mut *address) };
+        let ours = substitute(backend, name, version, flags, *address);
+        trace!("look up {name:?} {version} {flags} = {address:?}{}", if ours.is_some() { ", hooked" } else { "" });
+        *address = ours.unwrap_or(*address);
+    }
+    status
+}

@@ -1,0 +1,104 @@
+//! Checking only some launches, as `--kernel-name`, `--launch-skip` and their like ask.
+//!
+//! A module has one copy of its variables, so the other launches must run the same code. They do so with the module's
+//! link zeroed, which turns its checks off. That holds for every stream at once, so each switch waits for the context.
+//! Graphs are replayed with all checks on.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use ptxsan_abi::control::{LINK_SYMBOL, Link};
+use ptxsan_host_rt::Module;
+use ptxsan_host_rt::run::{LaunchFilter, NameFilter};
+
+use crate::call::{Call, Status};
+use crate::code::Code;
+use crate::contexts::Context;
+
+pub struct Selection {
+    names: NameFilter,
+    /// Which of the launches that match the names are checked.
+    window: std::ops::Range<u64>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    matched: u64,
+    off: Vec<Off>,
+}
+
+/// A module whose checks are off, and the link that turns them on again.
+struct Off {
+    context: Weak<Context>,
+    module: Weak<Module>,
+    address: u64,
+    link: Link,
+}
+
+impl Selection {
+    /// `None` if every launch is to be checked.
+    pub fn of(filter: &LaunchFilter) -> Result<Option<Self>, String> {
+        let end = if filter.count == 0 { u64::MAX } else { filter.skip.saturating_add(filter.count) };
+        let selection = Self { names: filter.names()?, window: filter.skip..end, state: Mutex::default() };
+        Ok((*filter != LaunchFilter::default()).then_some(selection))
+    }
+
+    /// Launches by `checked` if the launch is selected, and else as the program asked.
+    pub fn launch(
+        &self,
+        call: &Call,
+        context: &Arc<Context>,
+        code: &Code,
+        symbol: &str,
+        checked: impl FnOnce() -> Status,
+    ) -> Status {
+        let Some(module) = code.module_in(context).filter(|_| !call.session.is_capturing()) else { return checked() };
+        let state = &mut *self.state.lock();
+        let named = self.names.includes(symbol);
+        let selected = named && self.window.contains(&state.matched);
+        state.matched += u64::from(named);
+        let off = state.off.iter().position(|off| off.module.ptr_eq(&Arc::downgrade(&module)));
+        match (selected, off) {
+            (true, Some(index)) => state.off.swap_remove(index).turn_on(call)?,
+            (false, None) => state.off.extend(call.session.answer(turn_off(context, &module))?),
+            _ => {}
+        }
+        if selected {
+            return checked();
+        }
+        call.forward()?;
+        let flags = if named { "--launch-skip or --launch-count" } else { "--kernel-name or --kernel-name-exclude" };
+        call.session.reporter().count_launch();
+        call.session.reporter().unchecked(symbol, &format!("{flags} left launches of it out"));
+        Ok(())
+    }
+
+    pub fn check_everything(&self, call: &Call) -> Status {
+        if call.session.is_capturing() {
+            return Ok(());
+        }
+        self.state.lock().off.drain(..).try_for_each(|off| off.turn_on(call))
+    }
+}
+
+fn turn_off(context: &Arc<Context>, module: &Arc<Module>) -> ptxsan_host_rt::Result<Option<Off>> {
+    let Some((address, _)) = context.sanitizer.variable(module, LINK_SYMBOL)? else { return Ok(None) };
+    let mut link = [Link::default()];
+    context.sanitizer.enter()?.download(address, &mut link)?;
+    write_link(context, address, Link::default())?;
+    Ok(Some(Off { context: Arc::downgrade(context), module: Arc::downgrade(module), address, link: link[0] }))
+}
+
+impl Off {
+    fn turn_on(self, call: &Call) -> Status {
+        let Some((context, _module)) = self.context.upgrade().zip(self.module.upgrade()) else { return Ok(()) };
+        call.session.answer(write_link(&context, self.address, self.link))
+    }
+}
+
+fn write_link(context: &Context, address: u64, link: Link) -> ptxsan_host_rt::Result<()> {
+    let entered = context.sanitizer.enter()?;
+    entered.wait_for_all()?;
+    entered.upload([(address, &[link][..])])
+}

@@ -1,0 +1,146 @@
+//! All that is known of one checked process, from its first hooked call to its end.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use ptxsan_driver::{CUresult, Driver};
+use ptxsan_host_rt::run::{Journal, Plan};
+use ptxsan_host_rt::{Drained, Error, Heap, Reporter, Suppressions, driver_code};
+use rustc_hash::FxHashMap;
+
+use crate::backend::{Backend, say};
+use crate::call::Status;
+use crate::contexts::{Context, Contexts, current_handle};
+use crate::kernels::Handles;
+use crate::linker::Links;
+use crate::selection::Selection;
+
+pub struct Session {
+    pub plan: &'static Plan,
+    pub driver: &'static Driver,
+    pub heap: Arc<Heap>,
+    pub contexts: Contexts,
+    pub handles: Mutex<Handles>,
+    pub links: Mutex<Links>,
+    pub selection: Option<Selection>,
+    /// For each allocation that another process exported, the driver's address by the program's.
+    pub imported: Mutex<FxHashMap<u64, u64>>,
+    /// The stream captures under way. While there is one, nothing may wait for a whole context.
+    pub captures: AtomicUsize,
+    /// Whether a kernel has failed, after which a program cannot be expected to clean up.
+    pub ruined: AtomicBool,
+    /// The id of the process, which a fork of it does not share.
+    pub process: u32,
+    /// `None` once the summary is written.
+    journal: Mutex<Option<Journal>>,
+}
+
+static SESSION: OnceLock<Option<Session>> = OnceLock::new();
+
+impl Session {
+    /// Starts it if need be. `None` for a process that is not to be checked.
+    pub fn get() -> Option<&'static Self> {
+        let backend = Backend::get()?;
+        let start = || {
+            Self::start(backend).unwrap_or_else(|why| {
+                say(format_args!("cannot check this process: {why}"));
+                crate::exit::now(2)
+            })
+        };
+        SESSION.get_or_init(|| backend.plan.processes.includes_this_one().then(start)).as_ref()
+    }
+
+    pub fn started() -> Option<&'static Self> {
+        SESSION.get()?.as_ref()
+    }
+
+    fn start(backend: &'static Backend) -> Result<Self, Box<dyn std::error::Error>> {
+        let plan = &backend.plan;
+        let reporter = Reporter::new(plan.device(), Suppressions::parse(&plan.suppressions)?, plan.output()?);
+        Ok(Self {
+            plan,
+            driver: &backend.driver,
+            heap: Heap::new(backend.driver.clone(), plan.settings, Arc::new(reporter))?,
+            contexts: Contexts::default(),
+            handles: Mutex::default(),
+            links: Mutex::default(),
+            selection: Selection::of(&plan.launches)?,
+            imported: Mutex::default(),
+            captures: AtomicUsize::new(0),
+            ruined: AtomicBool::new(false),
+            process: std::process::id(),
+            journal: Mutex::new(Some(Journal::create(plan)?)),
+        })
+    }
+
+    pub fn reporter(&self) -> &Reporter {
+        self.heap.reporter()
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.captures.load(Ordering::Acquire) > 0
+    }
+
+    /// Records that ptxsan could not do its job.
+    pub fn fail(&self, why: impl Display) {
+        self.reporter().fail(why);
+        self.publish();
+    }
+
+    /// Lets `ptxsan run` know how things stand, in case this process gets no further.
+    pub fn publish(&self) {
+        if let Some(journal) = &mut *self.journal.lock() {
+            journal.update(self.reporter());
+        }
+    }
+
+    /// The result as the program gets it. In abort mode, a report ends the process here.
+    pub fn answer<T>(&self, result: ptxsan_host_rt::Result<T>) -> Status<T> {
+        result.map_err(|error| {
+            if matches!(error, Error::Reported(_)) && !self.plan.settings.recover {
+                self.abort();
+            }
+            driver_code(&error)
+        })
+    }
+
+    /// Ends the process if a kernel has aborted.
+    pub fn heed(&self, drained: &Drained) {
+        if drained.aborted {
+            self.abort();
+        }
+    }
+
+    /// Deals with a kernel's failure, which is either our own trap or something that no check caught.
+    pub fn explain_ruin(&self, code: CUresult) {
+        self.contexts.poll(self);
+        if let Some(context) = current_handle(self).and_then(|handle| self.contexts.known(handle)) {
+            self.blame(&context, code);
+        }
+    }
+
+    /// The same, where the kernel's context is known.
+    pub fn blame(&self, context: &Context, code: CUresult) {
+        self.heed(&context.sanitizer.drain());
+        // A failed `assert` is the program's own business, and the driver has printed it.
+        if !self.ruined.swap(true, Ordering::AcqRel) && code != CUresult::ASSERT {
+            context.sanitizer.uncaught_fault(code);
+        }
+    }
+
+    fn abort(&self) -> ! {
+        self.finish();
+        crate::exit::now(if self.reporter().summary().findings > 0 { self.plan.error_exitcode.into() } else { 2 })
+    }
+
+    /// Writes the summary, once.
+    pub fn finish(&self) {
+        // The lock is kept until all is written, so that a second thread does not end the process before then.
+        let mut journal = self.journal.lock();
+        if let Some(journal) = journal.take() {
+            journal.finish(self.reporter(), self.plan);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! From the image that a program loads to checked PTX, by way of a cache on disk that is keyed by content.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use ptxsan_driver::CUdevice_attribute;
+use ptxsan_instrument::SiteTable;
+use ptxsan_ptx::container::{self, Image};
+use ptxsan_ptx::link;
+use twox_hash::XxHash3_128;
+
+use crate::backend::trace;
+use crate::call::answer;
+use crate::session::Session;
+
+/// NVIDIA's closed libraries, by the start of their file names.
+const CLOSED_LIBRARIES: [&str; 12] = [
+    "libcublas", "libcudnn", "libcudss", "libcufft", "libcufile", "libcurand", "libcusolver", "libcusparse",
+    "libcutensor", "libnpp", "libnvinfer", "libnvjpeg",
+];
+
+/// Why a module's kernels run unchecked.
+pub type Reason = String;
+
+/// A module's image, kept for as long as it may be needed.
+#[derive(Clone)]
+pub struct Source {
+    /// The image, then any fatbins that it was linked from.
+    parts: Vec<Cow<'static, [u8]>>,
+}
+
+/// A module with checks in it.
+pub struct Checked {
+    /// A hash of all that went into it.
+    pub key: u128,
+    pub ptx: String,
+    pub table: SiteTable,
+}
+
+pub fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
+    let mut hasher = XxHash3_128::new();
+    for part in parts {
+        hasher.write(&part.len().to_le_bytes());
+        hasher.write(part);
+    }
+    hasher.finish_128()
+}
+
+impl Source {
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self { parts: vec![bytes.into()] }
+    }
+
+    /// # Safety
+    /// `path` is null or a C string.
+    pub unsafe fn from_file(path: *const c_char) -> Result<Self, Reason> {
+        // SAFETY: as the caller promises.
+        let path = if path.is_null() { c"" } else { unsafe { CStr::from_ptr(path) } };
+        let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+        fs::read(path).map(Self::from_bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    }
+
+    /// # Safety
+    /// `image` is as [`Image::from_ptr`] demands, until the source is dropped or made [`Source::owned`].
+    pub unsafe fn from_ptr(image: *const c_void) -> Result<Self, Reason> {
+        // SAFETY: as the caller promises.
+        let parts = unsafe { Image::from_ptr(image) }.map_err(|error| error.to_string())?.parts();
+        match closed_library(parts[0].as_ptr().cast()) {
+            Some(name) => Err(format!("it is part of {name}, and NVIDIA's closed libraries are left as they are")),
+            None => Ok(Self { parts: parts.into_iter().map(Cow::Borrowed).collect() }),
+        }
+    }
+
+    pub fn owned(self) -> Self {
+        Self { parts: self.parts.into_iter().map(|part| part.into_owned().into()).collect() }
+    }
+
+    pub fn starts_with(&self, magic: &[u8]) -> bool {
+        self.parts[0].starts_with(magic)
+    }
+
+    pub fn hash(&self) -> u128 {
+        hash(self.parts.iter().map(AsRef::as_ref))
+    }
+
+    fn ptx(&self, session: &Session, sm: u32) -> Result<Vec<String>, container::Error> {
+        let mut image = Image::from_bytes(&self.parts[0])?;
+        if let Image::Fatbin { prelinked, .. } = &mut image {
+            prelinked.extend(self.parts[1..].iter().map(AsRef::as_ref));
+        }
+        match image.ptx(sm) {
+            // The CPU device has no machine code to be at odds with: it runs what instructions it knows.
+            Err(container::Error::OtherTarget { target, .. }) if session.driver.is_cpu_device() => image.ptx(target.sm),
+            units => units,
+        }
+    }
+
+    /// The checked module; `None` if the image has no code.
+    pub fn checked(&self, session: &Session) -> Result<Option<Checked>, Reason> {
+        let (plan, sm) = (session.plan, oldest_sm(session));
+        let inputs = session.links.lock().inputs_of(self);
+        let sources = inputs.as_deref().unwrap_or(std::slice::from_ref(self));
+        let choices = format!("{sm} {:?} {} {}", plan.settings.checks, plan.settings.recover, plan.suppressions);
+        let parts = sources.iter().flat_map(|source| &source.parts).map(AsRef::as_ref);
+        let key = hash(parts.chain([choices.as_bytes()]));
+        let file = plan.cache.join(format!("{key:032x}"));
+        if let Some((ptx, table)) = read_cached(&file) {
+            trace!("module {key:032x} is in the cache");
+            return Ok(Some(Checked { key, ptx, table }));
+        }
+
+        let instrumented = catch_unwind(AssertUnwindSafe(|| instrument(session, sources, sm)));
+        let instrumented = instrumented.unwrap_or_else(|_| Err("internal error while instrumenting; please report it".into()));
+        trace!("module {key:032x} instrumented: {:?}", instrumented.as_ref().map(Option::is_some));
+        Ok(instrumented?.map(|(ptx, table)| {
+            // A cache that cannot be written costs only time.
+            let _ = write_cached(&file, &ptx, &table);
+            Checked { key, ptx, table }
+        }))
+    }
+}
+
+fn instrument(session: &Session, sources: &[Source], sm: u32) -> Result<Option<(String, SiteTable)>, Reason> {
+    let units: Result<Vec<_>, _> = sources.iter().map(|source| source.ptx(session, sm)).collect();
+    let text = match <[String; 1]>::try_from(units.map_err(|error| error.to_string())?.concat()) {
+        Ok([text]) => text,
+        Err(units) => match link::link_texts(&units).map_err(|error| format!("its PTX does not link: {error}"))? {
+            Some(module) => module.to_string(),
+            None => return Ok(None),
+        },
+    };
+    let checked = ptxsan_host_rt::instrument(&text, &session.plan.settings, session.reporter().suppressions());
+    let checked = checked.map_err(|error| format!("its PTX cannot be instrumented: {error}"))?;
+    Ok(Some((checked.ptx, checked.table)))
+}
+
+/// A library is loaded once for all devices, so its PTX must suit the oldest.
+fn oldest_sm(session: &Session) -> u32 {
+    // SAFETY: each result is valid for a write.
+    unsafe {
+        let sm = |ordinal| {
+            let device = answer(|device| session.driver.cuDeviceGet(device, ordinal)).ok()?;
+            let digit = |attribute| answer(|value| session.driver.cuDeviceGetAttribute(value, attribute, device)).ok();
+            let major = digit(CUdevice_attribute::COMPUTE_CAPABILITY_MAJOR)?;
+            Some(major * 10 + digit(CUdevice_attribute::COMPUTE_CAPABILITY_MINOR)?)
+        };
+        (0..answer(|count| session.driver.cuDeviceGetCount(count)).unwrap_or(0)).filter_map(sm).min().unwrap_or(0) as u32
+    }
+}
+
+fn closed_library(address: *const c_void) -> Option<String> {
+    // SAFETY: zeros are a valid `Dl_info`, and on success its file name is the loader's own C string.
+    let path = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    let name = Path::new(OsStr::from_bytes(path.to_bytes())).file_name()?.to_str()?;
+    CLOSED_LIBRARIES.iter().any(|start| name.starts_with(start)).then(|| name.into())
+}
+
+/// A cached module is a line with the hash of the rest, a line with the table, and the PTX.
+fn read_cached(file: &Path) -> Option<(String, SiteTable)> {
+    let text = fs::read_to_string(file).ok()?;
+    let (stored, rest) = text.split_once('\n')?;
+    let (table, ptx) = rest.split_once('\n').filter(|_| stored.parse() == Ok(hash([rest.as_bytes()])))?;
+    Some((ptx.into(), serde_json::from_str(table).ok()?))
+}
+
+fn write_cached(file: &Path, ptx: &str, table: &SiteTable) -> std::io::Result<()> {
+    let rest = format!("{}\n{ptx}", serde_json::to_string(table)?);
+    let unfinished = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+    fs::write(&unfinished, format!("{}\n{rest}", hash([rest.as_bytes()])))?;
+    Ok(unfinished.persist(file).map(drop)?)
+}

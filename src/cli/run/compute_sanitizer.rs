@@ -1,0 +1,233 @@
+//! compute-sanitizer's flags, so that its command lines run as they stand.
+//!
+//! Each is honoured, or has no effect on what is checked, or is named in a warning, or is refused because it is the
+//! point of the run. `--padding`, `--leak-check`, `--error-exitcode` and `--suppressions` are ptxsan's own too.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail};
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use ptxsan_host_rt::run::{LaunchFilter, ProcessFilter};
+
+#[derive(Args)]
+#[command(next_help_heading = "From compute-sanitizer (its other flags are accepted too)")]
+pub struct Flags {
+    /// Only memcheck is available
+    #[arg(long, value_name = "TOOL", default_value = "memcheck")]
+    tool: String,
+    /// Check only kernels whose mangled name matches kne=NAME, kns=PART or regex=PATTERN
+    #[arg(long, value_name = "FILTER", alias = "kernel-regex")]
+    kernel_name: Vec<String>,
+    /// Do not check the kernels that match
+    #[arg(long, value_name = "FILTER", alias = "kernel-regex-exclude")]
+    kernel_name_exclude: Vec<String>,
+    /// Leave the first N matching launches unchecked
+    #[arg(long, short = 's', value_name = "N", default_value_t = 0)]
+    launch_skip: u64,
+    /// Check only N matching launches; 0 is all
+    #[arg(long, short = 'c', value_name = "N", default_value_t = 0)]
+    launch_count: u64,
+    /// Whether children are checked too
+    #[arg(long, value_name = "WHICH", default_value = "all", value_parser = ["all", "application-only"])]
+    target_processes: String,
+    /// Check only programs with these file names, or that match regex:PATTERN
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    target_processes_filter: Vec<String>,
+    /// Wait for each launch
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, require_equals = true, default_missing_value = "yes")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    force_blocking_launches: Option<bool>,
+    /// Any number but 0 waits for each launch
+    #[arg(long, value_name = "N", default_value_t = 0, hide = true)]
+    force_synchronization_limit: u64,
+    /// Write text to this file; %p is ptxsan's process id, %q{NAME} a variable, %% a percent sign
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<String>,
+    /// Print at most N findings for each process; 0 is all
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub print_limit: u64,
+    /// Say so if the program's exit status is not 0
+    #[arg(long, value_name = "yes|no", default_value = "no", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    pub check_exit_code: bool,
+    /// Fail if the program never uses CUDA
+    #[arg(long, value_name = "yes|no", default_value = "yes", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    pub require_cuda_init: bool,
+    /// Load these libraries into the program, ahead of ptxsan's
+    #[arg(long, value_name = "LIBRARIES", value_delimiter = ',')]
+    pub preload_library: Vec<PathBuf>,
+    /// Do not say which device is taken
+    #[arg(long, short)]
+    pub quiet: bool,
+    #[command(flatten)]
+    rest: Rest,
+}
+
+/// What becomes of a flag that ptxsan has nothing behind.
+#[derive(Clone, Copy)]
+enum Fate {
+    /// It is about compute-sanitizer's own workings or another of its tools, or asks for what ptxsan does anyway.
+    Harmless,
+    /// Unless its value is the first text, ptxsan does not do what it asks, as the second text says.
+    Lacking(&'static str, &'static str),
+    /// Unless its value is the first text, the run would be pointless without it.
+    Refused(&'static str, &'static str),
+}
+
+const FORMAT: &str = "ptxsan's reports have one format";
+const NO_CORE: &str = "ptxsan writes no core dumps";
+const NO_RECORDS: &str = "ptxsan has no record files; --report writes JSON Lines";
+
+/// Each other flag, whether it takes a value, and its fate.
+#[rustfmt::skip]
+const REST: &[(&str, bool, Fate)] = &[
+    ("backtrace-short", true, Fate::Lacking("yes", FORMAT)),
+    ("binary-patching", true, Fate::Harmless),
+    ("check-api-memory-access", true, Fate::Harmless),
+    ("check-bulk-copy", true, Fate::Lacking("no", "bulk copies are not checked")),
+    ("check-cache-control", false, Fate::Lacking("", "cache control instructions are not checked")),
+    ("check-device-heap", true, Fate::Lacking("no", "the bounds of blocks from in-kernel malloc are not checked")),
+    ("check-optix", false, Fate::Harmless),
+    ("check-optix-leaks", false, Fate::Lacking("", "OptiX resources are not tracked")),
+    ("check-tensor-ops", true, Fate::Lacking("no", "tensor instructions are not checked")),
+    ("check-warpgroup-mma", true, Fate::Lacking("no", "wgmma instructions are not checked")),
+    ("coredump-behavior", true, Fate::Harmless),
+    ("coredump-name", true, Fate::Harmless),
+    ("demangle", true, Fate::Lacking("full", FORMAT)),
+    ("destroy-on-device-error", true, Fate::Lacking("context", "to go on after an error, pass --recover")),
+    ("detect-missing-module-unload", false, Fate::Lacking("", "modules that are never unloaded are not reported")),
+    ("generate-coredump", false, Fate::Lacking("", NO_CORE)),
+    ("ignore-getprocaddress-notfound", false, Fate::Harmless),
+    ("initcheck-address-space", true, Fate::Harmless),
+    ("injection-path", true, Fate::Harmless),
+    ("injection-path32", true, Fate::Harmless),
+    ("kill", false, Fate::Harmless),
+    ("language", true, Fate::Lacking("c", "thread and block indices always start at 0")),
+    ("launch-timeout", true, Fate::Harmless),
+    ("max-connections", true, Fate::Harmless),
+    ("missing-barrier-init-is-fatal", true, Fate::Harmless),
+    ("mode", true, Fate::Refused("launch-and-attach", "ptxsan cannot attach to a running program")),
+    ("num-callers-device", true, Fate::Lacking("0", FORMAT)),
+    ("num-callers-host", true, Fate::Lacking("0", FORMAT)),
+    ("num-cuda-barriers", true, Fate::Harmless),
+    ("nvtx", true, Fate::Lacking("no", "NVTX names, pools and permissions are not read")),
+    ("port", true, Fate::Harmless),
+    ("prefix", true, Fate::Lacking("", FORMAT)),
+    ("print-level", true, Fate::Harmless),
+    ("print-session-details", false, Fate::Lacking("", "`ptxsan doctor` describes the machine")),
+    ("racecheck-continue-on-deadlock", true, Fate::Harmless),
+    ("racecheck-deadlock-timeout", true, Fate::Harmless),
+    ("racecheck-detect-level", true, Fate::Harmless),
+    ("racecheck-memcpy-async", true, Fate::Harmless),
+    ("racecheck-num-workers", true, Fate::Harmless),
+    ("racecheck-report", true, Fate::Harmless),
+    ("racecheck-trace-sync", true, Fate::Harmless),
+    ("read", true, Fate::Refused("", NO_RECORDS)),
+    ("report-api-errors", true, Fate::Lacking("no", "calls that fail are not reported, unless they misuse memory")),
+    ("report-device-side-allocation-failure", true, Fate::Lacking("no", "an in-kernel malloc that fails is not reported")),
+    ("save", true, Fate::Lacking("", NO_RECORDS)),
+    ("save-session-details", false, Fate::Harmless),
+    ("show-backtrace", true, Fate::Lacking("yes", FORMAT)),
+    ("strip-paths", true, Fate::Harmless),
+    ("support-32bit", false, Fate::Harmless),
+    ("track-stream-ordered-races", true, Fate::Lacking("no", "races on stream-ordered allocations are not found")),
+    ("track-unused-memory", false, Fate::Lacking("", "unused memory is not reported")),
+    ("unused-memory-threshold", true, Fate::Harmless),
+    ("unused-shared-memory-report-limit", true, Fate::Harmless),
+    ("xml", false, Fate::Lacking("", NO_RECORDS)),
+];
+
+/// Those of [`REST`] that were given, with their values.
+struct Rest(Vec<(&'static str, Option<String>, Fate)>);
+
+impl Args for Rest {
+    fn augment_args(command: Command) -> Command {
+        command.args(REST.iter().map(|&(name, takes_value, _)| {
+            let action = if takes_value { ArgAction::Set } else { ArgAction::SetTrue };
+            Arg::new(name).long(name).action(action).hide(true)
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Rest {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = REST.iter().filter_map(|&(name, takes_value, fate)| match takes_value {
+            true => matches.get_one::<String>(name).map(|value| (name, Some(value.clone()), fate)),
+            false => matches.get_flag(name).then_some((name, None, fate)),
+        });
+        Ok(Self(given.collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|rest| *self = rest)
+    }
+}
+
+/// Releases before CUDA 12 spell `--force-blocking-launches yes`, whose value would be taken for the program.
+pub fn join_old_style_switch(args: &mut Vec<OsString>) {
+    let is_old_style = |pair: &[OsString]| pair[0] == "--force-blocking-launches" && (pair[1] == "yes" || pair[1] == "no");
+    if let Some(at) = args.windows(2).take_while(|pair| pair[0] != "--").position(is_old_style) {
+        let value = args.remove(at + 1);
+        args[at].extend(["=".into(), value]);
+    }
+}
+
+impl Flags {
+    /// A line for each flag that asks for something which ptxsan lacks; an error if that is the point of the run.
+    pub fn warnings(&self) -> Result<Vec<String>> {
+        if !self.tool.eq_ignore_ascii_case("memcheck") {
+            bail!("--tool {}: ptxsan checks memory accesses only, as --tool memcheck does", self.tool);
+        }
+        let mut warnings = Vec::new();
+        for (name, value, fate) in &self.rest.0 {
+            let flag = value.as_ref().map_or(format!("--{name}"), |value| format!("--{name} {value}"));
+            let is = |fine: &str| value.as_deref().is_some_and(|value| value == fine || (fine == "no" && is_no(value)));
+            match *fate {
+                Fate::Lacking(fine, why) if !is(fine) => warnings.push(format!("{flag} is ignored: {why}")),
+                Fate::Refused(fine, why) if !is(fine) => bail!("{flag}: {why}"),
+                _ => {}
+            }
+        }
+        Ok(warnings)
+    }
+
+    pub fn filters(&self) -> Result<(LaunchFilter, ProcessFilter)> {
+        let (include, exclude) = (self.kernel_name.clone(), self.kernel_name_exclude.clone());
+        let launches = LaunchFilter { include, exclude, skip: self.launch_skip, count: self.launch_count };
+        let parent = (self.target_processes == "application-only").then(std::process::id);
+        let processes = ProcessFilter { parent, names: self.target_processes_filter.clone() };
+        launches.names().and(processes.names()).map_err(|why| anyhow!(why))?;
+        Ok((launches, processes))
+    }
+
+    pub fn blocks_launches(&self) -> bool {
+        self.force_blocking_launches == Some(true) || self.force_synchronization_limit > 0
+    }
+
+    pub fn log_file(&self) -> Result<Option<PathBuf>> {
+        let Some(pattern) = &self.log_file else { return Ok(None) };
+        let (mut path, mut rest) = (OsString::new(), pattern.as_str());
+        while let Some((before, after)) = rest.split_once('%') {
+            let variable = after.strip_prefix("q{").and_then(|after| after.split_once('}'));
+            let (value, after) = match (after.split_at_checked(1), variable) {
+                (Some(("%", after)), _) => ("%".into(), after),
+                (Some(("p", after)), _) => (std::process::id().to_string().into(), after),
+                (_, Some((name, after))) => (std::env::var_os(name).unwrap_or_default(), after),
+                _ => bail!("--log-file {pattern}: a % must start %p, %q{{NAME}} or %%"),
+            };
+            path.extend([before.into(), value]);
+            rest = after;
+        }
+        path.push(rest);
+        Ok(Some(path.into()))
+    }
+}
+
+fn is_no(value: &str) -> bool {
+    ["no", "false", "off", "0"].contains(&value)
+}

@@ -1,0 +1,109 @@
+//! The shared libraries inside the command, and the folder on disk from which programs load them.
+//!
+//! The folder is named for a hash of its libraries, so releases never mix. The modules that those libraries have
+//! instrumented are cached inside it, and so go stale with it.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use std::{env, fs, io};
+
+struct Embedded {
+    hash: u64,
+    /// Each library's names, its soname first, and its bytes.
+    files: &'static [(&'static [&'static str], &'static [u8])],
+}
+
+const EMBEDDED: Embedded = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
+
+const PREFIX: &str = "libraries-";
+/// Another release's folder goes when no run has used it for this long.
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// The unpacked libraries.
+pub struct Libraries {
+    folder: PathBuf,
+}
+
+impl Libraries {
+    /// Unpacks them into the user's cache, or into `scratch` if they cannot be loaded from there.
+    pub fn unpack(scratch: &Path) -> anyhow::Result<Self> {
+        if EMBEDDED.files.is_empty() {
+            anyhow::bail!("this ptxsan was built with PTXSAN_SKIP_LIBRARIES set, so it cannot run programs");
+        }
+        let cached = cache_folder().and_then(|cache| unpack_into(&cache).inspect(|_| remove_stale(&cache)).ok());
+        let folder = cached.map_or_else(|| unpack_into(scratch), Ok).map_err(|error| {
+            anyhow::anyhow!("cannot unpack ptxsan's libraries in {}: {error}; set PTXSAN_CACHE_DIR", scratch.display())
+        })?;
+        Ok(Self { folder })
+    }
+
+    /// The folder that holds the driver.
+    pub fn driver(&self) -> PathBuf {
+        self.folder.join("driver")
+    }
+
+    /// The folder that holds the runtimes for the CPU device. It is apart, since a GPU's programs must not find it.
+    pub fn runtime(&self) -> PathBuf {
+        self.folder.join("runtime")
+    }
+
+    /// The folder for instrumented modules.
+    pub fn modules(&self) -> PathBuf {
+        self.folder.join("modules")
+    }
+
+    /// The libraries in `folder`, each by its soname.
+    pub fn sonames_in(&self, folder: &Path) -> Vec<PathBuf> {
+        EMBEDDED.files.iter().map(|(names, _)| self.path(names[0])).filter(|path| path.starts_with(folder)).collect()
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        if name.starts_with("libcudart") { self.runtime() } else { self.driver() }.join(name)
+    }
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user = || set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")));
+    std::path::absolute(set("PTXSAN_CACHE_DIR").or_else(|| Some(user()?.join("ptxsan")))?).ok()
+}
+
+fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
+    if cache.as_os_str().as_bytes().iter().any(|byte| b" :;$".contains(byte)) {
+        return Err(io::Error::other("LD_PRELOAD cannot name a path with a space, colon, semicolon or dollar sign"));
+    }
+    let libraries = Libraries { folder: cache.join(format!("{PREFIX}{:016x}", EMBEDDED.hash)) };
+    for folder in [libraries.driver(), libraries.runtime(), libraries.modules()] {
+        fs::create_dir_all(folder)?;
+    }
+    for (names, bytes) in EMBEDDED.files {
+        let path = libraries.path(names[0]);
+        if !path.metadata().is_ok_and(|file| file.len() == bytes.len() as u64) {
+            // Renamed into place, so that a run beside this one never loads half a file.
+            let unfinished = tempfile::NamedTempFile::new_in(&libraries.folder)?;
+            fs::write(&unfinished, bytes)?;
+            unfinished.persist(&path)?;
+        }
+        for alias in &names[1..] {
+            match std::os::unix::fs::symlink(names[0], libraries.path(alias)) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+        }
+    }
+    // A cache that cannot be written is still good to read.
+    let _ = fs::File::open(&libraries.folder).and_then(|folder| folder.set_modified(SystemTime::now()));
+    Ok(libraries.folder)
+}
+
+fn remove_stale(cache: &Path) {
+    for entry in cache.read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let hash = name.strip_prefix(PREFIX).and_then(|hash| u64::from_str_radix(hash, 16).ok());
+        let age = entry.metadata().and_then(|folder| folder.modified()).ok().and_then(|used| used.elapsed().ok());
+        if hash.is_some_and(|hash| hash != EMBEDDED.hash) && age > Some(KEPT_FOR) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
