@@ -8,8 +8,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-/// Each package, the file that it builds, and the names under which programs look for that file.
-const LIBRARIES: [(&str, &str, &[&str]); 1] = [("ptxsan-interpose", "libptxsan_interpose", &["libcuda.so.1", "libcuda.so"])];
+/// Each file that cargo builds, the features to build it with, and the names under which programs look for it.
+const LIBRARIES: [(&str, &str, &[&str]); 3] = [
+    ("libptxsan_interpose", "", &["libcuda.so.1", "libcuda.so"]),
+    ("libptxsan_cudart", "", &["libcudart.so.13", "libcudart.so"]),
+    ("libptxsan_cudart", "ptxsan-cudart/cuda-12", &["libcudart.so.12"]),
+];
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|error| panic!("{name}: {error}"))
@@ -25,18 +29,19 @@ fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
     let (mut entries, mut hasher) = (String::new(), DefaultHasher::new());
     if !linting && env::var_os("PTXSAN_SKIP_LIBRARIES").is_none() {
-        // Beside `build/`, so that the builds of one profile with different features share it.
-        let built = build(out.ancestors().nth(3).unwrap_or(&out).join("libraries"));
-        for (_, file, names) in LIBRARIES {
-            let bytes = fs::read(built.join(file).with_extension("so")).expect("cargo built the library");
+        for (file, features, names) in LIBRARIES {
+            // Beside `build/`, so that the builds of one profile with different features share it.
+            let built = build(out.ancestors().nth(3).unwrap_or(&out).join("libraries"), features).join(file);
+            let bytes = fs::read(built.with_extension("so")).expect("cargo built the library");
             hasher.write(&bytes);
-            fs::write(out.join(file), bytes).expect("OUT_DIR can be written");
-            entries += &format!("(&{names:?}, include_bytes!({:?})),", out.join(file));
-            let sources = fs::read_to_string(built.join(file).with_extension("d")).expect("cargo lists the sources");
+            fs::write(out.join(names[0]), bytes).expect("OUT_DIR can be written");
+            entries += &format!("(&{names:?}, include_bytes!({:?})),", out.join(names[0]));
+            let sources = fs::read_to_string(built.with_extension("d")).expect("cargo lists the sources");
             for source in sources.trim().replace("\\ ", "\0").split(' ').skip(1) {
                 println!("cargo::rerun-if-changed={}", source.replace('\0', " "));
             }
         }
+        println!("cargo::rerun-if-changed=Cargo.toml");
         println!("cargo::rerun-if-changed=Cargo.lock");
     }
     let code = format!("Embedded {{ hash: {:#x}, files: &[{entries}] }}", hasher.finish());
@@ -44,7 +49,7 @@ fn main() {
 }
 
 /// Builds the libraries in the outer build's profile, and returns the folder that holds them.
-fn build(target_folder: PathBuf) -> PathBuf {
+fn build(target_folder: PathBuf, features: &str) -> PathBuf {
     let (target, folder) = (variable("TARGET"), variable("PROFILE"));
     let profile = if folder == "release" { "release" } else { "dev" };
     let mut cargo = Command::new(variable("CARGO"));
@@ -52,7 +57,8 @@ fn build(target_folder: PathBuf) -> PathBuf {
     // Our own frames are left out of reports, so their lines would only take room.
     cargo.args(["--config", &format!("profile.{profile}.debug=false")]);
     cargo.args(["--config", &format!("profile.{profile}.strip='debuginfo'")]);
-    cargo.args(LIBRARIES.iter().flat_map(|(package, ..)| ["--package", package]));
+    // Always both, so that their dependencies get the same features each time.
+    cargo.args(["--package", "ptxsan-interpose", "--package", "ptxsan-cudart", "--features", features]);
     // A build folder shared with the outer cargo would wait for its lock for ever.
     cargo.env("CARGO_BUILD_BUILD_DIR", &target_folder).env_remove("RUSTC_WORKSPACE_WRAPPER");
     let status = cargo.stdout(std::io::stderr()).status().expect("cargo can be started");

@@ -32,5 +32,6 @@ pub use kernel::{Kernel, Outcome, Shape};
 pub use module::{Module, instrument};
 pub use options::{DeviceChoice, Options};
 pub use ptxsan_host_rt::{
-    Access, Checks, Error, Frame, Kind, Object, Report, Result, RuleUse, Space, Stats, Summary, Unchecked, UncheckedCall,
+    Access, Checks, Error, Frame, Kind, Object, Report, Result, RuleUse, Space, Stats, Summary, Unchecked,
+    UncheckedCall,
 };

@@ -53,7 +53,10 @@ struct Attached {
 
 impl Code {
     pub fn new(loaded: Loaded, table: Result<Arc<SiteTable>, Reason>) -> Arc<Self> {
-        trace!("{loaded:x?} is {}", table.as_ref().map_or_else(|why| format!("unchecked: {why}"), |_| "checked".into()));
+        trace!(
+            "{loaded:x?} is {}",
+            table.as_ref().map_or_else(|why| format!("unchecked: {why}"), |_| "checked".into())
+        );
         Arc::new(Self { loaded, table, state: Mutex::default() })
     }
 
@@ -147,7 +150,11 @@ impl Code {
     pub fn keep_plain(&self, symbol: &str) {
         let state = &mut *self.state.lock();
         state.plain.insert(symbol.into());
-        state.attached.values().filter_map(|one| one.kernels.get(symbol)).for_each(|kernel| kernel.forgo_direct_entry());
+        state
+            .attached
+            .values()
+            .filter_map(|one| one.kernels.get(symbol))
+            .for_each(|kernel| kernel.forgo_direct_entry());
     }
 
     pub fn forget_context(&self, context: CUcontext) {
@@ -158,7 +165,7 @@ impl Code {
     pub fn detach(&self, session: &Session) {
         let attached = std::mem::take(&mut self.state.lock().attached);
         for (handle, Attached { module, .. }) in attached {
-            if let Some(context) = session.contexts.known(handle) {
+            if let Some(context) = session.contexts.known(handle).filter(|context| !context.is_ending()) {
                 context.settle(session);
                 context.sanitizer.detach(&module);
             }
@@ -224,7 +231,8 @@ fn older_version(ptx: &str) -> Option<String> {
 }
 
 fn dump(session: &Session, key: u128, ptx: &str) {
-    let Some(file) = session.plan.dump_ptx.as_ref().map(|folder| folder.join(format!("{:016x}.ptx", key as u64))) else {
+    let Some(file) = session.plan.dump_ptx.as_ref().map(|folder| folder.join(format!("{:016x}.ptx", key as u64)))
+    else {
         return;
     };
     if let Err(error) = std::fs::write(&file, ptx) {

@@ -1,7 +1,7 @@
 //! The contexts under check: set up at their first use, drained when the program waits, and given up when they go.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use ptxsan_driver::{CUcontext, CUdevice, CUresult, CUstream};
@@ -17,6 +17,8 @@ pub struct Context {
     pub sanitizer: Sanitizer,
     /// The driver's id, which tells this context from a later one under the same handle.
     id: Option<u64>,
+    /// Whether the driver may be destroying it, ring and all.
+    ending: AtomicBool,
     launches: AtomicU64,
     /// The value of `launches` when the context was last waited for and drained.
     settled: AtomicU64,
@@ -24,6 +26,10 @@ pub struct Context {
 }
 
 impl Context {
+    pub fn is_ending(&self) -> bool {
+        self.ending.load(Ordering::Acquire)
+    }
+
     /// Notes that there is work which has not been waited for. Call it before and after submitting.
     pub fn touch(&self) {
         self.launches.fetch_add(1, Ordering::AcqRel);
@@ -96,7 +102,7 @@ impl Contexts {
     }
 
     pub fn for_each(&self, visit: impl FnMut(&Arc<Context>)) {
-        self.all.read_recursive().values().for_each(visit);
+        self.all.read_recursive().values().filter(|context| !context.is_ending()).for_each(visit);
     }
 
     /// The thread's context. Without one, the error is what the driver gives for that.
@@ -144,7 +150,8 @@ impl Contexts {
         self.covered.lock().iter().for_each(|&(base, size)| cover_in(session, &sanitizer, base, size));
         crate::exit::settle_before_the_driver_goes();
         let [launches, settled, executed_instructions] = Default::default();
-        let context = Arc::new(Context { handle, sanitizer, id, launches, settled, executed_instructions });
+        let context =
+            Arc::new(Context { handle, sanitizer, id, ending: false.into(), launches, settled, executed_instructions });
         all.insert(handle, context.clone());
         Ok(context)
     }
@@ -177,30 +184,38 @@ fn cover_in(session: &Session, sanitizer: &Sanitizer, base: u64, size: u64) {
     }
 }
 
-/// Forwards a call that may destroy a context. `is_gone` says afterwards whether it has.
-fn end(call: &Call, handle: CUcontext, expected: bool, is_gone: impl FnOnce(Status) -> bool) -> Status {
+/// Forwards a call that may destroy a context, which is taken out of sight meanwhile. No lock is held, since the
+/// driver then calls NVIDIA's runtime back, and that calls us. `survives` is `None` if the context is sure to go.
+fn end(call: &Call, handle: CUcontext, survives: Option<&dyn Fn() -> bool>) -> Status {
     let session = call.session;
     let Some(context) = session.contexts.known(handle) else { return call.forward() };
-    if expected {
-        context.conclude(session);
-    }
-    let mut all = session.contexts.all.write();
-    let status = call.forward();
-    if is_gone(status) {
-        all.remove(&handle);
-        drop(all);
-        // After a kernel has failed, a program cannot be expected to clean up.
-        if session.plan.leak_check && !session.ruined.load(Ordering::Acquire) {
-            context.sanitizer.report_leaks();
-        }
+    let give_up = || {
+        session.contexts.all.write().remove(&handle);
+        session.look_for_leaks(|| context.sanitizer.report_leaks());
         context.sanitizer.abandon();
         session.handles.lock().forget_context(handle);
+    };
+    context.conclude(session);
+    let Some(survives) = survives else {
+        give_up();
+        return call.forward();
+    };
+    let set_ending = |ending| {
+        let _no_readers = session.contexts.all.write();
+        context.ending.store(ending, Ordering::Release);
+    };
+    set_ending(true);
+    let status = call.forward();
+    if status.is_err() || survives() {
+        set_ending(false)
+    } else {
+        give_up()
     }
     status
 }
 
 pub fn destroy(call: &Call, handle: CUcontext) -> Status {
-    end(call, handle, true, |status| status.is_ok())
+    end(call, handle, None)
 }
 
 pub unsafe fn retain(call: &Call, context: *mut CUcontext, device: CUdevice) -> Status {
@@ -217,17 +232,16 @@ pub fn release(call: &Call, device: CUdevice) -> Status {
         *references = references.saturating_sub(1);
         (*handle, *references)
     });
-    let Some((handle, references)) = primary else { return call.forward() };
-    end(call, handle, references == 0, |status| {
-        // SAFETY: both results are valid for a write.
-        let active = || answer(|active| unsafe { call.driver.cuDevicePrimaryCtxGetState(device, &mut 0, active) });
-        status.is_ok() && active() == Ok(0)
-    })
+    let Some((handle, 0)) = primary else { return call.forward() };
+    // There may be references that we never saw.
+    // SAFETY: both results are valid for a write.
+    let active = || answer(|active| unsafe { call.driver.cuDevicePrimaryCtxGetState(device, &mut 0, active) });
+    end(call, handle, Some(&|| active() != Ok(0)))
 }
 
 pub fn reset(call: &Call, device: CUdevice) -> Status {
     let handle = call.session.contexts.primary.lock().get(&device).map(|(handle, _)| *handle);
-    end(call, handle.unwrap_or_default(), true, |status| status.is_ok())
+    end(call, handle.unwrap_or_default(), None)
 }
 
 /// Waits for a whole context; for the current one if none, or null, is named.

@@ -6,7 +6,6 @@
 
 use std::ffi::{c_int, c_void};
 use std::panic::catch_unwind;
-use std::sync::atomic::Ordering;
 
 use crate::backend::trace;
 use crate::session::Session;
@@ -46,9 +45,7 @@ extern "C" fn conclude(_status: c_int, _argument: *mut c_void) {
     in_own_process(|session| {
         trace!("exit ends");
         session.contexts.settle_all(session);
-        if session.plan.leak_check && !session.ruined.load(Ordering::Acquire) {
-            session.heap.report_leaks();
-        }
+        session.look_for_leaks(|| session.heap.report_leaks());
         session.finish();
     });
 }

@@ -44,7 +44,13 @@ pub fn named(call: &Call, handle: usize) -> Option<Arc<Named>> {
 
 /// # Safety
 /// `symbol` is a C string.
-pub unsafe fn remember(call: &Call, handle: usize, code: &Arc<Code>, symbol: *const c_char, context: Option<CUcontext>) {
+pub unsafe fn remember(
+    call: &Call,
+    handle: usize,
+    code: &Arc<Code>,
+    symbol: *const c_char,
+    context: Option<CUcontext>,
+) {
     // SAFETY: as the caller promises.
     let symbol = unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into();
     call.session.handles.lock().kernels.insert(handle, Arc::new(Named { code: code.clone(), symbol, context }));
@@ -64,7 +70,9 @@ pub unsafe fn function_of(call: &Call, function: *mut CUfunction, kernel: CUkern
 /// A kernel's faster entry follows its limit on shared memory. With any other attribute set, it is not used.
 pub fn set_attribute(call: &Call, handle: usize, attribute: CUfunction_attribute) -> Status {
     call.forward()?;
-    if let Some(kernel) = named(call, handle).filter(|_| attribute != CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES) {
+    if let Some(kernel) =
+        named(call, handle).filter(|_| attribute != CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES)
+    {
         kernel.code.keep_plain(&kernel.symbol);
     }
     Ok(())

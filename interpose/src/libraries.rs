@@ -38,17 +38,33 @@ pub unsafe fn load(
 ) -> Status {
     // SAFETY: the program passes an image and arrays as long as it says. The image is copied unless it is preserved.
     unsafe {
-        let preserved = listed(options).iter().any(|&(name, value)| name == CUlibraryOption::BINARY_IS_PRESERVED && value != 0);
-        load_source(call, result, Source::from_ptr(image).map(|source| if preserved { source } else { source.owned() }), jit)
+        let preserved =
+            listed(options).iter().any(|&(name, value)| name == CUlibraryOption::BINARY_IS_PRESERVED && value != 0);
+        load_source(
+            call,
+            result,
+            Source::from_ptr(image).map(|source| if preserved { source } else { source.owned() }),
+            jit,
+        )
     }
 }
 
-pub unsafe fn load_file(call: &Call, result: *mut CUlibrary, path: *const c_char, jit: Options<CUjit_option>) -> Status {
+pub unsafe fn load_file(
+    call: &Call,
+    result: *mut CUlibrary,
+    path: *const c_char,
+    jit: Options<CUjit_option>,
+) -> Status {
     // SAFETY: the program passes a path, and arrays as long as it says.
     unsafe { load_source(call, result, Source::from_file(path), jit) }
 }
 
-unsafe fn load_source(call: &Call, result: *mut CUlibrary, source: Result<Source, Reason>, jit: Options<CUjit_option>) -> Status {
+unsafe fn load_source(
+    call: &Call,
+    result: *mut CUlibrary,
+    source: Result<Source, Reason>,
+    jit: Options<CUjit_option>,
+) -> Status {
     // SAFETY: the program passes arrays as long as it says.
     let jit = Mutex::new(Jit::kept_of(&unsafe { listed(jit) }));
     if let Err(code) = call.forward() {
@@ -68,9 +84,12 @@ fn load_twin(call: &Call, ptx: &std::ffi::CStr, (count, names, values): Options<
     let _entered = context.as_ref().map(|context| context.sanitizer.enter());
     // SAFETY: the text is a C string, the arrays are as long as we say, and the results are valid for a write.
     unsafe {
-        let twin = answer(|twin| driver.cuLibraryLoadData(twin, ptx.as_ptr().cast(), names, values, count, null.cast(), null.cast(), 0))?;
+        let twin = answer(|twin| {
+            driver.cuLibraryLoadData(twin, ptx.as_ptr().cast(), names, values, count, null.cast(), null.cast(), 0)
+        })?;
         // Compiling it now leaves the way back to the image open.
-        let compiled = context.as_ref().map_or(Ok(()), |_| answer(|module| driver.cuLibraryGetModule(module, twin)).map(drop));
+        let compiled =
+            context.as_ref().map_or(Ok(()), |_| answer(|module| driver.cuLibraryGetModule(module, twin)).map(drop));
         compiled.map(|()| Loaded::Library(twin)).inspect_err(|_| _ = driver.cuLibraryUnload(twin))
     }
 }
@@ -144,7 +163,8 @@ pub unsafe fn enumerate(call: &Call, results: *mut CUkernel, room: c_uint, handl
     let names = code(call, handle).and_then(|code| code.kernel_names()).filter(|_| !results.is_null());
     let Some(names) = names else { return call.forward() };
     // SAFETY: each name is a C string, and the program has room for this many.
-    let find = |(index, name): (usize, &std::ffi::CString)| unsafe { kernel(call, results.add(index), handle, name.as_ptr()) };
+    let find =
+        |(index, name): (usize, &std::ffi::CString)| unsafe { kernel(call, results.add(index), handle, name.as_ptr()) };
     names.iter().take(room as usize).enumerate().try_for_each(find)
 }
 

@@ -25,11 +25,13 @@ pub unsafe fn allocate_pitched(
 ) -> Status {
     // SAFETY: the program passes null or a place for each.
     let results = unsafe { result.as_mut().zip(pitch.as_mut()) };
-    let Some((result, pitch)) = results.filter(|_| width > 0 && height > 0 && matches!(element_size, 4 | 8 | 16)) else {
+    let Some((result, pitch)) = results.filter(|_| width > 0 && height > 0 && matches!(element_size, 4 | 8 | 16))
+    else {
         return call.forward();
     };
     let context = call.session.contexts.current(call.session)?;
-    let rows = call.session.answer(context.sanitizer.allocate_pitched(width as u64, height as u64, Stack::capture()))?;
+    let rows =
+        call.session.answer(context.sanitizer.allocate_pitched(width as u64, height as u64, Stack::capture()))?;
     (*result, *pitch) = (rows.0, rows.1 as usize);
     Ok(())
 }
@@ -127,7 +129,9 @@ pub unsafe fn attributes(
 pub fn attach(call: &Call, stream: CUstream, address: u64, size: usize, flags: c_uint) -> Status {
     match padded(call, address) {
         None => call.forward(),
-        Some(extent) if extent.base != address || ![0, extent.size].contains(&(size as u64)) => Err(CUresult::INVALID_VALUE),
+        Some(extent) if extent.base != address || ![0, extent.size].contains(&(size as u64)) => {
+            Err(CUresult::INVALID_VALUE)
+        }
         // SAFETY: the driver checks the address and the flags, and the stream is the program's.
         Some(extent) => unsafe { call.driver.cuStreamAttachMemAsync(stream, extent.outer_base, 0, flags) }.ok(),
     }

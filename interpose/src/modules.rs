@@ -10,7 +10,12 @@ use crate::code::{Code, Jit, Loaded, Options, find_variable, listed};
 use crate::kernels::remember;
 use crate::source::{Reason, Source};
 
-pub unsafe fn load(call: &Call, result: *mut CUmodule, image: *const c_void, jit: Option<Options<CUjit_option>>) -> Status {
+pub unsafe fn load(
+    call: &Call,
+    result: *mut CUmodule,
+    image: *const c_void,
+    jit: Option<Options<CUjit_option>>,
+) -> Status {
     // SAFETY: the program passes an image that outlives the call, and arrays as long as it says.
     unsafe { load_source(call, result, Source::from_ptr(image), jit) }
 }
@@ -27,7 +32,9 @@ unsafe fn load_source(
     jit: Option<Options<CUjit_option>>,
 ) -> Status {
     let session = call.session;
-    let Some(context) = session.contexts.current(session).ok().filter(|_| !result.is_null()) else { return call.forward() };
+    let Some(context) = session.contexts.current(session).ok().filter(|_| !result.is_null()) else {
+        return call.forward();
+    };
     // SAFETY: the program passes arrays as long as it says, and a place for the handle.
     unsafe {
         let given = jit.map(|jit| listed(jit)).unwrap_or_default();
@@ -118,7 +125,17 @@ pub unsafe fn enumerate(call: &Call, results: *mut CUfunction, room: c_uint, mod
     Ok(())
 }
 
-pub unsafe fn global(call: &Call, address: *mut u64, size: *mut usize, module: CUmodule, name: *const c_char) -> Status {
+pub unsafe fn global(
+    call: &Call,
+    address: *mut u64,
+    size: *mut usize,
+    module: CUmodule,
+    name: *const c_char,
+) -> Status {
     // SAFETY: the arguments are the program's, for this very function.
-    unsafe { find_variable(call.session, address, size, |address, size| call.driver.cuModuleGetGlobal(address, size, module, name)) }
+    unsafe {
+        find_variable(call.session, address, size, |address, size| {
+            call.driver.cuModuleGetGlobal(address, size, module, name)
+        })
+    }
 }

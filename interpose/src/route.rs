@@ -89,6 +89,9 @@ extern "C" fn no_export_table() -> CUresult {
          need a GPU"
             .into(),
     );
+    if let Some(session) = Session::started() {
+        session.abort();
+    }
     CUresult::NOT_SUPPORTED
 }
 
@@ -118,10 +121,17 @@ unsafe extern "C" fn get_proc_address(
     found: *mut CUdriverProcAddressQueryResult,
 ) -> CUresult {
     // SAFETY: the arguments are the caller's, for this very function.
-    unsafe { look_up(name, address, version, flags, |to| to.driver.cuGetProcAddress(name, address, version, flags, found)) }
+    unsafe {
+        look_up(name, address, version, flags, |to| to.driver.cuGetProcAddress(name, address, version, flags, found))
+    }
 }
 
-unsafe extern "C" fn get_proc_address_v1(name: *const c_char, address: *mut *mut c_void, version: c_int, flags: u64) -> CUresult {
+unsafe extern "C" fn get_proc_address_v1(
+    name: *const c_char,
+    address: *mut *mut c_void,
+    version: c_int,
+    flags: u64,
+) -> CUresult {
     // SAFETY: the arguments are the caller's, for this very function.
     unsafe { look_up(name, address, version, flags, |to| to.driver.cuGetProcAddress_v1(name, address, version, flags)) }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use ptxsan_driver::{CUresult, Driver};
 use ptxsan_host_rt::run::{Journal, Plan};
-use ptxsan_host_rt::{Drained, Error, Heap, Reporter, Suppressions, driver_code};
+use ptxsan_host_rt::{Drained, Error, Heap, Report, Reporter, Suppressions, driver_code};
 use rustc_hash::FxHashMap;
 
 use crate::backend::{Backend, say};
@@ -29,8 +29,8 @@ pub struct Session {
     pub imported: Mutex<FxHashMap<u64, u64>>,
     /// The stream captures under way. While there is one, nothing may wait for a whole context.
     pub captures: AtomicUsize,
-    /// Whether a kernel has failed, after which a program cannot be expected to clean up.
-    pub ruined: AtomicBool,
+    /// Whether a kernel has failed.
+    ruined: AtomicBool,
     /// The id of the process, which a fork of it does not share.
     pub process: u32,
     /// `None` once the summary is written.
@@ -130,7 +130,15 @@ impl Session {
         }
     }
 
-    fn abort(&self) -> ! {
+    /// Runs `report`, unless the user does not want that, or a failed kernel gave the program no chance to clean up.
+    pub fn look_for_leaks(&self, report: impl FnOnce() -> Vec<Report>) {
+        if self.plan.leak_check && !self.ruined.load(Ordering::Acquire) {
+            report();
+        }
+    }
+
+    /// Writes the summary and ends the process.
+    pub fn abort(&self) -> ! {
         self.finish();
         crate::exit::now(if self.reporter().summary().findings > 0 { self.plan.error_exitcode.into() } else { 2 })
     }

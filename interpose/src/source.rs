@@ -19,8 +19,18 @@ use crate::session::Session;
 
 /// NVIDIA's closed libraries, by the start of their file names.
 const CLOSED_LIBRARIES: [&str; 12] = [
-    "libcublas", "libcudnn", "libcudss", "libcufft", "libcufile", "libcurand", "libcusolver", "libcusparse",
-    "libcutensor", "libnpp", "libnvinfer", "libnvjpeg",
+    "libcublas",
+    "libcudnn",
+    "libcudss",
+    "libcufft",
+    "libcufile",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libcutensor",
+    "libnpp",
+    "libnvinfer",
+    "libnvjpeg",
 ];
 
 /// Why a module's kernels run unchecked.
@@ -114,7 +124,8 @@ impl Source {
         }
 
         let instrumented = catch_unwind(AssertUnwindSafe(|| instrument(session, sources, sm)));
-        let instrumented = instrumented.unwrap_or_else(|_| Err("internal error while instrumenting; please report it".into()));
+        let instrumented =
+            instrumented.unwrap_or_else(|_| Err("internal error while instrumenting; please report it".into()));
         trace!("module {key:032x} instrumented: {:?}", instrumented.as_ref().map(Option::is_some));
         Ok(instrumented?.map(|(ptx, table)| {
             // A cache that cannot be written costs only time.
@@ -148,7 +159,8 @@ fn oldest_sm(session: &Session) -> u32 {
             let major = digit(CUdevice_attribute::COMPUTE_CAPABILITY_MAJOR)?;
             Some(major * 10 + digit(CUdevice_attribute::COMPUTE_CAPABILITY_MINOR)?)
         };
-        (0..answer(|count| session.driver.cuDeviceGetCount(count)).unwrap_or(0)).filter_map(sm).min().unwrap_or(0) as u32
+        (0..answer(|count| session.driver.cuDeviceGetCount(count)).unwrap_or(0)).filter_map(sm).min().unwrap_or(0)
+            as u32
     }
 }
 

@@ -37,7 +37,9 @@ fn kernel_patterns(values: &[String]) -> Result<Vec<Regex>, String> {
                 Some(("kernel_name" | "kne", name)) => format!("^{}$", regex_lite::escape(name)),
                 Some(("kernel_substring" | "kns", part)) => regex_lite::escape(part),
                 Some(("regex", pattern)) => pattern.into(),
-                _ => return Err(format!("`{value}` is no kernel filter: expected kne=NAME, kns=PART or regex=PATTERN")),
+                _ => {
+                    return Err(format!("`{value}` is no kernel filter: expected kne=NAME, kns=PART or regex=PATTERN"));
+                }
             })?);
             rest = after;
         }
@@ -73,7 +75,8 @@ impl ProcessFilter {
     /// Compiles the names, or says which is wrong.
     pub fn names(&self) -> Result<NameFilter, String> {
         let exact = |name| format!("^{}$", regex_lite::escape(name));
-        let include = self.names.iter().map(|name| compile(&name.strip_prefix("regex:").map_or(exact(name), Into::into)));
+        let include =
+            self.names.iter().map(|name| compile(&name.strip_prefix("regex:").map_or(exact(name), Into::into)));
         Ok(NameFilter { include: include.collect::<Result<_, _>>()?, exclude: Vec::new() })
     }
 
@@ -81,7 +84,9 @@ impl ProcessFilter {
     pub fn includes_this_one(&self) -> bool {
         let program = std::env::current_exe().unwrap_or_default();
         self.parent.is_none_or(|parent| parent == std::os::unix::process::parent_id())
-            && self.names().is_ok_and(|names| names.includes(&program.file_name().unwrap_or_default().to_string_lossy()))
+            && self
+                .names()
+                .is_ok_and(|names| names.includes(&program.file_name().unwrap_or_default().to_string_lossy()))
     }
 }
 

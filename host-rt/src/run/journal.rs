@@ -104,7 +104,8 @@ impl Journal {
             let names = names.collect::<io::Result<BTreeSet<_>>>()?;
             let before = accounts.len();
             for name in names.into_iter().filter(|name| read.insert(name.clone())) {
-                let Some(process) = name.strip_prefix(PREFIX).and_then(|rest| rest.split('-').next()?.parse().ok()) else {
+                let Some(process) = name.strip_prefix(PREFIX).and_then(|rest| rest.split('-').next()?.parse().ok())
+                else {
                     continue;
                 };
                 let mut file = File::options().read(true).write(true).open(plan.folder.join(name))?;
@@ -130,7 +131,8 @@ fn account(plan: &Plan, process: u32, bytes: &[u8]) -> Account {
     // A kill may have cut the last line short.
     for entry in lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Entry>(line).ok()) {
         (account.summary, account.finished) = (entry.summary, entry.finished);
-        unchecked.extend(entry.unchecked.into_iter().map(|(symbol, reason)| Unchecked::new(Name::new(&symbol), reason)));
+        unchecked
+            .extend(entry.unchecked.into_iter().map(|(symbol, reason)| Unchecked::new(Name::new(&symbol), reason)));
     }
     if !account.finished {
         let why = "the process ended without running its exit handlers, so its leaks were not looked for, and \

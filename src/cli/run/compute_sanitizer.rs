@@ -170,7 +170,8 @@ impl FromArgMatches for Rest {
 
 /// Releases before CUDA 12 spell `--force-blocking-launches yes`, whose value would be taken for the program.
 pub fn join_old_style_switch(args: &mut Vec<OsString>) {
-    let is_old_style = |pair: &[OsString]| pair[0] == "--force-blocking-launches" && (pair[1] == "yes" || pair[1] == "no");
+    let is_old_style =
+        |pair: &[OsString]| pair[0] == "--force-blocking-launches" && (pair[1] == "yes" || pair[1] == "no");
     if let Some(at) = args.windows(2).take_while(|pair| pair[0] != "--").position(is_old_style) {
         let value = args.remove(at + 1);
         args[at].extend(["=".into(), value]);

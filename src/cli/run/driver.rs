@@ -31,7 +31,8 @@ fn path_of(driver: &Driver) -> Option<PathBuf> {
     // SAFETY: zeros are a valid `Dl_info`, and on success its file name is the loader's own C string.
     let path = unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(driver.get_proc_address() as *const c_void, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+        (libc::dladdr(driver.get_proc_address() as *const c_void, &mut info) != 0)
+            .then(|| CStr::from_ptr(info.dli_fname))?
     };
     std::path::absolute(OsStr::from_bytes(path.to_bytes())).ok()
 }

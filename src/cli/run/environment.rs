@@ -20,9 +20,11 @@ fn joined<'a>(parts: impl IntoIterator<Item = &'a OsStr>) -> OsString {
 /// Sets them on `command`. On the CPU device, ptxsan's `libcudart` stands in for NVIDIA's too.
 pub fn interpose(command: &mut Command, libraries: &Libraries, plan: &Plan, also_preloaded: &[PathBuf]) {
     let inherited = |name| env::var_os(name).unwrap_or_default();
-    let folders: Vec<PathBuf> = [libraries.driver()].into_iter().chain(plan.driver.is_none().then(|| libraries.runtime())).collect();
+    let folders: Vec<PathBuf> =
+        [libraries.driver()].into_iter().chain(plan.driver.is_none().then(|| libraries.runtime())).collect();
     // A preloaded library answers to its soname before any RPATH is searched. The search path serves the other names.
-    let preloads: Vec<PathBuf> = also_preloaded.iter().cloned().chain(folders.iter().flat_map(|folder| libraries.sonames_in(folder))).collect();
+    let preloads: Vec<PathBuf> =
+        also_preloaded.iter().cloned().chain(folders.iter().flat_map(|folder| libraries.sonames_in(folder))).collect();
     let (preloaded, searched) = (inherited("LD_PRELOAD"), inherited("LD_LIBRARY_PATH"));
     command
         .env("LD_PRELOAD", joined([&*preloaded].into_iter().chain(preloads.iter().map(AsRef::as_ref))))

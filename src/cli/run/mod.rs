@@ -37,7 +37,8 @@ pub struct Run {
 impl Run {
     pub fn run(self) -> Result<u8> {
         let ignored = self.compatible.warnings()?;
-        let folder = tempfile::Builder::new().prefix("ptxsan-").tempdir().context("cannot create a temporary folder")?;
+        let folder =
+            tempfile::Builder::new().prefix("ptxsan-").tempdir().context("cannot create a temporary folder")?;
         let folder_path = std::path::absolute(folder.path())?;
         let libraries = Libraries::unpack(&folder_path)?;
         let (driver, no_gpu) = driver::choose(self.options.device)?;
@@ -71,10 +72,14 @@ impl Run {
         let fresh = |path: &PathBuf| {
             let inputs = self.command.iter().map(Path::new).chain(options.suppressions.as_deref());
             inputs.into_iter().try_for_each(|input| files::keep_apart(path, input))?;
-            File::create(path).and_then(|_| std::path::absolute(path)).with_context(|| format!("cannot write {}", path.display()))
+            File::create(path)
+                .and_then(|_| std::path::absolute(path))
+                .with_context(|| format!("cannot write {}", path.display()))
         };
         let made = |path: &PathBuf| {
-            fs::create_dir_all(path).and_then(|()| path.canonicalize()).with_context(|| format!("cannot create {}", path.display()))
+            fs::create_dir_all(path)
+                .and_then(|()| path.canonicalize())
+                .with_context(|| format!("cannot create {}", path.display()))
         };
         Ok(Plan {
             folder,
@@ -103,7 +108,13 @@ impl Run {
     }
 
     /// Says what the processes could not, and gives the exit status if it is not to be the program's own.
-    fn conclude(&self, plan: &Plan, accounts: &[Account], status: ExitStatus, output: &mut Output) -> Result<Option<u8>> {
+    fn conclude(
+        &self,
+        plan: &Plan,
+        accounts: &[Account],
+        status: ExitStatus,
+        output: &mut Output,
+    ) -> Result<Option<u8>> {
         if status.signal().is_some() || (self.compatible.check_exit_code && !status.success()) {
             output.say(format_args!("ptxsan: the program ended with {status}"));
         }
