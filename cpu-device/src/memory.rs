@@ -224,6 +224,11 @@ impl Memory {
             .ok_or(CUresult::INVALID_VALUE)
     }
 
+    /// Makes a graph's allocation live again. False if it still is.
+    pub fn revive(&self, allocation: &Arc<Allocation>) -> bool {
+        self.live.write().insert(allocation.base, allocation.clone()).is_none()
+    }
+
     pub fn free_all_of(&self, context: CUcontext) {
         self.live.write().retain(|_, allocation| allocation.context != context);
     }

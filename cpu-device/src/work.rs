@@ -40,10 +40,10 @@ pub enum Work {
     /// Unlike all other work, it runs after a fault too, and is told of it.
     Callback(unsafe extern "C" fn(CUstream, CUresult, *mut c_void), CUstream, usize),
     Timestamp(Arc<OnceLock<Instant>>),
+    /// In a graph, keeps the address that every replay allocates anew.
+    Allocate(Arc<Allocation>),
     /// Keeps freed memory mapped until the work before it is done.
-    Free {
-        _memory: Arc<Allocation>,
-    },
+    Free(Arc<Allocation>),
     Graph(Arc<[Work]>),
 }
 
@@ -129,7 +129,8 @@ impl Work {
             Self::Fill { .. } => CUgraphNodeType::MEMSET,
             Self::HostFunction(..) | Self::Callback(..) => CUgraphNodeType::HOST,
             Self::Timestamp(_) => CUgraphNodeType::EVENT_RECORD,
-            Self::Free { .. } => CUgraphNodeType::MEM_FREE,
+            Self::Allocate(_) => CUgraphNodeType::MEM_ALLOC,
+            Self::Free(_) => CUgraphNodeType::MEM_FREE,
             Self::Graph(_) => CUgraphNodeType::GRAPH,
         }
     }
@@ -148,7 +149,7 @@ impl Work {
     fn perform(&self, context: &Context) -> Result<(), Failure> {
         let space = &context.memory.space;
         match self {
-            Self::Nothing | Self::Free { .. } => {}
+            Self::Nothing | Self::Allocate(_) | Self::Free(_) => {}
             Self::Launch(launch) => launch.run(context)?,
             &Self::Copy { to, from, extent } => {
                 let (to, from) = (to.open(extent, space)?, from.open(extent, space)?);

@@ -91,10 +91,10 @@ functions! {
         cu.cuCtxGetStreamPriorityRange(least, greatest)
     }
     fn cudaCtxResetPersistingL2Cache() { cu.cuCtxResetPersistingL2Cache() }
+    fn cudaProfilerStart() { cu.cuProfilerStart() }
+    fn cudaProfilerStop() { cu.cuProfilerStop() }
 
-    // With NVIDIA's runtime too, these do nothing: no profiler is attached, and the bank size is fixed.
-    fn cudaProfilerStart() { CUresult::SUCCESS }
-    fn cudaProfilerStop() { CUresult::SUCCESS }
+    // The bank size is fixed.
     fn cudaDeviceSetSharedMemConfig(_: c_uint) { CUresult::SUCCESS }
     fn cudaDeviceGetSharedMemConfig(config: *mut c_uint) { put(config, FOUR_BYTE_BANKS) }
 }

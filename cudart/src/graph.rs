@@ -32,6 +32,8 @@ nodes! {
     cu;
     cudaGraphAddEmptyNode() => cuGraphAddEmptyNode();
     cudaGraphAddChildGraphNode(child: CUgraph) => cuGraphAddChildGraphNode(child);
+    cudaGraphAddMemAllocNode(wish: *mut CUDA_MEM_ALLOC_NODE_PARAMS) => cuGraphAddMemAllocNode(wish);
+    cudaGraphAddMemFreeNode(pointer: CUdeviceptr) => cuGraphAddMemFreeNode(pointer);
     cudaGraphAddHostNode(host: *const CUDA_HOST_NODE_PARAMS) => cuGraphAddHostNode(host);
     cudaGraphAddKernelNode(kernel: *const KernelNode) => cuGraphAddKernelNode(&for_driver(cu, get(kernel)?)?);
     cudaGraphAddMemsetNode(fill: *const CUDA_MEMSET_NODE_PARAMS)
@@ -63,6 +65,9 @@ functions! {
     fn cudaGraphDestroy(graph: CUgraph) { cu.cuGraphDestroy(graph) }
     fn cudaGraphGetNodes(graph: CUgraph, nodes: *mut Node, count: *mut usize) {
         cu.cuGraphGetNodes(graph, nodes, count)
+    }
+    fn cudaGraphGetRootNodes(graph: CUgraph, nodes: *mut Node, count: *mut usize) {
+        cu.cuGraphGetRootNodes(graph, nodes, count)
     }
     fn cudaGraphNodeGetType(node: Node, kind: *mut CUgraphNodeType) { cu.cuGraphNodeGetType(node, kind) }
     fn cudaGraphKernelNodeSetParams(node: Node, kernel: *const KernelNode) {

@@ -100,6 +100,12 @@ functions! {
         cu.cuMemPoolCreate(pool, settings)
     }
     fn cudaMemPoolDestroy(pool: CUmemoryPool) { cu.cuMemPoolDestroy(pool) }
+    fn cudaMemPoolSetAccess(pool: CUmemoryPool, wishes: *const CUmemAccessDesc, count: usize) {
+        cu.cuMemPoolSetAccess(pool, wishes, count)
+    }
+    fn cudaMemPoolGetAccess(flags: *mut c_uint, pool: CUmemoryPool, location: *mut CUmemLocation) {
+        cu.cuMemPoolGetAccess(flags, pool, location)
+    }
     fn cudaMemPoolTrimTo(pool: CUmemoryPool, keep: usize) { cu.cuMemPoolTrimTo(pool, keep) }
     fn cudaMemPoolGetAttribute(pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void) {
         cu.cuMemPoolGetAttribute(pool, attribute, value)

@@ -31,9 +31,18 @@ functions! {
     }
     fn cudaStreamGetId | cudaStreamGetId_ptsz (stream: CUstream, id: *mut u64) { cu.cuStreamGetId(stream, id) }
     fn cudaStreamGetDevice | cudaStreamGetDevice_ptsz (stream: CUstream, device: *mut CUdevice) {
-        let mut owner = CUcontext::NULL;
-        cu.cuStreamGetCtx(stream, &mut owner).ok()?;
-        cu.cuCtxGetDevice_v2(device, owner)
+        cu.cuStreamGetDevice(stream, device)
+    }
+    fn cudaStreamGetAttribute | cudaStreamGetAttribute_ptsz
+        (stream: CUstream, id: CUlaunchAttributeID, value: *mut CUlaunchAttributeValue) {
+        cu.cuStreamGetAttribute(stream, id, value)
+    }
+    fn cudaStreamSetAttribute | cudaStreamSetAttribute_ptsz
+        (stream: CUstream, id: CUlaunchAttributeID, value: *const CUlaunchAttributeValue) {
+        cu.cuStreamSetAttribute(stream, id, value)
+    }
+    fn cudaStreamCopyAttributes | cudaStreamCopyAttributes_ptsz (to: CUstream, from: CUstream) {
+        cu.cuStreamCopyAttributes(to, from)
     }
 
     fn cudaEventCreate(event: *mut CUevent) { cu.cuEventCreate(event, 0) }

@@ -30,6 +30,8 @@ macro_rules! for_each_function {
                 = cuGetProcAddress 12000 cuGetProcAddress_v2;
             fn cuGetExportTable(export_table: *mut *const c_void, export_table_id: *const CUuuid)
                 = cuGetExportTable 3000 cuGetExportTable;
+            fn cuProfilerStart() = cuProfilerStart 4000 cuProfilerStart;
+            fn cuProfilerStop() = cuProfilerStop 4000 cuProfilerStop;
 
             // Devices
             fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int) = cuDeviceGet 2000 cuDeviceGet;
@@ -240,6 +242,10 @@ macro_rules! for_each_function {
                 = cuMemPoolGetAttribute 11020 cuMemPoolGetAttribute;
             fn cuMemPoolSetAttribute(pool: CUmemoryPool, attr: CUmemPool_attribute, value: *mut c_void)
                 = cuMemPoolSetAttribute 11020 cuMemPoolSetAttribute;
+            fn cuMemPoolSetAccess(pool: CUmemoryPool, map: *const CUmemAccessDesc, count: usize)
+                = cuMemPoolSetAccess 11020 cuMemPoolSetAccess;
+            fn cuMemPoolGetAccess(flags: *mut c_uint, pool: CUmemoryPool, location: *mut CUmemLocation)
+                = cuMemPoolGetAccess 11020 cuMemPoolGetAccess;
 
             // Virtual memory and memory shared between processes
             fn cuMemGetAllocationGranularity(granularity: *mut usize, prop: *const CUmemAllocationProp, option: c_uint)
@@ -371,6 +377,14 @@ macro_rules! for_each_function {
                 = cuStreamGetCtx 9020 cuStreamGetCtx, 9020 cuStreamGetCtx_ptsz;
             fn cuStreamGetCtx_v2(stream: CUstream, pctx: *mut CUcontext, green_ctx: *mut *mut c_void)
                 = cuStreamGetCtx 12050 cuStreamGetCtx_v2, 12050 cuStreamGetCtx_v2_ptsz;
+            fn cuStreamGetDevice(stream: CUstream, device: *mut CUdevice)
+                = cuStreamGetDevice 12080 cuStreamGetDevice, 12080 cuStreamGetDevice_ptsz;
+            fn cuStreamGetAttribute(stream: CUstream, attr: CUlaunchAttributeID, value: *mut CUlaunchAttributeValue)
+                = cuStreamGetAttribute 11000 cuStreamGetAttribute, 11000 cuStreamGetAttribute_ptsz;
+            fn cuStreamSetAttribute(stream: CUstream, attr: CUlaunchAttributeID, value: *const CUlaunchAttributeValue)
+                = cuStreamSetAttribute 11000 cuStreamSetAttribute, 11000 cuStreamSetAttribute_ptsz;
+            fn cuStreamCopyAttributes(dst: CUstream, src: CUstream)
+                = cuStreamCopyAttributes 11000 cuStreamCopyAttributes, 11000 cuStreamCopyAttributes_ptsz;
 
             // Events
             fn cuEventCreate(event: *mut CUevent, flags: c_uint) = cuEventCreate 2000 cuEventCreate;
@@ -430,6 +444,9 @@ macro_rules! for_each_function {
             fn cuGraphAddChildGraphNode(graph_node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode,
                 num_dependencies: usize, child_graph: CUgraph)
                 = cuGraphAddChildGraphNode 10000 cuGraphAddChildGraphNode;
+            fn cuGraphAddMemFreeNode(graph_node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode,
+                num_dependencies: usize, dptr: CUdeviceptr)
+                = cuGraphAddMemFreeNode 11040 cuGraphAddMemFreeNode;
             fn cuGraphAddDependencies(graph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode,
                 num_dependencies: usize)
                 = cuGraphAddDependencies 10000 cuGraphAddDependencies;
@@ -438,6 +455,8 @@ macro_rules! for_each_function {
                 = cuGraphAddDependencies 12030 cuGraphAddDependencies_v2;
             fn cuGraphGetNodes(graph: CUgraph, nodes: *mut CUgraphNode, num_nodes: *mut usize)
                 = cuGraphGetNodes 10000 cuGraphGetNodes;
+            fn cuGraphGetRootNodes(graph: CUgraph, nodes: *mut CUgraphNode, num_nodes: *mut usize)
+                = cuGraphGetRootNodes 10000 cuGraphGetRootNodes;
             fn cuGraphNodeGetType(node: CUgraphNode, kind: *mut CUgraphNodeType)
                 = cuGraphNodeGetType 10000 cuGraphNodeGetType;
             fn cuGraphKernelNodeSetParams_v1(node: CUgraphNode, node_params: *const CUDA_KERNEL_NODE_PARAMS_v1)

@@ -7,6 +7,8 @@ use crate::{CUdriverProcAddressQueryResult, CUgraphNodeType, CUlaunchAttributeID
 
 pub type CUdevice = c_int;
 pub type CUdeviceptr = u64;
+/// A union of 64 bytes.
+pub type CUlaunchAttributeValue = [u64; 8];
 pub type CUhostFn = Option<unsafe extern "C" fn(user_data: *mut c_void)>;
 pub type CUstreamCallback = Option<unsafe extern "C" fn(stream: CUstream, status: CUresult, user_data: *mut c_void)>;
 pub type CUoccupancyB2DSize = Option<unsafe extern "C" fn(block_size: c_int) -> usize>;
@@ -99,7 +101,7 @@ structs! {
         alloc_type: c_uint, handle_types: c_uint, location: CUmemLocation, win32_security_attributes: *mut c_void,
         max_size: usize, usage: u16, reserved: [u8; 54]
     }
-    CUlaunchAttribute { id: CUlaunchAttributeID, pad: u32, value: [u64; 8] }
+    CUlaunchAttribute { id: CUlaunchAttributeID, pad: u32, value: CUlaunchAttributeValue }
     CUlaunchConfig {
         grid: [c_uint; 3], block: [c_uint; 3], shared_mem_bytes: c_uint, stream: CUstream,
         attrs: *mut CUlaunchAttribute, num_attrs: c_uint

@@ -17,8 +17,9 @@ fn assert_in_cpp(name: &str, conditions: impl IntoIterator<Item = String>) {
     ptxsan_test_toolkit::nvcc(&path, &["-c", "-std=c++17", "-w", "-D__CUDA_API_VERSION_INTERNAL"]);
 }
 
-fn is_nvidias(variant: &Variant) -> bool {
-    variant.symbol.starts_with("cu")
+/// The profiler's header is not in the toolkit that the tests use.
+fn is_in_header(variant: &Variant) -> bool {
+    variant.symbol.starts_with("cu") && !variant.symbol.starts_with("cuProfiler")
 }
 
 fn typedef(variant: &Variant) -> String {
@@ -39,14 +40,14 @@ fn every_variant_has_parameters_of_the_sizes_in_the_header() {
         let sizes = sizes[variant.function as usize].join(", ");
         format!("std::is_same_v<decltype(sizes({}())), Sizes<{sizes}>>", typedef(variant))
     };
-    assert_in_cpp("signatures", Variant::all().filter(|variant| is_nvidias(variant)).map(condition));
+    assert_in_cpp("signatures", Variant::all().filter(|variant| is_in_header(variant)).map(condition));
 }
 
 #[test]
 fn no_listed_name_has_a_newer_version_that_is_not_listed() {
     let header = fs::read_to_string(ptxsan_test_toolkit::home().join("include/cudaTypedefs.h")).unwrap();
-    let listed: Vec<_> = Variant::all().filter(|variant| is_nvidias(variant)).map(typedef).collect();
-    for variant in Variant::all().filter(|variant| is_nvidias(variant)) {
+    let listed: Vec<_> = Variant::all().filter(|variant| is_in_header(variant)).map(typedef).collect();
+    for variant in Variant::all().filter(|variant| is_in_header(variant)) {
         let start = format!("PFN_{}_v", variant.function.name());
         for rest in header.split(&start).skip(1).map(|rest| rest.split(')').next().unwrap()) {
             let version: i32 = rest.split('_').next().unwrap().parse().unwrap();
@@ -73,6 +74,7 @@ fn structures_are_laid_out_as_in_the_header() {
         CUDA_MEMCPY3D { src.memory_type = srcMemoryType, dst.z = dstZ, dst.height = dstHeight, depth = Depth }
         CUDA_KERNEL_NODE_PARAMS { v1.shared_mem_bytes = sharedMemBytes, v1.extra = extra, ctx = ctx }
         CUDA_MEMSET_NODE_PARAMS { element_size = elementSize } CUDA_HOST_NODE_PARAMS { user_data = userData }
+        CUDA_MEM_ALLOC_NODE_PARAMS { dptr = dptr } CUgraphNodeParams { params = kernel }
         CUgraphExecUpdateResultInfo { error_node = errorNode }
     };
     assert_in_cpp("layouts", conditions);

@@ -31,7 +31,7 @@ fn free(base: u64, may_free: fn(Kind) -> bool) -> Result {
         owner.drain();
         owner.health()?;
     }
-    context.memory.free(base, may_free).map(|freed| super::pool::note_freed(&freed))
+    context.memory.free(base, may_free).map(|freed| super::pool::count(&freed, false))
 }
 
 pub fn cuMemGetInfo(free: Option<Out<usize>>, total: Option<Out<usize>>) -> Result {

@@ -360,3 +360,7 @@ pub unsafe fn ptxsanCtxGetLastFault(text: Out<c_char>, capacity: usize, context:
     // SAFETY: the caller says how much room there is.
     unsafe { text.set_text(capacity, context.failure.get().map_or("", |failure| &failure.1)) }
 }
+
+/// No profiler is ever attached.
+pub use cuCtxResetPersistingL2Cache as cuProfilerStart;
+pub use cuProfilerStart as cuProfilerStop;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::copy::{copy_work, fill_work};
 use super::launch::KernelLaunch;
+use super::pool;
 use super::prelude::*;
 use crate::handles::Handles;
 
@@ -129,6 +130,10 @@ add_node! {
     cuGraphAddKernelNode(kernel: &CUDA_KERNEL_NODE_PARAMS) => kernel_work(&as_v1(kernel))?;
     cuGraphAddMemcpyNode(copy: &CUDA_MEMCPY3D, _: CUcontext) => copy_work(copy)?;
     cuGraphAddMemsetNode(fill: &CUDA_MEMSET_NODE_PARAMS, _: CUcontext) => fill_work(fill)?;
+    cuGraphAddMemAllocNode(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS)
+        => Work::Allocate(pool::allocate(&*Context::current()?, wish.bytesize, None).inspect(|new| wish.dptr = new.base)?);
+    cuGraphAddMemFreeNode(pointer: CUdeviceptr)
+        => Work::Free(memory()?.find(pointer).filter(|found| found.base == pointer).ok_or(CUresult::INVALID_VALUE)?);
     cuGraphAddChildGraphNode(child: Arc<Graph>) => as_work(&child.schedule()?);
     cuGraphAddHostNode(host: &CUDA_HOST_NODE_PARAMS)
         => Work::HostFunction(host.function.ok_or(CUresult::INVALID_VALUE)?, host.user_data as usize);
@@ -207,16 +212,26 @@ pub unsafe fn cuGraphAddDependencies_v2(
     unsafe { cuGraphAddDependencies(graph, from, to, count) }
 }
 
-pub unsafe fn cuGraphGetNodes(graph: Arc<Graph>, out: Option<Out<CUgraphNode>>, count: &mut usize) -> Result {
-    let nodes = graph.nodes.lock();
+unsafe fn list(graph: &Graph, out: Option<Out<CUgraphNode>>, count: &mut usize, wanted: fn(&Node) -> bool) -> Result {
+    let nodes: Vec<_> = graph.nodes.lock().iter().filter(|(_, node)| wanted(node)).map(|(&handle, _)| handle).collect();
     let Some(out) = out else {
         *count = nodes.len();
         return Ok(());
     };
     // SAFETY: the caller says how much room there is.
-    unsafe { out.set_all(nodes.keys().copied().chain(std::iter::repeat(CUgraphNode::NULL)).take(*count)) }?;
+    unsafe { out.set_all(nodes.iter().copied().chain(std::iter::repeat(CUgraphNode::NULL)).take(*count)) }?;
     *count = nodes.len().min(*count);
     Ok(())
+}
+
+pub unsafe fn cuGraphGetNodes(graph: Arc<Graph>, out: Option<Out<CUgraphNode>>, count: &mut usize) -> Result {
+    // SAFETY: the caller says how much room there is.
+    unsafe { list(&graph, out, count, |_| true) }
+}
+
+pub unsafe fn cuGraphGetRootNodes(graph: Arc<Graph>, out: Option<Out<CUgraphNode>>, count: &mut usize) -> Result {
+    // SAFETY: the caller says how much room there is.
+    unsafe { list(&graph, out, count, |node| node.after.lock().is_empty()) }
 }
 
 pub fn cuGraphNodeGetType(node: Arc<Node>, kind: Out<CUgraphNodeType>) -> Result {
@@ -279,6 +294,15 @@ pub fn cuGraphUpload(_: Arc<Executable>, stream: Arc<Stream>) -> Result {
 }
 
 pub fn cuGraphLaunch(executable: Arc<Executable>, stream: Arc<Stream>) -> Result {
-    let work = as_work(&executable.0.lock());
-    stream.submit(work)
+    let order = executable.0.lock().clone();
+    stream.submit(as_work(&order))?;
+    // To the host, stream-ordered memory comes and goes when the work is submitted.
+    for (_, work) in order {
+        match work {
+            Work::Allocate(allocation) if stream.context.memory.revive(&allocation) => pool::count(&allocation, true),
+            Work::Free(allocation) => drop(pool::free(&stream.context, allocation.base)),
+            _ => {}
+        }
+    }
+    Ok(())
 }

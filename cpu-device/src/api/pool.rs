@@ -9,6 +9,7 @@ use super::prelude::*;
 
 type Attribute = CUmemPool_attribute;
 const ALLOCATION_TYPE_PINNED: c_uint = 1;
+const READ_AND_WRITE: c_uint = 3;
 
 pub struct Pool {
     handle: CUmemoryPool,
@@ -37,13 +38,25 @@ fn current_pool() -> Result<Arc<Pool>> {
     CHOSEN.lock().and_then(|chosen| POOLS.get(chosen.0).ok()).map_or_else(|| POOLS.get(DEFAULT.0), Ok)
 }
 
-/// Counts `allocation` out of its pool, if it has one.
-pub(super) fn note_freed(allocation: &Allocation) {
+/// Counts `allocation` into or out of its pool, if it has one.
+pub(super) fn count(allocation: &Allocation, is_live: bool) {
     if let Kind::Pooled(pool) = allocation.kind
         && let Ok(pool) = POOLS.get(pool.0)
     {
-        pool.used.lock().now -= allocation.size;
+        let mut used = pool.used.lock();
+        used.now = if is_live { used.now + allocation.size } else { used.now.saturating_sub(allocation.size) };
+        used.most = used.most.max(used.now);
     }
+}
+
+pub(super) fn allocate(context: &Context, size: usize, pool: Option<&Pool>) -> Result<Arc<Allocation>> {
+    let pool = pool.map_or(*DEFAULT, |pool| pool.handle);
+    allocate_in(context, size, Kind::Pooled(pool)).inspect(|allocation| count(allocation, true))
+}
+
+pub(super) fn free(context: &Context, pointer: CUdeviceptr) -> Result<Arc<Allocation>> {
+    let freed = context.memory.free(pointer, |kind| matches!(kind, Kind::Device | Kind::Pooled(_)));
+    freed.inspect(|allocation| count(allocation, false))
 }
 
 pub fn cuMemAllocAsync(pointer: Out<CUdeviceptr>, size: usize, stream: Arc<Stream>) -> Result {
@@ -51,15 +64,14 @@ pub fn cuMemAllocAsync(pointer: Out<CUdeviceptr>, size: usize, stream: Arc<Strea
 }
 
 pub fn cuMemAllocFromPoolAsync(pointer: Out<CUdeviceptr>, size: usize, pool: Arc<Pool>, stream: Arc<Stream>) -> Result {
-    stream.submit(Work::Nothing)?;
+    stream.context.health()?;
     if size == 0 {
         return pointer.set(0);
     }
-    let allocation = allocate_in(&stream.context, size, Kind::Pooled(pool.handle))?;
-    let mut used = pool.used.lock();
-    used.now += allocation.size;
-    used.most = used.most.max(used.now);
-    pointer.set(allocation.base)
+    let allocation = allocate(&stream.context, size, Some(&pool))?;
+    let base = allocation.base;
+    stream.submit(Work::Allocate(allocation)).inspect_err(|_| drop(free(&stream.context, base)))?;
+    pointer.set(base)
 }
 
 pub fn cuMemFreeAsync(pointer: CUdeviceptr, stream: Arc<Stream>) -> Result {
@@ -68,9 +80,7 @@ pub fn cuMemFreeAsync(pointer: CUdeviceptr, stream: Arc<Stream>) -> Result {
         return Ok(());
     }
     super::capture::forbid_legacy(&stream)?;
-    let allocation = stream.context.memory.free(pointer, |kind| matches!(kind, Kind::Device | Kind::Pooled(_)))?;
-    note_freed(&allocation);
-    stream.submit(Work::Free { _memory: allocation })
+    stream.submit(Work::Free(free(&stream.context, pointer)?))
 }
 
 pub fn cuDeviceGetDefaultMemPool(pool: Out<CUmemoryPool>, _: Device) -> Result {
@@ -134,4 +144,18 @@ pub unsafe fn cuMemPoolSetAttribute(pool: Arc<Pool>, attribute: Attribute, value
     };
     pool.settings.lock().insert(attribute.0, setting);
     Ok(())
+}
+
+/// The one device always has full access to its own pools, and nothing else can get any.
+pub unsafe fn cuMemPoolSetAccess(_: Arc<Pool>, wishes: *const CUmemAccessDesc, count: usize) -> Result {
+    // SAFETY: the caller passes `count` of them.
+    require(unsafe { array(wishes, count) }?.iter().all(|wish| wish.flags == access_of(wish.location)))
+}
+
+pub fn cuMemPoolGetAccess(flags: Out<c_uint>, _: Arc<Pool>, location: &mut CUmemLocation) -> Result {
+    flags.set(access_of(*location))
+}
+
+fn access_of(location: CUmemLocation) -> c_uint {
+    if (location.kind, location.id) == (CU_MEM_LOCATION_TYPE_DEVICE, 0) { READ_AND_WRITE } else { 0 }
 }

@@ -21,7 +21,8 @@ pub struct Stream {
     /// While it is captured: the nodes that the next one will depend on.
     pub(super) captured: Mutex<Option<Captured>>,
     id: usize,
-    priority: c_int,
+    /// Hints, kept to be read back. The priority is among them.
+    attributes: Mutex<BTreeMap<u32, CUlaunchAttributeValue>>,
     queue: Arc<Queue>,
 }
 
@@ -37,10 +38,11 @@ pub struct Streams {
 static STREAMS: Handles<Stream> = Handles::new();
 
 impl Streams {
-    fn create(&mut self, context: &Arc<Context>, role: Role, priority: c_int) -> Arc<Stream> {
+    fn create(&mut self, context: &Arc<Context>, role: Role) -> Arc<Stream> {
         self.all.retain(|stream| Arc::strong_count(stream) > 1 || !stream.queue.tail().is_reached());
         let (context, id, queue) = (context.clone(), handles::fresh(), Queue::new());
-        let stream = Arc::new(Stream { context, role, captured: Mutex::default(), id, priority, queue });
+        let (captured, attributes) = Default::default();
+        let stream = Arc::new(Stream { context, role, captured, id, attributes, queue });
         self.all.push(stream.clone());
         stream
     }
@@ -75,13 +77,17 @@ impl Stream {
         if let Some(stream) = streams.implicit.get(&owner) {
             return Ok(stream.clone());
         }
-        let stream = streams.create(&context, role, 0);
+        let stream = streams.create(&context, role);
         streams.implicit.insert(owner, stream.clone());
         Ok(stream)
     }
 
     pub fn is_capturing(&self) -> bool {
         self.captured.lock().is_some()
+    }
+
+    fn attribute(&self, id: CUlaunchAttributeID) -> CUlaunchAttributeValue {
+        self.attributes.lock().get(&id.0).copied().unwrap_or_default()
     }
 
     /// What new work waits for in other streams.
@@ -134,8 +140,8 @@ pub fn cuStreamCreateWithPriority(stream: Out<CUstream>, flags: c_uint, priority
     let context = Context::current()?;
     require(flags <= CU_STREAM_NON_BLOCKING)?;
     let role = if flags == CU_STREAM_NON_BLOCKING { Role::NonBlocking } else { Role::Blocking };
-    let priority = priority.clamp(*STREAM_PRIORITIES.start(), *STREAM_PRIORITIES.end());
-    let created = context.streams.lock().create(&context, role, priority);
+    let created = context.streams.lock().create(&context, role);
+    cuStreamSetAttribute(created.clone(), CUlaunchAttributeID::PRIORITY, &[priority as u64; 8])?;
     stream.set(CUstream(STREAMS.add(created)))
 }
 
@@ -171,7 +177,7 @@ pub fn cuStreamGetFlags(stream: Arc<Stream>, flags: Out<c_uint>) -> Result {
 }
 
 pub fn cuStreamGetPriority(stream: Arc<Stream>, priority: Out<c_int>) -> Result {
-    priority.set(stream.priority)
+    priority.set(stream.attribute(CUlaunchAttributeID::PRIORITY)[0] as c_int)
 }
 
 pub fn cuStreamGetId(stream: Arc<Stream>, id: Out<u64>) -> Result {
@@ -189,4 +195,29 @@ pub fn cuStreamGetCtx_v2(
 ) -> Result {
     offer(green, std::ptr::null_mut())?;
     offer(context, stream.context.handle)
+}
+
+pub fn cuStreamGetDevice(_: Arc<Stream>, device: Out<CUdevice>) -> Result {
+    device.set(0)
+}
+
+pub fn cuStreamGetAttribute(stream: Arc<Stream>, id: CUlaunchAttributeID, out: Out<CUlaunchAttributeValue>) -> Result {
+    require(id.name().is_some())?;
+    out.set(stream.attribute(id))
+}
+
+pub fn cuStreamSetAttribute(stream: Arc<Stream>, id: CUlaunchAttributeID, value: &CUlaunchAttributeValue) -> Result {
+    require(id.name().is_some())?;
+    let mut value = *value;
+    if id == CUlaunchAttributeID::PRIORITY {
+        value[0] = (value[0] as c_int).clamp(*STREAM_PRIORITIES.start(), *STREAM_PRIORITIES.end()) as u64;
+    }
+    stream.attributes.lock().insert(id.0, value);
+    Ok(())
+}
+
+pub fn cuStreamCopyAttributes(to: Arc<Stream>, from: Arc<Stream>) -> Result {
+    let attributes = from.attributes.lock().clone();
+    *to.attributes.lock() = attributes;
+    Ok(())
 }

@@ -80,3 +80,21 @@ fn nodes_run_in_the_order_of_their_edges_and_a_cycle_is_refused() {
     ok!(cuGraphAddDependencies(graph, &last, &first, 1));
     expect!(INVALID_VALUE, cuGraphInstantiateWithFlags(&mut Default::default(), graph, 0));
 }
+
+#[test]
+fn each_replay_allocates_at_the_same_address_again() {
+    let rig = Rig::new();
+    let (stream, mut graph) = (get!(cuStreamCreate(0)), CUgraph::NULL);
+    ok!(cuStreamBeginCapture(stream, MODE));
+    let result = get!(cuMemAllocAsync(4, stream));
+    ok!(cuMemsetD32Async(result, 5, 1, stream));
+    assert_eq!(rig.launch(1, 0, stream, 1, result), CUresult::SUCCESS);
+    ok!(cuStreamEndCapture(stream, &mut graph));
+    let executable = get!(cuGraphInstantiateWithFlags(graph, 0));
+    for _ in 0..2 {
+        ok!(cuGraphLaunch(executable, stream));
+        assert_eq!(read(result), [6]);
+        ok!(cuMemFree(result));
+        expect!(INVALID_VALUE, cuMemFree(result));
+    }
+}

@@ -105,3 +105,14 @@ fn threads_share_streams_and_the_allocator() {
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(work))));
     assert_eq!(read(rig.word), [600]);
 }
+
+#[test]
+fn a_priority_is_clamped_and_copied_with_the_attributes() {
+    let _rig = Rig::new();
+    let (urgent, plain) = (get!(cuStreamCreateWithPriority(0, -100)), get!(cuStreamCreate(0)));
+    let (mut greatest, mut priority) = (0, 0);
+    ok!(cuCtxGetStreamPriorityRange(null_mut(), &mut greatest));
+    ok!(cuStreamCopyAttributes(plain, urgent));
+    ok!(cuStreamGetPriority(plain, &mut priority));
+    assert!(priority == greatest && greatest < 0);
+}
