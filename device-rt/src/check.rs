@@ -58,7 +58,14 @@ pub fn permits(address: u64, size: u64, access: Access, trail: u64, launch: u64)
 /// The ranges must be valid wherever the checks cannot tell.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn __asan_move(to: *mut u8, from: *const u8, size: u64, access: Access, trail: u64, launch: u64) -> *mut u8 {
+pub unsafe extern "C" fn __asan_move(
+    to: *mut u8,
+    from: *const u8,
+    size: u64,
+    access: Access,
+    trail: u64,
+    launch: u64,
+) -> *mut u8 {
     let readable = permits(from as u64, size, access.doing(Operation::Read), trail, launch);
     if permits(to as u64, size, access.doing(Operation::Write), trail, launch) && readable {
         // SAFETY: checked above, or else the caller's promise.
@@ -73,7 +80,14 @@ pub unsafe extern "C" fn __asan_move(to: *mut u8, from: *const u8, size: u64, ac
 /// The range must be valid wherever the checks cannot tell.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn __asan_fill(to: *mut u8, byte: i32, size: u64, access: Access, trail: u64, launch: u64) -> *mut u8 {
+pub unsafe extern "C" fn __asan_fill(
+    to: *mut u8,
+    byte: i32,
+    size: u64,
+    access: Access,
+    trail: u64,
+    launch: u64,
+) -> *mut u8 {
     if permits(to as u64, size, access.doing(Operation::Write), trail, launch) {
         // SAFETY: checked above, or else the caller's promise.
         unsafe { to.write_bytes(byte as u8, size as usize) };

@@ -12,7 +12,10 @@ fn extent(context: Context) -> [&'static AtomicU64; 2] {
     let control = context.control();
     // SAFETY: the control block outlives the module, and these two fields are only ever used atomically.
     unsafe {
-        [AtomicU64::from_ptr(&raw mut (*control).heap_start_complement), AtomicU64::from_ptr(&raw mut (*control).heap_end)]
+        [
+            AtomicU64::from_ptr(&raw mut (*control).heap_start_complement),
+            AtomicU64::from_ptr(&raw mut (*control).heap_end),
+        ]
     }
 }
 

@@ -53,7 +53,8 @@ impl Event {
             if tally.is_some_and(|(_, earlier_hits)| earlier_hits != 0) {
                 return suppressed;
             }
-            let slot = tally.and_then(|_| self.claim(if suppressed { slots..slots + SUPPRESSED_SLOTS } else { 0..slots }));
+            let slot =
+                tally.and_then(|_| self.claim(if suppressed { slots..slots + SUPPRESSED_SLOTS } else { 0..slots }));
             if slot.is_none() && !suppressed {
                 dropped.fetch_add(1, Relaxed);
             }

@@ -88,7 +88,9 @@ impl Attempt {
         }
         let space = match self.access.space() {
             Space::Shared => return self.judge_shared(self.address as u32),
-            Space::Generic if machine::is_shared(self.address) => return self.judge_shared(machine::to_shared(self.address)),
+            Space::Generic if machine::is_shared(self.address) => {
+                return self.judge_shared(machine::to_shared(self.address));
+            }
             Space::Generic if machine::is_local(self.address) => Space::Local,
             Space::Generic if machine::is_constant(self.address) => Space::Const,
             Space::Generic if machine::is_global(self.address) => return self.judge_global(context),
@@ -143,7 +145,10 @@ impl Attempt {
                 Some(record) => (record, 0),
                 None => {
                     let null = is_near_null(self.address) || (self.origin == Origin::POINTER && self.base == 0);
-                    return Some(Finding::bare(if null { Fault::NullPointer } else { Fault::WildPointer }, Space::Generic));
+                    return Some(Finding::bare(
+                        if null { Fault::NullPointer } else { Fault::WildPointer },
+                        Space::Generic,
+                    ));
                 }
             },
         };

@@ -1,5 +1,15 @@
 //! Internal to ptxsan: PTX in, checked PTX and its site table out. No device, no I/O.
 
+mod analysis;
+mod call_graph;
+mod catalog;
+mod embed;
+mod emit;
+mod module;
+mod plan;
+mod prepare;
+mod runtime;
+mod source;
 mod table;
 
 use ptxsan_abi::ring::Fault;
@@ -19,7 +29,7 @@ pub enum Checks {
     Inline,
     /// A call for every access.
     Calls,
-    /// Not at all. The text stays as it is, with no table and no link in it, unless it calls `__asan_*` itself.
+    /// Not at all. The code stays as it is, with no table and no link in it, unless it calls `__asan_*` itself.
     None,
 }
 
@@ -79,23 +89,10 @@ pub fn instrument(ptx: &str, options: &Options<'_>) -> Result<Instrumented, Erro
 }
 
 /// [`instrument`], for a module that is already parsed.
-pub fn instrument_module(module: Module, options: &Options<'_>) -> Result<Instrumented, Error> {
-    let params = |kernel: &ptxsan_ptx::Function| {
-        let param = |(param, offset): (&ptxsan_ptx::Variable, u64)| Param {
-            ty: param.ty.name().into(),
-            offset,
-            size: param.size(),
-        };
-        kernel.params.iter().zip(kernel.param_layout().0).map(param).collect()
+pub fn instrument_module(mut module: Module, options: &Options<'_>) -> Result<Instrumented, Error> {
+    let (table, has_runtime) = match embed::read(&module) {
+        Some(table) => (table?, true),
+        None => module::instrument(&mut module, *options)?,
     };
-    let kernel = |kernel: &ptxsan_ptx::Function| Kernel {
-        name: kernel.name.to_string(),
-        params: params(kernel),
-        direct: None,
-        gaps: vec!["not instrumented".into()],
-    };
-    let kernels = module.functions().filter(|f| f.is_kernel && f.body.is_some()).map(kernel).collect();
-    let table = SiteTable { checks: Checks::None, recover: options.recover, kernels, ..SiteTable::default() };
-    let _ = table.encode();
-    Ok(Instrumented { ptx: module.to_string(), table, has_runtime: false })
+    Ok(Instrumented { ptx: module.to_string(), table, has_runtime })
 }

@@ -147,7 +147,7 @@ pub enum SymbolKind {
 }
 
 /// One access in the source. The copies that unrolling made of it share a site.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Site {
     pub function: u32,
     pub place: u32,
@@ -263,7 +263,7 @@ impl SiteTable {
     }
 
     /// The frames of one place, innermost first.
-    pub(crate) fn frames(&self, place: u32) -> impl Iterator<Item = Frame<'_>> {
+    fn frames(&self, place: u32) -> impl Iterator<Item = Frame<'_>> {
         let outer = |&inner: &u32| self.places.get(inner as usize)?.inlined_at.filter(|&outer| outer < inner);
         std::iter::successors(Some(place), outer).filter_map(|place| {
             let Place { function, file, line, column, .. } = *self.places.get(place as usize)?;

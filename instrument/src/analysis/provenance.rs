@@ -1,0 +1,368 @@
+//! From which root each value was derived, and how far that can be trusted.
+//!
+//! PTX does not tell pointers from numbers, so this is a guess, and it errs towards knowing nothing. A root is used in
+//! two ways. Its bounds let an access pass quickly, which is right whatever the root. It also makes an access inside
+//! another object a fault, which is right only where nothing but ordinary indexing lies between the two:
+//! [`Fact::is_strict`].
+
+use super::cfg::Cfg;
+use super::values::{Channel, Field, Node, Value, Values};
+
+/// Where an address comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Root {
+    /// One of [`Values::objects`].
+    Symbol(u32),
+    Parameter(Field),
+    /// A [`Node::Wide`].
+    Loaded(Value),
+    Driver,
+}
+
+/// Of two values that are added, the likelier pointer gives the root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Number,
+    /// 64 bits from outside: a pointer, or a `size_t`.
+    Perhaps,
+    Pointer,
+}
+
+/// What, besides its root, went into a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Inputs(u8);
+
+impl Inputs {
+    /// Something that may be an address was added.
+    const ADDED: u8 = 1;
+    /// Something that may be an address was taken away.
+    const TAKEN: u8 = 2;
+    /// With both, the value may be the distance between two objects.
+    const DISTANCE: u8 = Self::ADDED | Self::TAKEN;
+    const MEMORY: u8 = 4;
+    const CALL: u8 = 8;
+    const SYMBOL: u8 = 16;
+
+    fn of(channel: Channel) -> u8 {
+        match channel {
+            Channel::Memory => Self::MEMORY,
+            Channel::Call => Self::CALL,
+        }
+    }
+
+    fn with(self, bits: u8) -> Self {
+        Self(self.0 | bits)
+    }
+
+    fn negated(self) -> Self {
+        Self(self.0 & !Self::DISTANCE | (self.0 & Self::ADDED) << 1 | (self.0 & Self::TAKEN) >> 1)
+    }
+
+    fn is_distance(self) -> bool {
+        self.0 & Self::DISTANCE == Self::DISTANCE
+    }
+}
+
+/// The channels through which a module passes distances between objects. What arrives by one may be such a distance.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Distances {
+    any: u8,
+    /// Those measured from or to a symbol: the only ones that are likely to be added to a symbol.
+    of_symbols: u8,
+}
+
+impl Distances {
+    pub fn of<'a>(functions: impl Iterator<Item = (&'a Values, &'a Provenance)> + Clone) -> Self {
+        let mut found = Self::default();
+        loop {
+            let before = found;
+            for (values, provenance) in functions.clone() {
+                for &(value, channel) in &values.escaping {
+                    let fact = provenance.fact(value);
+                    let inputs = if fact.rank == Rank::Pointer { continue } else { fact.as_number().inputs };
+                    if inputs.is_distance() || inputs.0 & found.any != 0 {
+                        found.any |= Inputs::of(channel);
+                    }
+                    if inputs.is_distance() && inputs.0 & Inputs::SYMBOL != 0 || inputs.0 & found.of_symbols != 0 {
+                        found.of_symbols |= Inputs::of(channel);
+                    }
+                }
+            }
+            if found == before {
+                return found;
+            }
+        }
+    }
+}
+
+/// What is known of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fact {
+    rank: Rank,
+    /// `None` for a number, and where there is more than one candidate.
+    pub root: Option<Root>,
+    inputs: Inputs,
+    /// What the root adds to the inputs, should it turn out to be a number.
+    root_inputs: u8,
+    /// Whether bits of the address itself were set or cleared.
+    is_masked: bool,
+    /// Whether it may be an address in a space of its own rather than a generic one.
+    pub is_in_space: bool,
+    /// The value less its root, where that is a constant.
+    pub exact: Option<i64>,
+    /// The value less its root has at least this many trailing zero bits.
+    pub zeros: u32,
+}
+
+/// No access needs more alignment than this, and no register has fewer bits.
+const MAX_ZEROS: u32 = 8;
+
+impl Fact {
+    const NUMBER: Self = Self {
+        rank: Rank::Number,
+        root: None,
+        inputs: Inputs(0),
+        root_inputs: 0,
+        is_masked: false,
+        is_in_space: false,
+        exact: None,
+        zeros: 0,
+    };
+    const UNKNOWN: Self =
+        Self { rank: Rank::Perhaps, inputs: Inputs(Inputs::DISTANCE), is_in_space: true, ..Self::NUMBER };
+
+    fn rooted(root: Root, rank: Rank, root_inputs: u8) -> Self {
+        Self {
+            rank,
+            root: Some(root),
+            root_inputs: root_inputs | Inputs::ADDED,
+            exact: Some(0),
+            zeros: MAX_ZEROS,
+            ..Self::NUMBER
+        }
+    }
+
+    /// Whether an address with this fact can only be meant for its root's object.
+    pub fn is_strict(&self, distances: Distances) -> bool {
+        let channels = if matches!(self.root, Some(Root::Symbol(_))) { distances.of_symbols } else { distances.any };
+        self.root.is_some() && !self.is_masked && !self.inputs.is_distance() && self.inputs.0 & channels == 0
+    }
+
+    fn as_number(self) -> Self {
+        if self.rank == Rank::Number {
+            self
+        } else {
+            Self { inputs: self.inputs.with(self.root_inputs), ..Self::NUMBER }
+        }
+    }
+
+    fn without_root(self) -> Self {
+        if self.rank == Rank::Number { self } else { Self { root: None, exact: None, zeros: 0, ..self } }
+    }
+
+    /// The two, likelier pointer first.
+    fn ranked(self, other: Self) -> (Self, Self) {
+        if self.rank >= other.rank { (self, other) } else { (other, self) }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        let (mut sum, offset) = self.ranked(other);
+        if sum.rank == offset.rank {
+            sum = sum.without_root();
+        }
+        let offset = offset.as_number();
+        sum.inputs = sum.inputs.with(offset.inputs.0);
+        sum.exact =
+            sum.exact.zip(offset.exact).and_then(|(a, b)| a.checked_add(b)).filter(|sum| i32::try_from(*sum).is_ok());
+        sum.zeros = sum.zeros.min(offset.zeros);
+        sum
+    }
+
+    fn minus(self, other: Self) -> Self {
+        let number = other.as_number();
+        let exact = number.exact.and_then(i64::checked_neg);
+        let negated = Self { inputs: number.inputs.negated(), exact, ..number };
+        if other.rank == Rank::Pointer {
+            return Self { inputs: self.mixed(negated).inputs.with(Inputs::DISTANCE), ..Self::NUMBER };
+        }
+        self.plus(negated)
+    }
+
+    fn mixed(self, other: Self) -> Self {
+        Self { inputs: self.as_number().inputs.with(other.as_number().inputs.0), ..Self::NUMBER }
+    }
+
+    fn times(self, other: Self) -> Self {
+        let (a, b) = (self.as_number(), other.as_number());
+        let inputs = a.mixed(b).inputs;
+        let is_negative = [a, b].iter().any(|factor| factor.exact.is_some_and(i64::is_negative));
+        Self {
+            inputs: if is_negative { inputs.negated() } else { inputs },
+            zeros: (a.zeros + b.zeros).min(MAX_ZEROS),
+            ..Self::NUMBER
+        }
+    }
+
+    /// `and`, `or` or `xor`, which on two numbers leaves `zeros` of their trailing zeros.
+    fn masked(self, other: Self, zeros: fn(u32, u32) -> u32) -> Self {
+        let zeros = if self.rank.max(other.rank) == Rank::Number { zeros(self.zeros, other.zeros) } else { 0 };
+        let sum = self.plus(other);
+        Self { is_masked: sum.rank != Rank::Number, exact: None, zeros, ..sum }
+    }
+
+    /// One or the other. A null pointer takes the root of whatever it is merged with.
+    fn or(self, other: Self) -> Self {
+        let (mut merged, lesser) = self.ranked(other);
+        let is_null = lesser.rank == Rank::Number && lesser.exact == Some(0);
+        if merged.root != lesser.root && !is_null {
+            merged = merged.without_root();
+        }
+        Self {
+            inputs: merged.inputs.with(lesser.inputs.0),
+            root_inputs: merged.root_inputs | lesser.root_inputs,
+            is_masked: merged.is_masked || lesser.is_masked,
+            is_in_space: merged.is_in_space || lesser.is_in_space,
+            exact: merged.exact.filter(|_| merged.root == lesser.root && merged.exact == lesser.exact),
+            zeros: merged.zeros.min(lesser.zeros),
+            ..merged
+        }
+    }
+}
+
+/// The facts of a function's values.
+pub(crate) struct Provenance {
+    /// `None` for a value that is undefined, or not yet reached.
+    facts: Vec<Option<Fact>>,
+}
+
+fn for_each_input(node: &Node, mut visit: impl FnMut(Value)) {
+    match *node {
+        Node::Add(a, b) | Node::Subtract(a, b) | Node::Multiply(a, b) | Node::Mixed(a, b) => {
+            [a, b].into_iter().for_each(visit)
+        }
+        Node::And(a, b) | Node::Or(a, b) | Node::Xor(a, b) => [a, b].into_iter().for_each(visit),
+        Node::Wide { from: of, .. } | Node::Resize { of, .. } | Node::Convert { of, .. } => visit(of),
+        Node::Merge { ref inputs, .. } => inputs.iter().copied().for_each(visit),
+        _ => {}
+    }
+}
+
+impl Provenance {
+    pub fn new(values: &Values, cfg: &Cfg, is_kernel: bool) -> Self {
+        let count = values.nodes.len() as u32;
+        let mut users: Vec<(Value, Value)> = Vec::new();
+        for (user, node) in (0..).zip(&values.nodes) {
+            for_each_input(node, |input| users.push((input, Value(user))));
+        }
+        users.sort_unstable();
+
+        // Facts only ever get weaker, and each can do so only a few times.
+        let mut provenance = Self { facts: vec![None; count as usize] };
+        let mut is_queued = vec![true; count as usize];
+        let mut work: std::collections::VecDeque<Value> = (0..count).map(Value).collect();
+        while let Some(value) = work.pop_front() {
+            is_queued[value.0 as usize] = false;
+            let Some(new) = provenance.derive(value, values, cfg, is_kernel) else { continue };
+            let old = &mut provenance.facts[value.0 as usize];
+            let new = Some(old.map_or(new, |old| old.or(new)));
+            if std::mem::replace(old, new) != new {
+                let first = users.partition_point(|&(input, _)| input < value);
+                for &(_, user) in users[first..].iter().take_while(|&&(input, _)| input == value) {
+                    if !std::mem::replace(&mut is_queued[user.0 as usize], true) {
+                        work.push_back(user);
+                    }
+                }
+            }
+        }
+        provenance
+    }
+
+    pub fn fact(&self, value: Value) -> Fact {
+        self.facts[value.0 as usize].unwrap_or(Fact::UNKNOWN)
+    }
+
+    fn derive(&self, value: Value, values: &Values, cfg: &Cfg, is_kernel: bool) -> Option<Fact> {
+        let of = |value: Value| self.facts[value.0 as usize];
+        Some(match *values.node(value) {
+            Node::Undefined => return None,
+            Node::Unknown => Fact::UNKNOWN,
+            Node::Number => Fact::NUMBER,
+            Node::Received(channel) => Fact { inputs: Inputs(Inputs::of(channel)), ..Fact::NUMBER },
+            Node::Constant(constant) => {
+                Fact { exact: Some(constant), zeros: constant.trailing_zeros().min(MAX_ZEROS), ..Fact::NUMBER }
+            }
+            Node::Symbol(index) => {
+                let object = &values.objects[index as usize];
+                let is_in_space = object.space != ptxsan_ptx::StateSpace::Global;
+                let fact = Fact { is_in_space, ..Fact::rooted(Root::Symbol(index), Rank::Pointer, Inputs::SYMBOL) };
+                if object.kind.is_some() { fact } else { fact.without_root() }
+            }
+            Node::Parameter { field, is_pointer } => {
+                let rank = if is_pointer { Rank::Pointer } else { Rank::Perhaps };
+                Fact::rooted(Root::Parameter(field), rank, if is_kernel { 0 } else { Inputs::CALL })
+            }
+            Node::Wide { from, .. } => {
+                let from = of(from).unwrap_or(Fact::NUMBER).as_number().inputs;
+                Fact { is_masked: from.is_distance(), ..Fact::rooted(Root::Loaded(value), Rank::Perhaps, from.0) }
+            }
+            Node::Driver => Fact::rooted(Root::Driver, Rank::Pointer, 0),
+            Node::Add(a, b) => of(a)?.plus(of(b)?),
+            Node::Subtract(a, b) => of(a)?.minus(of(b)?),
+            Node::Multiply(a, b) => of(a)?.times(of(b)?),
+            Node::Mixed(a, b) => of(a)?.mixed(of(b)?),
+            Node::And(a, b) => {
+                let (a, b) = (of(a)?, of(b)?);
+                let is_small = |value: Value| matches!(values.node(value), Node::Constant(0..0x1_0000));
+                let mut is_index = false;
+                for_each_input(values.node(value), |input| is_index |= is_small(input));
+                let zeros = a.as_number().zeros.max(b.as_number().zeros);
+                // So few bits of an address are an index, unless they are a distance within shared memory.
+                let inputs =
+                    Some(a.mixed(b).inputs).filter(|inputs| inputs.0 & Inputs::SYMBOL != 0).unwrap_or_default();
+                if is_index { Fact { zeros, inputs, ..Fact::NUMBER } } else { a.masked(b, u32::max) }
+            }
+            Node::Or(a, b) => {
+                // LLVM spells an addition as `or` where it knows those bits to be clear.
+                let (address, bits) = of(a)?.ranked(of(b)?);
+                let clear = match address.root {
+                    Some(Root::Symbol(index)) => values.objects[index as usize].alignment.min(1 << address.zeros),
+                    _ => 0,
+                };
+                let is_sum = bits.rank == Rank::Number && bits.exact.is_some_and(|bits| (bits as u64) < clear);
+                if is_sum { address.plus(bits) } else { address.masked(bits, u32::min) }
+            }
+            Node::Xor(a, b) => {
+                let (a, b) = (of(a)?, of(b)?);
+                let fact = a.masked(b, u32::min);
+                let both = [a, b].iter().all(|side| side.as_number().inputs.0 & Inputs::DISTANCE != 0);
+                Fact { inputs: fact.inputs.with(if both { Inputs::DISTANCE } else { 0 }), ..fact }
+            }
+            Node::Resize { of: from, to_bytes } => {
+                let from = of(from)?;
+                let keeps_root = to_bytes >= if from.rank == Rank::Pointer { 4 } else { 8 };
+                let fact = if keeps_root { from } else { from.as_number() };
+                // Only a small number is the same whatever the widths and signs.
+                Fact { exact: fact.exact.filter(|exact| fact.root.is_some() || (0..128).contains(exact)), ..fact }
+            }
+            Node::Convert { of: from, to_generic } => {
+                let from = of(from)?;
+                let pointer = Fact {
+                    rank: Rank::Pointer,
+                    root_inputs: from.root_inputs | Inputs::ADDED,
+                    is_in_space: !to_generic,
+                    ..from
+                };
+                if from.root.is_some() { pointer } else { pointer.without_root() }
+            }
+            Node::Merge { ref inputs, block } => {
+                let merged = inputs.iter().filter_map(|&input| of(input)).reduce(Fact::or)?;
+                // Unless the load comes first on every way here, the value may stem from an earlier run of it, and the
+                // checks know only the latest.
+                let is_stale = matches!((merged.root, block), (Some(Root::Loaded(root)), Some(block))
+                    if matches!(*values.node(root), Node::Wide { statement, .. }
+                        if cfg.block_of(statement) == block || !cfg.dominates(cfg.block_of(statement), block)));
+                if is_stale { merged.without_root() } else { merged }
+            }
+        })
+    }
+}

@@ -1,0 +1,503 @@
+//! A function's integer arithmetic as a graph in static single assignment form.
+//!
+//! PTX registers can be assigned many times, so a register says little of an address. A [`Value`] is what a register
+//! holds at one place.
+
+use indexmap::IndexSet;
+use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Operand, Reg, StateSpace, Type};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::access::{address_of, for_each_written};
+use super::cfg::{BlockId, Cfg};
+use super::symbols::{Object, Objects};
+
+/// An index into [`Values::nodes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Value(pub u32);
+
+/// 8 bytes of one of the function's parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Field {
+    pub param: u32,
+    pub offset: u32,
+}
+
+/// By which way a value comes into a function, or leaves it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Channel {
+    Memory,
+    Call,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Node {
+    /// What a register holds before it is written.
+    Undefined,
+    /// Anything at all.
+    Unknown,
+    /// A number that owes nothing to any address.
+    Number,
+    /// A value too narrow to be a pointer, from outside the function.
+    Received(Channel),
+    Constant(i64),
+    /// The address of one of [`Values::objects`], in its own space.
+    Symbol(u32),
+    Parameter {
+        field: Field,
+        is_pointer: bool,
+    },
+    /// 64 bits that were loaded, returned or pieced together from `from`, and are in `reg` after `statement`.
+    Wide {
+        statement: usize,
+        reg: Reg,
+        from: Value,
+    },
+    /// A pointer that the driver handed out.
+    Driver,
+    Add(Value, Value),
+    Subtract(Value, Value),
+    Multiply(Value, Value),
+    And(Value, Value),
+    Or(Value, Value),
+    Xor(Value, Value),
+    /// Some other function of the two.
+    Mixed(Value, Value),
+    /// `cvt` between integers.
+    Resize {
+        of: Value,
+        to_bytes: u64,
+    },
+    /// `cvta`.
+    Convert {
+        of: Value,
+        to_generic: bool,
+    },
+    /// One of the inputs: chosen by an instruction, or by the way into `block`.
+    Merge {
+        inputs: Vec<Value>,
+        block: Option<BlockId>,
+    },
+}
+
+const UNDEFINED: Value = Value(0);
+const UNKNOWN: Value = Value(1);
+const NUMBER: Value = Value(2);
+
+/// The values that an instruction with an address reads.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Uses {
+    /// The base of its address.
+    pub address: Value,
+    /// Its guard's predicate.
+    pub guard: Value,
+}
+
+#[derive(Default)]
+pub(crate) struct Values {
+    pub nodes: Vec<Node>,
+    /// Each value as another plus a constant.
+    linear: Vec<(Value, i64)>,
+    pub objects: IndexSet<Object, FxBuildHasher>,
+    uses: FxHashMap<usize, Uses>,
+    /// For each call, by statement, the 64-bit values that it passes.
+    pub arguments: FxHashMap<usize, Vec<(Field, Value)>>,
+    /// What is stored, passed or returned.
+    pub escaping: Vec<(Value, Channel)>,
+}
+
+impl Values {
+    pub fn new(function: &Function, body: &Body, cfg: &Cfg, scopes: [&Objects; 2]) -> Self {
+        let mut builder = Builder {
+            function,
+            body,
+            scopes,
+            values: Self::default(),
+            current: vec![UNDEFINED; body.registers.len()],
+            undo: Vec::new(),
+            merges: vec![Vec::new(); cfg.blocks.len()],
+            symbols: FxHashMap::default(),
+            stored: FxHashMap::default(),
+            last_callee: None,
+        };
+        for node in [Node::Undefined, Node::Unknown, Node::Number] {
+            builder.add(node);
+        }
+        builder.place_merges(cfg);
+        builder.walk(cfg);
+        builder.values
+    }
+
+    /// Of an unreachable statement, nothing is known.
+    pub fn uses(&self, statement: usize) -> Uses {
+        self.uses.get(&statement).copied().unwrap_or(Uses { address: UNKNOWN, guard: UNKNOWN })
+    }
+
+    /// The value as another plus a constant; `None` where that other stands for many different numbers.
+    pub fn linear(&self, value: Value) -> Option<(Value, i64)> {
+        Some(self.linear[value.0 as usize]).filter(|&(base, _)| base > NUMBER)
+    }
+
+    /// The object that a statement addresses by name.
+    pub fn object_at(&self, statement: usize) -> Option<&Object> {
+        if let Node::Symbol(index) = *self.node(self.uses(statement).address) {
+            self.objects.get_index(index as usize)
+        } else {
+            None
+        }
+    }
+
+    pub fn node(&self, value: Value) -> &Node {
+        &self.nodes[value.0 as usize]
+    }
+}
+
+struct Builder<'a> {
+    function: &'a Function,
+    body: &'a Body,
+    /// The function's objects, then the module's.
+    scopes: [&'a Objects; 2],
+    values: Values,
+    /// What each register holds where the walk is.
+    current: Vec<Value>,
+    undo: Vec<(Reg, Value)>,
+    /// The merges at the start of each block.
+    merges: Vec<Vec<(Reg, Value)>>,
+    symbols: FxHashMap<&'a Name, Value>,
+    /// The 64-bit values in the `.param` variables of the next call, by offset.
+    stored: FxHashMap<&'a Name, Vec<(u32, Value)>>,
+    last_callee: Option<&'a Name>,
+}
+
+impl<'a> Builder<'a> {
+    fn add(&mut self, node: Node) -> Value {
+        let value = Value(self.values.nodes.len() as u32);
+        let constant = |value: Value| if let Node::Constant(c) = self.values.node(value) { Some(*c) } else { None };
+        let step = match node {
+            Node::Add(a, b) => constant(b).map(|step| (a, step)).or(constant(a).map(|step| (b, step))),
+            Node::Subtract(a, b) => constant(b).map(|step| (a, step.wrapping_neg())),
+            _ => None,
+        };
+        self.values.linear.push(step.map_or((value, 0), |(from, step)| {
+            let (base, offset) = self.values.linear[from.0 as usize];
+            (base, offset.wrapping_add(step))
+        }));
+        self.values.nodes.push(node);
+        value
+    }
+
+    /// Puts a merge wherever two writes of a register meet, unless every block that reads it writes it first.
+    fn place_merges(&mut self, cfg: &Cfg) {
+        let count = self.body.registers.len();
+        let (mut written_in, mut crosses) = (vec![BlockId::MAX; count], vec![false; count]);
+        let mut writes: Vec<(Reg, BlockId)> = Vec::new();
+        for (id, block) in cfg.blocks.iter().enumerate() {
+            for instruction in self.body.statements[block.statements.clone()].iter().filter_map(|s| s.instruction()) {
+                let mut reads = |reg: Reg| crosses[reg.0 as usize] |= written_in[reg.0 as usize] != id;
+                instruction.guard.iter().for_each(|guard| reads(guard.predicate));
+                let mut is_written = false;
+                for_each_written(instruction, |_| is_written = true);
+                // A guarded write may leave the old value, so it reads it too.
+                for operand in instruction.operands.iter().skip((is_written && instruction.guard.is_none()).into()) {
+                    operand.for_each_leaf(&mut |leaf| leaf.register().into_iter().for_each(&mut reads));
+                }
+                for_each_written(instruction, |reg| {
+                    written_in[reg.0 as usize] = id;
+                    writes.extend(std::iter::repeat_n((reg, id), 1 + usize::from(instruction.guard.is_some())));
+                });
+            }
+        }
+        for (index, _) in self.body.registers.iter().enumerate().filter(|(_, register)| register.is_parameter) {
+            self.current[index] = UNKNOWN;
+            writes.push((Reg(index as u32), 0));
+        }
+        writes.retain(|(reg, _)| crosses[reg.0 as usize]);
+        writes.sort_unstable();
+
+        let mut merged = vec![None; cfg.blocks.len()];
+        for writes in writes.chunk_by(|a, b| a.0 == b.0) {
+            let reg = writes[0].0;
+            if writes.len() == 1 {
+                // A read that its one write does not dominate sees the value of some earlier time round a loop.
+                self.current[reg.0 as usize] = UNKNOWN;
+                continue;
+            }
+            let mut work: Vec<BlockId> = writes.iter().map(|&(_, block)| block).collect();
+            work.dedup();
+            while let Some(block) = work.pop() {
+                for &meeting in &cfg.blocks[block].frontier {
+                    if merged[meeting].replace(reg) != Some(reg) {
+                        let merge = self.add(Node::Merge { inputs: Vec::new(), block: Some(meeting) });
+                        self.merges[meeting].push((reg, merge));
+                        work.push(meeting);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Visits the dominator tree, so that `current` always holds the writes that dominate.
+    fn walk(&mut self, cfg: &Cfg) {
+        let mut stack = vec![(0, 0)];
+        while let Some((id, undo_to)) = stack.pop() {
+            for (reg, old) in self.undo.drain(undo_to..).rev() {
+                self.current[reg.0 as usize] = old;
+            }
+            for (reg, merge) in self.merges[id].clone() {
+                self.write(reg, merge);
+            }
+            let block = &cfg.blocks[id];
+            for index in block.statements.clone() {
+                if let Some(instruction) = self.body.statements[index].instruction() {
+                    self.instruction(index, instruction);
+                }
+            }
+            self.stored.clear();
+            for &(reg, merge) in block.successors.iter().flat_map(|&successor| &self.merges[successor]) {
+                if let Node::Merge { inputs, .. } = &mut self.values.nodes[merge.0 as usize] {
+                    inputs.push(self.current[reg.0 as usize]);
+                }
+            }
+            stack.extend(block.dominated.iter().rev().map(|&below| (below, self.undo.len())));
+        }
+    }
+
+    fn write(&mut self, reg: Reg, value: Value) {
+        self.undo.push((reg, std::mem::replace(&mut self.current[reg.0 as usize], value)));
+    }
+
+    /// An operand of an instruction that works on `bytes` bytes.
+    fn read(&mut self, operand: &'a Operand, bytes: u64) -> Value {
+        match operand {
+            Operand::Register(reg) if self.body.register(*reg).vector == 1 => self.current[reg.0 as usize],
+            Operand::Constant(Constant::Int(value)) => {
+                let unused = 64 - 8 * bytes.min(8);
+                self.add(Node::Constant(value << unused >> unused))
+            }
+            Operand::Symbol(name, 0) => self.symbol(name),
+            Operand::Symbol(name, offset) => {
+                let sum = Node::Add(self.symbol(name), self.add(Node::Constant(*offset)));
+                self.add(sum)
+            }
+            Operand::Special(_) | Operand::Constant(_) | Operand::Not(_) | Operand::Sink => NUMBER,
+            _ => UNKNOWN,
+        }
+    }
+
+    fn symbol(&mut self, name: &'a Name) -> Value {
+        if let Some(&value) = self.symbols.get(name) {
+            return value;
+        }
+        let Some(object) = self.scopes.iter().find_map(|objects| objects.get(name)) else { return UNKNOWN };
+        let (index, _) = self.values.objects.insert_full(object.clone());
+        let value = self.add(Node::Symbol(index as u32));
+        self.symbols.insert(name, value);
+        value
+    }
+
+    /// Something of all the registers and symbols in `operands`.
+    fn mixture(&mut self, operands: &'a [Operand]) -> Value {
+        let mut mixture = NUMBER;
+        for operand in operands {
+            operand.for_each_leaf(&mut |leaf| {
+                if matches!(leaf, Operand::Register(_) | Operand::Part(..) | Operand::Symbol(..)) {
+                    let part = self.read(leaf, 8);
+                    mixture = self.add(Node::Mixed(mixture, part));
+                }
+            });
+        }
+        mixture
+    }
+
+    fn instruction(&mut self, index: usize, instruction: &'a Instruction) {
+        let ty = instruction.types().next_back();
+        let address = address_of(instruction).map(|(base, offset)| (self.read(base, 8), offset));
+        if let Some((address, _)) = address {
+            let guard = instruction.guard.map_or(NUMBER, |guard| self.current[guard.predicate.0 as usize]);
+            self.values.uses.insert(index, Uses { address, guard });
+        }
+        let sources = instruction.operands.get(1..).unwrap_or_default();
+        let is_integer = ty.is_some_and(Type::is_integer);
+        match (instruction.opcode(), address) {
+            ("call", _) => self.call(index, instruction),
+            ("ld", Some(address)) if instruction.space() == Some(StateSpace::Param) => {
+                self.load_param(index, instruction, address, ty);
+            }
+            ("st" | "red", _) if is_integer => self.store(instruction, ty),
+            ("ld" | "ldu" | "atom", _) if is_integer => {
+                self.store(instruction, ty);
+                let loaded = self.add(Node::Received(Channel::Memory));
+                self.write_fresh(index, instruction, loaded, ty.is_some_and(|ty| ty.size() >= 8));
+            }
+            ("mov", _)
+                if matches!(
+                    (instruction.operands.first(), sources),
+                    (Some(Operand::Vector(_)), _) | (_, [Operand::Vector(_)])
+                ) =>
+            {
+                let pieces = self.mixture(sources);
+                self.write_fresh(index, instruction, pieces, true);
+            }
+            (opcode, _) => {
+                let is_address_arithmetic = is_integer && !matches!(opcode, "setp" | "set");
+                let value = match ty {
+                    Some(ty) if is_address_arithmetic => match self.arithmetic(instruction, sources, ty.size()) {
+                        Some(value) => value,
+                        None => self.mixture(sources),
+                    },
+                    // Guards are told apart by their values, so each needs one of its own.
+                    _ => self.add(Node::Number),
+                };
+                for_each_written(instruction, |reg| {
+                    let value = match instruction.operands[0] {
+                        Operand::Register(_) => value,
+                        _ => self.add(Node::Mixed(value, NUMBER)),
+                    };
+                    self.write_guarded(instruction, reg, value);
+                });
+            }
+        }
+    }
+
+    fn write_guarded(&mut self, instruction: &Instruction, reg: Reg, mut value: Value) {
+        if instruction.guard.is_some() {
+            value = self.add(Node::Merge { inputs: vec![self.current[reg.0 as usize], value], block: None });
+        }
+        self.write(reg, value);
+    }
+
+    /// Writes what comes of `from`: where it `may_be_wide`, each 64-bit register holds a root of its own.
+    fn write_fresh(&mut self, statement: usize, instruction: &Instruction, from: Value, may_be_wide: bool) {
+        for_each_written(instruction, |reg| {
+            let register = self.body.register(reg);
+            if may_be_wide && register.ty.is_integer() && register.ty.size() == 8 && register.vector == 1 {
+                let wide = self.add(Node::Wide { statement, reg, from });
+                self.write_guarded(instruction, reg, wide);
+            } else {
+                let narrow = self.add(Node::Mixed(from, NUMBER));
+                self.write_guarded(instruction, reg, narrow);
+            }
+        });
+    }
+
+    fn arithmetic(&mut self, instruction: &Instruction, sources: &'a [Operand], bytes: u64) -> Option<Value> {
+        if instruction.has("sat") || instruction.has("hi") {
+            return None;
+        }
+        let mut read = |index: usize| Some(self.read(sources.get(index)?, bytes));
+        let node = match instruction.opcode() {
+            "mov" => return read(0),
+            "add" => Node::Add(read(0)?, read(1)?),
+            "sub" => Node::Subtract(read(0)?, read(1)?),
+            "mul" => Node::Multiply(read(0)?, read(1)?),
+            "and" => Node::And(read(0)?, read(1)?),
+            "or" => Node::Or(read(0)?, read(1)?),
+            "xor" => Node::Xor(read(0)?, read(1)?),
+            "selp" | "slct" | "min" | "max" => Node::Merge { inputs: vec![read(0)?, read(1)?], block: None },
+            "cvta" => Node::Convert { of: read(0)?, to_generic: !instruction.has("to") || instruction.has("global") },
+            "cvt" => {
+                let to = instruction.types().next().filter(|to| to.is_integer() && sources.len() == 1)?;
+                Node::Resize { of: read(0)?, to_bytes: to.size() }
+            }
+            "mad" => {
+                let product = Node::Multiply(read(0)?, read(1)?);
+                let bytes = if instruction.has("wide") { 2 * bytes } else { bytes };
+                Node::Add(self.add(product), self.read(sources.get(2)?, bytes))
+            }
+            "shl" => {
+                let (value, shift) = (read(0)?, read(1)?);
+                let factor = match *self.values.node(shift) {
+                    Node::Constant(shift @ 0..63) => self.add(Node::Constant(1 << shift)),
+                    _ => NUMBER,
+                };
+                Node::Multiply(value, factor)
+            }
+            opcode @ ("neg" | "not") => {
+                let value = read(0)?;
+                Node::Subtract(self.add(Node::Constant(if opcode == "neg" { 0 } else { -1 })), value)
+            }
+            _ => return None,
+        };
+        Some(self.add(node))
+    }
+
+    fn load_param(
+        &mut self,
+        index: usize,
+        instruction: &Instruction,
+        (address, offset): (Value, i64),
+        ty: Option<Type>,
+    ) {
+        let (base, base_offset) = self.values.linear[address.0 as usize];
+        let param = match *self.values.node(base) {
+            Node::Symbol(object) => {
+                let name = &self.values.objects[object as usize].name;
+                self.function.params.iter().position(|param| param.name == *name)
+            }
+            _ => None,
+        };
+        let is_wide = ty.is_some_and(|ty| ty.is_integer() && ty.size() == 8);
+        let is_result = base == UNKNOWN && matches!(address_of(instruction), Some((Operand::Symbol(..), _)));
+        let from = if is_result || !self.function.is_kernel { self.add(Node::Received(Channel::Call)) } else { NUMBER };
+        let mut offset = base_offset.wrapping_add(offset) as u64;
+        match param {
+            Some(param) if is_wide => {
+                let declared = &self.function.params[param];
+                instruction.operands[0].for_each_leaf(&mut |leaf| {
+                    let field = u32::try_from(offset).ok().filter(|_| offset.saturating_add(8) <= declared.size());
+                    offset = offset.wrapping_add(8);
+                    let Some(reg) = leaf.register() else { return };
+                    let value = field.map_or(UNKNOWN, |offset| {
+                        let field = Field { param: param as u32, offset };
+                        self.add(Node::Parameter { field, is_pointer: declared.pointer.is_some() })
+                    });
+                    self.write_guarded(instruction, reg, value);
+                });
+            }
+            _ if is_result && self.last_callee.is_some_and(|name| name.contains("GetParameterBuffer")) => {
+                let driver = self.add(Node::Driver);
+                for_each_written(instruction, |reg| self.write(reg, driver));
+            }
+            _ => self.write_fresh(index, instruction, from, is_wide),
+        }
+    }
+
+    /// Notes the values that follow the instruction's address, which leave the function.
+    fn store(&mut self, instruction: &'a Instruction, ty: Option<Type>) {
+        let is_address = |operand: &&Operand| matches!(operand, Operand::Address(..));
+        let mut operands = instruction.operands.iter().skip_while(|operand| !is_address(operand));
+        let Some(Operand::Address(base, offset)) = operands.next() else { return };
+        let is_param = instruction.space() == Some(StateSpace::Param);
+        let mut offset = *offset as u32;
+        for operand in operands {
+            operand.for_each_leaf(&mut |leaf| {
+                if let Operand::Register(_) | Operand::Symbol(..) = leaf {
+                    let value = self.read(leaf, 8);
+                    self.values.escaping.push((value, if is_param { Channel::Call } else { Channel::Memory }));
+                    if let (true, Operand::Symbol(name, _), Some(8)) = (is_param, &**base, ty.map(Type::size)) {
+                        self.stored.entry(name).or_default().push((offset, value));
+                    }
+                }
+                offset = offset.wrapping_add(8);
+            });
+        }
+    }
+
+    fn call(&mut self, index: usize, instruction: &'a Instruction) {
+        let Some(call) = instruction.as_call() else { return };
+        let mut passed = Vec::new();
+        for (param, argument) in (0..).zip(call.arguments) {
+            if let Operand::Symbol(name, _) = argument {
+                let stored = self.stored.remove(name).unwrap_or_default();
+                passed.extend(stored.into_iter().rev().map(|(offset, value)| (Field { param, offset }, value)));
+            } else {
+                let value = self.read(argument, 8);
+                self.values.escaping.push((value, Channel::Call));
+                passed.push((Field { param, offset: 0 }, value));
+            }
+        }
+        self.values.arguments.insert(index, passed);
+        self.last_callee = call.name();
+        let result = self.add(Node::Received(Channel::Call));
+        self.write_fresh(index, instruction, result, true);
+    }
+}

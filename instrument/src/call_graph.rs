@@ -1,0 +1,152 @@
+//! Who calls whom, and the *trails* that let a report name the whole chain of calls.
+//!
+//! The chains that lead to a function are numbered from 1, and 0 means that the chain is not known. A call adds a
+//! constant to its own function's number to get the callee's, so passing the chain along costs one addition.
+
+use ptxsan_ptx::{Function, Initial, Item, Module, Name, Operand, Statement};
+use rustc_hash::FxHashMap;
+
+use crate::analysis::cfg::reverse_post_order;
+
+/// An index among the functions that the module defines.
+pub(crate) type FunctionId = usize;
+
+/// The trail that a call passes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Trail {
+    /// The caller's, plus this.
+    Longer(u64),
+    /// The caller's: a function that calls itself shows once.
+    Same,
+    /// 0, where the call closes a wider cycle or the numbers run out.
+    Lost,
+}
+
+#[derive(Default)]
+pub(crate) struct Node {
+    /// The callee of each direct call to a function of the module, in order.
+    pub callees: Vec<FunctionId>,
+    /// The trail that each of them passes.
+    pub trails: Vec<Trail>,
+    pub calls_indirectly: bool,
+    pub is_address_taken: bool,
+    /// Whether all its calls are known, so that it can take more parameters.
+    pub is_extended: bool,
+}
+
+pub(crate) struct CallGraph {
+    pub nodes: Vec<Node>,
+    ids: FxHashMap<Name, FunctionId>,
+}
+
+pub(crate) fn defined(module: &Module) -> impl Iterator<Item = &Function> {
+    module.functions().filter(|function| function.body.is_some())
+}
+
+impl CallGraph {
+    pub fn new(module: &Module) -> Self {
+        let functions: Vec<&Function> = defined(module).collect();
+        let mut ids: FxHashMap<_, _> =
+            functions.iter().enumerate().map(|(id, function)| (function.name.clone(), id)).collect();
+        let mut taken: Vec<&Name> = Vec::new();
+        for item in &module.items {
+            if let Item::Alias { alias, aliasee } = item {
+                taken.push(aliasee);
+                ids.extend(ids.get(aliasee).map(|&id| (alias.clone(), id)));
+            }
+        }
+        let bodies = || functions.iter().flat_map(|function| &function.body);
+        for variable in module.variables().chain(bodies().flat_map(|body| body.variables())) {
+            let initials = variable.initializer.iter().flatten();
+            taken.extend(
+                initials.filter_map(|initial| if let Initial::Address(to) = initial { Some(&to.symbol) } else { None }),
+            );
+        }
+
+        let mut nodes: Vec<Node> = functions.iter().map(|_| Node::default()).collect();
+        for (node, body) in nodes.iter_mut().zip(bodies()) {
+            for statement in &body.statements {
+                match statement {
+                    Statement::CallTargets(_, targets) => taken.extend(targets),
+                    Statement::Instruction(instruction) => match instruction.as_call() {
+                        Some(call) => {
+                            node.calls_indirectly |= call.name().is_none();
+                            node.callees.extend(call.name().and_then(|name| ids.get(name)));
+                            taken.extend(call.arguments.iter().filter_map(symbol));
+                        }
+                        None => taken.extend(instruction.operands.iter().filter_map(symbol)),
+                    },
+                    _ => {}
+                }
+            }
+        }
+        for id in taken.into_iter().filter_map(|name| ids.get(name)) {
+            nodes[*id].is_address_taken = true;
+        }
+        for callee in nodes.iter().flat_map(|node| node.callees.clone()).collect::<Vec<_>>() {
+            nodes[callee].is_extended = !nodes[callee].is_address_taken && !functions[callee].is_kernel;
+        }
+        let mut graph = Self { nodes, ids };
+        graph.number_trails();
+        graph
+    }
+
+    pub fn id(&self, name: &Name) -> Option<FunctionId> {
+        self.ids.get(name).copied()
+    }
+
+    /// Callers before their callees, except around a cycle.
+    pub fn top_down(&self) -> Vec<FunctionId> {
+        let all = 0..self.nodes.len();
+        let entries = all.clone().filter(|&id| !self.nodes[id].is_extended);
+        reverse_post_order(self.nodes.len(), entries.chain(all), |id| &self.nodes[id].callees)
+    }
+
+    fn number_trails(&mut self) {
+        let mut counts = vec![1u64; self.nodes.len()];
+        let mut is_done = vec![false; self.nodes.len()];
+        for caller in self.top_down() {
+            is_done[caller] = true;
+            let trail = |&callee: &FunctionId| match counts[callee].checked_add(counts[caller]) {
+                _ if callee == caller => Trail::Same,
+                Some(count) if self.nodes[callee].is_extended && !is_done[callee] => {
+                    Trail::Longer(std::mem::replace(&mut counts[callee], count))
+                }
+                _ => Trail::Lost,
+            };
+            self.nodes[caller].trails = self.nodes[caller].callees.iter().map(trail).collect();
+        }
+    }
+
+    /// For each function, whether it or any that it calls by name is one that `is_wanted`.
+    pub fn reaches(&self, is_wanted: impl Fn(FunctionId) -> bool) -> Vec<bool> {
+        let mut callers = vec![Vec::new(); self.nodes.len()];
+        for (caller, node) in self.nodes.iter().enumerate() {
+            node.callees.iter().for_each(|&callee| callers[callee].push(caller));
+        }
+        let mut reaches = vec![false; self.nodes.len()];
+        for id in reverse_post_order(reaches.len(), (0..reaches.len()).filter(|&id| is_wanted(id)), |id| &callers[id]) {
+            reaches[id] = true;
+        }
+        reaches
+    }
+
+    /// The functions that can run under `kernel`, itself included. `may_be_pointed_to` are those that an indirect
+    /// call can reach.
+    pub fn reachable(&self, kernel: FunctionId, may_be_pointed_to: &[FunctionId]) -> Vec<FunctionId> {
+        let mut found = indexmap::IndexSet::<_, rustc_hash::FxBuildHasher>::from_iter([kernel]);
+        let (mut next, mut pointed_to) = (0, may_be_pointed_to);
+        while let Some(&id) = found.get_index(next) {
+            found.extend(&self.nodes[id].callees);
+            if self.nodes[id].calls_indirectly {
+                found.extend(std::mem::take(&mut pointed_to));
+            }
+            next += 1;
+        }
+        found.into_iter().collect()
+    }
+}
+
+fn symbol(operand: &Operand) -> Option<&Name> {
+    if let Operand::Symbol(name, _) = operand { Some(name) } else { None }
+}

@@ -1,0 +1,88 @@
+//! Small rewrites that make room for checks, and change no result.
+
+use ptxsan_ptx::{Body, Instruction, Item, Module, Operand, Statement};
+
+use crate::analysis::access::{for_each_written, is_param};
+
+/// The body to plan checks on, and for each of its statements where it stood in `body`.
+///
+/// Labels that only debug data refers to are gone, since they would cut the code into tiny blocks. Each `st.param` has
+/// moved down to its call or return: PTX allows no branch and no other call between the two, and compilers do put
+/// loads there.
+pub(crate) fn for_checks(body: &Body) -> (Body, Vec<usize>) {
+    let is_target = branch_targets(body);
+    let (mut order, mut held) = (Vec::with_capacity(body.statements.len()), Vec::new());
+    for (index, statement) in body.statements.iter().enumerate() {
+        let must_follow_held = match statement {
+            Statement::Label(label) if !is_target[label.0 as usize] => continue,
+            Statement::Instruction(instruction) if is_param(instruction, "st") => {
+                held.push(index);
+                continue;
+            }
+            Statement::Instruction(instruction) => {
+                matches!(instruction.opcode(), "call" | "ret" | "exit" | "bra" | "brx")
+                    || held
+                        .iter()
+                        .filter_map(|&store| body.statements[store].instruction())
+                        .any(|store| overwrites(instruction, store))
+            }
+            other => matches!(other, Statement::Label(_)),
+        };
+        if must_follow_held {
+            order.append(&mut held);
+        }
+        order.push(index);
+    }
+    order.append(&mut held);
+    let statements = order.iter().map(|&index| body.statements[index].clone()).collect();
+    (Body { registers: body.registers.clone(), labels: body.labels.clone(), statements }, order)
+}
+
+fn overwrites(writer: &Instruction, reader: &Instruction) -> bool {
+    let mut found = false;
+    for operand in &reader.operands {
+        operand.for_each_leaf(&mut |leaf| for_each_written(writer, |reg| found |= leaf.register() == Some(reg)));
+    }
+    found
+}
+
+/// For each label, whether code refers to it.
+fn branch_targets(body: &Body) -> Vec<bool> {
+    let mut is_target = vec![false; body.labels.len()];
+    for statement in &body.statements {
+        if let Statement::BranchTargets(_, targets) = statement {
+            targets.iter().for_each(|target| is_target[target.0 as usize] = true);
+        }
+        for operand in statement.instruction().iter().flat_map(|instruction| &instruction.operands) {
+            if let Operand::Label(label) = operand {
+                is_target[label.0 as usize] = true;
+            }
+        }
+    }
+    is_target
+}
+
+/// Removes the DWARF, which checks would make wrong, and `debug`, which turns the assembler's optimizer off. Line
+/// information stays.
+pub(crate) fn drop_debug_data(module: &mut Module) {
+    module.items.retain(|item| !matches!(item, Item::Section(section) if section.name != ".debug_str"));
+    if !module.target.iter().any(|word| word == "debug") {
+        return;
+    }
+    module.target.retain(|word| word != "debug");
+    for body in module.functions_mut().filter_map(|function| function.body.as_mut()) {
+        for statement in &mut body.statements {
+            if let Statement::Instruction(instruction) = statement {
+                forbid_fusing(instruction);
+            }
+        }
+    }
+}
+
+/// The optimizer fuses a multiplication into an addition unless they name their rounding, and that changes results.
+fn forbid_fusing(instruction: &mut Instruction) {
+    let is_plain_float = instruction.modifiers().all(|word| matches!(word, "ftz" | "sat" | "f32" | "f64"));
+    if let (opcode @ ("mul" | "add" | "sub"), true) = (instruction.opcode(), is_plain_float) {
+        instruction.mnemonic = format!("{opcode}.rn{}", &instruction.mnemonic[opcode.len()..]).into();
+    }
+}

@@ -1,0 +1,129 @@
+//! Where in the source each instruction was written.
+
+mod dwarf;
+mod inlining;
+
+use ptxsan_ptx::{Body, Datum, Function, Item, Module, Name, Position, Section, Statement};
+use rustc_hash::FxHashMap;
+
+use crate::Frame;
+use inlining::Scopes;
+
+/// A module's line information.
+pub(crate) struct Sources<'a> {
+    files: FxHashMap<u32, &'a str>,
+    /// `.debug_str`, and where its labels point.
+    strings: (Vec<u8>, FxHashMap<&'a str, u64>),
+    /// By the index of the function among the module's items.
+    scopes: FxHashMap<u32, Vec<dwarf::Scope>>,
+}
+
+/// A section's bytes, with each reference as `resolve` has it, and the offsets of its labels and its own name.
+fn assemble(section: &Section, resolve: impl Fn(&str) -> u64) -> (Vec<u8>, FxHashMap<&str, u64>) {
+    let (mut bytes, mut labels) = (Vec::new(), FxHashMap::from_iter([(section.name.as_str(), 0)]));
+    for datum in &section.data {
+        match datum {
+            Datum::Label(label) => drop(labels.insert(label.as_str(), bytes.len() as u64)),
+            Datum::Bytes(run) => bytes.extend_from_slice(run),
+            Datum::Reference(width, text) => {
+                bytes.extend_from_slice(&resolve(text).to_le_bytes()[..usize::from(*width)])
+            }
+        }
+    }
+    (bytes, labels)
+}
+
+/// One level of inlining at a `.loc`.
+struct Level<'a> {
+    function: &'a str,
+    position: Position,
+    /// An earlier level.
+    inlined_at: Option<usize>,
+}
+
+/// Answers for the statements of one function.
+pub(crate) struct Locator<'a> {
+    sources: &'a Sources<'a>,
+    function: &'a Name,
+    body: &'a Body,
+    levels: Vec<Level<'a>>,
+    /// The level that holds from each statement on.
+    starts: Vec<(usize, usize)>,
+    /// For compilers that say what was inlined in DWARF alone.
+    scopes: Option<Scopes<'a>>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(module: &'a Module) -> Self {
+        let file =
+            |item: &'a Item| if let Item::File { index, path } = item { Some((*index, path.as_str())) } else { None };
+        Self {
+            files: module.items.iter().filter_map(file).collect(),
+            strings: module.section(".debug_str").map(|section| assemble(section, |_| 0)).unwrap_or_default(),
+            // Debug data that cannot be read costs the inlined frames, and nothing else.
+            scopes: dwarf::inlined_scopes(module).unwrap_or_default(),
+        }
+    }
+
+    fn string(&self, label: &str, offset: u64) -> Option<&str> {
+        let (bytes, labels) = &self.strings;
+        let start = usize::try_from(labels.get(label)?.checked_add(offset)?).ok()?;
+        std::ffi::CStr::from_bytes_until_nul(bytes.get(start..)?).ok()?.to_str().ok()
+    }
+
+    /// For `function`, which is the module's item number `item`.
+    pub fn locator(&'a self, item: usize, function: &'a Function, body: &'a Body) -> Locator<'a> {
+        let (mut levels, mut starts) = (Vec::<Level<'_>>::new(), Vec::new());
+        let mut latest: FxHashMap<Position, usize> = FxHashMap::default();
+        let own = |position| Level { function: &function.name, position, inlined_at: None };
+        for (index, statement) in body.statements.iter().enumerate() {
+            let Statement::Loc(loc) = statement else { continue };
+            let level = match &loc.inlined {
+                None => own(loc.position),
+                Some(inlined) => {
+                    let outer = *latest.entry(inlined.at).or_insert_with(|| {
+                        levels.push(own(inlined.at));
+                        levels.len() - 1
+                    });
+                    let name = self.string(&inlined.function_label, inlined.function_offset);
+                    Level { function: name.unwrap_or(&function.name), position: loc.position, inlined_at: Some(outer) }
+                }
+            };
+            // Line 0 marks code that belongs to no one line; as debuggers do, count it with what came before.
+            if loc.position.line != 0 || loc.inlined.is_some() {
+                starts.push((index, levels.len()));
+            }
+            latest.insert(loc.position, levels.len());
+            levels.push(level);
+        }
+        let has_chains = levels.iter().any(|level| level.inlined_at.is_some());
+        let scopes = self.scopes.get(&(item as u32)).filter(|_| !has_chains).map(|scopes| {
+            let positions: Vec<_> = starts.iter().map(|&(start, level)| (start, levels[level].position)).collect();
+            Scopes::new(scopes, body, &positions)
+        });
+        Locator { sources: self, function: &function.name, body, levels, starts, scopes }
+    }
+}
+
+impl<'a> Locator<'a> {
+    /// The frames of a statement, innermost first; never empty. Statements must be asked for in order.
+    pub fn frames(&mut self, statement: usize) -> Vec<Frame<'a>> {
+        let level = self.starts[..self.starts.partition_point(|&(start, _)| start <= statement)].last();
+        let chain: Vec<(&str, Position)> = match (level, &mut self.scopes) {
+            (None, _) => Vec::new(),
+            (Some(&(_, level)), Some(scopes)) => scopes.chain(statement, self.levels[level].position, self.function),
+            (Some(&(_, level)), None) => std::iter::successors(Some(level), |&level| self.levels[level].inlined_at)
+                .map(|level| (self.levels[level].function, self.levels[level].position))
+                .collect(),
+        };
+        let frame = |(function, Position { file, line, column })| {
+            Some(Frame { function, file: Some(*self.sources.files.get(&file)?), line, column }).filter(|_| line != 0)
+        };
+        let mut frames: Vec<Frame<'a>> = chain.into_iter().filter_map(frame).collect();
+        if frames.is_empty() {
+            let line = self.body.statements[statement].instruction().map_or(0, |instruction| instruction.line.0);
+            frames.push(Frame { function: self.function, file: None, line, column: 0 });
+        }
+        frames
+    }
+}
