@@ -9,7 +9,7 @@ pub(super) struct Code {
     /// The original's registers and labels and the added ones, and the statements being written.
     pub body: Body,
     /// Registers that hold nothing from one check to the next, and whether each is in use.
-    scratch: Vec<(Reg, bool)>,
+    pub scratch: Vec<(Reg, bool)>,
     variables: u32,
 }
 
@@ -66,11 +66,6 @@ impl Code {
         let reg = self.register(ty);
         self.scratch.push((reg, true));
         reg
-    }
-
-    /// Takes a scratch register out of use for good, so that it keeps its value.
-    pub fn keep(&mut self, reg: Reg) {
-        self.scratch.retain(|&(found, _)| found != reg);
     }
 
     pub fn release_scratch(&mut self) {

@@ -120,7 +120,6 @@ impl Emitter<'_> {
             return make(self);
         }
         let made = self.in_prologue(make);
-        made.iter().filter_map(Operand::register).for_each(|reg| self.code.keep(reg));
         self.invariants.insert(key, made.clone());
         made
     }

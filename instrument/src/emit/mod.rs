@@ -314,11 +314,12 @@ impl<'a> Emitter<'a> {
         self.code.push(Statement::Instruction(instruction));
     }
 
+    /// Writes code that runs when the function starts. Its scratch registers are its own, and so keep their values.
     fn in_prologue<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
         std::mem::swap(&mut self.code.body.statements, &mut self.prologue);
-        let is_carry_live = std::mem::take(&mut self.is_carry_live);
+        let outside = (std::mem::take(&mut self.is_carry_live), std::mem::take(&mut self.code.scratch));
         let result = write(self);
-        self.is_carry_live = is_carry_live;
+        (self.is_carry_live, self.code.scratch) = outside;
         std::mem::swap(&mut self.code.body.statements, &mut self.prologue);
         result
     }
