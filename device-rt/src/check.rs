@@ -1,11 +1,14 @@
 //! What instrumented code calls. `trail` and `launch` are handed down from the kernel, for the report.
 
-use ptxsan_abi::check::{Access, Bounds, Operation, Origin};
-use ptxsan_abi::shadow::Record;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 
-use crate::ring::Event;
-use crate::shadow::{Context, Reads};
-use crate::verdict::Attempt;
+use ptxsan_abi::check::{Access, Bounds, Operation, Origin, Space};
+use ptxsan_abi::shadow::{Record, holds};
+
+use crate::case::{Case, Facts, set};
+use crate::shadow::Context;
+use crate::verdict::offset_in_symbol;
 
 /// The one check. Returns 1 if the access should run, and 0 if it was reported and should be skipped.
 #[unsafe(no_mangle)]
@@ -20,12 +23,34 @@ pub extern "C" fn __asan_check(
     launch: u64,
 ) -> u32 {
     let Some(context) = Context::get() else { return 1 };
-    let attempt = Attempt { address, size, access, base, origin };
-    if attempt.is_plainly_fine(context) {
+    let mut facts = MaybeUninit::<Facts>::uninit();
+    let case = Case(NonNull::from(&mut facts).cast());
+    set!(case, report.trail = trail);
+    set!(case, report.launch = launch);
+    if is_plainly_fine(context, address, size, access, base, origin) {
         return 1;
     }
-    let Some(finding) = attempt.judge(context) else { return 1 };
-    Event { context, attempt, finding, trail, launch }.report().into()
+    set!(case, report.address = address);
+    set!(case, report.size = size);
+    set!(case, report.access = access.0);
+    set!(case, base = base);
+    set!(case, origin = origin);
+    case.judge(context).is_none_or(|fault| case.report(fault, context)).into()
+}
+
+/// The quick way to say yes to most accesses.
+#[inline(always)]
+fn is_plainly_fine(context: Context, address: u64, size: u64, access: Access, base: u64, origin: Origin) -> bool {
+    let is_fine = |record: Record| {
+        record.state != Record::FREED
+            && record.holds(address, size)
+            && (origin != Origin::POINTER || record.holds(base, 0))
+    };
+    access.is_aligned(address)
+        && match origin.as_symbol() {
+            Some((_, extent)) => holds(extent, offset_in_symbol(address, base, access.space()) as u64, size),
+            None => access.space() == Space::Generic && context.glance(address).is_some_and(is_fine),
+        }
 }
 
 /// The bounds for the inline checks of addresses derived from `pointer`, which itself came from `base` and `origin`.
@@ -40,7 +65,7 @@ extern "C" fn __asan_bounds(pointer: u64, base: u64, origin: Origin, alignment: 
         return of(base, size);
     }
     let root = if origin == Origin::POINTER { base } else { pointer };
-    match Context::get().and_then(|context| context.lookup(root, Reads::Cached)) {
+    match Context::get().and_then(|context| context.glance(root)) {
         Some(record) if record.state != Record::FREED => of(record.base, record.size),
         _ => Bounds::EMPTY,
     }

@@ -7,6 +7,7 @@
 #![cfg(target_arch = "nvptx64")]
 #![feature(asm_experimental_arch)]
 
+mod case;
 mod check;
 mod faces;
 mod heap;

@@ -87,6 +87,20 @@ pub fn fence_system() {
     unsafe { asm!("membar.sys;", options(nostack)) };
 }
 
+/// `0..count`, for a loop that neither LLVM nor the assembler may unroll: every kernel gets its own copy of this code.
+pub fn rolled(count: u32) -> impl Iterator<Item = u32> {
+    let mut next = 0;
+    core::iter::from_fn(move || {
+        let index: u32;
+        // SAFETY: this copies the counter, so that LLVM cannot tell how often the loop runs.
+        unsafe {
+            asm!(".pragma \"nounroll\"; mov.u32 {}, {};", out(reg32) index, in(reg32) next, options(nomem, nostack))
+        };
+        next = index + 1;
+        (index < count).then_some(index)
+    })
+}
+
 pub fn trap() -> ! {
     // SAFETY: `trap` ends the kernel.
     unsafe { asm!("trap;", options(noreturn, nostack)) }

@@ -64,9 +64,14 @@ impl Record {
     /// Whether all `size` bytes at `address` lie inside the allocation.
     #[inline(always)]
     pub const fn holds(&self, address: u64, size: u64) -> bool {
-        let offset = address.wrapping_sub(self.base);
-        offset <= self.size && size <= self.size - offset
+        holds(self.size, address.wrapping_sub(self.base), size)
     }
+}
+
+/// Whether an object of `extent` bytes has `size` bytes at `offset`, which has wrapped around if it is negative.
+#[inline(always)]
+pub const fn holds(extent: u64, offset: u64, size: u64) -> bool {
+    offset <= extent && size <= extent - offset
 }
 
 #[cfg(test)]
