@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let outcome = module.kernel("accumulate")?.launch(shape, &args)?;
     show(&outcome, Kind::UseAfterFree)?;
 
-    eprintln!("{}, both on purpose", device.summary());
+    eprintln!("ptxsan found {} errors, both made on purpose", device.summary().findings);
     Ok(())
 }
 

@@ -9,9 +9,7 @@ use ptxsan_driver::{CUfunction, CUfunction_attribute, CUmodule, CUresult};
 use ptxsan_instrument::{ADDRESSES_SYMBOL, Instrumented, Param, SiteTable, Suppressor, TABLE_SYMBOL};
 
 use crate::findings::{frame_of, kind_of, variable_name};
-use crate::{
-    Checks, DriverCall, Entered, Error, Memory, Name, Owner, Result, Sanitizer, Settings, Stack, Suppressions,
-};
+use crate::{Checks, DriverCall, Entered, Error, Memory, Owner, Result, Sanitizer, Settings, Stack, Suppressions};
 
 /// Adds checks to PTX text, so that an access which `suppressions` hide runs as it did.
 pub fn instrument(ptx: &str, settings: &Settings, suppressions: &Suppressions) -> Result<Instrumented> {
@@ -20,9 +18,8 @@ pub fn instrument(ptx: &str, settings: &Settings, suppressions: &Suppressions) -
         Checks::Calls => ptxsan_instrument::Checks::Calls,
         Checks::None => ptxsan_instrument::Checks::None,
     };
-    let hides = |frame: &ptxsan_instrument::Frame, fault| {
-        suppressions.find(kind_of(fault), Some(&Name::new(frame.function)), &[frame_of(frame)]).is_some()
-    };
+    let hides =
+        |frame: &ptxsan_instrument::Frame, fault| suppressions.find(kind_of(fault), None, &[frame_of(frame)]).is_some();
     let suppressor = (!suppressions.is_empty()).then_some(&hides as Suppressor);
     let options = ptxsan_instrument::Options { checks, recover: settings.recover, suppressor };
     ptxsan_instrument::instrument(ptx, &options).map_err(|error| Error::Ptx(error.to_string()))

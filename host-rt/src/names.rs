@@ -5,7 +5,7 @@ use std::fmt;
 use cpp_demangle::{DemangleOptions, Symbol};
 
 /// A function's or variable's name, as the linker, a user and a report spell it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
     /// `_ZN2ns5scaleIfEEvPT_`
     pub symbol: String,
@@ -64,7 +64,21 @@ fn cpp(symbol: &str) -> Option<(String, String)> {
     // Without the prefix, a name such as `f` would demangle as a type.
     let parsed = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?;
     let plain = parsed.demangle_with_options(&DemangleOptions::new().no_params().no_return_type()).ok()?;
-    Some((plain, parsed.demangle().ok()?))
+    Some((without_unit(&plain), without_unit(&parsed.demangle().ok()?)))
+}
+
+/// nvcc puts what is `static` in a namespace `_INTERNAL_…` that changes from build to build.
+fn without_unit(name: &str) -> String {
+    let mut parts = name.split("_INTERNAL_");
+    let mut kept = parts.next().unwrap_or_default().to_string();
+    for part in parts {
+        let hashed = part.get(..8).is_some_and(|hash| hash.chars().all(|c| c.is_ascii_hexdigit()));
+        match part.split_once("::").filter(|_| hashed) {
+            Some((_, rest)) => kept.push_str(rest),
+            None => kept.extend(["_INTERNAL_", part]),
+        }
+    }
+    kept
 }
 
 #[cfg(test)]
@@ -77,6 +91,15 @@ mod tests {
         let expected =
             ["_ZN2ns5scaleIfEEvPT_", "void ns::scale<float>(float*)", "ns::scale<float>", "ns::scale", "scale"];
         assert_eq!(name.spellings().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_static_device_function_loses_nvccs_namespace() {
+        assert_eq!(
+            Name::new("_ZN34_INTERNAL_0a019b58_4_a_cu_242fb8df9atomicAddEPii").signature,
+            "atomicAdd(int*, int)"
+        );
+        assert_eq!(Name::new("_ZN12MY_INTERNAL_1fEv").plain, "MY_INTERNAL_::f");
     }
 
     #[test]

@@ -60,7 +60,7 @@ pub struct CheckOptions {
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub error_exitcode: u8,
     /// Whether leaks are findings
-    #[arg(long, default_value = "full", value_parser = one_of(YES_OR_NO), action = clap::ArgAction::Set)]
+    #[arg(long, value_name = "MODE", default_value = "full", value_parser = one_of(YES_OR_NO), action = clap::ArgAction::Set)]
     pub leak_check: bool,
     /// Lines of KIND:GLOB or *:GLOB, matched on kernel, function, file or library
     #[arg(long, value_name = "FILE")]

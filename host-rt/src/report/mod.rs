@@ -128,13 +128,13 @@ pub struct Frame {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offset: Option<u64>,
     #[serde(skip)]
-    pub(crate) signature: Option<String>,
+    pub(crate) name: Option<Name>,
 }
 
 impl Frame {
     pub(crate) fn in_function(symbol: Option<&str>) -> Self {
-        let (function, signature) = symbol.map(Name::new).map(|name| (name.plain, name.signature)).unzip();
-        Self { function, signature, ..Self::default() }
+        let name = symbol.map(Name::new);
+        Self { function: name.as_ref().map(|name| name.plain.clone()), name, ..Self::default() }
     }
 
     /// Whether the line belongs to a standard library or to the CUDA toolkit's own headers.

@@ -6,7 +6,7 @@
 use wildmatch::WildMatch;
 
 use super::{Escaped, Frame, Kind, Report};
-use crate::names::{Name, unqualified};
+use crate::names::Name;
 use crate::{Error, Result};
 
 /// Whether `glob`, in which `*` is any text and `?` any character, matches all of `text`.
@@ -43,10 +43,12 @@ impl Rule {
         self.glob.matches(path) || path.match_indices('/').any(|(slash, _)| self.glob.matches(&path[slash + 1..]))
     }
 
+    fn matches_name(&self, name: Option<&Name>) -> bool {
+        name.is_some_and(|name| name.spellings().any(|spelling| self.glob.matches(spelling)))
+    }
+
     fn matches_frame(&self, frame: &Frame) -> bool {
-        let plain = frame.function.as_deref();
-        let mut names = [plain, frame.signature.as_deref(), plain.map(unqualified)].into_iter().flatten();
-        names.any(|name| self.glob.matches(name))
+        self.matches_name(frame.name.as_ref())
             || [&frame.file, &frame.library].into_iter().flatten().any(|path| self.matches_path(path))
     }
 }
@@ -87,7 +89,7 @@ impl Suppressions {
     pub(crate) fn find(&self, kind: Kind, kernel: Option<&Name>, frames: &[Frame]) -> Option<usize> {
         self.rules.iter().position(|rule| {
             rule.kind.is_none_or(|only| only == kind)
-                && (kernel.is_some_and(|kernel| kernel.spellings().any(|name| rule.glob.matches(name)))
+                && (rule.matches_name(kernel)
                     || frames.iter().any(|frame| rule.matches_frame(frame))
                     || rule.glob.matches(""))
         })
@@ -117,7 +119,16 @@ mod tests {
 
     #[test]
     fn a_rule_matches_the_kernel_a_function_a_file_or_a_library() {
-        for glob in ["scale_rows", "scale*", "_Z10scale_rowsPf", "ns::pick", "^pick$", "lib/math.cuh", "libfoo.so*"] {
+        for glob in [
+            "scale_rows",
+            "scale*",
+            "_Z10scale_rowsPf",
+            "ns::pick",
+            "_ZN2ns4pickEPfi",
+            "^pick$",
+            "lib/math.cuh",
+            "libfoo.so*",
+        ] {
             assert!(hides(&format!("leak:{glob}"), Kind::Leak), "{glob}");
             assert!(hides(&format!("*:{glob}"), Kind::Misaligned), "{glob}");
             assert!(!hides(&format!("leak:{glob}"), Kind::Misaligned), "{glob}");

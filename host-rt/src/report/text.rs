@@ -223,7 +223,7 @@ impl Display for Report {
         let margin = " ".repeat(snippet.as_ref().map_or(1, |(line, _)| line.to_string().len()) + 1);
         if let Some(frame) = frame {
             Styled(BLUE, format_args!("{margin}-->")).write(f)?;
-            writeln!(f, " {}", Escaped(&place(frame, frame.signature.as_deref())))?;
+            writeln!(f, " {}", Escaped(&place(frame, frame.name.as_ref().map(|name| name.signature.as_str()))))?;
         }
         if let Some((line, source)) = snippet {
             Styled(BLUE, format_args!("{margin} |\n {line} |")).write(f)?;

@@ -15,7 +15,10 @@ pub(super) fn program_frames(calls: Vec<Vec<Frame>>, kernel: Option<&Name>) -> V
 
     let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
     frames.truncate(main.into_iter().chain(frames.iter().position(is_start_up)).min().unwrap_or(frames.len()));
-    while frames.last().is_some_and(Frame::is_toolchain) {
+    while frames
+        .last()
+        .is_some_and(|frame| frame.is_toolchain() || is_in(frame, &["libc.so", "libpthread", "libstdc++"]))
+    {
         frames.pop();
     }
 
@@ -31,8 +34,15 @@ pub(super) fn program_frames(calls: Vec<Vec<Frame>>, kernel: Option<&Name>) -> V
 }
 
 pub(super) fn is_cuda_library(path: &str) -> bool {
-    let file = path.rsplit('/').next().unwrap_or(path);
-    ["libcuda.so", "libcudart.so", "libcudart-", "libptxsan"].iter().any(|start| file.starts_with(start))
+    is_named(path, &["libcuda.so", "libcudart.so", "libcudart-", "libptxsan"])
+}
+
+fn is_named(path: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| path.rsplit('/').next().is_some_and(|file| file.starts_with(start)))
+}
+
+fn is_in(frame: &Frame, libraries: &[&str]) -> bool {
+    frame.library.as_ref().is_some_and(|path| is_named(path, libraries))
 }
 
 fn is_ptxsan(frame: &Frame) -> bool {
@@ -47,7 +57,7 @@ fn is_runtime(frame: &Frame) -> bool {
     // The program may have a `cudaCheck` of its own, but then with lines or with parameters.
     let api = name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase))
         && frame.line.is_none()
-        && (frame.signature == frame.function || name.ends_with('>'));
+        && (frame.name.as_ref().is_some_and(|name| name.signature == name.plain) || name.ends_with('>'));
     api || generated.iter().any(|start| name.starts_with(start))
         || name.contains("__device_stub_")
         || frame.file.as_ref().is_some_and(|file| file.ends_with(".stub.c"))
@@ -90,6 +100,12 @@ mod tests {
             (None, None, "libc.so.6"),
         ];
         assert_eq!(trimmed(&calls, Some("_Z4fillPi")), ["fill", "main"]);
+    }
+
+    #[test]
+    fn a_threads_start_is_left_out() {
+        let calls = [(Some("work"), None, "app"), (None, None, "/lib/libstdc++.so.6"), (None, None, "/lib/libc.so.6")];
+        assert_eq!(trimmed(&calls, None), ["work"]);
     }
 
     #[test]
