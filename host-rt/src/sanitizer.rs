@@ -214,7 +214,8 @@ impl Sanitizer {
     /// Describes a sticky error that came with no report, and records that the run is not clean.
     pub fn uncaught_fault(&self, code: CUresult) -> Error {
         let cause = self.context.driver().last_fault(self.context.handle());
-        let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+        let cause =
+            cause.map(|cause| format!(": {cause} (PTX lines are those that --dump-ptx writes)")).unwrap_or_default();
         let text = format!("a kernel stopped with {code}, which no check caught{cause}");
         self.heap.reporter().fail(&text);
         Error::Fault(text)

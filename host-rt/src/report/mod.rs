@@ -139,7 +139,10 @@ impl Frame {
 
     /// Whether the line belongs to a standard library or to the CUDA toolkit's own headers.
     pub(crate) fn is_toolchain(&self) -> bool {
-        let Some(file) = self.file.as_deref() else { return false };
+        let Some(file) = self.file.as_deref() else {
+            let name = self.function.as_deref().unwrap_or_default();
+            return ["std::", "core::ops::", "core::ptr::"].iter().any(|start| name.starts_with(start));
+        };
         let header = file.rsplit_once("/include/").map_or("", |(_, header)| header);
         ["library/core/src/", "library/alloc/src/", "library/std/src/"].iter().any(|folder| file.contains(folder))
             || TOOLCHAIN_HEADERS.split_whitespace().any(|start| header.starts_with(start))

@@ -106,6 +106,8 @@ mod tests {
     fn a_threads_start_is_left_out() {
         let calls = [(Some("work"), None, "app"), (None, None, "/lib/libstdc++.so.6"), (None, None, "/lib/libc.so.6")];
         assert_eq!(trimmed(&calls, None), ["work"]);
+        let rust = (Some("_ZN4core3ops8function6FnOnce9call_once17h0123456789abcdefE"), None, "app");
+        assert_eq!(trimmed(&[calls[0], rust], None), ["work"]);
     }
 
     #[test]
