@@ -1,6 +1,7 @@
 //! A decoded function. One instruction becomes one or more [`Op`]s, in an order in which the lanes with the lowest
 //! program counter can always go first (see `decode/order.rs`).
 
+use super::FaultKind;
 use super::context::{Context, Stop};
 use super::registers::{Mask, Predicate, Registers, Row, Slot, Span};
 
@@ -43,6 +44,7 @@ pub enum Action {
     Call(Box<Call>),
     Return,
     Exit,
+    Fail(Box<FaultKind>),
     Collective(Box<Collective>),
     Barrier(Box<Barrier>),
 }

@@ -6,7 +6,7 @@ use super::memory::{Bytes, MappingCache};
 use super::program::Program;
 use super::reach::Needs;
 use super::registers::{Mask, Registers, Row};
-use super::{Environment, FaultKind, Launch};
+use super::{AddressSpace, Environment, FaultKind, Launch};
 
 /// A fault, and the lane that met it.
 pub type Stop = Box<(usize, FaultKind)>;
@@ -19,8 +19,8 @@ pub fn stop(lane: usize, kind: FaultKind) -> Stop {
 /// Loop iterations that a warp may run before others get a turn.
 pub const FUEL: i64 = 1 << 18;
 
-/// Looks at memory that another thread is to change, which use up a turn.
-const POLLS: i64 = 32;
+/// The same, of iterations that look at memory which another thread may be about to change.
+const POLLS: i64 = 64;
 
 pub struct Context<'a> {
     pub registers: Registers,
@@ -35,7 +35,7 @@ pub struct Context<'a> {
 impl Context<'_> {
     /// Notes that the running lanes may be waiting for another thread.
     pub fn poll(&mut self) {
-        self.warp.fuel -= FUEL / POLLS;
+        self.warp.toll = FUEL / POLLS;
     }
 }
 
@@ -43,6 +43,8 @@ pub struct WarpState {
     /// Its place in the block.
     pub index: usize,
     pub fuel: i64,
+    /// What the current loop iteration will cost beyond the usual 1.
+    pub toll: i64,
     /// `CC.CF`
     pub carry: Mask,
     /// The threads' stacks, one after another. Frames grow down from the top of each, and `alloca` up from its bottom.
@@ -63,6 +65,7 @@ pub struct GridState<'a> {
     pub needs: &'a Needs,
     pub launch: Launch<'a>,
     pub environment: &'a dyn Environment,
+    pub memory: &'a AddressSpace,
     pub parameters: Bytes,
     /// `%tid` of each warp.
     pub thread_ids: Vec<[Row; 3]>,

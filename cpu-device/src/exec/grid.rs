@@ -61,6 +61,7 @@ pub fn launch(
             needs,
             launch: *launch,
             environment,
+            memory: environment.memory(),
             parameters,
             thread_ids: thread_ids(launch.block),
             stack_size: stack_size.next_multiple_of(64),
@@ -131,11 +132,13 @@ impl Run<'_> {
                         resident.push(block);
                     } else if resident.is_empty() {
                         break;
+                    } else {
+                        thread::yield_now();
                     }
                 }
                 (turn, stalled) = (0, true);
             }
-            workspace.mappings.refresh(grid.environment.memory());
+            workspace.mappings.refresh(grid.memory);
             match resident[turn].run(grid, &mut workspace) {
                 Ok(true) => {
                     idle.push(resident.remove(turn));

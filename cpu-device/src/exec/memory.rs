@@ -13,7 +13,8 @@
 use std::ptr::with_exposed_provenance_mut;
 
 use super::context::{Context, Stop, stop};
-use super::registers::{Mask, Row, Slot, lanes_where};
+use super::registers::{Mask, Row, Slot};
+use super::survey::{Bounds, Pattern, survey};
 use super::{AddressSpace, FaultKind, Mapping, WINDOWS};
 
 pub const SHARED_WINDOW: u64 = WINDOWS.start + (1 << 32);
@@ -91,16 +92,21 @@ struct Region {
     global: bool,
 }
 
-/// Where some lanes' accesses go. Every offset is valid and aligned, also those of other lanes.
+/// Where some lanes' accesses go. It is filled in place, being too large to hand back cheaply.
 pub struct Located {
     pub host: *mut u8,
     pub offsets: Row,
+    /// The lanes whose pointers are valid and aligned.
     pub lanes: Mask,
+    pub pattern: Pattern,
     /// Whether other blocks and the host can reach these bytes.
     pub global: bool,
 }
 
 impl Located {
+    pub const NOWHERE: Self =
+        Self { host: std::ptr::null_mut(), offsets: Row::ZERO, lanes: 0, pattern: Pattern::Scattered, global: false };
+
     #[inline(always)]
     pub fn pointer<T>(&self, lane: usize) -> *mut T {
         self.host.wrapping_add(self.offsets.0[lane] as usize).cast()
@@ -109,6 +115,7 @@ impl Located {
 
 impl Context<'_> {
     /// One lane's address.
+    #[inline(always)]
     pub fn address(&self, at: &Address, lane: usize) -> u64 {
         let low = self.registers.row(at.base).0[lane];
         if at.wide {
@@ -118,30 +125,28 @@ impl Context<'_> {
         }
     }
 
-    /// Places the lowest of `lanes`, and every other one whose access is in the same region and is sound. The result
-    /// is good until the next call.
-    #[inline(always)]
-    pub fn locate(&mut self, at: &Address, size: u32, access: Access, lanes: Mask) -> Result<Located, Stop> {
+    /// Places the lowest of `lanes`, and every other one whose access is in the same region and is sound. The place is
+    /// good until the next call.
+    #[inline(never)]
+    pub fn locate(
+        &mut self,
+        at: &Address,
+        size: u32,
+        access: Access,
+        lanes: Mask,
+        place: &mut Located,
+    ) -> Result<(), Stop> {
         let first = lanes.trailing_zeros() as usize % 32;
         let address = self.address(at, first);
-        let region = self.checked_region(at.space, address, size, access, first)?;
-        let last = (region.len - u64::from(size)) as u32;
-        let base = self.registers.row(at.base);
-        let low = Row::from_fn(|lane| base.0[lane].wrapping_add(at.offset as u32));
-        let mut lanes = lanes
-            & lanes_where(|lane| (low.0[lane].wrapping_sub(region.start) <= last) & (low.0[lane] & (size - 1) == 0));
-        if at.wide {
-            let high = self.registers.row(at.base.word(1));
-            let wanted = ((address >> 32) as u32).wrapping_sub((at.offset >> 32) as u32);
-            lanes &= lanes_where(|lane| high.0[lane].wrapping_add(u32::from(low.0[lane] < base.0[lane])) == wanted);
-        }
-        let mut offsets = Row::from_fn(|lane| {
-            low.0[lane].wrapping_sub(region.start).wrapping_add(region.stride.wrapping_mul(lane as u32))
-        });
-        if lanes != !0 {
-            offsets = offsets.blend(lanes, &Row::splat(offsets.0[first]));
-        }
-        Ok(Located { host: region.host, offsets, lanes, global: region.global })
+        let Region { host, start, len, stride, global, .. } =
+            self.checked_region(at.space, address, size, access, first)?;
+        let high = ((address >> 32) as u32).wrapping_sub((at.offset >> 32) as u32);
+        let bounds =
+            Bounds { offset: at.offset as u32, start, last: (len - u64::from(size)) as u32, size, stride, high };
+        let high = at.wide.then(|| self.registers.row(at.base.word(1)));
+        let (sound, pattern) = survey(self.registers.row(at.base), high, &bounds, &mut place.offsets);
+        (place.host, place.lanes, place.pattern, place.global) = (host, lanes & sound, pattern, global);
+        Ok(())
     }
 
     /// Where one lane's access of `size` bytes, a power of two, goes. The result is good until the next call.
@@ -174,7 +179,7 @@ impl Context<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn checked_region(
         &mut self,
         space: Space,
@@ -232,7 +237,7 @@ impl Context<'_> {
                 private(bank.host().cast(), bank.len as usize, false)
             }
             Space::Global | Space::Generic => {
-                let (base, mapping) = self.mappings.find(self.grid.environment.memory(), address)?;
+                let (base, mapping) = self.mappings.find(self.grid.memory, address)?;
                 let floor = address & !u64::from(u32::MAX);
                 let (start, end) = (floor.max(*base), floor.saturating_add(1 << 32).min(base + mapping.len));
                 let host = with_exposed_provenance_mut(mapping.host + (start - base) as usize);

@@ -19,6 +19,7 @@ mod printf;
 mod program;
 mod reach;
 mod registers;
+mod survey;
 mod variables;
 mod warp;
 

@@ -162,3 +162,42 @@ impl Module {
         grid::launch(&self.program, self.kernels[kernel].function, &self.needs[kernel], launch, environment)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::sync::Arc;
+
+    use ptxsan_test_toolkit::{Build, corpus};
+
+    use super::super::code::Action;
+    use super::super::{FaultKind, Mapping};
+    use super::*;
+
+    /// What the functions of a module lack, whether or not a thread would reach it.
+    fn unsupported(text: &str) -> BTreeSet<String> {
+        let memory = AddressSpace::default();
+        let mut allocate = |storage: Storage, size: u64, _| {
+            let (mut bytes, base) = (vec![0u128; size as usize / 16], (1 + storage as u64) << 32);
+            // SAFETY: the vector owns the bytes, and nothing else refers to them.
+            let mapping = unsafe { Mapping::new(bytes.as_mut_ptr().cast(), size, Arc::new(bytes)) };
+            memory.map(base, mapping).ok().map(|()| base)
+        };
+        let program = Module::load(text, &memory, &mut allocate).unwrap().program;
+        let defined = program.functions().enumerate().filter(|(_, function)| function.body.is_some());
+        let lacks = defined.flat_map(|(index, _)| &program.code(index).ops).filter_map(|op| match &op.action {
+            Action::Fail(kind) if let FaultKind::Unsupported(name) = &**kind => Some(name.clone()),
+            _ => None,
+        });
+        lacks.collect()
+    }
+
+    #[test]
+    fn every_instruction_of_the_corpus_decodes() {
+        for source in corpus("clean") {
+            for build in Build::ALL {
+                assert_eq!(unsupported(&build.compile(&source)), BTreeSet::new(), "{}", source.display());
+            }
+        }
+    }
+}

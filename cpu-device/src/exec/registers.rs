@@ -6,6 +6,9 @@
 //! Accesses are not bounds-checked. They rest on one invariant: a [`Slot`] or [`Predicate`] is made by the decoder for
 //! one function, inside the frame and constants that it records, and is used only with [`Registers`] of that function.
 
+use std::hint::black_box;
+
+use bytemuck::{Pod, Zeroable};
 use ptxsan_ptx::Type;
 
 /// Threads in a warp.
@@ -15,6 +18,7 @@ pub const LANES: usize = 32;
 pub type Mask = u32;
 
 /// The lanes in `mask`, lowest first.
+#[inline(always)]
 pub fn each(mut mask: Mask) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lane = mask.trailing_zeros() as usize;
@@ -34,7 +38,7 @@ pub fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
 }
 
 /// One word for each lane.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub struct Row(pub [u32; LANES]);
 
@@ -196,7 +200,8 @@ impl Registers {
         if lanes == !0 {
             *target = *row;
         } else {
-            *target = row.blend(lanes, target);
+            // Left to see that it is one row, the compiler uses masked stores, which are very slow on AMD's cores.
+            *target = row.blend(lanes, black_box(&*target));
         }
     }
 
@@ -217,6 +222,7 @@ impl Registers {
         }
     }
 
+    #[inline(always)]
     pub fn set_word(&mut self, slot: Slot, lane: usize, word: u32) {
         self.row_mut(slot).0[lane] = word;
     }

@@ -96,7 +96,10 @@ struct Lanes<'m> {
 impl<'m> Warp<'m> {
     pub fn new(grid: &GridState<'m>) -> Self {
         let local = Bytes::zeroed(grid.stack_size as usize * LANES);
-        Self { state: WarpState { index: 0, fuel: 0, carry: 0, local, allocated: Row::ZERO }, lanes: Lanes::default() }
+        Self {
+            state: WarpState { index: 0, fuel: 0, toll: 0, carry: 0, local, allocated: Row::ZERO },
+            lanes: Lanes::default(),
+        }
     }
 
     /// Puts it at the start of the kernel, as warp `index` of a block.
@@ -145,7 +148,7 @@ impl<'m> Warp<'m> {
     pub fn deadlock(&self) -> Box<Failure> {
         let group = self.lanes.groups[0];
         let code = self.lanes.stack.frames[group.frame].code;
-        failure(stop(first(group.lanes), FaultKind::Deadlock), code, &code.ops[group.pc - 1], self.state.index)
+        failure((first(group.lanes), FaultKind::Deadlock), code, &code.ops[group.pc - 1], self.state.index)
     }
 }
 
@@ -154,8 +157,7 @@ fn first(lanes: Mask) -> usize {
 }
 
 #[cold]
-fn failure(stop: Stop, code: &Code, op: &Op, warp: usize) -> Box<Failure> {
-    let (lane, kind) = *stop;
+fn failure((lane, kind): (usize, FaultKind), code: &Code, op: &Op, warp: usize) -> Box<Failure> {
     Box::new(Failure { kind, function: code.function, line: op.line, warp, lane })
 }
 
@@ -204,6 +206,13 @@ impl<'m> Lanes<'m> {
 
     /// Takes the group that goes next, and gives the op at which it will have caught up with another.
     fn pick(&mut self) -> Option<(Group<'m>, usize)> {
+        if let [only] = self.groups[..]
+            && only.is_ready()
+        {
+            self.groups.clear();
+            (self.served, self.starved) = (self.served | only.lanes, 0);
+            return Some((only, usize::MAX));
+        }
         let rank = |group: &Group<'_>| {
             (group.lanes & self.starved == 0, Reverse(self.stack.frames[group.frame].depth), group.frame, group.pc)
         };
@@ -221,10 +230,14 @@ impl<'m> Lanes<'m> {
             group.pc != next.pc
         });
         self.served |= next.lanes;
+        if self.groups.is_empty() {
+            self.starved = 0;
+        }
         Some((next, limit))
     }
 
     /// Runs `group` until it splits, waits, ends or reaches `limit`. False if it ran out of fuel first.
+    #[inline(never)]
     fn run_group(
         &mut self,
         Group { lanes, mut frame, mut pc, .. }: Group<'m>,
@@ -249,15 +262,19 @@ impl<'m> Lanes<'m> {
                 }
                 continue;
             }
+            // By far the commonest, so it is spared the jump table.
+            if let Action::Step(step) = &op.action {
+                match step(context, active) {
+                    Ok(()) => continue,
+                    Err(stop) => break Err(failure(*stop, code, op, context.warp.index)),
+                }
+            }
+            std::hint::cold_path();
             match &op.action {
-                Action::Step(step) => match step(context, active) {
-                    Ok(()) => {}
-                    Err(stop) => break Err(failure(stop, code, op, context.warp.index)),
-                },
                 &Action::Branch { taken, .. } if active == lanes => pc = taken,
                 &Action::Repeat(head) => {
                     pc = head;
-                    context.warp.fuel -= 1;
+                    context.warp.fuel -= 1 + std::mem::take(&mut context.warp.toll);
                     if context.warp.fuel < 0 {
                         self.park(lanes, frame, pc, Wait::Ready);
                         break Ok(false);
@@ -266,7 +283,7 @@ impl<'m> Lanes<'m> {
                 Action::Call(call) if let (Callee::Direct(function), true) = (&call.callee, active == lanes) => {
                     match self.stack.call((frame, pc), call, grid.program.code(*function), lanes, context) {
                         Ok(callee) => (frame, pc, limit) = (callee, 0, usize::MAX),
-                        Err(kind) => break Err(failure(stop(first(lanes), kind), code, op, context.warp.index)),
+                        Err(kind) => break Err(failure((first(lanes), kind), code, op, context.warp.index)),
                     }
                     code = self.stack.enter(frame, context);
                 }
@@ -281,7 +298,7 @@ impl<'m> Lanes<'m> {
                 }
                 _ => {
                     let split = self.split(op, Group { lanes, frame, pc, wait: Wait::Ready }, active, grid, context);
-                    break split.map(|()| true).map_err(|stop| failure(stop, code, op, context.warp.index));
+                    break split.map(|()| true).map_err(|stop| failure(*stop, code, op, context.warp.index));
                 }
             }
         };
@@ -327,6 +344,7 @@ impl<'m> Lanes<'m> {
                 self.park(active, caller, resume, Wait::Ready);
             }
             Action::Return | Action::Exit => self.alive &= !active,
+            Action::Fail(kind) => return Err(stop(first(active), (**kind).clone())),
             Action::Collective(collective) => self.park(active, frame, pc, Wait::Collective(collective)),
             Action::Barrier(barrier) => self.park(active, frame, pc, Wait::Barrier(barrier)),
             Action::Step(_) | Action::Repeat(_) => self.park(active, frame, pc, Wait::Ready),
@@ -347,6 +365,9 @@ impl<'m> Lanes<'m> {
 
     /// Completes the collective operations whose members all wait at one, and says whether there was any.
     fn meet(&mut self) -> bool {
+        if !self.groups.iter().any(|group| matches!(group.wait, Wait::Collective(_))) {
+            return false;
+        }
         let mut wanted = [("", 0); LANES];
         let mut waiting = 0;
         let mut exchange = Exchange::default();

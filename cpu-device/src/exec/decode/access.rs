@@ -12,7 +12,8 @@ use super::operands::space_of;
 use super::{Decoder, last_type, one_of};
 use crate::exec::code::{Step, vectorized};
 use crate::exec::memory::{Access, Address, Located, Space};
-use crate::exec::registers::{LANES, Row, Slot, Span, each, is_signed, lanes_where, words};
+use crate::exec::registers::{LANES, Mask, Registers, Row, Slot, Span, each, is_signed, words};
+use crate::exec::survey::Pattern;
 
 #[cfg(target_arch = "x86_64")]
 type Sixteen = std::arch::x86_64::__m128i;
@@ -158,72 +159,87 @@ impl Decoder<'_> {
     }
 }
 
-/// Whether all lanes access one run of words.
-#[inline(always)]
-fn is_run(place: &Located) -> bool {
-    place.lanes & lanes_where(|lane| place.offsets.0[lane].wrapping_sub(4 * lane as u32) == place.offsets.0[0]) == !0
-}
-
 /// `T` is plain data of the access's size, which `N` words hold.
 fn mover<T: Copy + 'static, const N: usize>(at: Address, rows: &[Slot], access: Access) -> Option<Step> {
     const { assert!(size_of::<T>() <= 4 * N) };
     let rows: [Slot; N] = rows.try_into().ok()?;
-    if access != Access::Read {
-        return Some(vectorized(
-            #[inline(always)]
-            move |context, mut lanes| {
-                while lanes != 0 {
-                    let place = context.locate(&at, size_of::<T>() as u32, Access::Write, lanes)?;
-                    let values = rows.map(|row| context.registers.row(row));
-                    // SAFETY: `locate` vouches for each of these lanes' aligned bytes, and the words hold a `T`.
-                    unsafe {
-                        if size_of::<T>() == 4 && is_run(&place) {
-                            place.pointer::<[u32; LANES]>(0).write(values[0].0);
-                        } else {
-                            for lane in each(place.lanes) {
-                                let words = values.map(|row| row.0[lane]);
-                                place.pointer::<T>(lane).write_volatile(words.as_ptr().cast::<T>().read_unaligned());
-                            }
-                        }
-                    }
-                    lanes &= !place.lanes;
-                }
-                Ok(())
-            },
-        ));
-    }
     Some(vectorized(
         #[inline(always)]
         move |context, mut lanes| {
+            let mut place = Located::NOWHERE;
             while lanes != 0 {
-                let place = context.locate(&at, size_of::<T>() as u32, Access::Read, lanes)?;
-                let read = |lane| {
-                    let mut words = [0u32; N];
-                    // SAFETY: `locate` vouches for every lane's aligned bytes, and the words have room for a `T`.
-                    unsafe { words.as_mut_ptr().cast::<T>().write_unaligned(place.pointer::<T>(lane).read_volatile()) };
-                    words
-                };
-                let mut values = [Row::ZERO; N];
-                if size_of::<T>() == 4 && is_run(&place) {
-                    // SAFETY: these are the 32 lanes' own words.
-                    values[0].0 = unsafe { place.pointer::<[u32; LANES]>(0).read() };
-                } else if place.offsets.0.iter().fold(0, |differing, offset| differing | (offset ^ place.offsets.0[0]))
-                    == 0
-                {
-                    values = read(0).map(Row::splat);
-                } else {
-                    for lane in 0..LANES {
-                        for (row, word) in values.iter_mut().zip(read(lane)) {
-                            row.0[lane] = word;
-                        }
+                context.locate(&at, size_of::<T>() as u32, access, lanes, &mut place)?;
+                // SAFETY: `locate` has just placed accesses of this size and kind.
+                unsafe {
+                    match access {
+                        Access::Read => load::<T, N>(&place, &mut context.registers, &rows),
+                        _ => store::<T, N>(&place, &context.registers, &rows),
                     }
-                }
-                for (&row, value) in rows.iter().zip(&values) {
-                    context.registers.write(row, value, place.lanes);
                 }
                 lanes &= !place.lanes;
             }
             Ok(())
         },
     ))
+}
+
+/// # Safety
+/// The lanes of `place` must be valid for reading a `T`, which `N` words hold.
+#[inline(always)]
+unsafe fn load<T: Copy, const N: usize>(place: &Located, registers: &mut Registers, rows: &[Slot; N]) {
+    let (host, offsets) = (place.host, &place.offsets.0);
+    let read = move |lane: usize| {
+        let mut words = [0u32; N];
+        // SAFETY: the caller's promise.
+        unsafe {
+            words.as_mut_ptr().cast::<T>().write_unaligned(host.add(offsets[lane] as usize).cast::<T>().read_volatile())
+        };
+        words
+    };
+    match (place.pattern, place.lanes) {
+        (Pattern::Same, lanes) => {
+            for (&row, word) in rows.iter().zip(read(lanes.trailing_zeros() as usize % LANES)) {
+                registers.write(row, &Row::splat(word), lanes);
+            }
+        }
+        (Pattern::Run, Mask::MAX) if size_of::<T>() == 4 => {
+            // SAFETY: these are the 32 lanes' own words.
+            registers.write(rows[0], &Row(unsafe { place.pointer::<[u32; LANES]>(0).read() }), !0);
+        }
+        _ => {
+            // Copies, which a store to a row is known not to change.
+            let (mut registers, rows) = (*registers, *rows);
+            let mut load = move |lane| {
+                for (row, word) in rows.into_iter().zip(read(lane)) {
+                    registers.set_word(row, lane, word);
+                }
+            };
+            if place.lanes == !0 {
+                for lane in 0..LANES {
+                    load(lane);
+                }
+            } else {
+                for lane in each(place.lanes) {
+                    load(lane);
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The lanes of `place` must be valid for writing a `T`, which `N` words hold.
+#[inline(always)]
+unsafe fn store<T: Copy, const N: usize>(place: &Located, registers: &Registers, rows: &[Slot; N]) {
+    let values = rows.map(|row| registers.row(row));
+    // SAFETY: the caller's promise; and a run of all lanes is their 32 words.
+    unsafe {
+        if size_of::<T>() == 4 && place.pattern == Pattern::Run && place.lanes == !0 {
+            return place.pointer::<[u32; LANES]>(0).write(values[0].0);
+        }
+        for lane in each(place.lanes) {
+            let words = values.map(|row| row.0[lane]);
+            place.pointer::<T>(lane).write_volatile(words.as_ptr().cast::<T>().read_unaligned());
+        }
+    }
 }

@@ -13,7 +13,7 @@ use super::operands::space_of;
 use super::real::extreme;
 use super::{Decoder, last_type, one_of};
 use crate::exec::float::Format;
-use crate::exec::memory::{Access, Address};
+use crate::exec::memory::{Access, Address, Located};
 use crate::exec::registers::{Slot, Value, each, is_signed};
 
 const OPERATIONS: &str = "add min max and or xor exch cas inc dec";
@@ -115,9 +115,9 @@ impl Decoder<'_> {
             .collect();
         let (update, size, is_watched) = (update(name, ty)?, ty.size() as u32, *result != Operand::Sink);
         self.step(move |context, mut lanes| {
-            let mut waits = false;
+            let (mut place, mut waits) = (Located::NOWHERE, false);
             while lanes != 0 {
-                let place = context.locate(&at, size * elements.len() as u32, Access::Atomic, lanes)?;
+                context.locate(&at, size * elements.len() as u32, Access::Atomic, lanes, &mut place)?;
                 for lane in each(place.lanes) {
                     for (index, &[result, first, second]) in elements.iter().enumerate() {
                         let operands = [context.registers.get(first, lane), context.registers.get(second, lane)];

@@ -14,6 +14,7 @@ mod control;
 mod convert;
 mod externs;
 mod frame;
+mod half;
 mod integer;
 mod matrix;
 mod movement;
@@ -33,7 +34,7 @@ pub use self::operands::literal;
 use self::order::{Flow, Place};
 use super::FaultKind;
 use super::code::{Action, Code, Op, Step};
-use super::context::{Context, Stop, stop};
+use super::context::{Context, Stop};
 use super::program::Program;
 use super::registers::{Mask, Predicate, Row};
 
@@ -219,7 +220,7 @@ impl Decoder<'_> {
     }
 
     fn fail(&mut self, kind: FaultKind) {
-        self.step(move |_, lanes| Err(stop(lanes.trailing_zeros() as usize, kind.clone())));
+        self.emit(Action::Fail(Box::new(kind)));
     }
 
     /// Gives up on the instruction, and blames `name`.

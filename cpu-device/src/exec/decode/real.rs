@@ -15,13 +15,14 @@ pub fn rounding_of(it: &Instruction) -> Rounding {
     it.modifiers().find_map(Rounding::from_name).unwrap_or(Rounding::NearestEven)
 }
 
+type Exact = fn([f64; 3], Rounding) -> Real;
 type Operation = Box<dyn Fn([f64; 3], Rounding) -> Real + Send + Sync>;
 
 /// The number of its sources, and what it does with them.
 fn operation(it: &Instruction) -> Option<(usize, Operation)> {
     let unary =
         |function: fn(f64) -> f64| -> (usize, Operation) { (1, Box::new(move |[a, ..], _| function(a).into())) };
-    let (sources, operation): (usize, fn([f64; 3], Rounding) -> Real) = match it.opcode() {
+    let (sources, operation): (usize, Exact) = match it.opcode() {
         "add" => (2, |[a, b, _], rounding| Real::fused(a, 1.0, b, rounding)),
         "sub" => (2, |[a, b, _], rounding| Real::fused(a, 1.0, -b, rounding)),
         "mul" => (2, |[a, b, _], _| Real::product(a, b)),

@@ -5,7 +5,7 @@
 
 use ptxsan_ptx::{Instruction, Type};
 
-use super::Decoder;
+use super::{Decoder, half};
 use crate::exec::code::vectorized;
 use crate::exec::registers::{LANES, Registers, Row, Slot};
 
@@ -115,6 +115,10 @@ impl Decoder<'_> {
             "mad.wide.u32" => (|a: u32, b: u32, c: u64| u64::from(a).wrapping_mul(b.into()).wrapping_add(c))
             "mul.hi.s32" => (|a: i32, b: i32| (i64::from(a).wrapping_mul(b.into()) >> 32) as i32)
             "mul.hi.u32" => (|a: u32, b: u32| (u64::from(a).wrapping_mul(b.into()) >> 32) as u32)
+            "div.u32" => (|a: u32, b: u32| a.checked_div(b).unwrap_or(!0))
+            "rem.u32" => (|a: u32, b: u32| a.checked_rem(b).unwrap_or(!0))
+            "div.s32" => (|a: i32, b: i32| if b == 0 { -1 } else { a.wrapping_div(b) })
+            "rem.s32" => (|a: i32, b: i32| if b == 0 { -1 } else { a.wrapping_rem(b) })
             "neg.s32" => (|a: u32| a.wrapping_neg())
             "abs.s32" => (|a: i32| a.wrapping_abs())
             "min.s32" => (|a: i32, b: i32| a.min(b))
@@ -133,6 +137,10 @@ impl Decoder<'_> {
             "shl.b32" | "shl.b16" => (|a: u32, b: u32| a.unbounded_shl(b))
             "shr.u32" | "shr.b32" => (|a: u32, b: u32| a.unbounded_shr(b))
             "shr.s32" => (|a: i32, b: u32| a.wrapping_shr(b.min(31)))
+            "popc.b32" => (|a: u32| a.count_ones())
+            "shf.l.wrap.b32" => (|a: u32, b: u32, c: u32| Halves(a, b).shifted_left(c & 31).1)
+            "shf.r.wrap.b32" => (|a: u32, b: u32, c: u32| Halves(a, b).shifted_right(c & 31).0)
+            "bfe.u32" => (|a: u32, b: u32, c: u32| a.unbounded_shr(b & 0xff) & !u32::MAX.unbounded_shl(c & 0xff))
             "shl.b64" => (|a: Halves, b: u32| a.shifted_left(b))
             "shr.u64" | "shr.b64" => (|a: Halves, b: u32| a.shifted_right(b))
 
@@ -144,6 +152,14 @@ impl Decoder<'_> {
             "cvt.rn.f32.u32" if fits => (|a: u32| a as f32)
             "cvt.rzi.s32.f32" if fits => (|a: f32| a as i32)
             "cvt.rn.f32.f64" if fits => (|a: f64| a as f32)
+            "cvt.rni.s32.f32" if fits => (|a: f32| a.round_ties_even() as i32)
+            "cvt.rni.f32.f32" if fits => (|a: f32| a.round_ties_even())
+            "cvt.rzi.f32.f32" if fits => (|a: f32| a.trunc())
+            "cvt.rmi.f32.f32" if fits => (|a: f32| a.floor())
+            "cvt.sat.f32.f32" if fits => (|a: f32| if a > 0.0 { a.min(1.0) } else { 0.0 })
+            "cvt.f32.f16" if fits => (|a: u32| half::widen(a))
+            "cvt.rn.f16.f32" if fits => (|a: f32| half::narrow(a))
+            "cvt.rn.bf16.f32" if fits => (|a: f32| half::narrow_to_bfloat(a))
             "cvt.f64.f32" => (|a: f32| f64::from(a))
             "cvt.rn.f64.s32" => (|a: i32| f64::from(a))
 
@@ -164,6 +180,14 @@ impl Decoder<'_> {
             "mul.ftz.f32" => (|a: f32, b: f32| flushed(flushed(a) * flushed(b)))
             "fma.rn.ftz.f32" => (|a: f32, b: f32, c: f32| flushed(flushed(a).mul_add(flushed(b), flushed(c))))
             "rsqrt.approx.ftz.f32" => (|a: f32| 1.0 / flushed(a).sqrt())
+            "rcp.approx.ftz.f32" => (|a: f32| flushed(1.0 / flushed(a)))
+            "ex2.approx.ftz.f32" => (|a: f32| flushed(a.exp2()))
+            "lg2.approx.ftz.f32" => (|a: f32| flushed(a).log2())
+            "fma.rn.f16" | "fma.rn.f16x2" => (|a: u32, b: u32, c: u32| half::fused(a, b, c))
+            "add.f16" | "add.f16x2" => (|a: u32, b: u32| half::fused(a, 0x3c00_3c00, b))
+            "mul.f16" | "mul.f16x2" => (|a: u32, b: u32| half::fused(a, b, 0x8000_8000))
+            "abs.f64" => (|a: Halves| Halves(a.0, a.1 & !(1 << 31)))
+            "neg.f64" => (|a: Halves| Halves(a.0, a.1 ^ 1 << 31))
             "add.f64" | "add.rn.f64" => (|a: f64, b: f64| a + b)
             "sub.f64" | "sub.rn.f64" => (|a: f64, b: f64| a - b)
             "mul.f64" | "mul.rn.f64" => (|a: f64, b: f64| a * b)
