@@ -69,7 +69,8 @@ fn a_function_may_take_registers_and_the_address_of_a_parameter() {
         .reg .b64 %d; mov.u64 %d, table; add.u64 %d, %d, %index; ld.local.u8 %byte, [%d]; ret;
     }";
     let body = ".param .align 4 .b8 given[8]; and.b32 %r1, %t, 7; cvt.u64.u32 %d1, %r1;
-        st.param.b32 [given], 0x03020100; st.param.b16 [given+4], 0x0504; st.param.b8 [given+6], 6; st.param.b8 [given+7], %t;
+        st.param.b32 [given], 0x03020100; st.param.b16 [given+4], 0x0504; st.param.b8 [given+6], 6;
+        st.param.b8 [given+7], %t;
         call (%out), pick, (%d1, given);";
     Kernel { items, body, ..WARP }.gives(|t| if t % 8 == 7 { t } else { t % 8 });
 }
@@ -89,8 +90,10 @@ fn each_level_of_a_recursion_has_its_own_locals() {
 
 #[test]
 fn lanes_call_different_functions_through_one_pointer() {
-    let items = ".func (.param .b32 y) twice(.param .b32 x) { .reg .b32 %r; ld.param.b32 %r, [x]; shl.b32 %r, %r, 1; st.param.b32 [y], %r; ret; }
-        .func (.param .b32 y) negated(.param .b32 x) { .reg .b32 %r; ld.param.b32 %r, [x]; neg.s32 %r, %r; st.param.b32 [y], %r; ret; }
+    let items = ".func (.param .b32 y) twice(.param .b32 x) { .reg .b32 %r; ld.param.b32 %r, [x]; shl.b32 %r, %r, 1;
+        st.param.b32 [y], %r; ret; }
+        .func (.param .b32 y) negated(.param .b32 x) { .reg .b32 %r; ld.param.b32 %r, [x]; neg.s32 %r, %r;
+        st.param.b32 [y], %r; ret; }
         .global .u64 table[2] = {twice, negated};";
     let body = "and.b32 %r1, %t, 1; mov.u64 %d1, table; mad.wide.u32 %d1, %r1, 8, %d1; ld.global.u64 %d2, [%d1];
         { .param .b32 x; .param .b32 y; st.param.b32 [x], %t;
@@ -106,4 +109,41 @@ fn alloca_gives_each_thread_room_of_its_own_size() {
         st.local.u32 [%d4], %t; st.local.u32 [%d5], 1000; ld.local.u32 %r2, [%d4]; add.u32 %out, %out, %r2;
         stackrestore.u64 %d3; add.u32 %r1, %r1, 1; setp.lt.u32 %p0, %r1, 100; @%p0 bra LOOP;";
     warp_gives(body, |t| 100 * t);
+}
+
+/// Each block scrambles the thread's value, and by one of its bits jumps to one block or to another.
+#[test]
+fn tangled_graphs_run_as_a_single_thread_would() {
+    const STEPS: u32 = 40;
+    let mut seed = 1u32;
+    let mut below = |bound: usize| {
+        seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        (seed >> 16) as usize % bound
+    };
+    let graphs: Vec<Vec<_>> =
+        (0..30).map(|size| (0..2 + size / 2).map(|_| [(); 2].map(|()| below(2 + size / 2))).collect()).collect();
+    let mut body = "mov.u32 %out, %t;".to_owned();
+    for (g, graph) in graphs.iter().enumerate() {
+        body += &format!("rem.u32 %r1, %out, {STEPS};");
+        for (b, [set, clear]) in graph.iter().enumerate() {
+            body += &format!(
+                "G{g}B{b}: {{ .reg .b32 %a, %b; mad.lo.u32 %a, %out, 69069, {b}; shr.u32 %b, %a, 13;
+                xor.b32 %out, %a, %b;
+                sub.u32 %r1, %r1, 1; setp.lt.s32 %p0, %r1, 0; @%p0 bra G{g}END;
+                and.b32 %a, %out, 4; setp.ne.u32 %p0, %a, 0; }} @%p0 bra G{g}B{set}; bra G{g}B{clear};\n"
+            );
+        }
+        body += &format!("G{g}END: vote.sync.ballot.b32 %r2, %p0, -1; add.u32 %out, %out, %r2;");
+    }
+    warp_gives(&body, |t| {
+        graphs.iter().fold(t, |mut value, graph| {
+            let mut block = 0;
+            for _ in 0..=value % STEPS {
+                value = value.wrapping_mul(69069).wrapping_add(block as u32);
+                value ^= value >> 13;
+                block = graph[block][usize::from(value & 4 == 0)];
+            }
+            value.wrapping_sub(1)
+        })
+    });
 }

@@ -125,6 +125,7 @@ fn what_is_unsupported_fails_by_name_and_only_if_reached() {
     assert_eq!(fault("", "setp.eq.u32 %p0, %t, 99; @%p0 frobnicate.b32 %r1, %r2;"), None);
     assert_eq!(fault("", "frobnicate.b32 %r1, %r2;"), lacks("frobnicate.b32"));
     assert_eq!(fault("", "add.gently.u32 %r1, %t, %t;"), lacks("add.gently.u32"));
+    assert_eq!(fault("", "mov.b64 {%r1, %r2}, %t;"), lacks("mov.b64"));
     assert_eq!(fault("", "add.u64 %r1, %t, %t;"), lacks("add.u64"));
     assert_eq!(fault(".extern .func cudaLaunchDevice();", "call cudaLaunchDevice, ();"), lacks("cudaLaunchDevice"));
 }

@@ -63,7 +63,8 @@ fn wmma_multiplies_in_every_shape() {
 
 #[test]
 fn ldmatrix_feeds_mma() {
-    let body = ".shared .align 16 .b8 tile[2048]; mov.u32 %r20, tile; mad.lo.u32 %r21, %t, 16, %r20; mad.wide.u32 %d1, %t, 16, %memory;
+    let body = ".shared .align 16 .b8 tile[2048]; mov.u32 %r20, tile; mad.lo.u32 %r21, %t, 16, %r20;
+        mad.wide.u32 %d1, %t, 16, %memory;
         cp.async.ca.shared.global [%r21], [%d1], 16; cp.async.ca.shared.global [%r21+512], [%d1+512], 16;
         cp.async.ca.shared.global [%r21+1024], [%d1+4096], 16; cp.async.ca.shared.global [%r21+1536], [%d1+4608], 16;
         cp.async.wait_all; bar.sync 0;
@@ -81,6 +82,7 @@ fn ldmatrix_feeds_mma() {
 fn movmatrix_transposes_and_stmatrix_stores_rows() {
     let body = ".shared .align 16 .b8 tile[128]; mov.u32 %r1, tile; mad.lo.u32 %r2, %t, 0x20002, 0x10000;
         movmatrix.sync.aligned.m8n8.trans.b16 %r3, %r2; and.b32 %r4, %t, 7; mad.lo.u32 %r4, %r4, 16, %r1;
-        stmatrix.sync.aligned.m8n8.x1.shared.b16 [%r4], {%r3}; bar.sync 0; mad.lo.u32 %r5, %t, 2, %r1; ld.shared.u16 %out, [%r5];";
+        stmatrix.sync.aligned.m8n8.x1.shared.b16 [%r4], {%r3}; bar.sync 0; mad.lo.u32 %r5, %t, 2, %r1;
+        ld.shared.u16 %out, [%r5];";
     Kernel { body, ..WARP }.gives(|t| t % 8 * 8 + t / 8);
 }

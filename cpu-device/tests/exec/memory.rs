@@ -8,9 +8,11 @@ fn counting() -> Vec<u8> {
 
 #[test]
 fn one_generic_load_reaches_every_space() {
-    let items = ".const .b32 fixed[2] = {0, 30}; .global .b32 plain = 40; .global .u64 pointers[2] = {generic(fixed)+4, generic(plain)};";
+    let items = ".const .b32 fixed[2] = {0, 30}; .global .b32 plain = 40;
+        .global .u64 pointers[2] = {generic(fixed)+4, generic(plain)};";
     let body = ".shared .b32 near; .local .b32 own; st.shared.u32 [near], 10; st.local.u32 [own], %t; bar.sync 0;
-        cvta.shared.u64 %d1, near; cvta.local.u64 %d2, own; ld.global.u64 %d3, [pointers]; ld.global.u64 %d4, [pointers+8];
+        cvta.shared.u64 %d1, near; cvta.local.u64 %d2, own; ld.global.u64 %d3, [pointers];
+        ld.global.u64 %d4, [pointers+8];
         and.b32 %r1, %t, 1; setp.eq.u32 %p0, %r1, 0; and.b32 %r1, %t, 2; setp.eq.u32 %p1, %r1, 0;
         selp.b64 %d1, %d1, %d2, %p0; selp.b64 %d3, %d3, %d4, %p0; selp.b64 %d1, %d1, %d3, %p1; ld.u32 %out, [%d1];
         ld.const.u32 %r2, [fixed+4]; add.u32 %out, %out, %r2;";
@@ -28,9 +30,11 @@ fn loads_run_gather_and_broadcast() {
 
 #[test]
 fn dynamic_shared_memory_follows_the_static_that_the_kernel_reaches() {
-    let items = ".extern .shared .align 4 .b8 first[]; .extern .shared .align 16 .b8 second[]; .shared .b8 unused[4000];
+    let items =
+        ".extern .shared .align 4 .b8 first[]; .extern .shared .align 16 .b8 second[]; .shared .b8 unused[4000];
         .shared .align 4 .b8 used[20];
-        .func (.param .b32 at) touch() { .reg .b32 %r; mov.u32 %r, used; st.volatile.shared.u32 [%r], 1; st.param.b32 [at], %r; ret; }";
+        .func (.param .b32 at) touch() { .reg .b32 %r; mov.u32 %r, used; st.volatile.shared.u32 [%r], 1;
+        st.param.b32 [at], %r; ret; }";
     let body = "call (%r1), touch, (); mov.u32 %r2, first; mov.u32 %r3, second; st.volatile.shared.u32 [%r3+60], 1;
         sub.u32 %r3, %r3, %r2; sub.u32 %r2, %r2, %r1; mad.lo.u32 %out, %r2, 10000, %r1; add.u32 %out, %out, %r3;";
     Kernel { items, body, dynamic_shared: 64, ..WARP }.gives(|_| 32 * 10000 + 1024);
@@ -38,11 +42,15 @@ fn dynamic_shared_memory_follows_the_static_that_the_kernel_reaches() {
 
 #[test]
 fn atomics_hold_across_blocks() {
-    let body = "red.global.add.u32 [%memory], %t; atom.global.inc.u32 %r1, [%memory+4], 6; atom.global.dec.u32 %r1, [%memory+8], 6;
+    let body = "red.global.add.u32 [%memory], %t; atom.global.inc.u32 %r1, [%memory+4], 6;
+        atom.global.dec.u32 %r1, [%memory+8], 6;
         sub.s32 %r2, 5, %t; red.global.min.s32 [%memory+12], %r2; red.global.max.u32 [%memory+16], %r2;
-        red.global.add.f32 [%memory+20], 0.5; red.add.f64 [%memory+24], 0.25; red.global.add.u64 [%memory+32], 0x80000000;
-        red.global.xor.b32 [%memory+40], %t; red.global.or.b32 [%memory+44], %t; red.global.add.v2.f32 [%memory+48], {1.0, 2.0};
-        mov.b32 %r3, 0x3c004000; red.global.add.noftz.f16x2 [%memory+56], %r3; red.global.add.f32 [%memory+60], 0f00000001;";
+        red.global.add.f32 [%memory+20], 0.5; red.add.f64 [%memory+24], 0.25;
+        red.global.add.u64 [%memory+32], 0x80000000;
+        red.global.xor.b32 [%memory+40], %t; red.global.or.b32 [%memory+44], %t;
+        red.global.add.v2.f32 [%memory+48], {1.0, 2.0};
+        mov.b32 %r3, 0x3c004000; red.global.add.noftz.f16x2 [%memory+56], %r3;
+        red.global.add.f32 [%memory+60], 0f00000001;";
     let (_, memory) = Kernel { body, blocks: 99, threads: 101, ..WARP }.run();
     let single = f32::to_bits;
     let expected =
@@ -53,8 +61,10 @@ fn atomics_hold_across_blocks() {
 
 #[test]
 fn exchanges_give_the_old_value() {
-    let body = "mad.wide.u32 %d1, %t, 16, %memory; atom.global.cas.b32 %r1, [%d1], 8, 500; atom.global.exch.b32 %r2, [%d1], 1;
-        .reg .b128 %old, %new; mov.b128 %new, {%d1, %d1}; atom.global.exch.b128 %old, [%d1], %new; mov.b128 {%d2, %d3}, %old;
+    let body = "mad.wide.u32 %d1, %t, 16, %memory; atom.global.cas.b32 %r1, [%d1], 8, 500;
+        atom.global.exch.b32 %r2, [%d1], 1;
+        .reg .b128 %old, %new; mov.b128 %new, {%d1, %d1}; atom.global.exch.b128 %old, [%d1], %new;
+        mov.b128 {%d2, %d3}, %old;
         mov.b64 {%r3, _}, %d2; mov.b64 {_, %r4}, %d3; add.u32 %out, %r1, %r2; mad.lo.u32 %out, %r3, %r4, %out;";
     Kernel { body, input: &counting(), ..WARP }.gives(|t| 8 * t + 3 + if t == 2 { 500 } else { 4 * t });
 }
@@ -69,7 +79,8 @@ fn each_thread_gets_its_own_piece_of_the_heap() {
 
 #[test]
 fn an_asynchronous_copy_fills_with_zeros() {
-    let body = ".shared .align 16 .b8 tile[512]; mov.u32 %r1, tile; mad.lo.u32 %r1, %t, 16, %r1; st.shared.v4.u32 [%r1], {9, 9, 9, 9};
+    let body = ".shared .align 16 .b8 tile[512]; mov.u32 %r1, tile; mad.lo.u32 %r1, %t, 16, %r1;
+        st.shared.v4.u32 [%r1], {9, 9, 9, 9};
         mad.wide.u32 %d1, %t, 16, %memory; rem.u32 %r2, %t, 3; shl.b32 %r2, %r2, 3;
         cp.async.cg.shared.global [%r1], [%d1], 16, %r2; cp.async.commit_group; cp.async.wait_group 0;
         ld.shared.v4.u32 {_, %r3, _, %r4}, [%r1]; mad.lo.u32 %out, %r4, 1000, %r3;";

@@ -43,7 +43,8 @@ fn match_reduce_and_elect() {
         0x1111_1111 << (t % 4)
     });
     warp_gives(
-        "shr.u32 %r1, %t, 5; match.all.sync.b32 %out|%p0, %r1, -1; match.all.sync.b32 %r2, %t, -1; sub.u32 %out, %out, %r2;",
+        "shr.u32 %r1, %t, 5; match.all.sync.b32 %out|%p0, %r1, -1; match.all.sync.b32 %r2, %t, -1;
+        sub.u32 %out, %out, %r2;",
         |_| !0,
     );
     warp_gives(
@@ -55,9 +56,11 @@ fn match_reduce_and_elect() {
 
 #[test]
 fn special_registers_describe_the_thread() {
-    let body = "mov.u32 %r1, %laneid; mov.u32 %r2, %lanemask_lt; popc.b32 %r2, %r2; mov.u32 %r3, %lanemask_ge; popc.b32 %r3, %r3;
+    let body = "mov.u32 %r1, %laneid; mov.u32 %r2, %lanemask_lt; popc.b32 %r2, %r2; mov.u32 %r3, %lanemask_ge;
+        popc.b32 %r3, %r3;
         mov.u32 %r4, %nctaid.x; mov.u32 %r5, %dynamic_smem_size; mov.u32 %r6, %ntid.y;
-        add.u32 %out, %r1, %r2; mad.lo.u32 %out, %r3, 100, %out; mad.lo.u32 %r4, %r4, %r5, %r6; mad.lo.u32 %out, %r4, 10000, %out;";
+        add.u32 %out, %r1, %r2; mad.lo.u32 %out, %r3, 100, %out; mad.lo.u32 %r4, %r4, %r5, %r6;
+        mad.lo.u32 %out, %r4, 10000, %out;";
     let expected = |t| 2 * (t % 40 % 32) + 100 * (32 - t % 40 % 32) + 10000 * 61;
     Kernel { body, blocks: 3, threads: 40, dynamic_shared: 20, ..WARP }.gives(expected);
 }
@@ -73,7 +76,8 @@ fn a_barrier_orders_shared_memory_and_skips_exited_threads() {
 
 #[test]
 fn barriers_reduce_predicates() {
-    let body = "setp.lt.u32 %p0, %t, 45; bar.red.popc.u32 %out, 0, %p0; bar.red.and.pred %p1, 1, %p0; bar.red.or.pred %p2, 2, !%p0;
+    let body = "setp.lt.u32 %p0, %t, 45; bar.red.popc.u32 %out, 0, %p0; bar.red.and.pred %p1, 1, %p0;
+        bar.red.or.pred %p2, 2, !%p0;
         @%p1 add.u32 %out, %out, 100; @%p2 add.u32 %out, %out, 1000;";
     Kernel { body, threads: 70, ..WARP }.gives(|_| 1045);
 }

@@ -60,7 +60,8 @@ fn update(name: &str, ty: Type) -> Option<Update> {
     })
 }
 
-/// Applies `change` to the `size` bytes at `place`, atomically if `contended`. Gives the old value, and whether it stays.
+/// Applies `change` to the `size` bytes at `place`, atomically if `contended`. Gives the old value, and whether
+/// it stays.
 ///
 /// # Safety
 /// `place` must be aligned and valid for reads and writes of `size` bytes, which is 2, 4 or 8.

@@ -91,7 +91,8 @@ fn is_dense(it: &Instruction) -> Option<()> {
     only(
         it,
         &format!(
-            "{shape} {ELEMENT_TYPES} load store mma a b c d sync aligned row col global shared shared::cta satfinite xor and popc rn"
+            "{shape} {ELEMENT_TYPES} load store mma a b c d sync aligned row col global shared shared::cta \
+             satfinite xor and popc rn"
         ),
     )
 }

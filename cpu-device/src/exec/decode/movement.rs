@@ -36,7 +36,7 @@ impl Decoder<'_> {
         let (to, from) = (part(result)?, part(source)?);
         let (targets, sources) = (self.targets(result, to)?, self.sources(source, from)?);
         if to == from {
-            self.copy(&rows_of(&targets, ty), &rows_of(&sources, ty));
+            self.copy(&rows_of(&targets, to), &rows_of(&sources, from));
             return Some(());
         }
         let rows = self.packed(&sources, from)?;

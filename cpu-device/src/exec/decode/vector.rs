@@ -46,8 +46,14 @@ lanes! {
     i32, Some(Type::S32), |bits| bits as i32, |value| value as u64;
     u64, Some(Type::U64), |bits| bits, |value| value;
     i64, Some(Type::S64), |bits| bits as i64, |value| value as u64;
-    f32, Some(Type::F32), |bits| f32::from_bits(bits as u32), |value: f32| if value.is_nan() { 0x7fff_ffff } else { value.to_bits() }.into();
+    f32, Some(Type::F32), |bits| f32::from_bits(bits as u32), canonical;
     f64, Some(Type::F64), f64::from_bits, f64::to_bits;
+}
+
+/// The bits of a result. A GPU gives one NaN only.
+#[inline(always)]
+fn canonical(value: f32) -> u64 {
+    if value.is_nan() { 0x7fff_ffff } else { value.to_bits().into() }
 }
 
 /// Reads the lanes of the operand at `slot`.
