@@ -1,0 +1,116 @@
+//! `ptxsan run`, on programs that nvcc built. The corpus has its own script.
+
+mod cmake;
+mod compute_sanitizer;
+mod driver_api;
+mod processes;
+mod runtime_api;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+use ptxsan_test_toolkit::nvcc;
+use serde_json::Value;
+
+const CHECKABLE: [&str; 5] = ["-arch=sm_80", "-lineinfo", "-g", "-cudart", "shared"];
+
+fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/run/programs").join(name)
+}
+
+fn build(name: &str, more_flags: &[&str]) -> PathBuf {
+    nvcc(&source(name), &[&CHECKABLE, more_flags].concat())
+}
+
+/// The program of scenarios.
+fn runtime() -> PathBuf {
+    build("runtime.cu", &[])
+}
+
+fn cache() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")
+}
+
+/// `ptxsan run OPTIONS`, on the CPU device unless they say otherwise.
+fn ptxsan_run(options: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ptxsan"));
+    command.env("PTXSAN_CACHE_DIR", cache()).env_remove("PTXSAN_OPTIONS");
+    command.args(["run", "--device", "cpu"]).args(options.split_whitespace());
+    command
+}
+
+/// Runs these scenarios of `runtime.cu`.
+fn scenarios(options: &str, names: &str) -> Ran {
+    run(ptxsan_run(options), runtime(), names.split_whitespace())
+}
+
+fn run(mut command: Command, program: impl AsRef<OsStr>, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Ran {
+    let report = tempfile::NamedTempFile::new().unwrap();
+    let output = command.arg("--report").arg(report.path()).arg(program).args(args).output().unwrap();
+    let rows = fs::read_to_string(&report).unwrap();
+    let rows = rows.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let (findings, summaries) = rows.partition(|row| row["type"] == "finding");
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    // Shown when a test fails.
+    println!("{command:?}\n{stdout}{stderr}");
+    Ran { status: output.status, stdout, stderr, findings, summaries }
+}
+
+struct Ran {
+    status: ExitStatus,
+    stdout: String,
+    stderr: String,
+    findings: Vec<Value>,
+    summaries: Vec<Value>,
+}
+
+impl Ran {
+    #[track_caller]
+    fn summary(&self) -> &Value {
+        assert_eq!(self.summaries.len(), 1);
+        &self.summaries[0]
+    }
+
+    fn kinds(&self) -> Vec<&str> {
+        self.findings.iter().map(|finding| finding["kind"].as_str().unwrap()).collect()
+    }
+
+    /// The values of `field` in one of the summary's lists.
+    fn listed(&self, list: &str, field: &str) -> Vec<&str> {
+        self.summary()[list].as_array().into_iter().flatten().map(|entry| entry[field].as_str().unwrap()).collect()
+    }
+
+    #[track_caller]
+    fn assert_passed(&self) -> &Self {
+        assert_eq!((self.status.code(), self.kinds(), self.stdout.lines().last()), (Some(0), vec![], Some("ok")));
+        self
+    }
+
+    #[track_caller]
+    fn assert_clean(&self) -> &Self {
+        assert_eq!(self.assert_passed().listed("unchecked", "kernel"), [""; 0]);
+        self
+    }
+
+    /// The one finding is of this kind, and its innermost line in `programs/` ends with `// @marker`.
+    #[track_caller]
+    fn assert_found(&self, kind: &str, marker: &str) -> &Value {
+        assert_eq!((self.status.code(), self.kinds()), (Some(1), vec![kind]));
+        let frames = self.findings[0]["frames"].as_array().unwrap();
+        let frame = frames.iter().find(|frame| frame["file"].as_str().is_some_and(|file| file.contains("/programs/")));
+        let frame = frame.expect("a frame is in the program");
+        let text = fs::read_to_string(frame["file"].as_str().unwrap()).unwrap();
+        let line = text.lines().nth(frame["line"].as_u64().unwrap() as usize - 1).unwrap();
+        assert!(line.ends_with(&format!("// @{marker}")), "{line}");
+        &self.findings[0]
+    }
+
+    #[track_caller]
+    fn assert_says(&self, status: i32, text: &str) -> &Self {
+        assert_eq!(self.status.code(), Some(status));
+        assert!(self.stderr.contains(text));
+        self
+    }
+}

@@ -1,0 +1,3 @@
+__device__ void put(int *out, int index) {
+  out[index] = index;  // @put
+}
