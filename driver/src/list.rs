@@ -72,6 +72,7 @@ macro_rules! for_each_function {
                 dev: CUdevice)
                 = cuCtxCreate 12050 cuCtxCreate_v4;
             fn cuCtxDestroy(ctx: CUcontext) = cuCtxDestroy 4000 cuCtxDestroy_v2;
+            fn cuCtxDetach(ctx: CUcontext) = cuCtxDetach 2000 cuCtxDetach;
             fn cuCtxPushCurrent(ctx: CUcontext) = cuCtxPushCurrent 4000 cuCtxPushCurrent_v2;
             fn cuCtxPopCurrent(pctx: *mut CUcontext) = cuCtxPopCurrent 4000 cuCtxPopCurrent_v2;
             fn cuCtxSetCurrent(ctx: CUcontext) = cuCtxSetCurrent 4000 cuCtxSetCurrent;

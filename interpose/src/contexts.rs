@@ -148,6 +148,7 @@ impl Contexts {
             code
         })?;
         self.covered.lock().iter().for_each(|&(base, size)| cover_in(session, &sanitizer, base, size));
+        crate::watcher::start();
         crate::exit::settle_before_the_driver_goes();
         let [launches, settled, executed_instructions] = Default::default();
         let context =

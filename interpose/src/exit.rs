@@ -35,7 +35,10 @@ fn in_own_process(step: fn(&'static Session)) {
 pub fn settle_before_the_driver_goes() {
     extern "C" fn settle() {
         trace!("exit begins");
-        in_own_process(|session| session.contexts.settle_all(session));
+        in_own_process(|session| {
+            crate::watcher::stop();
+            session.contexts.settle_all(session);
+        });
     }
     // SAFETY: the library is never unloaded, so the handler stays.
     unsafe { libc::atexit(settle) };

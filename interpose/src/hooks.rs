@@ -1,6 +1,6 @@
 //! Every hooked function, and the module that it is handed to.
 
-use ptxsan_driver::CUDA_MEMCPY3D;
+use ptxsan_driver::{CUDA_MEMCPY3D, CUmemPool_attribute};
 use ptxsan_host_rt::{FreeWith, Memory, Need};
 
 use crate::launch::Shape;
@@ -16,6 +16,7 @@ crate::call::hooks! { |call|
     cuDevicePrimaryCtxReset_v1(device) => contexts::reset(call, device);
     cuDevicePrimaryCtxReset(device) => contexts::reset(call, device);
     cuCtxDestroy(context) => contexts::destroy(call, context);
+    cuCtxDetach(context) => contexts::destroy(call, context);
 
     cuCtxSynchronize() => contexts::synchronize(call, None);
     cuCtxSynchronize_v2(context) => contexts::synchronize(call, Some(context));
@@ -82,6 +83,10 @@ crate::call::hooks! { |call|
     cuMemFree(address) => memory::free(call, address, FreeWith::Device);
     cuMemFreeHost(address) => memory::free(call, address as u64, FreeWith::Host);
     cuMemFreeAsync(address, stream) => memory::free_on(call, address, stream);
+    cuDeviceSetMemPool(_, _) => memory::mind_pools(call, true);
+    cuMemPoolSetAccess(_, _, _) => memory::mind_pools(call, true);
+    cuMemPoolGetAttribute(_, attribute, _)
+        => memory::mind_pools(call, attribute.0 >= CUmemPool_attribute::RESERVED_MEM_CURRENT.0);
     cuMemGetInfo(free, _) => memory::info(call, free);
     cuMemGetAddressRange(base, size, address) => memory::range(call, base, size, address);
     cuPointerGetAttribute(value, attribute, address) => memory::attributes(call, 1, &attribute, &value, address);

@@ -90,5 +90,5 @@ pub fn list_unchecked(call: &Call, handle: usize, kernel: Option<&Named>) {
         let found = as_function.or_else(|_| call.driver.cuKernelGetName(&mut name, CUkernel(handle)).ok());
         if found.is_ok() && !name.is_null() { CStr::from_ptr(name).to_string_lossy() } else { "a kernel".into() }
     };
-    call.session.reporter().unchecked(&name, "it was loaded through a private interface of the driver");
+    call.session.reporter().unchecked(&name, "its module has no PTX, or was loaded through a private interface");
 }

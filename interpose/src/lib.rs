@@ -27,3 +27,4 @@ mod selection;
 mod session;
 mod source;
 mod trampoline;
+mod watcher;

@@ -12,7 +12,7 @@ use ptxsan_driver::{CUjit_option, CUkernel, CUlibrary, CUlibraryOption, CUmodule
 use crate::call::{Call, Status, answer};
 use crate::code::{Code, Jit, Loaded, Options, find_variable, listed};
 use crate::kernels::remember;
-use crate::modules::explain_refusal;
+use crate::modules::{explain_look_up, explain_refusal};
 use crate::source::{Reason, Source};
 
 pub struct Library {
@@ -119,9 +119,7 @@ fn ask(call: &Call, handle: CUlibrary, question: impl FnOnce(CUlibrary) -> CUres
     if let Some((code, context)) = code.as_ref().zip(session.contexts.current(session).ok()) {
         code.attach(session, &context)?;
     }
-    question(in_use(call, handle)).ok().inspect_err(|&status| {
-        code.iter().filter_map(|code| code.table.as_ref().err()).for_each(|why| explain_refusal(call, status, why));
-    })?;
+    explain_look_up(call, question(in_use(call, handle)).ok(), code.as_ref())?;
     Ok(code)
 }
 

@@ -80,6 +80,14 @@ pub fn explain_refusal(call: &Call, code: CUresult, why: &str) {
     }
 }
 
+/// The same, for a module that was loaded lazily and is refused only when something is looked up in it.
+pub fn explain_look_up(call: &Call, status: Status, code: Option<&Arc<Code>>) -> Status {
+    if let (Err(status), Some(Err(why))) = (status, code.map(|code| &code.table)) {
+        explain_refusal(call, status, why);
+    }
+    status
+}
+
 fn known(call: &Call, module: CUmodule) -> Option<(Arc<Code>, CUcontext)> {
     call.session.handles.lock().modules.get(&module).cloned()
 }
@@ -94,8 +102,9 @@ pub fn unload(call: &Call, module: CUmodule) -> Status {
 }
 
 pub unsafe fn function(call: &Call, result: *mut CUfunction, module: CUmodule, name: *const c_char) -> Status {
-    call.forward()?;
-    if let Some((code, context)) = known(call, module) {
+    let known = known(call, module);
+    explain_look_up(call, call.forward(), known.as_ref().map(|(code, _)| code))?;
+    if let Some((code, context)) = known {
         // SAFETY: the driver has just read the name and written the handle.
         unsafe { remember(call, (*result).0, &code, name, Some(context)) };
     }

@@ -29,6 +29,8 @@ pub struct Session {
     pub imported: Mutex<FxHashMap<u64, u64>>,
     /// The stream captures under way. While there is one, nothing may wait for a whole context.
     pub captures: AtomicUsize,
+    /// Whether stream-ordered memory must really come from the driver's pools.
+    pub minds_pools: AtomicBool,
     /// Whether a kernel has failed.
     ruined: AtomicBool,
     /// The id of the process, which a fork of it does not share.
@@ -69,6 +71,7 @@ impl Session {
             selection: Selection::of(&plan.launches)?,
             imported: Mutex::default(),
             captures: AtomicUsize::new(0),
+            minds_pools: AtomicBool::new(false),
             ruined: AtomicBool::new(false),
             process: std::process::id(),
             journal: Mutex::new(Some(Journal::create(plan)?)),

@@ -8,6 +8,7 @@ use ptxsan_driver::{CUdevice_attribute, Driver};
 use ptxsan_host_rt::{DriverCall, Escaped, Output, find_gpu};
 
 use super::TROUBLE;
+use super::run::Libraries;
 
 /// Each thread writes its own index.
 const PROBE: &str = ".version 6.3\n.target sm_75\n.address_size 64
@@ -52,6 +53,11 @@ pub fn run() -> Result<u8> {
                 "until then kernels run on the CPU device, and programs must be linked with `nvcc -cudart shared`",
             );
         }
+    }
+    match tempfile::tempdir().map_err(Into::into).and_then(|scratch| Libraries::unpack(scratch.path())) {
+        Ok(libraries) if libraries.driver().exists() => line("run", &format!("ok: {}", libraries.driver().display())),
+        Ok(_) => line("run", "ok, but nothing is cached between runs; set PTXSAN_CACHE_DIR to a writable folder"),
+        Err(error) => line("run", &format!("unavailable: {error:#}")),
     }
     match nvcc_release() {
         Some(release) => line("nvcc", &format!("ok: {release}; build with -lineinfo -g for source lines")),

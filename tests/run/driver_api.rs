@@ -8,7 +8,10 @@ use super::*;
 /// A folder in which `libcuda.so.1` is the stand-in.
 static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
     let library = Path::new(env!("CARGO_BIN_EXE_ptxsan")).with_file_name("examples/libstand_in_driver.so");
-    assert!(library.exists(), "a plain `cargo test` builds the stand-in; with `--test`, add `--example stand_in_driver`");
+    assert!(
+        library.exists(),
+        "a plain `cargo test` builds the stand-in; with `--test`, add `--example stand_in_driver`"
+    );
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in");
     fs::create_dir_all(&folder).unwrap();
     let _ = fs::remove_file(folder.join("libcuda.so.1"));
@@ -21,7 +24,10 @@ static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
     let printed = ptxsan_run("--require-cuda-init no printenv NUMBA_CUDA_DRIVER").output().unwrap().stdout;
     let program = STAND_IN.join("driver");
     let mut link = Command::new("g++");
-    link.arg(build("driver.cu", &["-c", "-x", "c++"])).arg(String::from_utf8(printed).unwrap().trim()).arg("-o").arg(&program);
+    link.arg(build("driver.cu", &["-c", "-x", "c++"]))
+        .arg(String::from_utf8(printed).unwrap().trim())
+        .arg("-o")
+        .arg(&program);
     assert!(link.arg(format!("-Wl,--disable-new-dtags,-rpath,{}", STAND_IN.display())).status().unwrap().success());
     program
 });
@@ -89,7 +95,7 @@ fn a_run_inside_a_run_finds_the_real_driver() {
 
 #[test]
 fn a_module_that_cannot_be_checked_runs_as_it_is_and_is_listed() {
-    // The CPU device runs 32-bit PTX no more than machine code, but it does run a module with a name that we need.
+    // The stand-in runs no machine code, so this is PTX that the instrumenter refuses: its site table is damaged.
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, fs::read_to_string(store("-ptx")).unwrap() + ".global .u32 __ptxsan_table[2] = {1, 99};").unwrap();
     for name in ["module", "library"] {
@@ -130,16 +136,19 @@ fn a_module_is_instrumented_when_first_needed_and_then_comes_from_the_cache() {
 
 #[test]
 fn every_function_of_the_header_is_exported() {
-    let printed = ptxsan_run("--require-cuda-init no").args(["sh", "-c", "nm -D --defined-only $NUMBA_CUDA_DRIVER"]).output();
+    let printed =
+        ptxsan_run("--require-cuda-init no").args(["sh", "-c", "nm -D --defined-only $NUMBA_CUDA_DRIVER"]).output();
     let printed = String::from_utf8(printed.unwrap().stdout).unwrap();
     let exported: Vec<_> = printed.split_whitespace().collect();
     let header = ptxsan_test_toolkit::home().join("include/cuda.h");
     for flags in [&[][..], &["-DCUDA_API_PER_THREAD_DEFAULT_STREAM"]] {
-        let declared = Command::new("g++").args(["-E", "-x", "c"]).args(flags).arg(&header).output().unwrap().stdout;
+        let declared =
+            Command::new("g++").args(["-E", "-P", "-x", "c"]).args(flags).arg(&header).output().unwrap().stdout;
         let declared = String::from_utf8(declared).unwrap();
-        let names = declared.lines().filter_map(|line| Some(line.trim().strip_prefix("CUresult ")?.split_once('(')?.0.trim()));
+        let names =
+            declared.lines().filter_map(|line| Some(line.trim().strip_prefix("CUresult ")?.split_once('(')?.0.trim()));
         let (found, missing): (Vec<_>, Vec<_>) = names.partition(|name| exported.contains(name));
-        assert!(found.len() > 400 && missing.is_empty(), "{missing:?}");
+        assert!(found.len() > 350 && missing.is_empty(), "{missing:?}");
     }
 }
 

@@ -15,7 +15,9 @@ fn shell(command: Command, script: &str) -> Ran {
 #[test]
 fn input_output_and_arguments_pass_through() {
     let mut command = ptxsan_run("--require-cuda-init no");
-    command.args(["sh", "-c", r#"cat; printf '[%s]' "$@""#, "sh", "--recover", "", "--", "a b"]).arg(OsStr::from_bytes(b"\xff"));
+    command
+        .args(["sh", "-c", r#"cat; printf '[%s]' "$@""#, "sh", "--recover", "", "--", "a b"])
+        .arg(OsStr::from_bytes(b"\xff"));
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(b"input").unwrap();
     let output = child.wait_with_output().unwrap();
@@ -32,7 +34,8 @@ fn the_programs_own_status_stands_unless_there_is_a_finding() {
 #[test]
 fn a_signal_reaches_the_program_and_its_death_comes_back() {
     let mut command = ptxsan_run("");
-    let mut child = command.arg(runtime()).args(["clean", "hang"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child =
+        command.arg(runtime()).args(["clean", "hang"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut text = String::new();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut text).unwrap();
     // SAFETY: `kill` takes no pointer, and the child has not been waited for.
@@ -94,7 +97,9 @@ fn a_host_built_with_asan_is_checked_on_both_sides() {
 fn an_existing_preload_stays_first() {
     let mut command = ptxsan_run("--preload-library libdl.so.2");
     command.env("LD_PRELOAD", "libm.so.6");
-    assert!(shell(command, r#"echo $LD_PRELOAD; "$0" clean"#).assert_clean().stdout.starts_with("libm.so.6:libdl.so.2:/"));
+    assert!(
+        shell(command, r#"echo $LD_PRELOAD; "$0" clean"#).assert_clean().stdout.starts_with("libm.so.6:libdl.so.2:/")
+    );
 }
 
 #[test]

@@ -48,6 +48,16 @@ fn a_kernel_that_nobody_waits_for_is_checked_at_exit() {
 }
 
 #[test]
+fn a_program_that_makes_no_more_calls_still_gets_its_report() {
+    scenarios("", "unwaited hang").assert_found("out-of-bounds", "fill");
+}
+
+#[test]
+fn a_program_that_measures_its_pool_gets_memory_from_it() {
+    scenarios("", "pool-usage").assert_clean();
+}
+
+#[test]
 fn host_calls_are_checked() {
     for (scenario, kind, marker) in [
         ("long-memset", "out-of-bounds", "memset"),
@@ -96,8 +106,11 @@ fn a_kernel_that_stops_with_no_report_is_not_a_clean_run() {
 #[test]
 fn separately_compiled_code_is_linked_and_checked() {
     let put = source("put.cu");
-    let program = build("store.cu", &["-rdc=true", "-DLINKED", "-DMAIN", put.to_str().unwrap()]);
-    run(ptxsan_run(""), program, [""; 0]).assert_found("out-of-bounds", "put");
+    // With no machine code, the link is left to the driver, and NVIDIA's device runtime comes along.
+    for target in ["-arch=sm_80", "-arch=compute_80"] {
+        let flags = [&[target, "-rdc=true", "-DLINKED", "-DMAIN", put.to_str().unwrap()], &CHECKABLE[1..]].concat();
+        run(ptxsan_run(""), nvcc(&source("store.cu"), &flags), [""; 0]).assert_found("out-of-bounds", "put");
+    }
 }
 
 #[test]
@@ -109,13 +122,15 @@ fn the_static_runtime_is_told_to_relink() {
 #[test]
 fn our_runtime_wins_over_an_rpath() {
     let rpath = format!("--disable-new-dtags,-rpath,{}", ptxsan_test_toolkit::home().join("lib64").display());
-    run(ptxsan_run(""), build("store.cu", &["-DMAIN", "-Xlinker", &rpath]), [""; 0]).assert_found("out-of-bounds", "store");
+    run(ptxsan_run(""), build("store.cu", &["-DMAIN", "-Xlinker", &rpath]), [""; 0])
+        .assert_found("out-of-bounds", "store");
 }
 
 #[test]
 fn generated_suppressions_hide_their_findings_and_are_counted() {
     let ran = scenarios("--recover --gen-suppressions", "overread leak");
-    let rules: Vec<_> = ran.stderr.lines().filter(|line| line.starts_with("out-of-bounds:") || line.starts_with("leak:")).collect();
+    let rules: Vec<_> =
+        ran.stderr.lines().filter(|line| line.starts_with("out-of-bounds:") || line.starts_with("leak:")).collect();
     assert_eq!(rules, ["out-of-bounds:sum", "leak:device_ints"]);
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, rules.join("\r\n")).unwrap();
@@ -136,7 +151,8 @@ fn unchecked_kernels_fail_the_run_on_request() {
 
 #[test]
 fn stats_count_what_ran() {
-    let executed = |options| scenarios(options, "clean reset clean").summary()["stats"]["executed_instructions"].as_u64();
+    let executed =
+        |options| scenarios(options, "clean reset clean").summary()["stats"]["executed_instructions"].as_u64();
     assert_eq!(executed(""), None);
     assert!(Some(64) < executed("--stats --checks none") && executed("--stats --checks none") < executed("--stats"));
 }

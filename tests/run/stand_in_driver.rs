@@ -66,6 +66,16 @@ pub extern "C" fn cuTexRefSetMipmapLevelClamp(texture: usize, least: f32, most: 
 
 /// Some arguments are on the stack.
 #[unsafe(no_mangle)]
-pub extern "C" fn cuTensorMapEncodeTiled(a: i32, b: i32, c: i32, d: i32, e: i32, f: i32, g: i32, h: i32, i: i32) -> i32 {
+pub extern "C" fn cuTensorMapEncodeTiled(
+    a: i32,
+    b: i32,
+    c: i32,
+    d: i32,
+    e: i32,
+    f: i32,
+    g: i32,
+    h: i32,
+    i: i32,
+) -> i32 {
     [a, b, c, d, e, f, g, h, i].into_iter().fold(0, |number, digit| number * 10 + digit)
 }

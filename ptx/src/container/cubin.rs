@@ -51,6 +51,10 @@ fn parse(bytes: &[u8]) -> Result<Elf<'_>, Error> {
     Elf::parse(bytes).map_err(|error| broken("cubin", error))
 }
 
+pub(super) fn defines(bytes: &[u8], name: &str) -> bool {
+    parse(bytes).is_ok_and(|elf| elf.symbol_by_name(name).is_some_and(|symbol| !symbol.is_undefined()))
+}
+
 pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<String>, Error> {
     let elf = parse(bytes)?;
     let is_kernel = |symbol: &object::read::elf::ElfSymbol64<LE>| {

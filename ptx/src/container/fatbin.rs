@@ -146,9 +146,12 @@ pub(super) fn ptx(bytes: &[u8], device: u32) -> Result<Vec<String>, Error> {
         entries(bytes)?.into_iter().partition(|entry| entry.target().runs_on(device));
     usable.sort_by_key(|entry| Reverse((entry.target(), entry.header.kind == KIND_PTX)));
     other.sort_by_key(Entry::target);
+    // Cubins are large, and all of one fatbin are built alike, so one that keeps no PTX speaks for the rest.
+    let mut bare_cubins = false;
     for entry in usable.iter().chain(&other) {
-        match entry.ptx() {
-            Err(Error::NoPtx) => {}
+        let is_cubin = entry.header.kind == KIND_CUBIN;
+        match if is_cubin && bare_cubins { Err(Error::NoPtx) } else { entry.ptx() } {
+            Err(Error::NoPtx) => bare_cubins |= is_cubin,
             Ok(units) if !units.is_empty() && !entry.target().runs_on(device) => {
                 return Err(Error::OtherTarget { target: entry.target(), device });
             }
@@ -156,6 +159,12 @@ pub(super) fn ptx(bytes: &[u8], device: u32) -> Result<Vec<String>, Error> {
         }
     }
     if usable.is_empty() && other.is_empty() { Ok(Vec::new()) } else { Err(Error::NoPtx) }
+}
+
+/// Whether this is `libcudadevrt`, the library behind launches from device code.
+pub(super) fn is_device_runtime(bytes: &[u8]) -> bool {
+    let first = entries(bytes).into_iter().flatten().find(|entry| entry.header.kind == KIND_CUBIN);
+    first.and_then(|entry| entry.contents().ok()).is_some_and(|code| cubin::defines(&code, "cudaLaunchDeviceV2"))
 }
 
 pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<String>, Error> {

@@ -172,8 +172,14 @@ impl<'a> Image<'a> {
             Self::Cubin(bytes) => cubin::ptx(bytes),
             Self::Fatbin { main, prelinked } if prelinked.is_empty() => fatbin::ptx(main, device),
             Self::Fatbin { main, prelinked } => {
-                let units: Result<Vec<_>, _> = prelinked.iter().map(|unit| fatbin::ptx(unit, device)).collect();
-                units.map(|units| units.concat()).or_else(|error| fatbin::ptx(main, device).map_err(|_| error))
+                // nvcc links NVIDIA's device runtime in whether it is needed or not. Calls to it stay unresolved.
+                let of_unit = |unit| match fatbin::ptx(unit, device) {
+                    Err(_) if fatbin::is_device_runtime(unit) => Ok(Vec::new()),
+                    units => units,
+                };
+                let units: Result<Vec<_>, _> = prelinked.iter().copied().map(of_unit).collect();
+                let of_main = || fatbin::ptx(main, device).ok().filter(|units| !units.is_empty());
+                units.map(|units| units.concat()).or_else(|error| of_main().ok_or(error))
             }
         }
     }

@@ -85,9 +85,9 @@ int main(int count, char **args) {
     } else {
       CHECK(cuModuleLoad(&module, args[3]));
     }
+    CHECK(cuModuleGetFunction(&store, module, "store"));
     CHECK(cuModuleGetFunctionCount(&kernels, module));
     EXPECT(kernels == 1);
-    CHECK(cuModuleGetFunction(&store, module, "store"));
   }
 
   void *params[] = {&out};

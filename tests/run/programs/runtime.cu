@@ -193,6 +193,17 @@ int main(int count, char **names) {
       {"clean", [] { fill_with(N); }},
       {"streams", two_streams},
       {"pool", pool},
+      {"pool-usage", [] {
+         cudaMemPool_t pool;
+         uint64_t before, after;
+         void *data;
+         CHECK(cudaDeviceGetDefaultMemPool(&pool, 0));
+         CHECK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &before));
+         CHECK(cudaMallocAsync(&data, 4096, 0));
+         CHECK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &after));
+         EXPECT(after - before == 4096);
+         CHECK(cudaFreeAsync(data, 0));
+       }},
       {"graph", graph},
       {"registered", registered},
       {"attached", attached},
@@ -238,7 +249,7 @@ int main(int count, char **names) {
       {"fail", [] { std::exit(7); }},
       {"quit", [] { _exit(0); }},
       {"kill", [] { std::raise(SIGKILL); }},
-      {"hang", [] { std::puts("hanging"), std::fflush(stdout), pause(); }},
+      {"hang", [] { std::puts("hanging"), std::fflush(stdout), sleep(60), _exit(9); }},
       {"outlive", [] {
          const pid_t parent = getppid();
          std::signal(SIGPIPE, SIG_IGN);

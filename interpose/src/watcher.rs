@@ -1,0 +1,51 @@
+//! A thread that takes reports while the program makes no calls.
+//!
+//! Without it, a program that spins on a flag which an aborted kernel was to set would hang and say nothing, and one
+//! that is killed at a time limit would take its reports with it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::session::Session;
+
+const INTERVAL: Duration = Duration::from_millis(200);
+
+/// Held during each look at the rings.
+static STOPPED: Mutex<bool> = Mutex::new(false);
+
+pub fn start() {
+    static STARTED: Once = Once::new();
+    // The thread inherits a mask that keeps the program's signals away from it.
+    // SAFETY: zeros are a valid signal set, and the caller's mask is put back.
+    STARTED.call_once(|| unsafe {
+        let (mut all, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        // Reports are still taken at calls if there is no thread to be had.
+        let _ = std::thread::Builder::new().name("ptxsan".into()).spawn(watch);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+    });
+}
+
+/// Returns once the thread will touch the driver no more.
+pub fn stop() {
+    *STOPPED.lock() = true;
+}
+
+fn watch() {
+    let Some(session) = Session::started() else { return };
+    loop {
+        std::thread::sleep(INTERVAL);
+        let stopped = STOPPED.lock();
+        if *stopped {
+            return;
+        }
+        if catch_unwind(AssertUnwindSafe(|| session.contexts.poll(session))).is_err() {
+            return session.fail("internal error while taking reports; please report it");
+        }
+        session.publish();
+    }
+}
