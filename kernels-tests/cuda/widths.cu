@@ -2,8 +2,7 @@
 #define KERNEL extern "C" __global__ void
 
 template <class T> static __device__ __forceinline__ void copy(T *to, const T *from) {
-  T value = *from; // @read
-  *to = value;     // @write
+  *to = *from; // @copy
 }
 
 KERNEL copy1(unsigned char *to, const unsigned char *from, long i) { copy(to + i, from + i); } // @copy1

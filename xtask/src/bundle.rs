@@ -44,7 +44,7 @@ pub fn make() -> Result<()> {
     copy(&toolkit.join("lib64/libcudart.so.13"), &contents.join("nvidia"))?;
 
     let mut tar = Command::new("tar");
-    tar.env("XZ_OPT", "-3").args(["--create", "--xz", "--sort=name", "--file"]).arg(bundle.join(ARCHIVE));
+    tar.env("XZ_OPT", "-2 --threads=0").args(["--create", "--xz", "--sort=name", "--file"]).arg(bundle.join(ARCHIVE));
     run(tar.arg("--directory").arg(&contents).arg("."))?;
     remove_folder(&contents)?;
     copy(&repository().join("kernels-tests/bundle/run"), &bundle)?;

@@ -88,13 +88,13 @@ fn only(mut reports: Vec<Report>) -> Report {
 fn piece_of_a_pool(mode: Mode) {
     let caller = Caller::new(mode);
     let piece = caller.raw.pool + 16;
-    caller.device.register(piece, 40).unwrap();
+    caller.device.register(piece, 43).unwrap();
     caller.device.register(piece + 48, 40).unwrap();
     assert_eq!(caller.store(piece, 9), []);
     let mut last = [0u32];
     caller.device.read(piece + 36, &mut last).unwrap();
     assert_eq!((last, caller.device.leaks()), ([7], vec![]));
-    out_of_bounds(Write, 4, 40, 40).at("store").check(&only(caller.store(piece, 10)), GLOBAL, mode.recover);
+    out_of_bounds(Write, 4, 40, 43).at("store").check(&only(caller.store(piece, 10)), GLOBAL, mode.recover);
 }
 
 fn unregistered_piece(mode: Mode) {

@@ -3,7 +3,7 @@
 use ptxsan::Access::{Read, Write};
 use ptxsan::Shape;
 
-use crate::expect::out_of_bounds;
+use crate::expect::{Fault, out_of_bounds};
 use crate::mode::Mode;
 use crate::rig::{Rig, counting};
 use crate::source::{CLANG, NVCC_12, RUSTC, TRITON_ADD, TRITON_SOFTMAX};
@@ -11,13 +11,13 @@ use crate::source::{CLANG, NVCC_12, RUSTC, TRITON_ADD, TRITON_SOFTMAX};
 cases!(optimized: nvcc_12_for_sm_52, clang, rustc_through_core, triton_add);
 cases!([inline_recover, calls_recover]: rustc_own_line, rustc_slice_in_a_function, triton_softmax);
 
-fn portable(t: &Rig) {
+fn portable(t: &Rig, inlined_read: Fault) {
     let (y, x, out) = (t.buffer(&[1f32; 4]), t.buffer(&[2f32; 3]), t.buffer(&[0u32; 32]));
     t.passes("saxpy", 3, args![y, x, 3f32]);
     assert_eq!(t.read(&y), [7.0, 7.0, 7.0, 1.0]);
     t.passes("rotate", 32, args![out, 32u32]);
     assert_eq!(t.read(&out)[29..], [30, 31, 0]);
-    t.faults("saxpy", 4, args![y, x, 3f32], out_of_bounds(Read, 4, 12, 12).at("saxpy-read").at("saxpy-call"));
+    t.faults("saxpy", 4, args![y, x, 3f32], inlined_read);
     if t.mode.recover {
         t.faults("rotate", 32, args![out, 33u32], out_of_bounds(Read, 4, 128, 128).shared().at("rotate-read"));
         t.faults("iota", 33, args![out], out_of_bounds(Write, 4, 128, 128).at("iota-write"));
@@ -25,11 +25,12 @@ fn portable(t: &Rig) {
 }
 
 fn nvcc_12_for_sm_52(mode: Mode) {
-    portable(&Rig::new(mode, NVCC_12));
+    portable(&Rig::new(mode, NVCC_12), out_of_bounds(Read, 4, 12, 12).at("saxpy-read").at("saxpy-call"));
 }
 
 fn clang(mode: Mode) {
-    portable(&Rig::new(mode, CLANG));
+    // When it optimizes, clang writes what was inlined where only in comments.
+    portable(&Rig::new(mode, CLANG), out_of_bounds(Read, 4, 12, 12).at("saxpy-read"));
 }
 
 fn rustc_own_line(mode: Mode) {

@@ -1,8 +1,9 @@
 //! Faults inside device functions, and through generic addresses.
 
 use ptxsan::Access::Write;
+use ptxsan::Kind;
 
-use crate::expect::out_of_bounds;
+use crate::expect::{fault, out_of_bounds};
 use crate::mode::Mode;
 use crate::rig::Rig;
 use crate::source::FUNCTIONS;
@@ -50,11 +51,12 @@ fn each_call_has_its_own_report(mode: Mode) {
 fn space_chosen_at_run_time(mode: Mode) {
     let t = Rig::new(mode, FUNCTIONS);
     let (p, out) = (t.buffer(&[0u32; 32]), t.buffer(&[0u32; 32]));
-    let past = out_of_bounds(Write, 4, 128, 128).at("either_space");
-    for (use_shared, expected) in [(0i32, past.clone()), (1, past.shared())] {
+    // With two candidate roots the address alone decides, and a shared address names no array.
+    let (in_global, in_shared) = (out_of_bounds(Write, 4, 128, 128), fault(Kind::OutOfBounds, Write, 4).shared());
+    for (use_shared, expected) in [(0i32, in_global), (1, in_shared)] {
         t.passes("either_space", 32, args![p, 0i64, use_shared, out]);
         assert_eq!(t.read(&out), [7; 32]);
-        t.faults("either_space", 32, args![p, 1i64, use_shared, out], expected);
+        t.faults("either_space", 32, args![p, 1i64, use_shared, out], expected.at("either_space"));
     }
 }
 

@@ -22,10 +22,10 @@ fn check_one_byte_short(t: &Rig, kernel: &'static str, width: usize) {
     assert_eq!(t.read(&to)[2 * width..], pattern[2 * width..]);
 
     let past = |access| out_of_bounds(access, width as u64, 2 * width as i64, 3 * width as u64 - 1);
-    t.faults(kernel, 1, args![short, from, 2i64], past(Write).at("write").at(kernel));
+    t.faults(kernel, 1, args![short, from, 2i64], past(Write).at("copy").at(kernel));
     if t.mode.recover {
         assert_eq!(t.read(&short), pattern[1..], "no byte of a skipped store is written");
-        t.faults(kernel, 1, args![to, short, 2i64], past(Read).at("read").at(kernel));
+        t.faults(kernel, 1, args![to, short, 2i64], past(Read).at("copy").at(kernel));
         assert_eq!(t.read(&to), vec![0; 3 * width], "all of a skipped load is 0");
     }
 }
@@ -48,7 +48,7 @@ fn half_aligned(mode: Mode) {
     for &(kernel, width) in &KERNELS[1..] {
         let (width, half) = (width as u64, width as i64 / 2);
         t.passes(kernel, 1, args![to, from.address() + width, 0i64]);
-        let expected = fault(Kind::Misaligned, Read, width).in_object(64, half..=half).at("read").at(kernel);
+        let expected = fault(Kind::Misaligned, Read, width).in_object(64, half..=half).at("copy").at(kernel);
         t.faults(kernel, 1, args![to, from.address() + width / 2, 0i64], expected);
     }
 }
