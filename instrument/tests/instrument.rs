@@ -1,0 +1,128 @@
+//! What the instrumenter makes of a module, short of running it.
+
+use std::fs;
+
+use ptxsan_instrument::{Checks, Error, Instrumented, Options, SiteTable, instrument};
+use ptxsan_test_toolkit::{assemble, files, repository};
+
+fn module(code: &str) -> String {
+    format!(".version 8.0\n.target sm_80\n.address_size 64\n{code}")
+}
+
+/// A kernel that starts on line 4, with its pointer in `%p`, its thread's word of that in `%q`, and `%tid.x` in `%t`.
+fn kernel(body: &str) -> String {
+    module(&format!(
+        ".entry k(.param .u64 p) {{ .reg .b64 %p, %q; .reg .b32 %t, %r<4>; .shared .align 4 .b8 tile[64]; \
+         ld.param.u64 %p, [p]; mov.u32 %t, %tid.x; mad.wide.u32 %q, %t, 4, %p;\n{body}\nret; }}"
+    ))
+}
+
+fn checked(text: &str) -> Instrumented {
+    let checked = instrument(text, &Options::default()).unwrap();
+    assemble(&checked.ptx);
+    checked
+}
+
+/// How many inline compares the direct entry has.
+fn compares(checked: &Instrumented) -> usize {
+    checked.ptx.split("k$direct").nth(1).map_or(0, |entry| entry.matches("_ bra $san").count())
+}
+
+fn fixtures() -> Vec<String> {
+    files(&repository().join("kernels-tests/fixtures"), "ptx")
+        .iter()
+        .map(|path| fs::read_to_string(path).unwrap())
+        .collect()
+}
+
+#[test]
+fn accesses_at_constant_distances_share_a_compare() {
+    let run = "ld.u32 %r0, [%q]; ld.u32 %r1, [%q+4]; add.s64 %q, %q, 64; st.u32 [%q+-8], %r0;";
+    assert_eq!(compares(&checked(&kernel(run))), 1);
+    assert_eq!(compares(&checked(&kernel(&format!("{run} bar.sync 0; st.u32 [%q], %r1;")))), 2);
+}
+
+#[test]
+fn only_an_access_that_is_provably_inside_goes_without_a_check() {
+    let has_check = |access: &str| !checked(&kernel(access)).table.stack(1, 0).frames.is_empty();
+    assert!(!has_check("st.shared.u32 [tile+60], %t;"));
+    assert!(has_check("st.shared.u32 [tile+64], %t;"));
+    assert!(has_check("st.shared.u32 [tile+2], %t;"));
+}
+
+#[test]
+fn what_has_no_check_is_listed() {
+    let gaps = |body: &str| instrument(&kernel(body), &Options::default()).unwrap().table.kernels.remove(0).gaps;
+    assert_eq!(gaps("cp.async.ca.shared.global [tile], [%q], 4;"), ["no check for `cp.async` at PTX line 5"]);
+    assert_eq!(gaps("frob.b32 %r0, [%q];"), ["no check for `frob.b32` at PTX line 5"]);
+    assert_eq!(
+        gaps("ld.local.u32 %r0, [%t];"),
+        ["no check for a `.local` access whose variable is not known at PTX line 5"]
+    );
+    assert_eq!(gaps("frob.b32 %r0, %t; prefetch.global.L2 [%q];"), [""; 0]);
+}
+
+#[test]
+fn a_callee_s_gaps_are_its_kernels_and_no_others() {
+    let code = ".func f() { .reg .b64 %a; frob [%a]; }\n.entry calls() { call f; }\n.entry idles() { ret; }";
+    let table = instrument(&module(code), &Options::default()).unwrap().table;
+    assert_eq!(table.kernels.iter().map(|kernel| kernel.gaps.len()).collect::<Vec<_>>(), [1, 0]);
+}
+
+#[test]
+fn a_kernel_keeps_its_signature_and_can_run_in_any_block() {
+    let checked = checked(&kernel("st.u32 [%q], %t;"));
+    assert!(checked.ptx.contains(".entry k(\n\t.param .u64 p)\n.maxnreg 64\n"), "{}", checked.ptx);
+}
+
+#[test]
+fn instrumenting_again_changes_nothing() {
+    let once = checked(&kernel("st.u32 [%q], %t;"));
+    let twice = instrument(&once.ptx, &Options { checks: Checks::Calls, recover: true, suppressor: None }).unwrap();
+    assert_eq!(twice.table, once.table);
+    assert!(ptxsan_ptx::parse(&twice.ptx) == ptxsan_ptx::parse(&once.ptx));
+}
+
+#[test]
+fn the_oldest_target_keeps_working() {
+    let old = kernel("shfl.down.b32 %r0, %t, 1, 31; st.u32 [%q], %r0;").replace("8.0", "4.2").replace("sm_80", "sm_52");
+    assert!(checked(&old).ptx.starts_with(".version 4.2\n.target sm_52\n"));
+}
+
+#[test]
+fn what_cannot_be_checked_or_linked_is_refused() {
+    let refusal = |text: &str| instrument(text, &Options::default()).unwrap_err().to_string();
+    assert!(refusal(".version 4.0\n.target sm_30\n").contains("32-bit addresses"));
+    assert!(
+        refusal(&module(".extern .func __asan_report_load4(.param .b64 a);"))
+            .starts_with("line 4: ptxsan's runtime has no")
+    );
+    let call = ".extern .func __asan_load4();\n.entry k() { call __asan_load4; }";
+    assert_eq!(refusal(&module(call)), "line 5: `__asan_load4` takes 1 arguments, and is given 0");
+    assert!(matches!(SiteTable::decode(&[9, 0, 0, 0, 0, 0, 0, 0]), Err(Error::UnknownAbi(9))));
+    assert!(matches!(SiteTable::decode(&[1, 0, 0, 0, 5, 0, 0, 0, 255, 255, 255, 255, 0]), Err(Error::DamagedTable(_))));
+}
+
+/// Each mutant has a word or a line dropped, doubled or swapped for another.
+#[test]
+fn damaged_ptx_gets_an_error_with_a_line_or_output_that_parses() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let (mut accepted, mut refused) = (0, 0);
+    for text in fixtures().into_iter().chain([include_str!("../../ptx/tests/syntax.ptx").into()]) {
+        for round in 0..40 {
+            let mut pieces: Vec<&str> =
+                text.split_inclusive(if round % 2 == 0 { &['\n'][..] } else { &[' ', '\t', ',', '.'] }).collect();
+            let (at, other) = (random.usize(..pieces.len()), pieces[random.usize(..pieces.len())]);
+            match round % 3 {
+                0 => drop(pieces.remove(at)),
+                1 => pieces.insert(at, other),
+                _ => pieces[at] = other,
+            }
+            match instrument(&pieces.concat(), &Options { recover: true, ..Options::default() }) {
+                Ok(checked) => accepted += usize::from(ptxsan_ptx::parse(&checked.ptx).map(|_| true).unwrap()),
+                Err(error) => refused += usize::from(error.to_string().starts_with("line ").then_some(true).unwrap()),
+            }
+        }
+    }
+    assert!(accepted > 50 && refused > 50, "{accepted} accepted, {refused} refused");
+}
