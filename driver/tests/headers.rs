@@ -62,7 +62,7 @@ fn structures_are_laid_out_as_in_the_header() {
         ($($name:ident { $($($ours:ident).+ = $theirs:ident),* })*) => {
             [$(
                 format!("sizeof({}) == {}", stringify!($name), size_of::<$name>()),
-                $(format!("offsetof({}, {}) == {}", stringify!($name), stringify!($theirs), offset_of!($name, $($ours).+)),)*
+                $(format!("offsetof({}) == {}", stringify!($name, $theirs), offset_of!($name, $($ours).+)),)*
             )*]
         };
     }

@@ -130,13 +130,18 @@ add_node! {
     cuGraphAddKernelNode(kernel: &CUDA_KERNEL_NODE_PARAMS) => kernel_work(&as_v1(kernel))?;
     cuGraphAddMemcpyNode(copy: &CUDA_MEMCPY3D, _: CUcontext) => copy_work(copy)?;
     cuGraphAddMemsetNode(fill: &CUDA_MEMSET_NODE_PARAMS, _: CUcontext) => fill_work(fill)?;
-    cuGraphAddMemAllocNode(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS)
-        => Work::Allocate(pool::allocate(&*Context::current()?, wish.bytesize, None).inspect(|new| wish.dptr = new.base)?);
+    cuGraphAddMemAllocNode(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS) => allocation_work(wish)?;
     cuGraphAddMemFreeNode(pointer: CUdeviceptr)
         => Work::Free(memory()?.find(pointer).filter(|found| found.base == pointer).ok_or(CUresult::INVALID_VALUE)?);
     cuGraphAddChildGraphNode(child: Arc<Graph>) => as_work(&child.schedule()?);
     cuGraphAddHostNode(host: &CUDA_HOST_NODE_PARAMS)
         => Work::HostFunction(host.function.ok_or(CUresult::INVALID_VALUE)?, host.user_data as usize);
+}
+
+fn allocation_work(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS) -> Result<Work> {
+    let allocation = pool::allocate(&*Context::current()?, wish.bytesize, None)?;
+    wish.dptr = allocation.base;
+    Ok(Work::Allocate(allocation))
 }
 
 fn as_v1(kernel: &CUDA_KERNEL_NODE_PARAMS) -> CUDA_KERNEL_NODE_PARAMS_v1 {
