@@ -72,7 +72,8 @@ fn ldmatrix_feeds_mma() {
         ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%r0, %r1, %r2, %r3}, [%r23];
         ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%r4, %r5}, [%r22+1024];
         mov.f32 %r6, 1.0;
-        mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%r8, %r9, %r10, %r11}, {%r0, %r1, %r2, %r3}, {%r4, %r5}, {%r6, %r6, %r6, %r6};
+        mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32
+            {%r8, %r9, %r10, %r11}, {%r0, %r1, %r2, %r3}, {%r4, %r5}, {%r6, %r6, %r6, %r6};
         cvt.rzi.u32.f32 %r9, %r9; cvt.rzi.u32.f32 %r10, %r10; mad.lo.u32 %out, %r9, 1000, %r10;";
     let expected = |t| 1000 * product(t / 4, t % 4 * 2 + 1, 16) + product(t / 4 + 8, t % 4 * 2, 16) + 1001;
     Kernel { body, input: &operands("f16"), ..WARP }.gives(expected);
