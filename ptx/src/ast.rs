@@ -269,6 +269,20 @@ pub struct Loc {
     pub position: Position,
     /// For inlined code, whose it is and where it was called.
     pub inlined: Option<Box<Inlined>>,
+    /// The calls that it was inlined through, innermost first, where LLVM gives them only in the comment on its line:
+    /// `// a.h:3:7 @[ b.h:9:1 @[ c.cu:20:5 ] ]`.
+    pub callers: Vec<CommentedCall>,
+}
+
+/// One of [`Loc::callers`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct CommentedCall {
+    /// Often only the end of the path that `.file` has.
+    pub path: Name,
+    /// From 1, or 0.
+    pub line: u32,
+    /// From 1, or 0.
+    pub column: u32,
 }
 
 /// The `function_name` and `inlined_at` of a [`Loc`].

@@ -35,6 +35,19 @@ fn offset(f: &mut Formatter<'_>, offset: i64) -> Result {
     if offset == 0 { Ok(()) } else { write!(f, "+{offset}") }
 }
 
+/// A path, for ptxas, which takes nothing but ASCII and ends a string at any quote.
+struct Escaped<'a>(&'a str);
+
+impl Display for Escaped<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        self.0.bytes().try_for_each(|byte| match byte {
+            b'\\' => f.write_str("\\\\"),
+            b' '..=b'~' if byte != b'"' => f.write_char(byte.into()),
+            _ => write!(f, "\\{byte:03o}"),
+        })
+    }
+}
+
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         let (major, minor) = self.version;
@@ -53,18 +66,7 @@ impl Display for Item {
         match self {
             Self::Function(function) => function.fmt(f),
             Self::Variable(variable) => write!(f, "{variable};"),
-            Self::File { index, path } => {
-                write!(f, ".file {index} \"")?;
-                // ptxas takes nothing but ASCII, and ends a string at any quote.
-                for byte in path.bytes() {
-                    match byte {
-                        b'\\' => f.write_str("\\\\")?,
-                        b' '..=b'~' if byte != b'"' => f.write_char(byte.into())?,
-                        _ => write!(f, "\\{byte:03o}")?,
-                    }
-                }
-                f.write_str("\"")
-            }
+            Self::File { index, path } => write!(f, ".file {index} \"{}\"", Escaped(path)),
             Self::Section(section) => section.fmt(f),
             Self::Alias { alias, aliasee } => write!(f, ".alias {alias}, {aliasee};"),
             Self::Pragma(strings) => pragma(f, strings),
@@ -245,12 +247,19 @@ impl Body {
             Statement::Instruction(instruction) => self.instruction(f, instruction)?,
             Statement::Variable(variable) => variable.fmt(f)?,
             Statement::Pragma(strings) => return pragma(f, strings).and_then(|()| f.write_str("\n")),
-            Statement::Loc(Loc { position, inlined }) => {
+            Statement::Loc(Loc { position, inlined, callers }) => {
                 write!(f, ".loc {position}")?;
                 if let Some(inlined) = inlined {
                     write!(f, ", function_name {}", inlined.function_label)?;
                     offset(f, inlined.function_offset as i64)?;
                     write!(f, ", inlined_at {}", inlined.at)?;
+                }
+                if !callers.is_empty() {
+                    f.write_str(" //")?;
+                    callers
+                        .iter()
+                        .try_for_each(|call| write!(f, " @[ {}:{}:{}", Escaped(&call.path), call.line, call.column))?;
+                    f.write_str(&" ]".repeat(callers.len()))?;
                 }
                 return f.write_str("\n");
             }

@@ -9,7 +9,7 @@ use gimli::{AttributeValue, DebuggingInformationEntry, EndianSlice, LittleEndian
 use ptxsan_ptx::{Item, Module, Position, Statement};
 use rustc_hash::FxHashMap;
 
-use super::assemble;
+use super::{UNNAMED, assemble};
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -111,7 +111,7 @@ pub(super) fn inlined_scopes(module: &Module) -> gimli::Result<FxHashMap<u32, Ve
                 [gimli::DW_AT_call_file, gimli::DW_AT_call_line, gimli::DW_AT_call_column].map(number);
             let scopes = found.entry(item).or_default();
             scopes.push(Scope {
-                name: name(unit, entry, 4).unwrap_or_else(|| "(inlined)".into()),
+                name: name(unit, entry, 4).unwrap_or_else(|| UNNAMED.into()),
                 call: Position { file, line, column },
                 statements: begin as u32 as usize..end as u32 as usize,
                 parent: open.last().filter(|&&(_, owner, _)| owner == item).map(|&(.., index)| index),

@@ -3,11 +3,14 @@
 mod dwarf;
 mod inlining;
 
-use ptxsan_ptx::{Body, Datum, Function, Item, Module, Name, Position, Section, Statement};
+use ptxsan_ptx::{Body, CommentedCall, Datum, Function, Item, Module, Name, Position, Section, Statement};
 use rustc_hash::FxHashMap;
 
 use crate::Frame;
 use inlining::Scopes;
+
+/// Stands for the name of an inlined function that the compiler does not give.
+const UNNAMED: &str = "an inlined function";
 
 /// A module's line information.
 pub(crate) struct Sources<'a> {
@@ -39,6 +42,8 @@ struct Level<'a> {
     position: Position,
     /// An earlier level.
     inlined_at: Option<usize>,
+    /// Or else, all that it was inlined through.
+    callers: &'a [CommentedCall],
 }
 
 /// Answers for the statements of one function.
@@ -71,22 +76,30 @@ impl<'a> Sources<'a> {
         std::ffi::CStr::from_bytes_until_nul(bytes.get(start..)?).ok()?.to_str().ok()
     }
 
+    /// The path that `.file` has for a file that a comment names.
+    fn full_path(&self, path: &'a str) -> &'a str {
+        let ends_so =
+            |full: &&str| full.strip_suffix(path).is_some_and(|folder| folder.is_empty() || folder.ends_with('/'));
+        self.files.values().copied().filter(ends_so).min_by_key(|full| full.len()).unwrap_or(path)
+    }
+
     /// For `function`, which is the module's item number `item`.
     pub fn locator(&'a self, item: usize, function: &'a Function, body: &'a Body) -> Locator<'a> {
         let (mut levels, mut starts) = (Vec::<Level<'_>>::new(), Vec::new());
         let mut latest: FxHashMap<Position, usize> = FxHashMap::default();
-        let own = |position| Level { function: &function.name, position, inlined_at: None };
+        let own = |position| Level { function: &function.name, position, inlined_at: None, callers: &[] };
         for (index, statement) in body.statements.iter().enumerate() {
             let Statement::Loc(loc) = statement else { continue };
             let level = match &loc.inlined {
-                None => own(loc.position),
+                None if loc.callers.is_empty() => own(loc.position),
+                None => Level { function: UNNAMED, callers: &loc.callers, ..own(loc.position) },
                 Some(inlined) => {
                     let outer = *latest.entry(inlined.at).or_insert_with(|| {
                         levels.push(own(inlined.at));
                         levels.len() - 1
                     });
                     let name = self.string(&inlined.function_label, inlined.function_offset);
-                    Level { function: name.unwrap_or(&function.name), position: loc.position, inlined_at: Some(outer) }
+                    Level { function: name.unwrap_or(UNNAMED), inlined_at: Some(outer), ..own(loc.position) }
                 }
             };
             // Line 0 marks code that belongs to no one line; as debuggers do, count it with what came before.
@@ -96,7 +109,7 @@ impl<'a> Sources<'a> {
             latest.insert(loc.position, levels.len());
             levels.push(level);
         }
-        let has_chains = levels.iter().any(|level| level.inlined_at.is_some());
+        let has_chains = levels.iter().any(|level| level.inlined_at.is_some() || !level.callers.is_empty());
         let scopes = self.scopes.get(&(item as u32)).filter(|_| !has_chains).map(|scopes| {
             let positions: Vec<_> = starts.iter().map(|&(start, level)| (start, levels[level].position)).collect();
             Scopes::new(scopes, body, &positions)
@@ -120,6 +133,13 @@ impl<'a> Locator<'a> {
             Some(Frame { function, file: Some(*self.sources.files.get(&file)?), line, column }).filter(|_| line != 0)
         };
         let mut frames: Vec<Frame<'a>> = chain.into_iter().filter_map(frame).collect();
+        let callers = level.map_or(&[][..], |&(_, level)| self.levels[level].callers);
+        frames.extend(callers.iter().zip(1..).map(|(call, depth)| Frame {
+            function: if depth == callers.len() { self.function } else { UNNAMED },
+            file: Some(self.sources.full_path(&call.path)),
+            line: call.line,
+            column: call.column,
+        }));
         if frames.is_empty() {
             let line = self.body.statements[statement].instruction().map_or(0, |instruction| instruction.line.0);
             frames.push(Frame { function: self.function, file: None, line, column: 0 });

@@ -29,8 +29,8 @@ fn nvcc_12_for_sm_52(mode: Mode) {
 }
 
 fn clang(mode: Mode) {
-    // When it optimizes, clang writes what was inlined where only in comments.
-    portable(&Rig::new(mode, CLANG), out_of_bounds(Read, 4, 12, 12).at("saxpy-read"));
+    // When it optimizes, clang says what was inlined where only in comments.
+    portable(&Rig::new(mode, CLANG), out_of_bounds(Read, 4, 12, 12).at("saxpy-read").at("saxpy-call"));
 }
 
 fn rustc_own_line(mode: Mode) {

@@ -21,6 +21,15 @@ fn unescape(text: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// `path:line:column` or `path:line`, and any closing brackets.
+fn commented_call(text: &str) -> Option<CommentedCall> {
+    let (rest, last) = text.trim_end_matches([' ', ']', '\r']).rsplit_once(':')?;
+    let last = last.parse().ok()?;
+    let with_column = rest.rsplit_once(':').and_then(|(path, line)| Some((path, line.parse().ok()?, last)));
+    let (path, line, column) = with_column.unwrap_or((rest, last, 0));
+    Some(CommentedCall { path: unescape(path).into(), line, column })
+}
+
 impl Parser<'_> {
     pub(super) fn file(&mut self) -> Result<Item> {
         let index = self.unsigned()?;
@@ -46,16 +55,19 @@ impl Parser<'_> {
     }
 
     pub(super) fn loc(&mut self) -> Result<Loc> {
+        let rest_of_line = self.lexer.rest_of_line();
         let position = self.position()?;
         if !self.eat(',')? {
-            return Ok(Loc { position, inlined: None });
+            let callers = rest_of_line.split(" @[ ").skip(1).map_while(commented_call).collect();
+            return Ok(Loc { position, inlined: None, callers });
         }
         self.keyword("function_name")?;
         let function_label = self.label_or_section()?;
         let function_offset = self.offset()? as u64;
         self.expect(',')?;
         self.keyword("inlined_at")?;
-        Ok(Loc { position, inlined: Some(Box::new(Inlined { function_label, function_offset, at: self.position()? })) })
+        let inlined = Inlined { function_label, function_offset, at: self.position()? };
+        Ok(Loc { position, inlined: Some(Box::new(inlined)), callers: Vec::new() })
     }
 
     fn label_or_section(&mut self) -> Result<Name> {

@@ -47,6 +47,13 @@ impl<'a> Lexer<'a> {
         Self { text: text.trim_start_matches('\u{feff}').trim_end_matches('\0'), at: 0, line: 1 }
     }
 
+    /// What follows the token last returned on its line, as far as a comment can matter.
+    pub fn rest_of_line(&self) -> &'a str {
+        let rest = &self.text[self.at..];
+        let end = rest.bytes().take(1 << 16).position(|byte| matches!(byte, b'\n' | b';'));
+        &rest[..end.unwrap_or(0)]
+    }
+
     fn byte(&self, ahead: usize) -> u8 {
         self.text.as_bytes().get(self.at + ahead).copied().unwrap_or(0)
     }
