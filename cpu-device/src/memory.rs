@@ -125,12 +125,18 @@ fn capacity() -> Result<u64> {
 impl Memory {
     fn new() -> Result<Self> {
         let span = capacity()? * ADDRESSES_PER_BYTE;
-        let addresses = Pages::new(span, libc::PROT_NONE)?;
+        let reserve = |protection| {
+            Pages::new(span, protection).inspect_err(|_| {
+                let cause = std::io::Error::last_os_error();
+                complain(format_args!("the CPU device cannot reserve its memory ({cause}): lower {CAPACITY_VARIABLE}"));
+            })
+        };
+        let addresses = reserve(libc::PROT_NONE)?;
         Ok(Self {
             space: AddressSpace::default(),
             pieces: Heap::new(addresses.start..addresses.start + span),
             addresses,
-            bytes: Arc::new(Pages::new(span, libc::PROT_READ | libc::PROT_WRITE)?),
+            bytes: Arc::new(reserve(libc::PROT_READ | libc::PROT_WRITE)?),
             used: Mutex::default(),
             live: RwLock::default(),
         })
