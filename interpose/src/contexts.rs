@@ -1,11 +1,12 @@
 //! The contexts under check: set up at their first use, drained when the program waits, and given up when they go.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
 use ptxsan_driver::{CUcontext, CUdevice, CUresult, CUstream};
-use ptxsan_host_rt::{Sanitizer, driver_code};
+use ptxsan_host_rt::{Owner, Sanitizer, driver_code};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::backend::trace;
@@ -163,6 +164,19 @@ impl Contexts {
         self.covered.lock().insert((base, size));
         if let Some(any) = all.values().next() {
             cover_in(session, &any.sanitizer, base, size);
+        }
+    }
+
+    /// Forgets the covered memory that lies wholly in `range`.
+    pub fn uncover(&self, session: &Session, range: Range<u64>) {
+        let is_inside = |base: u64, size: u64| range.start <= base && base.saturating_add(size) <= range.end;
+        self.covered.lock().retain(|&(base, size)| !is_inside(base, size));
+        let mut address = range.start;
+        while let Some(known) = session.heap.find(address).filter(|_| address < range.end) {
+            if known.owner == Owner::Piece && is_inside(known.base, known.size) {
+                session.heap.forget(known.base);
+            }
+            address = known.outer_base + known.outer_size;
         }
     }
 

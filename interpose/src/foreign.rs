@@ -1,7 +1,7 @@
 //! Memory that kernels may use, though it is not from our heap: registered, mapped, pooled, imported, a graph's.
 //!
 //! Apart from registered host memory it is only *covered*: made known, so that no use of it is called wild. It has no
-//! bounds of its own, and stays covered after it is gone, since kernels that use it may still be queued.
+//! bounds of its own, and a pool's stays covered after it is freed, since kernels that use it may still be queued.
 
 use std::ffi::{c_uint, c_void};
 use std::path::PathBuf;
@@ -31,6 +31,11 @@ pub fn obtain(call: &Call, range: impl FnOnce() -> (u64, u64)) -> Status {
 pub fn adopt(call: &Call, (base, size): (u64, u64)) {
     cover(call, base, size);
     call.note_gap("this memory has no redzones, and its frees and leaks are not checked");
+}
+
+/// Its addresses may now become anyone's.
+pub fn unmap(call: &Call, base: u64, size: u64) -> Status {
+    call.forward().inspect(|()| call.session.contexts.uncover(call.session, base..base.saturating_add(size)))
 }
 
 /// The driver's allocation around `address`; empty if there is none.

@@ -98,6 +98,7 @@ crate::call::hooks! { |call|
     cuMemHostUnregister(address) => foreign::unregister(call, address as u64);
     cuMemAllocFromPoolAsync(address, size, _, _) => foreign::obtain(call, || (*address, size as u64));
     cuMemMap(address, size, _, _, _) => foreign::obtain(call, || (address, size as u64));
+    cuMemUnmap(address, size) => foreign::unmap(call, address, size as u64);
     cuMemPoolImportPointer(address, _, _) => foreign::obtain(call, || foreign::driver_range(call, *address));
     cuGraphicsResourceGetMappedPointer(address, _, _)
         => foreign::obtain(call, || foreign::driver_range(call, address.as_ref().copied().unwrap_or(0)));

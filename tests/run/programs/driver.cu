@@ -65,6 +65,7 @@ int main(int count, char **args) {
     // Each image is gone by the time it is needed.
     CHECK(cuLibraryLoadData(&library, contents(args[3]).c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0));
     if (count > 4) CHECK(cuLibraryLoadFromFile(&unused, args[4], nullptr, nullptr, 0, nullptr, nullptr, 0));
+    CHECK(cuLibraryGetKernel(&kernel, library, "store"));
     CHECK(cuLibraryGetKernelCount(&kernels, library));
     CHECK(cuLibraryEnumerateKernels(&kernel, 1, library));
     CHECK(cuKernelGetLibrary(&owner, kernel));
@@ -88,6 +89,22 @@ int main(int count, char **args) {
     CHECK(cuModuleGetFunction(&store, module, "store"));
     CHECK(cuModuleGetFunctionCount(&kernels, module));
     EXPECT(kernels == 1);
+  }
+
+  const CUdeviceptr allocated = out;
+  if (scenario == "mapped" || scenario == "unmapped") {
+    // The buffer straddles two mappings.
+    CHECK(cuMemAddressReserve(&base, 8192, 0, 0, 0));
+    CHECK(cuMemMap(base, 4096, 0, 0, 0));
+    CHECK(cuMemMap(base + 4096, 4096, 0, 0, 0));
+    if (scenario == "unmapped") CHECK(cuMemUnmap(base + 4096, 4096));
+    out = base + 4096 - 64;
+  } else if (scenario == "ipc") {
+    CUipcMemHandle handle;
+    CHECK(cuIpcGetMemHandle(&handle, out));
+    CHECK(cuIpcOpenMemHandle(&base, handle, 0));
+    EXPECT(base == out);
+    CHECK(cuIpcCloseMemHandle(base));
   }
 
   void *params[] = {&out};
@@ -114,7 +131,7 @@ int main(int count, char **args) {
   CHECK(cuMemcpyDtoH(&last, out + 124, 4));
   EXPECT(last == 31);
   if (scenario == "forwarding") forwarding();
-  if (scenario != "leak") CHECK(cuMemFree(out));
+  if (scenario != "leak") CHECK(cuMemFree(allocated));
   CHECK(cuCtxDestroy(context));
   std::puts("ok");
 }
