@@ -1,20 +1,28 @@
 //! ptxas takes every program of the corpus, however it was compiled and instrumented.
 
+use std::panic::catch_unwind;
+use std::path::PathBuf;
+
 use ptxsan::{Checks, Options};
 use ptxsan_test_toolkit::{Build, assemble, corpus};
 use rayon::prelude::*;
 
+fn instrument_and_assemble(ptx: &str, checks: Checks, recover: bool) {
+    let checked = ptxsan::instrument(ptx, &Options::default().checks(checks).recover(recover)).unwrap();
+    assert!(checked.contains("__ptxsan_link") || !ptx.contains(".entry"), "the module got no checks");
+    assemble(&checked);
+}
+
+/// Goes on after a failure, and names them all at the end.
 fn assembles(build: Build, modes: &[(Checks, bool)]) {
-    [corpus("bugs"), corpus("clean")].concat().par_iter().for_each(|source| {
+    let failures_of = |source: &PathBuf| {
         let ptx = build.compile(source);
-        for &(checks, recover) in modes {
-            let checked = ptxsan::instrument(&ptx, &Options::default().checks(checks).recover(recover));
-            let checked = checked.unwrap_or_else(|error| panic!("{}: {error}", source.display()));
-            let has_checks = checked.contains("__ptxsan_link");
-            assert!(has_checks || !ptx.contains(".entry"), "{} got no checks", source.display());
-            assemble(&checked);
-        }
-    });
+        let fails = |&&(checks, recover): &&_| catch_unwind(|| instrument_and_assemble(&ptx, checks, recover)).is_err();
+        let name = |(checks, recover): &(_, _)| format!("{}, {checks:?}, recover: {recover}", source.display());
+        modes.iter().filter(fails).map(name).collect::<Vec<_>>()
+    };
+    let failures: Vec<_> = [corpus("bugs"), corpus("clean")].concat().par_iter().flat_map(failures_of).collect();
+    assert!(failures.is_empty(), "{failures:#?}");
 }
 
 #[test]
