@@ -59,7 +59,7 @@ impl Context {
     }
 
     /// The same, read past the caches. Nothing is reported on less.
-    #[inline(never)]
+    #[inline(always)]
     pub fn lookup(self, address: u64) -> Option<Allocation> {
         self.walk(address, core::ptr::read_volatile).map(Allocation)
     }

@@ -7,6 +7,8 @@ use ptxsan_abi::control::LINK_SYMBOL;
 use ptxsan_ptx::{Function, Instruction, Item, Linkage, Module, Name, Operand, Statement, Variable};
 use rustc_hash::FxHashSet;
 
+use crate::embed;
+
 pub(crate) const CHECK: &str = "__asan_check";
 pub(crate) const BOUNDS: &str = "__asan_bounds";
 pub(crate) const MOVE: &str = "__asan_move";
@@ -14,6 +16,8 @@ pub(crate) const FILL: &str = "__asan_fill";
 pub(crate) const MALLOC: &str = "__asan_malloc";
 /// The runtime's name for dynamic shared memory.
 pub(crate) const DYNAMIC_SHARED: &str = "__ptxsan_dynamic_shared";
+
+const ENTRY_POINTS: &str = "__ptxsan_entry_points";
 
 static RUNTIME: LazyLock<Module> = LazyLock::new(|| {
     ptxsan_ptx::parse(include_str!("../../device-rt/device-rt.ptx")).expect("every test of this crate parses it")
@@ -119,6 +123,10 @@ pub(crate) fn link(module: &mut Module) {
         |name: &Name| linked.iter().any(|item| matches!(item, Item::Function(function) if function.name == *name));
     module.items.retain(|item| !matches!(item, Item::Function(function) if is_supplied(&function.name)));
     module.items.splice(0..0, linked);
+    // ptxas gives a function whose address is taken the standard calling convention. With the one that it tailors
+    // otherwise, it runs out of predicate registers in some large kernels, and refuses them (error C7600).
+    let called = [CHECK, BOUNDS, MOVE, FILL].into_iter().filter(|&name| needed.contains(name));
+    module.items.push(embed::array(ENTRY_POINTS, called.map(|name| embed::address(name, false)).collect()));
     module.version = module.version.max(RUNTIME.version);
 }
 
