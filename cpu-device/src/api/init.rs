@@ -10,15 +10,26 @@ pub use crate::entry::look_up as cuGetProcAddress;
 const DRIVER_VERSION: c_int = 13000;
 
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
+/// Whether this process is a fork of one that had called `cuInit`. Its queues have lost their threads.
+static FORKED: AtomicBool = AtomicBool::new(false);
 
 pub fn is_initialized() -> bool {
-    INITIALIZED.load(Ordering::Relaxed)
+    INITIALIZED.load(Ordering::Relaxed) && !FORKED.load(Ordering::Relaxed)
 }
 
 pub fn cuInit(flags: c_uint) -> Result {
     require(flags == 0)?;
+    if FORKED.load(Ordering::Relaxed) {
+        return Err(CUresult::NOT_INITIALIZED);
+    }
     memory()?;
-    INITIALIZED.store(true, Ordering::Relaxed);
+    if !INITIALIZED.swap(true, Ordering::Relaxed) {
+        extern "C" fn in_child() {
+            FORKED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    }
     Ok(())
 }
 
