@@ -100,7 +100,7 @@ impl Linear {
         direction: Direction,
     ) -> Result<Self> {
         require(direction.types()?.1 != HOST, INVALID_MEMCPY_DIRECTION)?;
-        Ok(Self::new(within_symbol(cu, symbol, offset, len)?, from, len, direction))
+        Self::within_symbol(cu, symbol, offset, len, |to, len| Self::new(to, from, len, direction))
     }
 
     pub fn from_symbol(
@@ -112,7 +112,39 @@ impl Linear {
         direction: Direction,
     ) -> Result<Self> {
         require(direction.types()?.0 != HOST, INVALID_MEMCPY_DIRECTION)?;
-        Ok(Self::new(to, within_symbol(cu, symbol, offset, len)?, len, direction))
+        Self::within_symbol(cu, symbol, offset, len, |from, len| Self::new(to, from, len, direction))
+    }
+
+    /// The copy that `at` makes of an address and a length, if those stay inside the variable.
+    fn within_symbol(
+        cu: &Driver,
+        symbol: usize,
+        offset: usize,
+        len: usize,
+        at: impl FnOnce(u64, usize) -> Self,
+    ) -> Result<Self> {
+        let (address, size) = variable(cu, symbol)?;
+        let end = offset.saturating_add(len);
+        if end <= size {
+            return Ok(at(address + offset as u64, len));
+        }
+        if len > 0 {
+            // One that starts past the end may start in a neighbour, so it is shown from the variable's start.
+            let start = if offset < size { offset } else { 0 };
+            at(address + start as u64, end - start).rehearse(cu)?;
+        }
+        Err(CUresult::INVALID_VALUE)
+    }
+
+    /// Shows the copy to the driver, and so to the checks in front of it, in a graph that never runs.
+    fn rehearse(self, cu: &Driver) -> Result {
+        let copy = self.for_driver()?;
+        // SAFETY: the handles are the driver's own, and the copy is never carried out.
+        unsafe {
+            let (context, graph) = (ask!(cu.cuCtxGetCurrent())?, ask!(cu.cuGraphCreate(0))?);
+            let _ = ask!(cu.cuGraphAddMemcpyNode(graph, std::ptr::null(), 0, &copy, context));
+            cu.cuGraphDestroy(graph).ok()
+        }
     }
 
     pub fn for_driver(&self) -> Result<CUDA_MEMCPY3D> {
@@ -139,12 +171,6 @@ impl Linear {
         };
         result.ok()
     }
-}
-
-fn within_symbol(cu: &Driver, symbol: usize, offset: usize, len: usize) -> Result<u64> {
-    let (address, size) = variable(cu, symbol)?;
-    require(offset.checked_add(len).is_some_and(|end| end <= size), CUresult::INVALID_VALUE)?;
-    Ok(address + offset as u64)
 }
 
 fn rows(

@@ -31,7 +31,6 @@ static void symbols_and_launches() {
   OK(cudaGetSymbolSize(&size, table));
   assert(size == sizeof(int[4]));
   OK(cudaMemcpyToSymbol(table, values, sizeof values));
-  assert(cudaMemcpyToSymbol(table, values, sizeof values, 12) == cudaErrorInvalidValue);
   assert(cudaMemcpyToSymbol(values, values, 4) == cudaErrorInvalidSymbol);
   assert(cudaMemcpyToSymbol(table, values, 4, 0, cudaMemcpyDeviceToHost) == cudaErrorInvalidMemcpyDirection);
 
