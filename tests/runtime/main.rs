@@ -6,16 +6,45 @@ use std::process::Command;
 
 use ptxsan_test_toolkit::{home, nvcc};
 
-/// Builds and runs one program of this folder, which must succeed with no report. Gives its standard error.
-fn run(name: &str, flags: &[&str], arguments: &[&str]) -> String {
+/// Builds and runs one program of this folder, which must get to its "ok". Gives the status and standard error.
+fn outcome(name: &str, flags: &[&str], arguments: &[&str], recover: bool) -> (Option<i32>, String) {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runtime").join(name);
     let program = nvcc(&source, &[&["-arch=sm_80", "-lineinfo", "-cudart", "shared"], flags].concat());
     let mut command = Command::new(env!("CARGO_BIN_EXE_ptxsan"));
-    let output = command.args(["run", "--device", "cpu", "--"]).arg(program).args(arguments).output().unwrap();
+    command.args(["run", "--device", "cpu"]).args(recover.then_some("--recover"));
+    let output = command.arg(program).args(arguments).output().unwrap();
     let stderr = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.success() && output.stdout.ends_with(b"ok\n"), "{}: {stderr}", output.status);
+    assert!(output.stdout.ends_with(b"ok\n"), "{}: {stderr}", output.status);
     assert!(!stderr.contains("version information"), "{stderr}");
+    (output.status.code(), stderr)
+}
+
+/// The same, for a program that must succeed with no report.
+fn run(name: &str, flags: &[&str], arguments: &[&str]) -> String {
+    let (status, stderr) = outcome(name, flags, arguments, false);
+    assert_eq!(status, Some(0), "{stderr}");
     stderr
+}
+
+#[test]
+fn a_bad_call_gets_one_report_and_is_not_carried_out() {
+    for (scenario, report) in [
+        ("to-symbol", "error: out-of-bounds write of 8 bytes"),
+        ("from-symbol", "error: out-of-bounds read of 20 bytes"),
+        ("past-symbol", "error: out-of-bounds write of 260 bytes"),
+        ("far-copy", "error: wild-pointer write of 4 bytes"),
+        ("wrong-free", "error: invalid-free"),
+        ("interior-free", "error: invalid-free"),
+    ] {
+        let (status, stderr) = outcome("misuse.cu", &[], &[scenario], true);
+        let reports: Vec<_> = stderr.lines().filter(|line| line.starts_with("error: ")).collect();
+        assert!(status == Some(1) && matches!(reports[..], [only] if only.starts_with(report)), "{stderr}");
+    }
+}
+
+#[test]
+fn a_fork_cannot_use_its_parents_cuda() {
+    run("misuse.cu", &[], &["fork"]);
 }
 
 #[test]

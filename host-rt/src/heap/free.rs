@@ -98,7 +98,11 @@ impl Heap {
         let mut table = self.table.lock();
         let (kind, note, culprit) = match table.at_mut(address) {
             Some(found) => match objection(found, address, with) {
-                Some((kind, note)) => (kind, note, Some(found.clone())),
+                Some((kind, note)) => {
+                    // The program meant to free it, so its leak would be the same bug again.
+                    found.leak_reported = true;
+                    (kind, note, Some(found.clone()))
+                }
                 None if (found.extent.owner == Owner::Heap) == (with == FreeWith::Unregister) => return Ok(None),
                 None => {
                     found.freed = Some(stack);

@@ -68,7 +68,7 @@ impl Heap {
             None if is_host_memory(address) => (Kind::WrongPointerKind, Space::Host, None),
             None => match self.released_at(address) {
                 Some(old) => (Kind::UseAfterFree, old.extent.space(), Some(old)),
-                None => return Ok(()),
+                None => (Kind::WildPointer, Space::Global, None),
             },
         };
         let needed = if need == Need::Device { "device" } else { "host" };

@@ -1,0 +1,44 @@
+// Makes the bad call that its argument names, and prints "ok" if that was refused and changed nothing.
+#undef NDEBUG
+#include <cassert>
+#include <cstdio>
+#include <string>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define OK(call) assert((call) == cudaSuccess)
+#define REFUSED(call) assert((call) == cudaErrorInvalidValue)
+
+__device__ int table[4];
+
+int main(int, char **arguments) {
+  const std::string scenario = arguments[1];
+  int host[8] = {1, 1, 1, 1, 1}, *data, *other;
+  OK(cudaMalloc(&data, 64));
+
+  if (scenario == "to-symbol") REFUSED(cudaMemcpyToSymbol(table, host, 8, 12));
+  if (scenario == "from-symbol") REFUSED(cudaMemcpyFromSymbolAsync(host, table, 20));
+  if (scenario == "past-symbol") REFUSED(cudaMemcpyToSymbol(table, host, 4, 256));
+  if (scenario == "far-copy") REFUSED(cudaMemcpy(data + (1 << 28), host, 4, cudaMemcpyHostToDevice));
+  if (scenario == "wrong-free") {
+    OK(cudaMallocHost(&other, 64));
+    REFUSED(cudaFree(other));
+  }
+  if (scenario == "interior-free") {
+    OK(cudaMalloc(&other, 64));
+    REFUSED(cudaFree(other + 1));
+  }
+  if (scenario == "fork") {
+    if (fork() == 0) _exit(cudaMalloc(&other, 64));
+    int status;
+    wait(&status);
+    assert(WIFEXITED(status) && WEXITSTATUS(status) == cudaErrorInitializationError);
+  }
+
+  OK(cudaDeviceSynchronize());
+  assert(host[0] == 1);
+  OK(cudaMemcpyFromSymbol(host, table, sizeof table));
+  assert(host[3] == 0);
+  OK(cudaFree(data));
+  std::puts("ok");
+}
