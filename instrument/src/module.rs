@@ -117,7 +117,7 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         options,
         graph: &graph,
         distances: Distances::of(analyses.iter().map(|analysis| (&analysis.values, &analysis.provenance))),
-        uses_reserved_shared: functions.iter().any(|(_, function)| reads_special(function, "%reserved_smem")),
+        uses_reserved_shared: beside_reserved_shared(&subjects, &graph),
         catalog: Catalog::default(),
     };
     let checks_itself = graph.reaches(|id| faces(functions[id].1).next().is_some());
@@ -150,14 +150,31 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
     Ok((SiteTable { checks, recover, kernels, variables, functions: entries, ..catalog.finish() }, replacements))
 }
 
+/// The functions that an indirect call can reach.
+fn pointed_to(subjects: &[Subject<'_>], graph: &CallGraph) -> Vec<FunctionId> {
+    (0..subjects.len()).filter(|&id| graph.nodes[id].is_address_taken && !subjects[id].function.is_kernel).collect()
+}
+
+/// For each function, whether it can run in a kernel in which any function asks for the reserved shared memory.
+fn beside_reserved_shared(subjects: &[Subject<'_>], graph: &CallGraph) -> Vec<bool> {
+    let asks: Vec<bool> = subjects.iter().map(|subject| reads_special(subject.function, "%reserved_smem")).collect();
+    let (mut beside, pointed_to) = (asks.clone(), pointed_to(subjects, graph));
+    for kernel in subjects.iter().filter(|subject| subject.function.is_kernel && asks.contains(&true)) {
+        let reachable = graph.reachable(kernel.id, &pointed_to);
+        if reachable.iter().any(|&id| asks[id]) {
+            reachable.into_iter().for_each(|id| beside[id] = true);
+        }
+    }
+    beside
+}
+
 fn rewrite(subjects: &[Subject<'_>], plans: &[Plan], graph: &CallGraph) -> (Vec<Kernel>, Replacements) {
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
     // These cannot be assembled in few registers, so their kernels never ran in large blocks.
     let is_register_bound = graph.reaches(|id| {
         subjects[id].body.instructions().any(|found| matches!(found.opcode(), "wgmma" | "tcgen05" | "setmaxnreg"))
     });
-    let is_pointed_to = |&id: &FunctionId| graph.nodes[id].is_address_taken && !subjects[id].function.is_kernel;
-    let pointed_to: Vec<FunctionId> = (0..subjects.len()).filter(is_pointed_to).collect();
+    let pointed_to = pointed_to(subjects, graph);
 
     let (mut kernels, mut replacements) = (Vec::new(), Replacements::default());
     for (subject, plan) in subjects.iter().zip(plans) {

@@ -108,7 +108,8 @@ pub(crate) struct Planner<'a> {
     pub options: Options<'a>,
     pub graph: &'a CallGraph,
     pub distances: Distances,
-    pub uses_reserved_shared: bool,
+    /// For each function, whether it can run under a kernel that uses the driver's part of shared memory.
+    pub uses_reserved_shared: Vec<bool>,
     pub catalog: Catalog,
 }
 
@@ -246,9 +247,8 @@ impl Planner<'_> {
         hidden.map(Fault::suppression).sum()
     }
 
-    fn word(&self, site: u32, operation: Operation, space: Space, alignment: u64, recover: bool) -> Access {
-        let word = Access::new(site, operation, space, alignment, recover);
-        if self.uses_reserved_shared { word.with_reserved_shared() } else { word }
+    fn word(&self, subject: &Subject<'_>, word: Access) -> Access {
+        if self.uses_reserved_shared[subject.id] { word.with_reserved_shared() } else { word }
     }
 
     fn site(
@@ -318,7 +318,7 @@ impl Planner<'_> {
             Face::Move | Face::Fill => (Operation::Write, 1, self.options.recover, Lineage::Unknown),
         };
         let site = self.site(subject, frames, lineage, name);
-        let word = self.word(site, operation, Space::Generic, alignment, recover);
+        let word = self.word(subject, Access::new(site, operation, Space::Generic, alignment, recover));
         Ok(Some(Step::Face { face, word, lineage, suppressed: self.suppressed(frames) }))
     }
 
@@ -330,7 +330,9 @@ impl Planner<'_> {
     }
 
     fn lineage(&mut self, subject: &Subject<'_>, fact: Fact) -> Lineage {
-        match fact.root.filter(|_| fact.is_strict(self.distances)) {
+        let is_private = matches!(fact.root, Some(Root::Symbol(object))
+            if matches!(subject.analysis.values.objects[object as usize].space, StateSpace::Shared | StateSpace::Local));
+        match fact.root.filter(|_| fact.is_strict(self.distances, is_private)) {
             Some(Root::Symbol(object)) => {
                 let found = &subject.analysis.values.objects[object as usize];
                 found.kind.map_or(Lineage::Unknown, |kind| Lineage::Symbol {
@@ -403,8 +405,8 @@ impl Planner<'_> {
         let site = self.site(subject, &frames, lineage, (access.operation, access.width, space));
         // What a caller hands down is generic, so the address is made generic to match.
         let space = if matches!(lineage, Lineage::Inherited(_)) { Space::Generic } else { space };
-        let word =
-            self.word(site, access.operation, space, access.width, self.options.recover).skewed(access.used.start);
+        let word = Access::new(site, access.operation, space, access.width, self.options.recover);
+        let word = self.word(subject, word).skewed(access.used.start);
         let suppressed = self.suppressed(&frames);
         Some(Step::Check(Box::new(Check { access, word, lineage, limits, is_aligned_with_root, suppressed })))
     }

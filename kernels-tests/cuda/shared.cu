@@ -58,3 +58,22 @@ KERNEL static_and_dynamic(unsigned *out) {
   __syncthreads();
   out[threadIdx.x] = fixed[31 - threadIdx.x] + staged[threadIdx.x / 2];
 }
+
+// The difference of two 64-bit arguments is an index here, since the host cannot know where `window` is.
+KERNEL wide_difference(unsigned *out, size_t first, size_t at) {
+  __shared__ unsigned low[32], window[32], high[32];
+  low[threadIdx.x] = 1;
+  high[threadIdx.x] = 2;
+  window[at + threadIdx.x - first] = 4; // @wide_difference
+  __syncthreads();
+  out[threadIdx.x] = low[31 - threadIdx.x] + window[31 - threadIdx.x] + high[31 - threadIdx.x];
+}
+
+// An aligned-up pointer has only the block's shared memory to stay in, whatever other kernels of the module reserve.
+KERNEL aligned_up(unsigned *out) {
+  extern __shared__ char raw[];
+  auto *words = reinterpret_cast<volatile unsigned *>((reinterpret_cast<size_t>(raw) + 1 + 15) & ~size_t(15));
+  words[threadIdx.x] = 7; // @aligned_up
+}
+
+KERNEL reserves(unsigned *out) { asm volatile("mov.u32 %0, %%reserved_smem_offset_0;" : "=r"(*out)); }

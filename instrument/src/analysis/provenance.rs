@@ -42,6 +42,8 @@ impl Inputs {
     const MEMORY: u8 = 4;
     const CALL: u8 = 8;
     const SYMBOL: u8 = 16;
+    /// Something of which nothing is known.
+    const ANYTHING: u8 = 32;
 
     fn of(channel: Channel) -> u8 {
         match channel {
@@ -69,6 +71,8 @@ pub(crate) struct Distances {
     any: u8,
     /// Those measured from or to a symbol: the only ones that are likely to be added to a symbol.
     of_symbols: u8,
+    /// Whether anything made from a symbol's address leaves a function, so that it may come back by any channel.
+    symbols_escape: bool,
 }
 
 impl Distances {
@@ -79,6 +83,7 @@ impl Distances {
             for (values, provenance) in functions.clone() {
                 for &(value, channel) in &values.escaping {
                     let fact = provenance.fact(value);
+                    found.symbols_escape |= fact.as_number().inputs.0 & (Inputs::SYMBOL | Inputs::ANYTHING) != 0;
                     let inputs = if fact.rank == Rank::Pointer { continue } else { fact.as_number().inputs };
                     if inputs.is_distance() || inputs.0 & found.any != 0 {
                         found.any |= Inputs::of(channel);
@@ -128,8 +133,12 @@ impl Fact {
         exact: None,
         zeros: 0,
     };
-    const UNKNOWN: Self =
-        Self { rank: Rank::Perhaps, inputs: Inputs(Inputs::DISTANCE), is_in_space: true, ..Self::NUMBER };
+    const UNKNOWN: Self = Self {
+        rank: Rank::Perhaps,
+        inputs: Inputs(Inputs::DISTANCE | Inputs::ANYTHING),
+        is_in_space: true,
+        ..Self::NUMBER
+    };
 
     fn rooted(root: Root, rank: Rank, root_inputs: u8) -> Self {
         Self {
@@ -143,9 +152,15 @@ impl Fact {
     }
 
     /// Whether an address with this fact can only be meant for its root's object.
-    pub fn is_strict(&self, distances: Distances) -> bool {
+    ///
+    /// A root that `is_private` is a shared or local variable. The host cannot know its address, so a difference leads
+    /// out of it only if the module itself may have put that address in: `tile[i - first]` with 64-bit indices does not.
+    pub fn is_strict(&self, distances: Distances, is_private: bool) -> bool {
+        let received = if distances.symbols_escape { Inputs::MEMORY | Inputs::CALL } else { 0 };
+        let may_name_root = !is_private || self.inputs.0 & (Inputs::SYMBOL | Inputs::ANYTHING | received) != 0;
+        let is_distance = self.inputs.is_distance() && may_name_root;
         let channels = if matches!(self.root, Some(Root::Symbol(_))) { distances.of_symbols } else { distances.any };
-        self.root.is_some() && !self.is_masked && !self.inputs.is_distance() && self.inputs.0 & channels == 0
+        self.root.is_some() && !self.is_masked && !is_distance && self.inputs.0 & channels == 0
     }
 
     fn as_number(self) -> Self {

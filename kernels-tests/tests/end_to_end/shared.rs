@@ -10,6 +10,7 @@ use crate::source::SHARED;
 
 cases!(every_mode: write_past_a_static_array, into_a_neighbouring_array, dynamic_one_byte_short);
 cases!(recover: read_on_either_side, atomic, misaligned, dynamic_beside_static, dynamic_without_a_size);
+cases!(recover: index_from_a_wide_difference, aligned_up_pointer);
 
 fn write_past_a_static_array(mode: Mode) {
     let t = Rig::new(mode, SHARED);
@@ -93,4 +94,22 @@ fn dynamic_without_a_size(mode: Mode) {
     let write = out_of_bounds(Write, 4, 0, 0).shared().at("dynamic_store");
     let read = out_of_bounds(Read, 4, 0, 0).shared().at("dynamic_load");
     t.expect(t.launch("dynamic_store", 1, args![out]), &[write, read]);
+}
+
+fn index_from_a_wide_difference(mode: Mode) {
+    let t = Rig::new(mode, SHARED);
+    let (kernel, out) = ("wide_difference", t.buffer(&[0u32; 32]));
+    t.passes(kernel, 32, args![out, 1000u64, 1000u64]);
+    assert_eq!(t.read(&out), [7; 32]);
+    for (at, offset) in [(1001u64, 128), (999, -4)] {
+        t.faults(kernel, 32, args![out, 1000u64, at], out_of_bounds(Write, 4, offset, 128).shared().at(kernel));
+    }
+}
+
+fn aligned_up_pointer(mode: Mode) {
+    let t = Rig::new(mode, SHARED);
+    let (kernel, out) = ("aligned_up", t.buffer(&[0u32]));
+    t.passes(kernel, Shape::linear(1, 32).shared(144), args![out]);
+    let expected = fault(Kind::OutOfBounds, Write, 4).shared().at(kernel).by_thread(31);
+    t.faults(kernel, Shape::linear(1, 32).shared(140), args![out], expected);
 }
