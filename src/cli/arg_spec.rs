@@ -22,10 +22,21 @@ pub struct BufferSpec {
     pub content: Vec<u8>,
 }
 
+/// The fields, if `text` spells a struct.
+fn fields(text: &str) -> Option<std::str::Split<'_, char>> {
+    Some(text.trim().strip_prefix('{')?.strip_suffix('}')?.split(';'))
+}
+
 impl Spec {
+    /// The files that parsing `text` would read.
+    pub fn files(text: &str) -> impl Iterator<Item = &Path> {
+        let parts = fields(text).map_or(vec![text], Iterator::collect);
+        parts.into_iter().filter_map(|part| Some(Path::new(part.split_once("]@")?.1)))
+    }
+
     pub fn parse(text: &str) -> Result<Self> {
-        match text.trim().strip_prefix('{').and_then(|text| text.strip_suffix('}')) {
-            Some(fields) => fields.split(';').map(Self::parse_plain).collect::<Result<_>>().map(Self::Struct),
+        match fields(text) {
+            Some(fields) => fields.map(Self::parse_plain).collect::<Result<_>>().map(Self::Struct),
             None => Self::parse_plain(text),
         }
     }
@@ -80,6 +91,7 @@ mod tests {
         assert_eq!(buffer("i16[8]=-2"), (16, vec![0xfe, 0xff]));
         assert_eq!(buffer("u8[]=1, 2,0xff"), (3, vec![1, 2, 255]));
         assert_eq!(buffer("f16[1]=1"), (2, vec![0, 0x3c]));
+        assert_eq!(buffer("f16[1]=-inf"), (2, vec![0, 0xfc]));
     }
 
     #[test]
@@ -90,6 +102,7 @@ mod tests {
             ("f32[4]é", "expected TYPE:VALUE"),
             ("int:1", "one of i8, u8"),
             ("u8:256", "`256` is no u8: it is out of range"),
+            ("f16:70000", "`70000` is no f16: it is out of range"),
             ("i32[-1]", "`-1` is no length"),
             ("i32[4]=1,2", "the length is 4, but there are 2 values"),
             ("f64[18446744073709551615]", "too large"),

@@ -46,8 +46,13 @@ fn integer<T: Pod + TryFrom<i128>>(text: &str) -> Result<Vec<u8>, String> {
     Ok(bytemuck::bytes_of(&number).to_vec())
 }
 
-fn float<T: Pod + FromStr<Err: Display>>(text: &str) -> Result<Vec<u8>, String> {
-    text.parse::<T>().map(|number| bytemuck::bytes_of(&number).to_vec()).map_err(|error| error.to_string())
+fn float<T: Pod + FromStr<Err: Display> + Into<f64>>(text: &str) -> Result<Vec<u8>, String> {
+    let number = text.parse::<T>().map_err(|error| error.to_string())?;
+    // `inf` is the only way to ask for infinity.
+    if number.into().is_infinite() && text.contains(|found: char| found.is_ascii_digit()) {
+        return Err("it is out of range".into());
+    }
+    Ok(bytemuck::bytes_of(&number).to_vec())
 }
 
 fn typed<T: Pod + Into<Arg>>(bytes: &[u8]) -> Arg {

@@ -18,10 +18,21 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     fs::write(path, content).with_context(|| format!("cannot write {}", path.display()))
 }
 
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path| fs::metadata(path).ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
+    identity(one).is_some_and(|one| Some(one) == identity(other))
+}
+
 /// Refuses an output that would destroy an input.
 pub fn keep_apart(output: &Path, input: &Path) -> Result<()> {
-    let identity = |path| fs::metadata(path).ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
-    let same = identity(output).is_some_and(|output| Some(output) == identity(input));
-    ensure!(!same, "{} is also an input, and would be overwritten", output.display());
+    ensure!(!is_same_file(output, input), "{} is also an input, and would be overwritten", output.display());
+    Ok(())
+}
+
+/// Refuses two outputs of which one would replace the other. A device, such as `/dev/null`, can take both.
+pub fn keep_distinct(output: &Path, other: &Path) -> Result<()> {
+    let absolute = |path| std::path::absolute(path).ok();
+    let same = if output.exists() { is_same_file(output, other) } else { absolute(output) == absolute(other) };
+    ensure!(!same, "{} is named for two outputs, and one would be lost", output.display());
     Ok(())
 }

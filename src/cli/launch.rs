@@ -61,8 +61,17 @@ impl Launch {
     pub fn run(self) -> Result<u8> {
         let options = &self.options;
         let inputs = [Some(&self.file), options.suppressions.as_ref()].into_iter().flatten();
-        for output in self.saves.iter().map(|(_, path)| path).chain(&options.report) {
+        let outputs: Vec<&PathBuf> = self.saves.iter().map(|(_, path)| path).chain(&options.report).collect();
+        for (index, output) in outputs.iter().enumerate() {
             inputs.clone().try_for_each(|input| files::keep_apart(output, input))?;
+            outputs[..index].iter().try_for_each(|other| files::keep_distinct(output, other))?;
+        }
+        // `--save` may update an array in place, but the report would empty it before it is read.
+        if let Some(report) = &options.report {
+            self.args
+                .iter()
+                .flat_map(|text| Spec::files(text))
+                .try_for_each(|array| files::keep_apart(report, array))?;
         }
         let mut output = Output { gen_suppressions: options.gen_suppressions, ..Output::stderr() };
         if let Some(path) = &options.report {
