@@ -185,11 +185,11 @@ impl Device {
     /// Waits for the context, and takes the reports of the caller's own launches. No thread may launch meanwhile.
     pub fn drain(&self) -> Result<Outcome> {
         let _turn = self.0.turn.lock();
-        self.finish(self.0.context.enter().and_then(|entered| entered.wait_for_all()))
+        self.finish(self.0.context.enter().and_then(|entered| entered.wait_for_all()), None)
     }
 
-    /// Drains after a wait that ended as `waited`.
-    pub(crate) fn finish(&self, waited: Result<()>) -> Result<Outcome> {
+    /// Drains after a wait that ended as `waited`, for a kernel of `module` if that is known.
+    pub(crate) fn finish(&self, waited: Result<()>, module: Option<&crate::Module>) -> Result<Outcome> {
         let drained = self.0.sanitizer.drain();
         match waited {
             Err(_) if drained.aborted && drained.reports.is_empty() => {
@@ -197,7 +197,8 @@ impl Device {
             }
             Err(error) if !drained.aborted => {
                 let code = driver_code(&error);
-                let error = if code.is_sticky() { self.0.sanitizer.uncaught_fault(code) } else { error };
+                let original = |line| module?.original_line(line);
+                let error = if code.is_sticky() { self.0.sanitizer.uncaught_fault_at(code, original) } else { error };
                 // What was found before the fault may well be its cause; the summary has the failure.
                 if drained.reports.is_empty() { Err(error) } else { Ok(Outcome::new(drained, true)) }
             }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ptxsan_driver::{CUjit_option, CUmodule, CUresult};
 use ptxsan_host_rt::{DriverCall, Escaped, Name, Suppressions};
+use ptxsan_instrument::Origins;
 
 use crate::{Device, Error, Kernel, Options, Result};
 
@@ -26,6 +27,7 @@ pub(crate) struct Loaded {
     pub attached: Arc<ptxsan_host_rt::Module>,
     /// `None` if the caller loaded the module, and so unloads it.
     ptx: Option<String>,
+    origins: Origins,
 }
 
 impl Drop for Loaded {
@@ -53,7 +55,12 @@ impl Device {
         // SAFETY: the module is this context's, and `Loaded` detaches it before it is unloaded.
         let attached = unsafe { self.0.sanitizer.attach(handle, Some(Arc::new(checked.table))) };
         let attached = attached.inspect_err(|_| self.unload(handle))?;
-        Ok(Module(Arc::new(Loaded { device: self.clone(), attached, ptx: Some(checked.ptx) })))
+        Ok(Module(Arc::new(Loaded {
+            device: self.clone(),
+            attached,
+            ptx: Some(checked.ptx),
+            origins: checked.origins,
+        })))
     }
 
     /// Turns on the checks of a `CUmodule` that the caller loaded from the output of `ptxsan instrument`.
@@ -65,7 +72,7 @@ impl Device {
     pub unsafe fn attach(&self, module: *mut c_void) -> Result<Module> {
         // SAFETY: the caller answers for the module.
         let attached = unsafe { self.0.sanitizer.attach(CUmodule(module as usize), None) }?;
-        Ok(Module(Arc::new(Loaded { device: self.clone(), attached, ptx: None })))
+        Ok(Module(Arc::new(Loaded { device: self.clone(), attached, ptx: None, origins: Origins::default() })))
     }
 
     fn load_text(&self, ptx: &str) -> Result<CUmodule> {
@@ -105,6 +112,11 @@ impl Module {
     /// The PTX exactly as the device was given it; `None` for a module that the caller loaded.
     pub fn ptx(&self) -> Option<&str> {
         self.0.ptx.as_deref()
+    }
+
+    /// The line of the caller's PTX that became this line of [`Module::ptx`].
+    pub(crate) fn original_line(&self, line: u32) -> Option<u32> {
+        self.0.origins.line_of(self.ptx()?, line)
     }
 
     /// The mangled names of the kernels.

@@ -213,9 +213,13 @@ impl Sanitizer {
 
     /// Describes a sticky error that came with no report, and records that the run is not clean.
     pub fn uncaught_fault(&self, code: CUresult) -> Error {
+        self.uncaught_fault_at(code, |_| None)
+    }
+
+    /// [`Sanitizer::uncaught_fault`], where `original` knows the user's line for a line of the checked PTX.
+    pub fn uncaught_fault_at(&self, code: CUresult, original: impl Fn(u32) -> Option<u32>) -> Error {
         let cause = self.context.driver().last_fault(self.context.handle());
-        let cause =
-            cause.map(|cause| format!(": {cause} (PTX lines are those that --dump-ptx writes)")).unwrap_or_default();
+        let cause = cause.map(|cause| format!(": {}", relocated(&cause, original))).unwrap_or_default();
         let text = format!("a kernel stopped with {code}, which no check caught{cause}");
         self.heap.reporter().fail(&text);
         Error::Fault(text)
@@ -233,4 +237,16 @@ impl Sanitizer {
         }
         self.context.close();
     }
+}
+
+/// The CPU device's account of a fault, which ends "at PTX line N in FUNCTION, ...", in the terms of the user's PTX.
+fn relocated(cause: &str, original: impl Fn(u32) -> Option<u32>) -> String {
+    let in_original = || {
+        let (what, place) = cause.rsplit_once("at PTX line ")?;
+        let (line, rest) = place.split_once(" in ")?;
+        let (function, thread) = rest.split_once(',')?;
+        let function = crate::Name::new(function.trim_end_matches("$direct").trim_end_matches("$checked")).signature;
+        Some(format!("{what}at PTX line {} in {function},{thread}", original(line.parse().ok()?)?))
+    };
+    in_original().unwrap_or_else(|| format!("{cause} (PTX lines are those that --dump-ptx writes)"))
 }

@@ -6,6 +6,7 @@ mod catalog;
 mod embed;
 mod emit;
 mod module;
+mod origins;
 mod plan;
 mod prepare;
 mod runtime;
@@ -16,6 +17,7 @@ use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Module, ParseError};
 use serde::{Deserialize, Serialize};
 
+pub use origins::Origins;
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,
 };
@@ -59,6 +61,8 @@ pub struct Instrumented {
     pub table: SiteTable,
     /// Whether it has a [`LINK_SYMBOL`](ptxsan_abi::control::LINK_SYMBOL) and a [`TABLE_SYMBOL`] to attach by.
     pub has_runtime: bool,
+    /// Where the instructions of `ptx` stood in the input.
+    pub origins: Origins,
 }
 
 /// Why a module could not be instrumented, or its table not be read.
@@ -90,9 +94,10 @@ pub fn instrument(ptx: &str, options: &Options<'_>) -> Result<Instrumented, Erro
 
 /// [`instrument`], for a module that is already parsed.
 pub fn instrument_module(mut module: Module, options: &Options<'_>) -> Result<Instrumented, Error> {
+    let own = call_graph::defined(&module).map(|function| function.name.clone()).collect();
     let (table, has_runtime) = match embed::read(&module) {
         Some(table) => (table?, true),
         None => module::instrument(&mut module, *options)?,
     };
-    Ok(Instrumented { ptx: module.to_string(), table, has_runtime })
+    Ok(Instrumented { ptx: module.to_string(), table, has_runtime, origins: Origins::new(&module, &own) })
 }

@@ -80,6 +80,7 @@ fn errors_name_the_line_and_the_cause() {
             ".entry k() {\n.reg .b32 a;\nmov.b32 a, 0\nret;\n}",
             "line 6: expected `,` or `;` in this `mov.b32`, found `ret`",
         ),
+        (".entry k() {\nst.u32 [0];\n}", "line 5: this `st.u32` lacks an operand: it has 1 of 2"),
         (".entry k() {\nret;", "line 5: expected `}` to end the function, found the end of the file"),
         (".entry k() {\na: a: ret; }", "line 5: the label `a` is defined twice"),
         (".entry k() {}\n.entry k() {}", "line 5: `k` is defined twice"),

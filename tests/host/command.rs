@@ -203,6 +203,10 @@ fn bad_input_is_named() {
         ("--kernel look_up --arg i32[1] --save 0=k.ptx", "k.ptx is also an input"),
         ("--kernel look_up --arg i32[1000000000000]", "cannot allocate it: cuMemAlloc failed with CUDA_ERROR_OUT_OF"),
         ("--kernel stop --block 2048", "refuses to launch stop() with grid [1, 1, 1], block [2048, 1, 1]"),
+        ("--kernel stop --block 32,33", "it can have at most 1024 threads in a block"),
+        ("--kernel stop --grid 1,65536", "it can have at most 65535 blocks along y"),
+        ("--kernel look_up --arg i32[1] --save 0=a.npy --save 0=./a.npy", "a.npy is named for two outputs"),
+        ("--kernel ramp --arg {i16:3;i32[]@report.jsonl;i32:3}", "report.jsonl is also an input"),
         ("--kernel stop --block 0", "one to three numbers from 1 up"),
         ("--kernel stop --suppressions nowhere", "cannot read nowhere"),
     ] {
@@ -217,6 +221,18 @@ fn broken_ptx_is_named_by_its_line() {
     folder.launch("--grid 1 --block 1").ends(2, "k.ptx: line 5");
     folder.ptxsan("instrument k.ptx -o out.ptx", "").ends(2, "k.ptx: line 5");
     assert!(!folder.0.path().join("out.ptx").exists());
+}
+
+#[test]
+fn an_instruction_that_the_device_refuses_is_named_by_the_line_of_the_input() {
+    let folder = Folder::with(
+        ".version 7.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 p) {\n.reg .b64 %p;\n\
+         ld.param.u64 %p, [p];\nst.u64 [%p], %p;\nfrob.b64 %p, %p;\nret;\n}\n",
+    );
+    for checks in ["inline", "calls", "none"] {
+        let command = format!("launch k.ptx --grid 1 --block 1 --arg u64[1] --device cpu --checks {checks}");
+        folder.ptxsan(&command, "").ends(2, "`frob.b64`, at PTX line 8 in k, block");
+    }
 }
 
 #[test]

@@ -4,6 +4,18 @@ use super::scope::Scopes;
 use super::{ParseError, Parser, Result, Token};
 use crate::*;
 
+/// How many operands every form of an opcode has. One that is not listed may have any number.
+fn least_operands(opcode: &str) -> usize {
+    match opcode {
+        "bra" | "call" => 1,
+        "ld" | "ldu" | "st" | "red" | "mov" | "cvt" | "cvta" | "neg" | "not" | "abs" | "brx" => 2,
+        "atom" | "add" | "sub" | "mul" | "div" | "rem" | "min" | "max" => 3,
+        "and" | "or" | "xor" | "shl" | "shr" | "setp" => 3,
+        "mad" | "fma" | "selp" => 4,
+        _ => 0,
+    }
+}
+
 impl<'a> Parser<'a> {
     /// What follows the opening brace of `function`.
     pub(super) fn body(&mut self, function: &Function) -> Result<Body> {
@@ -89,7 +101,13 @@ impl<'a> Parser<'a> {
             let cause = format!("expected `,` or `;` in this `{mnemonic}`, found {}", self.token);
             return Err(ParseError { line: line.0, cause });
         }
-        Ok(Statement::Instruction(Instruction { guard, mnemonic, operands, line }))
+        let instruction = Instruction { guard, mnemonic, operands, line };
+        let (least, found) = (least_operands(instruction.opcode()), instruction.operands.len());
+        if found < least {
+            let cause = format!("this `{}` lacks an operand: it has {found} of {least}", instruction.mnemonic);
+            return Err(ParseError { line: line.0, cause });
+        }
+        Ok(Statement::Instruction(instruction))
     }
 
     fn labelled(&mut self, name: &'a str, line: Line, scopes: &mut Scopes<'a>) -> Result<()> {
