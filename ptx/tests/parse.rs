@@ -72,6 +72,18 @@ fn an_unknown_instruction_prints_as_it_was_read() {
 }
 
 #[test]
+fn an_array_s_element_is_an_address() {
+    let kernel = |body: &str| {
+        let start = ".version 8.0\n.target sm_80\n.global .v2 .u32 g[8];\n.entry k(.param .u16 p[4])";
+        parse(&format!("{start} {{ .reg .b64 x; .shared .u64 s[4]; {body} }}")).unwrap()
+    };
+    assert_eq!(
+        kernel("ld.global.u64 x, g[2]; st.shared.u64 s[1+2], x; ld.param.u16 x, p[3]; mov.u64 x, s[1];"),
+        kernel("ld.global.u64 x, [g+8]; st.shared.u64 [s+24], x; ld.param.u16 x, [p+6]; mov.u64 x, s+8;")
+    );
+}
+
+#[test]
 fn errors_name_the_line_and_the_cause() {
     let cases = [
         (".entry k() {\n.reg .b32 %r<2>;\nmov.b32 %r2, 0;\n}", "line 6: `%r2` is not declared"),
@@ -81,6 +93,10 @@ fn errors_name_the_line_and_the_cause() {
             "line 6: expected `,` or `;` in this `mov.b32`, found `ret`",
         ),
         (".entry k() {\nst.u32 [0];\n}", "line 5: this `st.u32` lacks an operand: it has 1 of 2"),
+        (
+            ".global .u32 a[2]; .entry k() { .reg .b32 i; ld.global.u32 i, a[i]; }",
+            "line 4: ptxsan takes only a constant as the index of `a`; compute the address",
+        ),
         (".entry k() {\nret;", "line 5: expected `}` to end the function, found the end of the file"),
         (".entry k() {\na: a: ret; }", "line 5: the label `a` is defined twice"),
         (".entry k() {}\n.entry k() {}", "line 5: `k` is defined twice"),

@@ -101,7 +101,15 @@ impl<'a> Parser<'a> {
             let cause = format!("expected `,` or `;` in this `{mnemonic}`, found {}", self.token);
             return Err(ParseError { line: line.0, cause });
         }
-        let instruction = Instruction { guard, mnemonic, operands, line };
+        let mut instruction = Instruction { guard, mnemonic, operands, line };
+        // To these, `array[index]` is the element's address and not the element.
+        if matches!(instruction.opcode(), "mov" | "cvta")
+            && let [_, source] = &mut instruction.operands[..]
+            && let Operand::Address(base, offset) = source
+            && let Operand::Symbol(array, _) = &**base
+        {
+            *source = Operand::Symbol(array.clone(), *offset);
+        }
         let (least, found) = (least_operands(instruction.opcode()), instruction.operands.len());
         if found < least {
             let cause = format!("this `{}` lacks an operand: it has {found} of {least}", instruction.mnemonic);

@@ -117,6 +117,7 @@ impl Parser<'_> {
         let of = self.variable_type(linkage)?;
         let variables = self.separated(|parser| parser.declarator(&of))?;
         self.expect(';')?;
+        self.types.extend(variables.iter().map(|variable| (variable.name.clone(), variable.ty)));
         Ok(variables)
     }
 

@@ -1,7 +1,7 @@
 //! The parser: a token cursor, and the grammar of a module's top level.
 //!
-//! It checks syntax and that every name is declared. Whether an instruction exists and its operands suit it is left
-//! to whoever assembles or runs it.
+//! It checks syntax, that every name is declared, and that no common instruction lacks an operand. Whether an
+//! instruction exists and its operands suit it is left to whoever assembles or runs it.
 
 mod body;
 mod constant;
@@ -11,7 +11,7 @@ mod lex;
 mod operand;
 mod scope;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::*;
 use lex::{Lexer, Token};
@@ -33,7 +33,8 @@ type Result<T, E = ParseError> = std::result::Result<T, E>;
 
 /// Reads a module. A byte-order mark, CRLF line ends and trailing NULs make no difference.
 pub fn parse(text: &str) -> Result<Module> {
-    let mut parser = Parser { lexer: Lexer::new(text), token: Token::End, depth: 0, used: Vec::new() };
+    let mut parser =
+        Parser { lexer: Lexer::new(text), token: Token::End, depth: 0, used: Vec::new(), types: FxHashMap::default() };
     parser.advance()?;
     parser.module()
 }
@@ -45,6 +46,8 @@ struct Parser<'a> {
     depth: u32,
     /// The module-scope names that were used, with their lines.
     used: Vec<(Name, u32)>,
+    /// The types of the module-scope variables so far.
+    types: FxHashMap<Name, Type>,
 }
 
 impl<'a> Parser<'a> {

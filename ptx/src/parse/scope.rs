@@ -41,6 +41,8 @@ struct Scope<'a> {
 pub(super) struct Scopes<'a> {
     pub body: Body,
     parameters: FxHashMap<Name, Option<Reg>>,
+    /// The types of the parameters and variables, by their names in the flat body.
+    pub types: FxHashMap<Name, Type>,
     stack: Vec<Scope<'a>>,
     declared: Vec<Declared>,
     /// The targets of each `.branchtargets`, as operands until they are resolved, by statement.
@@ -57,6 +59,7 @@ impl<'a> Scopes<'a> {
             let Variable { name, ty, vector, .. } = parameter.clone();
             let reg = (parameter.space == StateSpace::Reg)
                 .then(|| scopes.add_register(Register { name: name.clone(), ty, vector, is_parameter: true }));
+            scopes.types.insert(name.clone(), ty);
             scopes.parameters.insert(name, reg);
         }
         scopes
@@ -128,6 +131,7 @@ impl<'a> Scopes<'a> {
     pub fn declare_variable(&mut self, name: &'a str, mut variable: Variable) {
         variable.name = self.flat_name(name, self.depth());
         self.innermost().names.insert(name, Binding::Variable(variable.name.clone()));
+        self.types.insert(variable.name.clone(), variable.ty);
         self.body.statements.push(Statement::Variable(Box::new(variable)));
     }
 
