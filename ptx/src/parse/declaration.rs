@@ -211,7 +211,7 @@ impl Parser<'_> {
         let mut function = Function { linkage, is_kernel, ..self.signature()? };
         if self.eat('{')? {
             function.body = Some(self.body(&function)?);
-        } else if !self.eat(';')? && !(linkage == Linkage::Extern && matches!(self.token, Token::Directive(_))) {
+        } else if !(self.eat(';')? || linkage == Linkage::Extern && matches!(self.token, Token::Directive(_))) {
             return self.expected("`{` or `;`");
         }
         Ok(function)
