@@ -330,11 +330,11 @@ impl Planner<'_> {
     }
 
     fn lineage(&mut self, subject: &Subject<'_>, fact: Fact) -> Lineage {
-        let is_private = matches!(fact.root, Some(Root::Symbol(object))
-            if matches!(subject.analysis.values.objects[object as usize].space, StateSpace::Shared | StateSpace::Local));
-        match fact.root.filter(|_| fact.is_strict(self.distances, is_private)) {
+        let objects = &subject.analysis.values.objects;
+        let symbol = if let Some(Root::Symbol(object)) = fact.root { Some(&objects[object as usize]) } else { None };
+        match fact.root.filter(|_| fact.is_strict(&self.distances, symbol)) {
             Some(Root::Symbol(object)) => {
-                let found = &subject.analysis.values.objects[object as usize];
+                let found = &objects[object as usize];
                 found.kind.map_or(Lineage::Unknown, |kind| Lineage::Symbol {
                     object,
                     index: self.catalog.symbol(found, kind),

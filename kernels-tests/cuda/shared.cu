@@ -77,3 +77,16 @@ KERNEL aligned_up(unsigned *out) {
 }
 
 KERNEL reserves(unsigned *out) { asm volatile("mov.u32 %0, %%reserved_smem_offset_0;" : "=r"(*out)); }
+
+__device__ __noinline__ long distance(unsigned *from, unsigned *to) {
+  asm volatile("" : "+l"(from), "+l"(to));
+  return to - from;
+}
+
+// Reaches one array from the other, by a distance that another function measures.
+KERNEL measured_elsewhere(unsigned *out) {
+  __shared__ unsigned from[32], to[32];
+  from[distance(from, to) + threadIdx.x] = 7;
+  __syncthreads();
+  out[threadIdx.x] = static_cast<volatile unsigned *>(to)[31 - threadIdx.x];
+}

@@ -5,7 +5,11 @@
 //! another object a fault, which is right only where nothing but ordinary indexing lies between the two:
 //! [`Fact::is_strict`].
 
+use ptxsan_ptx::{Name, StateSpace};
+use rustc_hash::FxHashSet;
+
 use super::cfg::Cfg;
+use super::symbols::Object;
 use super::values::{Channel, Field, Node, Value, Values};
 
 /// Where an address comes from.
@@ -66,24 +70,26 @@ impl Inputs {
 }
 
 /// The channels through which a module passes distances between objects. What arrives by one may be such a distance.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default)]
 pub(crate) struct Distances {
     any: u8,
     /// Those measured from or to a symbol: the only ones that are likely to be added to a symbol.
     of_symbols: u8,
-    /// Whether anything made from a symbol's address leaves a function, so that it may come back by any channel.
-    symbols_escape: bool,
+    /// The symbols whose addresses may leave a function, and so may come back by any channel.
+    escaped: FxHashSet<Name>,
+    /// Those that leave beside another of their space, so that any function may measure the distance between the two.
+    escaped_in_pairs: FxHashSet<Name>,
 }
 
 impl Distances {
     pub fn of<'a>(functions: impl Iterator<Item = (&'a Values, &'a Provenance)> + Clone) -> Self {
         let mut found = Self::default();
+        functions.clone().for_each(|(values, provenance)| found.note_escapes(values, provenance));
         loop {
-            let before = found;
+            let before = (found.any, found.of_symbols);
             for (values, provenance) in functions.clone() {
                 for &(value, channel) in &values.escaping {
                     let fact = provenance.fact(value);
-                    found.symbols_escape |= fact.as_number().inputs.0 & (Inputs::SYMBOL | Inputs::ANYTHING) != 0;
                     let inputs = if fact.rank == Rank::Pointer { continue } else { fact.as_number().inputs };
                     if inputs.is_distance() || inputs.0 & found.any != 0 {
                         found.any |= Inputs::of(channel);
@@ -93,10 +99,27 @@ impl Distances {
                     }
                 }
             }
-            if found == before {
+            if (found.any, found.of_symbols) == before {
                 return found;
             }
         }
+    }
+
+    fn note_escapes(&mut self, values: &Values, provenance: &Provenance) {
+        let (mut roots, mut may_be_any) = (FxHashSet::default(), false);
+        for &(value, _) in &values.escaping {
+            let fact = provenance.fact(value);
+            let mut others = fact.as_number().inputs;
+            if let Some(Root::Symbol(index)) = fact.root {
+                roots.insert(&values.objects[index as usize]);
+                others = fact.inputs;
+            }
+            may_be_any |= others.0 & (Inputs::SYMBOL | Inputs::ANYTHING) != 0;
+        }
+        let escaped = values.objects.iter().filter(|object| may_be_any || roots.contains(object));
+        self.escaped.extend(escaped.map(|object| object.name.clone()));
+        let is_paired = |one: &&&Object| roots.iter().any(|other| other.space == one.space && other.name != one.name);
+        self.escaped_in_pairs.extend(roots.iter().filter(is_paired).map(|object| object.name.clone()));
     }
 }
 
@@ -152,14 +175,21 @@ impl Fact {
     }
 
     /// Whether an address with this fact can only be meant for its root's object.
-    ///
-    /// A root that `is_private` is a shared or local variable. The host cannot know its address, so a difference leads
-    /// out of it only if the module itself may have put that address in: `tile[i - first]` with 64-bit indices does not.
-    pub fn is_strict(&self, distances: Distances, is_private: bool) -> bool {
-        let received = if distances.symbols_escape { Inputs::MEMORY | Inputs::CALL } else { 0 };
-        let may_name_root = !is_private || self.inputs.0 & (Inputs::SYMBOL | Inputs::ANYTHING | received) != 0;
-        let is_distance = self.inputs.is_distance() && may_name_root;
-        let channels = if matches!(self.root, Some(Root::Symbol(_))) { distances.of_symbols } else { distances.any };
+    /// `object` is the root, where that is a symbol.
+    pub fn is_strict(&self, distances: &Distances, object: Option<&Object>) -> bool {
+        let mut is_distance = self.inputs.is_distance();
+        let mut channels = distances.any;
+        if let Some(Object { name, space, .. }) = object {
+            if !distances.escaped_in_pairs.contains(name) {
+                channels = distances.of_symbols;
+            }
+            // The host cannot know such an address, so a difference leads out of the object only if the module may have
+            // put its address in. `tile[i - first]` with 64-bit indices does not.
+            if matches!(space, StateSpace::Shared | StateSpace::Local) {
+                let received = if distances.escaped.contains(name) { Inputs::MEMORY | Inputs::CALL } else { 0 };
+                is_distance &= self.inputs.0 & (Inputs::SYMBOL | Inputs::ANYTHING | received) != 0;
+            }
+        }
         self.root.is_some() && !self.is_masked && !is_distance && self.inputs.0 & channels == 0
     }
 
@@ -308,7 +338,7 @@ impl Provenance {
             }
             Node::Symbol(index) => {
                 let object = &values.objects[index as usize];
-                let is_in_space = object.space != ptxsan_ptx::StateSpace::Global;
+                let is_in_space = object.space != StateSpace::Global;
                 let fact = Fact { is_in_space, ..Fact::rooted(Root::Symbol(index), Rank::Pointer, Inputs::SYMBOL) };
                 if object.kind.is_some() { fact } else { fact.without_root() }
             }

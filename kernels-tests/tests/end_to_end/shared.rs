@@ -10,7 +10,7 @@ use crate::source::SHARED;
 
 cases!(every_mode: write_past_a_static_array, into_a_neighbouring_array, dynamic_one_byte_short);
 cases!(recover: read_on_either_side, atomic, misaligned, dynamic_beside_static, dynamic_without_a_size);
-cases!(recover: index_from_a_wide_difference, aligned_up_pointer);
+cases!(recover: index_from_a_wide_difference, aligned_up_pointer, distance_from_a_call);
 
 fn write_past_a_static_array(mode: Mode) {
     let t = Rig::new(mode, SHARED);
@@ -112,4 +112,11 @@ fn aligned_up_pointer(mode: Mode) {
     t.passes(kernel, Shape::linear(1, 32).shared(144), args![out]);
     let expected = fault(Kind::OutOfBounds, Write, 4).shared().at(kernel).by_thread(31);
     t.faults(kernel, Shape::linear(1, 32).shared(140), args![out], expected);
+}
+
+fn distance_from_a_call(mode: Mode) {
+    let t = Rig::new(mode, SHARED);
+    let out = t.buffer(&[0u32; 32]);
+    t.passes("measured_elsewhere", 32, args![out]);
+    assert_eq!(t.read(&out), [7; 32]);
 }
