@@ -139,7 +139,8 @@ fn each_kind_of_memory_has_its_own_free_and_its_own_side_of_a_copy() {
     assert_eq!([check(device, Need::Host), check(managed, Need::PlainHost)].map(refused), [Kind::WrongPointerKind; 2]);
     let wrong = [program.free(device, FreeWith::Host), program.free(pinned, FreeWith::Device)];
     assert_eq!(wrong.map(refused), [Kind::InvalidFree; 2]);
-    assert_eq!(heap.report_leaks().len(), 3);
+    // A refused free is not told again as a leak.
+    assert_eq!(heap.report_leaks().iter().map(|leak| leak.address).collect::<Vec<_>>(), [managed]);
 }
 
 #[test]
