@@ -28,7 +28,7 @@ static AT_LOAD: extern "C" fn() = {
 };
 
 fn in_own_process(step: fn(&'static Session)) {
-    let _ = catch_unwind(|| Session::started().filter(|session| session.process == std::process::id()).map(step));
+    let _ = catch_unwind(|| Session::started().map(step));
 }
 
 /// Has the contexts settled at exit, before the handlers that the driver has registered so far.

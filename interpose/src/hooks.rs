@@ -95,6 +95,8 @@ crate::call::hooks! { |call|
     cuStreamAttachMemAsync(stream, address, size, flags) => memory::attach(call, stream, address, size, flags);
 
     cuMemHostRegister(address, size, flags) => foreign::register(call, address, size, flags);
+    cuMemHostGetDevicePointer(_, address, _) => memory::ask_about_pinned(call, address as u64);
+    cuMemHostGetFlags(_, address) => memory::ask_about_pinned(call, address as u64);
     cuMemHostUnregister(address) => foreign::unregister(call, address as u64);
     cuMemAllocFromPoolAsync(address, size, _, _) => foreign::obtain(call, || (*address, size as u64));
     cuMemMap(address, size, _, _, _) => foreign::obtain(call, || (address, size as u64));

@@ -4,7 +4,7 @@ use std::ffi::{c_uint, c_void};
 use std::sync::atomic::Ordering;
 
 use ptxsan_driver::{CUpointer_attribute, CUresult, CUstream};
-use ptxsan_host_rt::{Extent, FreeWith, Freed, Memory, Owner, Stack};
+use ptxsan_host_rt::{Access, Extent, FreeWith, Freed, Memory, Need, Owner, Stack};
 
 use crate::call::{Call, Status};
 use crate::foreign;
@@ -92,6 +92,14 @@ pub unsafe fn info(call: &Call, free: *mut usize) -> Status {
         *free += call.session.heap.quarantined_bytes() as usize;
     }
     Ok(())
+}
+
+/// Programs also ask these questions to learn whether host memory is pinned, so only device memory is an error.
+pub fn ask_about_pinned(call: &Call, address: u64) -> Status {
+    if padded(call, address).is_some() {
+        call.session.answer(call.session.heap.check_range(address, 1, Access::None, Need::Host, Stack::capture))?;
+    }
+    call.forward()
 }
 
 /// The allocation with redzones that holds `address`.

@@ -33,13 +33,13 @@ pub struct Session {
     pub minds_pools: AtomicBool,
     /// Whether a kernel has failed.
     ruined: AtomicBool,
-    /// The id of the process, which a fork of it does not share.
-    pub process: u32,
     /// `None` once the summary is written.
     journal: Mutex<Option<Journal>>,
 }
 
 static SESSION: OnceLock<Option<Session>> = OnceLock::new();
+/// Set in a fork of a process that has a session. The session, like its contexts, stays the parent's alone.
+static FORKED: AtomicBool = AtomicBool::new(false);
 
 impl Session {
     /// Starts it if need be. `None` for a process that is not to be checked.
@@ -51,14 +51,20 @@ impl Session {
                 crate::exit::now(2)
             })
         };
-        SESSION.get_or_init(|| backend.plan.processes.includes_this_one().then(start)).as_ref()
+        SESSION.get_or_init(|| backend.plan.processes.includes_this_one().then(start));
+        Self::started()
     }
 
     pub fn started() -> Option<&'static Self> {
-        SESSION.get()?.as_ref()
+        SESSION.get()?.as_ref().filter(|_| !FORKED.load(Ordering::Relaxed))
     }
 
     fn start(backend: &'static Backend) -> Result<Self, Box<dyn std::error::Error>> {
+        extern "C" fn in_fork() {
+            FORKED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic, and the library is never unloaded.
+        unsafe { libc::pthread_atfork(None, None, Some(in_fork)) };
         let plan = &backend.plan;
         let reporter = Reporter::new(plan.device(), Suppressions::parse(&plan.suppressions)?, plan.output()?);
         Ok(Self {
@@ -73,7 +79,6 @@ impl Session {
             captures: AtomicUsize::new(0),
             minds_pools: AtomicBool::new(false),
             ruined: AtomicBool::new(false),
-            process: std::process::id(),
             journal: Mutex::new(Some(Journal::create(plan)?)),
         })
     }

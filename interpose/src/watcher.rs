@@ -35,12 +35,18 @@ pub fn stop() {
     *STOPPED.lock() = true;
 }
 
+/// After `pthread_exit` in `main`, a process ends with its last thread, which must not be this one.
+fn main_thread_has_ended() -> bool {
+    let status = std::fs::read("/proc/self/status").unwrap_or_default();
+    status.split(|&byte| byte == b'\n').any(|line| line.starts_with(b"State:\tZ"))
+}
+
 fn watch() {
     let Some(session) = Session::started() else { return };
     loop {
         std::thread::sleep(INTERVAL);
         let stopped = STOPPED.lock();
-        if *stopped {
+        if *stopped || main_thread_has_ended() {
             return;
         }
         if catch_unwind(AssertUnwindSafe(|| session.contexts.poll(session))).is_err() {

@@ -72,7 +72,12 @@ fn a_child_that_outlives_the_program_is_waited_for() {
 
 #[test]
 fn a_fork_does_not_speak_for_its_parent() {
-    scenarios("", "late-free clean fork clean").assert_clean();
+    scenarios("", "late-free clean fork fork-and-use clean").assert_clean();
+}
+
+#[test]
+fn a_program_whose_main_thread_exits_first_still_ends() {
+    scenarios("", "leak end-main").assert_found("leak", "malloc");
 }
 
 #[test]

@@ -65,6 +65,7 @@ fn host_calls_are_checked() {
         ("host-as-device", "wrong-pointer-kind", "host-as-device"),
         ("device-as-host", "wrong-pointer-kind", "device-as-host"),
         ("wrong-free", "invalid-free", "wrong-free"),
+        ("mapped-device", "wrong-pointer-kind", "mapped-device"),
         ("freed-copy", "use-after-free", "freed-copy"),
     ] {
         scenarios("", scenario).assert_found(kind, marker);

@@ -237,6 +237,10 @@ int main(int count, char **names) {
       {"host-as-device", [] { CHECK(cudaMemcpy(host, host + N, 4, cudaMemcpyHostToDevice)); }},  // @host-as-device
       {"device-as-host", [] { CHECK(cudaMemcpy(device_ints(), device_ints(), 4, cudaMemcpyDeviceToHost)); }},  // @device-as-host
       {"wrong-free", [] { CHECK(cudaFreeHost(device_ints())); }},  // @wrong-free
+      {"mapped-device", [] {
+         void *view;
+         CHECK(cudaHostGetDevicePointer(&view, device_ints(), 0));  // @mapped-device
+       }},
       {"freed-copy", [] {
          int *data = device_ints();
          CHECK(cudaFree(data));
@@ -246,6 +250,11 @@ int main(int count, char **names) {
       {"child", [] { in_child(N); }},
       {"bad-child", [] { in_child(N + 1); }},
       {"fork", [] { fork() == 0 ? std::exit(0) : (void)wait(nullptr); }},
+      {"fork-and-use", [] {
+         if (fork() == 0) cudaMemcpy(host, host + N, 4, cudaMemcpyHostToDevice), std::exit(0);
+         wait(nullptr);
+       }},
+      {"end-main", [] { alarm(60), pthread_exit(nullptr); }},
       {"fail", [] { std::exit(7); }},
       {"quit", [] { _exit(0); }},
       {"kill", [] { std::raise(SIGKILL); }},
