@@ -89,9 +89,10 @@ crate::call::hooks! { |call|
         => memory::mind_pools(call, attribute.0 >= CUmemPool_attribute::RESERVED_MEM_CURRENT.0);
     cuMemGetInfo(free, _) => memory::info(call, free);
     cuMemGetAddressRange(base, size, address) => memory::range(call, base, size, address);
-    cuPointerGetAttribute(value, attribute, address) => memory::attributes(call, 1, &attribute, &value, address);
-    cuPointerGetAttributes(count, attributes, values, address)
-        => memory::attributes(call, count, attributes, values, address);
+    cuPointerGetAttribute(value, attribute, address) => memory::attributes(call, 1, &attribute, &value, address,
+        |address| call.driver.cuPointerGetAttribute(value, attribute, address));
+    cuPointerGetAttributes(count, attributes, values, address) => memory::attributes(call, count, attributes, values,
+        address, |address| call.driver.cuPointerGetAttributes(count, attributes, values, address));
     cuStreamAttachMemAsync(stream, address, size, flags) => memory::attach(call, stream, address, size, flags);
 
     cuMemHostRegister(address, size, flags) => foreign::register(call, address, size, flags);

@@ -107,8 +107,14 @@ pub fn padded(call: &Call, address: u64) -> Option<Extent> {
     call.session.heap.find(address).filter(|extent| extent.owner == Owner::Heap)
 }
 
+/// The address to ask the driver about. For memory in quarantine it is one that is never mapped.
+fn as_freed(call: &Call, address: u64) -> u64 {
+    if call.session.heap.is_quarantined(address) { 1 } else { address }
+}
+
 pub unsafe fn range(call: &Call, base: *mut u64, size: *mut usize, address: u64) -> Status {
-    call.forward()?;
+    // SAFETY: the program passes null or a place for each.
+    unsafe { call.driver.cuMemGetAddressRange(base, size, as_freed(call, address)) }.ok()?;
     if let Some(extent) = padded(call, address) {
         // SAFETY: the program passes null or a place for each.
         unsafe {
@@ -125,8 +131,9 @@ pub unsafe fn attributes(
     attributes: *const CUpointer_attribute,
     values: *const *mut c_void,
     address: u64,
+    ask: impl FnOnce(u64) -> CUresult,
 ) -> Status {
-    call.forward()?;
+    ask(as_freed(call, address)).ok()?;
     let Some(extent) = padded(call, address) else { return Ok(()) };
     for index in 0..count as usize {
         // SAFETY: the driver has just read both arrays, and written eight bytes for each of these attributes.

@@ -49,7 +49,7 @@ pub fn main() -> ExitCode {
 
 fn parse() -> anyhow::Result<Command> {
     let mut args: Vec<_> = std::env::args_os().collect();
-    run::join_old_style_switch(&mut args);
+    run::drop_old_style_values(&mut args);
     let added = environment::flags(&Command::command(), args.get(1))?;
     // They go first, so that the command line overrides them.
     let after_command = args.len().min(2);

@@ -18,6 +18,14 @@ fn only_flags_that_ask_for_something_missing_get_a_warning() {
 }
 
 #[test]
+fn a_switch_may_have_its_old_value_but_the_programs_arguments_are_its_own() {
+    let command = ptxsan_run("--xml no -s 0 --track-unused-memory yes --require-cuda-init no --kill yes");
+    let ran = run(command, "echo", ["--xml", "yes"]);
+    ran.assert_says(0, "--track-unused-memory is ignored");
+    assert_eq!((ran.stdout.as_str(), ran.stderr.contains("--xml")), ("--xml yes\n", false));
+}
+
+#[test]
 fn what_would_be_pointless_or_is_wrong_is_refused() {
     for (options, text) in [
         ("--tool racecheck", "--tool racecheck: ptxsan checks memory accesses only"),

@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn correct_programs_are_clean_in_every_mode() {
     for options in ["", "--recover", "--checks calls"] {
-        scenarios(options, "graph clean pool registered attached shared pitched threads late-free").assert_clean();
+        scenarios(options, "graph clean pool registered attached shared pitched threads freed-kind late-free")
+            .assert_clean();
     }
 }
 

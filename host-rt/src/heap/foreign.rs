@@ -2,8 +2,15 @@
 
 use ptxsan_abi::shadow::ADDRESS_BITS;
 
-use super::{Allocation, Extent, Memory, Owner};
+use super::{Allocation, Extent, Heap, Memory, Owner};
 use crate::{Result, Sanitizer, Stack};
+
+impl Heap {
+    /// Whether the program has freed the memory at `address`, though the driver has not got it back.
+    pub fn is_quarantined(&self, address: u64) -> bool {
+        self.table.lock().at(address).is_some_and(|found| found.freed.is_some())
+    }
+}
 
 impl Sanitizer {
     /// Makes the parts of a range that are not yet known into [`Owner::Piece`]s. No part is ever unknown meanwhile.

@@ -168,13 +168,33 @@ impl FromArgMatches for Rest {
     }
 }
 
-/// Releases before CUDA 12 spell `--force-blocking-launches yes`, whose value would be taken for the program.
-pub fn join_old_style_switch(args: &mut Vec<OsString>) {
-    let is_old_style =
-        |pair: &[OsString]| pair[0] == "--force-blocking-launches" && (pair[1] == "yes" || pair[1] == "no");
-    if let Some(at) = args.windows(2).take_while(|pair| pair[0] != "--").position(is_old_style) {
-        let value = args.remove(at + 1);
-        args[at].extend(["=".into(), value]);
+/// Releases before CUDA 12 give their switches a value, as in `--xml yes`, which would be taken for the program.
+pub fn drop_old_style_values(args: &mut Vec<OsString>) {
+    let switches = REST.iter().filter(|(_, takes_value, _)| !takes_value).map(|(name, ..)| *name);
+    let switches: Vec<_> = switches.chain(["force-blocking-launches"]).map(|name| format!("--{name}")).collect();
+    let root = <crate::cli::Command as clap::CommandFactory>::command();
+    let Some(run) = root.find_subcommand("run").filter(|_| args.get(1).is_some_and(|name| name == "run")) else {
+        return;
+    };
+    let takes_next = |word: &str| {
+        let is_it = |arg: &&Arg| {
+            arg.get_long().is_some_and(|long| word.strip_prefix("--") == Some(long))
+                || arg.get_short().is_some_and(|short| word == format!("-{short}"))
+        };
+        run.get_arguments()
+            .find(is_it)
+            .is_some_and(|arg| arg.get_action().takes_values() && !arg.is_require_equals_set())
+    };
+    // The program's own arguments start at the first word that is neither a flag nor a flag's value.
+    let mut at = 2;
+    while let Some(word) =
+        args.get(at).and_then(|word| word.to_str()).filter(|word| word.starts_with('-') && *word != "--")
+    {
+        match args.get(at + 1).filter(|_| switches.iter().any(|switch| switch == word)).and_then(|next| next.to_str()) {
+            Some("yes") => drop(args.remove(at + 1)),
+            Some("no") => drop(args.drain(at..at + 2)),
+            _ => at += 1 + usize::from(takes_next(word)),
+        }
     }
 }
 

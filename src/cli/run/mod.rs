@@ -17,7 +17,7 @@ use clap::Args;
 use ptxsan_host_rt::run::{Account, Journal, Plan};
 use ptxsan_host_rt::{Escaped, Output, Settings};
 
-pub use compute_sanitizer::join_old_style_switch;
+pub use compute_sanitizer::drop_old_style_values;
 pub use libraries::Libraries;
 
 use super::options::CheckOptions;

@@ -209,6 +209,14 @@ int main(int count, char **names) {
       {"attached", attached},
       {"shared", much_shared_memory},
       {"pitched", [] { pitched(4); }},
+      {"freed-kind", [] {
+         int *data = device_ints();
+         cudaPointerAttributes live, freed;
+         CHECK(cudaPointerGetAttributes(&live, data));
+         CHECK(cudaFree(data));
+         CHECK(cudaPointerGetAttributes(&freed, data));
+         EXPECT(live.type == cudaMemoryTypeDevice && freed.type == cudaMemoryTypeUnregistered);
+       }},
       {"late-free", [] { late.data = device_ints(); }},
       {"reset", [] { CHECK(cudaDeviceReset()); }},
       {"threads", [] {
