@@ -8,10 +8,7 @@ use super::*;
 /// A folder in which `libcuda.so.1` is the stand-in.
 static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
     let library = Path::new(env!("CARGO_BIN_EXE_ptxsan")).with_file_name("examples/libstand_in_driver.so");
-    assert!(
-        library.exists(),
-        "a plain `cargo test` builds the stand-in; with `--test`, add `--example stand_in_driver`"
-    );
+    assert!(library.exists(), "a plain `cargo test` builds the stand-in; else run `cargo build --examples` first");
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in");
     fs::create_dir_all(&folder).unwrap();
     let _ = fs::remove_file(folder.join("libcuda.so.1"));
