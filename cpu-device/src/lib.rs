@@ -12,9 +12,12 @@ mod handles;
 mod memory;
 mod queue;
 mod thread;
+mod unsupported;
 mod work;
 
 pub use entry::{driver, get_proc_address};
+use unsupported::lacking;
+pub use unsupported::on_unsupported;
 
 type Result<T = ()> = std::result::Result<T, ptxsan_driver::CUresult>;
 
@@ -27,10 +30,4 @@ fn require(condition: bool) -> Result {
 fn complain(message: impl std::fmt::Display) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "ptxsan: {message}");
-}
-
-/// The error for something that a GPU has and we lack. It is named on standard error, as programs ignore codes.
-fn lacking(what: &str) -> ptxsan_driver::CUresult {
-    complain(format_args!("the CPU device does not support {what}"));
-    ptxsan_driver::CUresult::NOT_SUPPORTED
 }

@@ -38,9 +38,17 @@ pub fn complain(message: impl std::fmt::Display, error: CUresult) -> CUresult {
     error
 }
 
-/// The error for something that NVIDIA's runtime has and we lack. It is named, as programs ignore codes.
+/// The error for something that NVIDIA's runtime has and we lack. It is named, as programs ignore codes: to the CPU
+/// device, through which `ptxsan run` learns of it, or under another driver on standard error.
 pub fn lacking(what: &str) -> CUresult {
-    complain(format_args!("the runtime for the CPU device does not support {what}"), CUresult::NOT_SUPPORTED)
+    let text = std::ffi::CString::new(what).unwrap_or_default();
+    // SAFETY: the text is a C string.
+    let noted = crate::state::driver(DefaultStream::Legacy)
+        .and_then(|cu| unsafe { cu.ptxsanNoteUnsupported(text.as_ptr()) }.ok());
+    match noted {
+        Ok(()) => CUresult::NOT_SUPPORTED,
+        Err(_) => complain(format_args!("ptxsan's CUDA runtime does not support {what}"), CUresult::NOT_SUPPORTED),
+    }
 }
 
 macro_rules! names {

@@ -522,6 +522,8 @@ macro_rules! for_each_function {
                 = ptxsanCtxGetExecutedInstructions 0 ptxsanCtxGetExecutedInstructions;
             fn ptxsanCtxGetLastFault(text: *mut c_char, capacity: usize, ctx: CUcontext)
                 = ptxsanCtxGetLastFault 0 ptxsanCtxGetLastFault;
+            // Also its own: a library above it says what a program asked for that needs a GPU.
+            fn ptxsanNoteUnsupported(what: *const c_char) = ptxsanNoteUnsupported 0 ptxsanNoteUnsupported;
         }
     };
 }

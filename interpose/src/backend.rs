@@ -29,7 +29,10 @@ impl Backend {
     fn load() -> Result<Self, String> {
         let plan = Plan::inherited()?;
         let (driver, library) = match &plan.driver {
-            None => (ptxsan_cpu_device::driver(), None),
+            None => {
+                ptxsan_cpu_device::on_unsupported(crate::route::fail);
+                (ptxsan_cpu_device::driver(), None)
+            }
             Some(path) => {
                 // Its path has a slash, so the loader does not take it for us, though we share its soname.
                 let driver = Driver::load_from(path).map_err(|error| error.to_string())?;

@@ -74,7 +74,8 @@ pub fn by_symbol(symbol: &str) -> *mut c_void {
     hook.unwrap_or(own)
 }
 
-fn fail(why: String) {
+/// Records that the run could not be checked.
+pub fn fail(why: String) {
     match Session::get() {
         Some(session) => session.fail(why),
         None => say(format_args!("{why}")),

@@ -63,6 +63,7 @@ fn both_versions_export_what_programs_import_and_a_missing_function_is_named() {
     let listing = String::from_utf8(nm.unwrap().stdout).unwrap();
     let names: Vec<_> = listing.lines().filter_map(|line| line.split_once(" T ")?.1.split('@').next()).collect();
     assert!(names.len() > 400, "{listing}");
-    let stderr = run("versions.cu", &[], &names);
-    assert!(stderr.contains("does not support cudaMallocArray"), "{stderr}");
+    // The program puts up with the error, and still the run must not pass for checked.
+    let (status, stderr) = outcome("versions.cu", &[], &names, false);
+    assert!(status == Some(2) && stderr.contains("does not support cudaMallocArray"), "{status:?}: {stderr}");
 }

@@ -361,6 +361,11 @@ pub unsafe fn ptxsanCtxGetLastFault(text: Out<c_char>, capacity: usize, context:
     unsafe { text.set_text(capacity, context.failure.get().map_or("", |failure| &failure.1)) }
 }
 
+pub fn ptxsanNoteUnsupported(what: &std::ffi::CStr) -> Result {
+    let _ = crate::lacking(&what.to_string_lossy());
+    Ok(())
+}
+
 /// No profiler is ever attached.
 pub use cuCtxResetPersistingL2Cache as cuProfilerStart;
 pub use cuProfilerStart as cuProfilerStop;
