@@ -2,7 +2,7 @@
 
 use ptxsan_ptx::{Body, Instruction, Item, Module, Operand, Statement};
 
-use crate::analysis::access::{for_each_written, is_param};
+use crate::analysis::access::{is_param, overwrites};
 
 /// The body to plan checks on, and for each of its statements where it stood in `body`.
 ///
@@ -24,7 +24,7 @@ pub(crate) fn for_checks(body: &Body) -> (Body, Vec<usize>) {
                     || held
                         .iter()
                         .filter_map(|&store| body.statements[store].instruction())
-                        .any(|store| overwrites(instruction, store))
+                        .any(|store| overwrites(instruction, &store.operands))
             }
             other => matches!(other, Statement::Label(_)),
         };
@@ -36,14 +36,6 @@ pub(crate) fn for_checks(body: &Body) -> (Body, Vec<usize>) {
     order.append(&mut held);
     let statements = order.iter().map(|&index| body.statements[index].clone()).collect();
     (Body { registers: body.registers.clone(), labels: body.labels.clone(), statements }, order)
-}
-
-fn overwrites(writer: &Instruction, reader: &Instruction) -> bool {
-    let mut found = false;
-    for operand in &reader.operands {
-        operand.for_each_leaf(&mut |leaf| for_each_written(writer, |reg| found |= leaf.register() == Some(reg)));
-    }
-    found
 }
 
 /// For each label, whether code refers to it.

@@ -150,3 +150,12 @@ pub(crate) fn for_each_written(instruction: &Instruction, mut visit: impl FnMut(
         Some(first) => first.for_each_leaf(&mut |leaf| leaf.register().into_iter().for_each(&mut visit)),
     }
 }
+
+/// Whether it may write a register that one of `operands` names.
+pub(crate) fn overwrites(writer: &Instruction, operands: &[Operand]) -> bool {
+    let mut found = false;
+    for operand in operands {
+        operand.for_each_leaf(&mut |leaf| for_each_written(writer, |reg| found |= leaf.register() == Some(reg)));
+    }
+    found
+}

@@ -6,7 +6,7 @@ use smol_str::format_smolstr;
 
 use super::Emitter;
 use super::code::{symbol, when};
-use crate::analysis::access::{for_each_written, is_param};
+use crate::analysis::access::{for_each_written, is_param, overwrites};
 use crate::call_graph::Trail;
 use crate::plan::{Check, Lineage};
 use crate::runtime::{self, Face};
@@ -45,8 +45,16 @@ impl Emitter<'_> {
         if check.word.recovers() {
             let may_run = self.code.scratch(Type::Pred);
             self.code.guarded(None, "setp.ne.u32", [Operand::Register(may_run), verdict, Operand::int(0)]);
+            // Two guarded writes look to ptxas as if the old value could survive, and keep its register busy. So the
+            // zero comes first and unguarded, unless the access still needs that register.
+            let reads_its_result = overwrites(instruction, &instruction.operands[1..]);
+            if !reads_its_result {
+                self.zero_results(instruction, None);
+            }
             self.original(statement, Instruction { guard: when(may_run, true), ..instruction.clone() });
-            self.zero_results(instruction, when(may_run, false));
+            if reads_its_result {
+                self.zero_results(instruction, when(may_run, false));
+            }
         } else {
             self.original(statement, Instruction { guard: None, ..instruction.clone() });
         }
