@@ -483,6 +483,52 @@ macro_rules! for_each_function {
                 = cuGraphExecUpdate 10020 cuGraphExecUpdate;
             fn cuGraphExecUpdate(graph_exec: CUgraphExec, graph: CUgraph, result_info: *mut CUgraphExecUpdateResultInfo)
                 = cuGraphExecUpdate 12000 cuGraphExecUpdate_v2;
+            fn cuGraphKernelNodeGetParams_v1(node: CUgraphNode, node_params: *mut CUDA_KERNEL_NODE_PARAMS_v1)
+                = cuGraphKernelNodeGetParams 10000 cuGraphKernelNodeGetParams;
+            fn cuGraphKernelNodeGetParams(node: CUgraphNode, node_params: *mut CUDA_KERNEL_NODE_PARAMS)
+                = cuGraphKernelNodeGetParams 12000 cuGraphKernelNodeGetParams_v2;
+            fn cuGraphMemcpyNodeGetParams(node: CUgraphNode, node_params: *mut CUDA_MEMCPY3D)
+                = cuGraphMemcpyNodeGetParams 10000 cuGraphMemcpyNodeGetParams;
+            fn cuGraphMemcpyNodeSetParams(node: CUgraphNode, node_params: *const CUDA_MEMCPY3D)
+                = cuGraphMemcpyNodeSetParams 10000 cuGraphMemcpyNodeSetParams;
+            fn cuGraphExecMemcpyNodeSetParams(graph_exec: CUgraphExec, node: CUgraphNode,
+                node_params: *const CUDA_MEMCPY3D, ctx: CUcontext)
+                = cuGraphExecMemcpyNodeSetParams 10020 cuGraphExecMemcpyNodeSetParams;
+            fn cuGraphMemsetNodeGetParams(node: CUgraphNode, node_params: *mut CUDA_MEMSET_NODE_PARAMS)
+                = cuGraphMemsetNodeGetParams 10000 cuGraphMemsetNodeGetParams;
+            fn cuGraphMemsetNodeSetParams(node: CUgraphNode, node_params: *const CUDA_MEMSET_NODE_PARAMS)
+                = cuGraphMemsetNodeSetParams 10000 cuGraphMemsetNodeSetParams;
+            fn cuGraphExecMemsetNodeSetParams(graph_exec: CUgraphExec, node: CUgraphNode,
+                node_params: *const CUDA_MEMSET_NODE_PARAMS, ctx: CUcontext)
+                = cuGraphExecMemsetNodeSetParams 10020 cuGraphExecMemsetNodeSetParams;
+            fn cuGraphHostNodeGetParams(node: CUgraphNode, node_params: *mut CUDA_HOST_NODE_PARAMS)
+                = cuGraphHostNodeGetParams 10000 cuGraphHostNodeGetParams;
+            fn cuGraphHostNodeSetParams(node: CUgraphNode, node_params: *const CUDA_HOST_NODE_PARAMS)
+                = cuGraphHostNodeSetParams 10000 cuGraphHostNodeSetParams;
+            fn cuGraphExecHostNodeSetParams(graph_exec: CUgraphExec, node: CUgraphNode,
+                node_params: *const CUDA_HOST_NODE_PARAMS)
+                = cuGraphExecHostNodeSetParams 10020 cuGraphExecHostNodeSetParams;
+            fn cuGraphChildGraphNodeGetGraph(node: CUgraphNode, graph: *mut CUgraph)
+                = cuGraphChildGraphNodeGetGraph 10000 cuGraphChildGraphNodeGetGraph;
+            fn cuGraphExecChildGraphNodeSetParams(graph_exec: CUgraphExec, node: CUgraphNode, child_graph: CUgraph)
+                = cuGraphExecChildGraphNodeSetParams 11010 cuGraphExecChildGraphNodeSetParams;
+            fn cuGraphMemAllocNodeGetParams(node: CUgraphNode, params: *mut CUDA_MEM_ALLOC_NODE_PARAMS)
+                = cuGraphMemAllocNodeGetParams 11040 cuGraphMemAllocNodeGetParams;
+            fn cuGraphMemFreeNodeGetParams(node: CUgraphNode, dptr: *mut CUdeviceptr)
+                = cuGraphMemFreeNodeGetParams 11040 cuGraphMemFreeNodeGetParams;
+            fn cuGraphNodeSetEnabled(graph_exec: CUgraphExec, node: CUgraphNode, is_enabled: c_uint)
+                = cuGraphNodeSetEnabled 11060 cuGraphNodeSetEnabled;
+            fn cuGraphNodeGetEnabled(graph_exec: CUgraphExec, node: CUgraphNode, is_enabled: *mut c_uint)
+                = cuGraphNodeGetEnabled 11060 cuGraphNodeGetEnabled;
+            fn cuGraphNodeGetDependencies(node: CUgraphNode, dependencies: *mut CUgraphNode,
+                num_dependencies: *mut usize)
+                = cuGraphNodeGetDependencies 10000 cuGraphNodeGetDependencies;
+            fn cuGraphNodeGetDependencies_v2(node: CUgraphNode, dependencies: *mut CUgraphNode, edge_data: *mut c_void,
+                num_dependencies: *mut usize)
+                = cuGraphNodeGetDependencies 12030 cuGraphNodeGetDependencies_v2;
+            fn cuGraphInstantiateWithParams(graph_exec: *mut CUgraphExec, graph: CUgraph,
+                params: *mut CUDA_GRAPH_INSTANTIATE_PARAMS)
+                = cuGraphInstantiateWithParams 12000 cuGraphInstantiateWithParams, 12000 cuGraphInstantiateWithParams_ptsz;
             fn cuGraphUpload(graph: CUgraphExec, stream: CUstream)
                 = cuGraphUpload 11010 cuGraphUpload, 11010 cuGraphUpload_ptsz;
             fn cuGraphLaunch(graph: CUgraphExec, stream: CUstream)

@@ -129,6 +129,7 @@ structs! {
         dptr: CUdeviceptr
     }
     CUgraphNodeParams { kind: CUgraphNodeType, reserved0: [c_int; 3], params: [u64; 29], reserved2: u64 }
+    CUDA_GRAPH_INSTANTIATE_PARAMS { flags: u64, upload_stream: CUstream, error_node: CUgraphNode, result: c_uint }
     CUDA_HOST_NODE_PARAMS { function: CUhostFn, user_data: *mut c_void }
     CUgraphExecUpdateResultInfo { result: c_uint, error_node: CUgraphNode, error_from_node: CUgraphNode }
 }

@@ -11,7 +11,7 @@ use ptxsan_instrument::DirectEntry;
 
 use crate::in_flight::StreamKey;
 use crate::module::Direct;
-use crate::{DriverCall, Kernel, Owner, Result, Sanitizer, Stack};
+use crate::{DriverCall, Extent, Kernel, Owner, Result, Sanitizer, Stack};
 
 /// More launches than a GPU queues, so that the one behind a report is still remembered.
 const REMEMBERED_LAUNCHES: usize = 4096;
@@ -75,14 +75,18 @@ impl Sanitizer {
 
         let (mut bounds, mut extended) = ([0; DirectEntry::MAX_WORDS], Vec::new());
         let direct = kernel.direct.as_ref().zip(kernel.described().direct.as_ref());
-        let (function, params) = match direct.filter(|(direct, _)| !captured && self.suits(direct, &launch)) {
+        let direct = direct.filter(|(direct, _)| !captured && self.suits(direct, &launch));
+        // SAFETY: the caller vouches for the arguments.
+        let placed = unsafe { self.place_launch(id, &launch, captured, direct.is_some()) };
+        let (function, params) = match direct {
             Some((direct, entry)) => {
                 // SAFETY: the caller passes a pointer for each parameter.
                 extended.extend((0..kernel.params().len()).map(|index| unsafe { params.add(index).read() }));
                 // SAFETY: the table's windows lie within their parameters.
                 let pointer =
                     |param: usize, field| unsafe { extended[param].byte_add(field).cast::<u64>().read_unaligned() };
-                let found = |address| self.heap.find(address).filter(|found| found.owner != Owner::Piece);
+                let granted = |found: &Extent| found.owner != Owner::Piece && placed.may_have_bounds(found.base);
+                let found = |address| self.heap.find(address).filter(granted);
                 entry.fill(id, pointer, |address| found(address).map(|found| (found.base, found.size)), &mut bounds);
                 extended.push(bounds.as_mut_ptr().cast());
                 (direct.function, extended.as_mut_ptr())
@@ -92,6 +96,7 @@ impl Sanitizer {
         let tracked = kernel.module.uses_slots && !captured;
         let status = self.submit(stream, tracked, || submit(function, params));
         if status == CUresult::SUCCESS {
+            placed.commit();
             self.count_launch(kernel);
         }
         status

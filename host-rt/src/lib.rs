@@ -13,6 +13,7 @@ mod in_flight;
 mod launch;
 mod module;
 mod names;
+mod order;
 mod report;
 mod ring;
 pub mod run;

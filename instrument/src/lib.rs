@@ -12,6 +12,7 @@ mod prepare;
 mod runtime;
 mod source;
 mod table;
+mod touches;
 
 use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Module, ParseError};
@@ -21,6 +22,7 @@ pub use origins::Origins;
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,
 };
+pub use touches::Touch;
 
 /// How accesses are checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

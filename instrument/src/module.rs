@@ -40,7 +40,7 @@ fn describe(kernel: &Function, gaps: Vec<String>) -> Kernel {
     let params = kernel.params.iter().zip(kernel.param_layout().0);
     let params =
         params.map(|(param, offset)| Param { ty: param.ty.name().into(), offset, size: param.size() }).collect();
-    Kernel { name: kernel.name.to_string(), params, direct: None, gaps }
+    Kernel { name: kernel.name.to_string(), params, direct: None, gaps, touches: Vec::new() }
 }
 
 /// Refuses what cannot be checked or linked, and leaves the runtime's functions to the runtime.
@@ -190,6 +190,7 @@ fn rewrite(subjects: &[Subject<'_>], plans: &[Plan], graph: &CallGraph) -> (Vec<
             let gaps: BTreeSet<&String> =
                 graph.reachable(id, &pointed_to).into_iter().flat_map(|id| &plans[id].gaps).collect();
             let mut kernel = describe(original, gaps.into_iter().map(|gap| format!("no check for {gap}")).collect());
+            kernel.touches = crate::touches::of(plan);
             if let Some((entry, direct)) = direct_entry(subject, plan) {
                 kernel.direct = Some(direct);
                 checked.push(entry);

@@ -47,6 +47,9 @@ pub struct Kernel {
     pub direct: Option<DirectEntry>,
     /// Why parts of it are unchecked; empty when all of it is checked.
     pub gaps: Vec<String>,
+    /// The pointers among its parameters that it dereferences.
+    #[serde(default)]
+    pub touches: Vec<crate::Touch>,
 }
 
 /// A kernel's parameter.

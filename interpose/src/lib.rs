@@ -26,5 +26,6 @@ mod route;
 mod selection;
 mod session;
 mod source;
+mod stream_hooks;
 mod trampoline;
 mod watcher;

@@ -42,7 +42,7 @@ fn hook(variant: &Variant) -> Option<*mut c_void> {
         Function::cuGetProcAddress => Some(get_proc_address as *mut c_void),
         Function::cuGetProcAddress_v1 => Some(get_proc_address_v1 as *mut c_void),
         Function::cuGetExportTable if Backend::get()?.plan.driver.is_none() => Some(no_export_table as *mut c_void),
-        _ => hooks::find(variant),
+        _ => hooks::find(variant).or_else(|| crate::stream_hooks::find(variant)),
     }
 }
 
