@@ -60,11 +60,13 @@ worded! {
         WrongPointerKind = "wrong-pointer-kind",
         /// A use of a stream-ordered allocation that is not ordered after the allocation, or races with its free.
         StreamOrder = "stream-order",
+        /// A panic in a kernel written in Rust.
+        Panic = "panic",
     }
 }
 
 impl Kind {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::OutOfBounds,
         Self::UseAfterFree,
         Self::Misaligned,
@@ -75,6 +77,7 @@ impl Kind {
         Self::Leak,
         Self::WrongPointerKind,
         Self::StreamOrder,
+        Self::Panic,
     ];
 }
 
@@ -141,13 +144,17 @@ impl Frame {
     pub(crate) fn is_toolchain(&self) -> bool {
         let Some(file) = self.file.as_deref() else {
             let name = self.function.as_deref().unwrap_or_default();
-            return ["std::", "core::ops::", "core::ptr::"].iter().any(|start| name.starts_with(start));
+            return TOOLCHAIN_MODULES.split_whitespace().any(|start| name.starts_with(start));
         };
         let header = file.rsplit_once("/include/").map_or("", |(_, header)| header);
         ["library/core/src/", "library/alloc/src/", "library/std/src/"].iter().any(|folder| file.contains(folder))
             || TOOLCHAIN_HEADERS.split_whitespace().any(|start| header.starts_with(start))
     }
 }
+
+/// Not all of `core::`, which is also a common namespace in C++.
+const TOOLCHAIN_MODULES: &str =
+    "std:: core::ops:: core::option:: core::panicking:: core::ptr:: core::result:: core::slice::index::";
 
 /// How their paths start below `include/`. Long enough to spare a project's own `cuda_utils.h` or `device_buffer.h`.
 const TOOLCHAIN_HEADERS: &str = "__clang_cuda c++/ cccl/ cooperative_groups crt/ cub/ cuda/__ cuda/std/ cuda_awbarrier \

@@ -125,6 +125,7 @@ impl Report {
                 let bytes = counted(self.object.as_ref().map_or(*size, |object| object.size), "byte");
                 format!("leak of {bytes} of {space} memory")
             }
+            (Kind::Panic, _) => "panic in a kernel".into(),
             (_, Access::None) => format!("{kind} of {space} memory"),
             (_, Access::Atomic) => format!("{kind} atomic access of {} in {space} memory", counted(*size, "byte")),
             _ => format!("{kind} {access} of {} in {space} memory", counted(*size, "byte")),
@@ -145,6 +146,7 @@ impl Report {
         let address = self.address;
         let position = match (&self.object, self.kind) {
             (_, Kind::Leak) => return self.object.as_ref()?.name.as_ref().map(|name| format!("the buffer is {name}")),
+            (_, Kind::Panic) => return None,
             (None, Kind::WildPointer) if self.space == Space::Host => {
                 format!("the address {address:#x} is pageable host memory, which this device cannot reach")
             }
