@@ -8,6 +8,7 @@ use ptxsan_abi::shadow::{Record, holds};
 
 use crate::case::{Case, Facts, set};
 use crate::shadow::Context;
+use crate::uses;
 use crate::verdict::offset_in_symbol;
 
 /// The one check. Returns 1 if the access should run, and 0 if it was reported and should be skipped.
@@ -27,7 +28,7 @@ pub extern "C" fn __asan_check(
     let case = Case(NonNull::from(&mut facts).cast());
     set!(case, report.trail = trail);
     set!(case, report.launch = launch);
-    if is_plainly_fine(context, address, size, access, base, origin) {
+    if is_plainly_fine(context, address, size, access, base, origin, launch) {
         return 1;
     }
     set!(case, report.address = address);
@@ -35,14 +36,24 @@ pub extern "C" fn __asan_check(
     set!(case, report.access = access.0);
     set!(case, base = base);
     set!(case, origin = origin);
+    set!(case, report.fault = 0);
+    set!(case, report.tally = 0);
     case.judge(context).is_none_or(|fault| case.report(fault, context)).into()
 }
 
 /// The quick way to say yes to most accesses.
 #[inline(always)]
-fn is_plainly_fine(context: Context, address: u64, size: u64, access: Access, base: u64, origin: Origin) -> bool {
+fn is_plainly_fine(
+    context: Context,
+    address: u64,
+    size: u64,
+    access: Access,
+    base: u64,
+    origin: Origin,
+    launch: u64,
+) -> bool {
     let is_fine = |record: Record| {
-        record.state != Record::FREED
+        is_open(context, &record, launch)
             && record.holds(address, size)
             && (origin != Origin::POINTER || record.holds(base, 0))
     };
@@ -56,7 +67,7 @@ fn is_plainly_fine(context: Context, address: u64, size: u64, access: Access, ba
 /// The bounds for the inline checks of addresses derived from `pointer`, which itself came from `base` and `origin`.
 /// Those checks count on the pointer being a multiple of `alignment`.
 #[unsafe(no_mangle)]
-extern "C" fn __asan_bounds(pointer: u64, base: u64, origin: Origin, alignment: u64) -> Bounds {
+extern "C" fn __asan_bounds(pointer: u64, base: u64, origin: Origin, alignment: u64, launch: u64) -> Bounds {
     let of = |base: u64, size: u64| Bounds { start: base as i64, end: base.wrapping_add(size) as i64 };
     if pointer & alignment.wrapping_sub(1) != 0 {
         return Bounds::EMPTY;
@@ -65,9 +76,17 @@ extern "C" fn __asan_bounds(pointer: u64, base: u64, origin: Origin, alignment: 
         return of(base, size);
     }
     let root = if origin == Origin::POINTER { base } else { pointer };
-    match Context::get().and_then(|context| context.glance(root)) {
-        Some(record) if record.state != Record::FREED => of(record.base, record.size),
-        _ => Bounds::EMPTY,
+    let open = |context: Context| context.glance(root).filter(|record| is_open(context, record, launch));
+    Context::get().and_then(open).map_or(Bounds::EMPTY, |record| of(record.base, record.size))
+}
+
+/// Whether a good access to the allocation calls for nothing to be written down.
+#[inline(always)]
+fn is_open(context: Context, record: &Record, launch: u64) -> bool {
+    match record.state {
+        Record::FREED => false,
+        Record::ORDERED => uses::is_noted(context, launch, record.id),
+        _ => true,
     }
 }
 

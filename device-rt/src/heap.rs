@@ -6,6 +6,8 @@ use crate::shadow::Context;
 
 unsafe extern "C" {
     safe fn malloc(size: u64) -> u64;
+    safe fn __cuda_syscall_aligned_malloc(size: u64, alignment: u64) -> u64;
+    safe fn free(block: u64);
 }
 
 fn extent(context: Context) -> [&'static AtomicU64; 2] {
@@ -21,8 +23,23 @@ fn extent(context: Context) -> [&'static AtomicU64; 2] {
 
 /// Takes the place of `malloc` in checked code.
 #[unsafe(no_mangle)]
-extern "C" fn __asan_malloc(size: u64) -> u64 {
-    let block = malloc(size);
+extern "C" fn __asan_malloc(size: u64, _: u64, _: u64, _: u64) -> u64 {
+    remember(malloc(size), size)
+}
+
+/// Takes the place of the aligned `malloc`.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_aligned_malloc(size: u64, alignment: u64, _: u64, _: u64, _: u64) -> u64 {
+    remember(__cuda_syscall_aligned_malloc(size, alignment), size)
+}
+
+/// Takes the place of `free`.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_free(block: u64, _: u64, _: u64, _: u64) {
+    free(block)
+}
+
+fn remember(block: u64, size: u64) -> u64 {
     if block != 0
         && let Some(context) = Context::get()
     {

@@ -14,6 +14,7 @@ mod heap;
 mod machine;
 mod ring;
 mod shadow;
+mod uses;
 mod verdict;
 
 pub use faces::*;

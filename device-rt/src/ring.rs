@@ -19,6 +19,8 @@ macro_rules! setting {
     };
 }
 
+pub(crate) use setting;
+
 /// One of the control block's counters.
 macro_rules! counter {
     ($context:expr, $field:ident) => {
@@ -60,8 +62,6 @@ impl Case {
         let suppressed = get!(self, report.launch) & fault.suppression() != 0;
         let fatal = !suppressed && !self.access().recovers();
         set!(self, report.fault = fault as u32);
-        set!(self, report.module = context.module());
-        set!(self, report.tally = 0);
 
         let slot = if fatal {
             if counter!(context, aborting).swap(1, Relaxed) != 0 {
@@ -82,7 +82,7 @@ impl Case {
         };
         match slot {
             // SAFETY: this thread alone has the slot.
-            Some(slot) => unsafe { self.publish(slot) },
+            Some(slot) => unsafe { self.publish(context, slot) },
             None => drop(counter!(context, dropped).fetch_add((!suppressed).into(), Relaxed)),
         }
         machine::fence_system();
@@ -119,9 +119,11 @@ impl Case {
 
     /// # Safety
     /// `slot` must be one that this thread owns.
-    unsafe fn publish(self, slot: *mut Report) {
+    #[inline(always)]
+    pub unsafe fn publish(self, context: Context, slot: *mut Report) {
+        set!(self, report.module = context.module());
         set!(self, report.published = 0);
-        set!(self, report.launch = get!(self, report.launch) & ((1 << Fault::LAUNCH_ID_BITS) - 1));
+        set!(self, report.launch = Fault::launch_id(get!(self, report.launch)));
         set!(self, report.block = machine::block());
         set!(self, report.thread = machine::thread());
         // SAFETY: the case starts with its report, which is now written whole, and has no padding. The host reads

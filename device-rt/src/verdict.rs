@@ -125,10 +125,28 @@ impl Case {
         set!(self, report.object_size = blamed.size());
         set!(self, report.through_root = self.comes_from(blamed).into());
         if blamed.state() == Record::FREED && blamed.holds(self.address(), 1) {
-            Some(Fault::UseAfterFree)
-        } else {
-            self.judge_offset()
+            return Some(Fault::UseAfterFree);
         }
+        let fault = if self.spans_pieces(blamed, context) { self.misalignment() } else { self.judge_offset() };
+        if fault.is_none() && blamed.state() == Record::ORDERED {
+            self.log_use(context);
+        }
+        fault
+    }
+
+    /// Whether the access starts in `piece`, and every byte of it is live, in that piece or those that follow.
+    #[inline(always)]
+    fn spans_pieces(self, mut piece: Allocation, context: Context) -> bool {
+        let mut next = self.address();
+        while piece.state() == Record::PIECE && piece.holds(next, 1) {
+            next = piece.base() + piece.size();
+            if next - self.address() >= self.size() {
+                return true;
+            }
+            let Some(following) = context.lookup(next) else { break };
+            piece = following;
+        }
+        false
     }
 
     /// Whether the address was derived from a pointer into `allocation`, or to its end.
@@ -136,13 +154,15 @@ impl Case {
         self.root().is_some_and(|root| allocation.holds(root, 0))
     }
 
-    /// Whether the root can only stand for `allocation`: it is the exact base, and not also the end of another object.
+    /// Whether the root can only stand for `allocation`: it is the exact base, and if the address is below it, not also
+    /// the end of another object.
     fn is_certain_of(self, allocation: Allocation, context: Context) -> bool {
         let ends_here =
             |before: Allocation| before != allocation && before.base().wrapping_add(before.size()) == get!(self, base);
         get!(self, base) == allocation.base()
             && allocation.state() != Record::PIECE
-            && !context.lookup(get!(self, base).wrapping_sub(1)).is_some_and(ends_here)
+            && (self.address() >= get!(self, base)
+                || !context.lookup(get!(self, base).wrapping_sub(1)).is_some_and(ends_here))
     }
 
     /// Whether an address that the shadow does not know may be good all the same.

@@ -27,6 +27,8 @@ pub(crate) fn kind_of(fault: Fault) -> Kind {
         Fault::Misaligned => Kind::Misaligned,
         Fault::NullPointer => Kind::NullPointer,
         Fault::WildPointer => Kind::WildPointer,
+        Fault::DoubleFree => Kind::DoubleFree,
+        Fault::InvalidFree => Kind::InvalidFree,
     }
 }
 
@@ -37,7 +39,8 @@ pub(crate) fn frame_of(frame: &ptxsan_instrument::Frame) -> Frame {
 
 /// The reports in their printing order, with the copies of one fault merged.
 pub(crate) fn describe_all(heap: &Heap, raws: &[Raw]) -> Vec<Report> {
-    let mut reports: Vec<Report> = raws.iter().map(|raw| describe(heap, raw)).collect();
+    let kind = |raw: &Raw| Fault::from_code(raw.report.fault).map_or(Kind::WildPointer, kind_of);
+    let mut reports: Vec<Report> = raws.iter().map(|raw| describe(heap, raw, kind(raw))).collect();
     reports.sort_by_cached_key(|report| (report.identity(), report.block, report.thread, report.address));
     reports.dedup_by(|copy, first| {
         let same = copy.identity() == first.identity();
@@ -47,7 +50,7 @@ pub(crate) fn describe_all(heap: &Heap, raws: &[Raw]) -> Vec<Report> {
     reports
 }
 
-fn describe(heap: &Heap, raw: &Raw) -> Report {
+pub(crate) fn describe(heap: &Heap, raw: &Raw, kind: Kind) -> Report {
     let found = &raw.report;
     let packed = check::Access(found.access);
     let access = match packed.operation() {
@@ -61,7 +64,6 @@ fn describe(heap: &Heap, raw: &Raw) -> Report {
         check::Space::Local => Space::Local,
         check::Space::Const => Space::Const,
     };
-    let kind = Fault::from_code(found.fault).map_or(Kind::WildPointer, kind_of);
     let stack = raw.table.as_ref().map(|table| table.stack(packed.site(), found.trail)).unwrap_or_default();
     let mut report = Report {
         count: raw.hits.unwrap_or(1).max(1),
@@ -104,7 +106,7 @@ fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
         report.space = allocation.extent.space();
         let mut object = allocation.object(found.address);
         // The program may have freed it since.
-        if report.kind != Kind::UseAfterFree {
+        if !matches!(report.kind, Kind::UseAfterFree | Kind::StreamOrder) {
             object.freed.clear();
         }
         report.object = Some(object);

@@ -21,6 +21,7 @@ mod sanitizer;
 mod settings;
 mod shadow;
 mod stack;
+mod uses;
 
 pub use context::{Context, Entered, device_name, find_gpu};
 pub use error::{DriverCall, Error, Result, driver_code};
@@ -32,3 +33,4 @@ pub use report::*;
 pub use sanitizer::{Drained, Sanitizer};
 pub use settings::{Checks, Settings};
 pub use stack::Stack;
+pub use uses::{Use, Uses};

@@ -55,7 +55,7 @@ pub(crate) struct State {
 }
 
 impl State {
-    fn raw(&self, report: ring::Report, hits: Option<u64>) -> Raw {
+    pub fn raw(&self, report: ring::Report, hits: Option<u64>) -> Raw {
         let named = |launch: &&Launched| match report.launch {
             0 => launch.kernel.module.id == report.module,
             id => launch.id == id,

@@ -5,6 +5,7 @@ mod call_graph;
 mod catalog;
 mod embed;
 mod emit;
+mod heap;
 mod module;
 mod origins;
 mod plan;

@@ -14,7 +14,7 @@ use crate::plan::{Analysis, Plan, Planner, Subject, extended_name};
 use crate::runtime::{self, Face};
 use crate::source::Sources;
 use crate::table::{self, DirectEntry, Kernel, Param};
-use crate::{Checks, Error, Options, SiteTable, embed, prepare};
+use crate::{Checks, Error, Options, SiteTable, embed, heap, prepare};
 
 /// With this many registers a thread, any block of 1,024 threads fits.
 const REGISTERS_FOR_ANY_BLOCK: u64 = 64;
@@ -40,7 +40,7 @@ fn describe(kernel: &Function, gaps: Vec<String>) -> Kernel {
     let params = kernel.params.iter().zip(kernel.param_layout().0);
     let params =
         params.map(|(param, offset)| Param { ty: param.ty.name().into(), offset, size: param.size() }).collect();
-    Kernel { name: kernel.name.to_string(), params, direct: None, gaps, touches: Vec::new() }
+    Kernel { name: kernel.name.to_string(), params, direct: None, gaps, touches: Vec::new(), uses_heap: false }
 }
 
 /// Refuses what cannot be checked or linked, and leaves the runtime's functions to the runtime.
@@ -84,6 +84,7 @@ pub(crate) fn instrument(module: &mut Module, mut options: Options<'_>) -> Resul
         ));
     }
 
+    heap::wrap_pointed_to(module);
     let (table, replacements) = check_functions(module, options)?;
     replace_functions(module, replacements);
     prepare::drop_debug_data(module);
@@ -117,7 +118,7 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         options,
         graph: &graph,
         distances: Distances::of(analyses.iter().map(|analysis| (&analysis.values, &analysis.provenance))),
-        uses_reserved_shared: beside_reserved_shared(&subjects, &graph),
+        uses_reserved_shared: beside(&subjects, &graph, |id| reads_special(functions[id].1, "%reserved_smem")),
         catalog: Catalog::default(),
     };
     let checks_itself = graph.reaches(|id| faces(functions[id].1).next().is_some());
@@ -128,6 +129,8 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         plans.push(planner.plan(subject, checks_itself[subject.id], |statement| locator.frames(origins[statement]))?);
     }
     planner.hand_down_lineages(&subjects, &mut plans);
+    let beside_free = beside(&subjects, &graph, |id| plans[id].heap_calls().any(|function| !function.allocates));
+    heap::find_fleeting_roots(&subjects, &mut plans, &graph, &beside_free);
 
     let mut catalog = planner.catalog;
     let mut entries: Vec<table::Function> = (subjects.iter())
@@ -155,9 +158,9 @@ fn pointed_to(subjects: &[Subject<'_>], graph: &CallGraph) -> Vec<FunctionId> {
     (0..subjects.len()).filter(|&id| graph.nodes[id].is_address_taken && !subjects[id].function.is_kernel).collect()
 }
 
-/// For each function, whether it can run in a kernel in which any function asks for the reserved shared memory.
-fn beside_reserved_shared(subjects: &[Subject<'_>], graph: &CallGraph) -> Vec<bool> {
-    let asks: Vec<bool> = subjects.iter().map(|subject| reads_special(subject.function, "%reserved_smem")).collect();
+/// For each function, whether it can run in a kernel in which any function `is_wanted`.
+fn beside(subjects: &[Subject<'_>], graph: &CallGraph, is_wanted: impl Fn(FunctionId) -> bool) -> Vec<bool> {
+    let asks: Vec<bool> = (0..subjects.len()).map(is_wanted).collect();
     let (mut beside, pointed_to) = (asks.clone(), pointed_to(subjects, graph));
     for kernel in subjects.iter().filter(|subject| subject.function.is_kernel && asks.contains(&true)) {
         let reachable = graph.reachable(kernel.id, &pointed_to);
@@ -175,6 +178,7 @@ fn rewrite(subjects: &[Subject<'_>], plans: &[Plan], graph: &CallGraph) -> (Vec<
         subjects[id].body.instructions().any(|found| matches!(found.opcode(), "wgmma" | "tcgen05" | "setmaxnreg"))
     });
     let pointed_to = pointed_to(subjects, graph);
+    let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 
     let (mut kernels, mut replacements) = (Vec::new(), Replacements::default());
     for (subject, plan) in subjects.iter().zip(plans) {
@@ -187,10 +191,11 @@ fn rewrite(subjects: &[Subject<'_>], plans: &[Plan], graph: &CallGraph) -> (Vec<
             checked[0].params.splice(0..0, emit::added_params(plan.inherited.len()));
         }
         if original.is_kernel {
-            let gaps: BTreeSet<&String> =
-                graph.reachable(id, &pointed_to).into_iter().flat_map(|id| &plans[id].gaps).collect();
+            let reachable = graph.reachable(id, &pointed_to);
+            let gaps: BTreeSet<&String> = reachable.iter().flat_map(|&id| &plans[id].gaps).collect();
             let mut kernel = describe(original, gaps.into_iter().map(|gap| format!("no check for {gap}")).collect());
             kernel.touches = crate::touches::of(plan);
+            kernel.uses_heap = reachable.iter().any(|&id| uses_heap[id]);
             if let Some((entry, direct)) = direct_entry(subject, plan) {
                 kernel.direct = Some(direct);
                 checked.push(entry);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ptxsan_abi::check::{Access, Operation, Space};
 use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Body, Call, Function, Instruction, Name, Operand, StateSpace};
+use rustc_hash::FxHashSet;
 
 use crate::analysis::access::{Effect, MemoryAccess, effect, is_param, used_bytes_mask};
 use crate::analysis::cfg::Cfg;
@@ -13,6 +14,7 @@ use crate::analysis::symbols::{self, Objects};
 use crate::analysis::values::{Field, Values};
 use crate::call_graph::{CallGraph, FunctionId, Trail};
 use crate::catalog::Catalog;
+use crate::heap::HeapFunction;
 use crate::runtime::Face;
 use crate::table::{Caller, Site};
 use crate::{Checks, Error, Frame, Options, SymbolKind};
@@ -88,7 +90,12 @@ pub(crate) enum Step {
         lineage: Lineage,
         suppressed: u64,
     },
-    Malloc,
+    /// A call to in-kernel `malloc` or `free`.
+    Heap {
+        function: &'static HeapFunction,
+        word: Access,
+        suppressed: u64,
+    },
 }
 
 #[derive(Default)]
@@ -97,6 +104,8 @@ pub(crate) struct Plan {
     pub steps: Vec<(usize, Step)>,
     /// The parameters whose lineage its callers hand down.
     pub inherited: Vec<Field>,
+    /// The roots that a `free` may overtake before their last access, so that a heap block's bounds cannot be kept.
+    pub fleeting: FxHashSet<Root>,
     /// What goes unchecked.
     pub gaps: BTreeSet<String>,
     /// The calls that it makes, for the callees' entries in the table.
@@ -159,7 +168,7 @@ impl Step {
             Self::Check(check) => std::slice::from_ref(&check.lineage),
             Self::Face { lineage, .. } => std::slice::from_ref(lineage),
             Self::Call { lineages, .. } => lineages,
-            Self::Malloc => &[],
+            Self::Heap { .. } => &[],
         }
     }
 }
@@ -298,13 +307,17 @@ impl Planner<'_> {
         unchecked: &mut Option<String>,
     ) -> Result<Option<Step>, Error> {
         let Some(name) = call.name() else { return Ok(None) };
+        if let Some(function) = HeapFunction::named(name).filter(|found| found.arguments == call.arguments.len()) {
+            let site = self.site(subject, frames, Lineage::Unknown, name);
+            let word = Access::new(site, Operation::Write, Space::Generic, 1, self.options.recover);
+            return Ok(Some(Step::Heap { function, word, suppressed: self.suppressed(frames) }));
+        }
         let Some(face) = Face::named(name) else {
             *unchecked = match name.as_str() {
                 "vprintf" | "__assertfail" | "__asan_handle_no_return" => None,
-                "malloc" | "free" => Some(format!("the blocks of in-kernel `{name}`")),
                 _ => Some(format!("`{name}`, defined elsewhere and called")),
             };
-            return Ok((name == "malloc").then_some(Step::Malloc));
+            return Ok(None);
         };
         if call.arguments.len() != face.arguments() {
             let cause = format!("`{name}` takes {} arguments, and is given {}", face.arguments(), call.arguments.len());

@@ -7,13 +7,12 @@ use ptxsan_abi::control::LINK_SYMBOL;
 use ptxsan_ptx::{Function, Instruction, Item, Linkage, Module, Name, Operand, Statement, Variable};
 use rustc_hash::FxHashSet;
 
-use crate::embed;
+use crate::{embed, heap};
 
 pub(crate) const CHECK: &str = "__asan_check";
 pub(crate) const BOUNDS: &str = "__asan_bounds";
 pub(crate) const MOVE: &str = "__asan_move";
 pub(crate) const FILL: &str = "__asan_fill";
-pub(crate) const MALLOC: &str = "__asan_malloc";
 /// The runtime's name for dynamic shared memory.
 pub(crate) const DYNAMIC_SHARED: &str = "__ptxsan_dynamic_shared";
 
@@ -83,11 +82,11 @@ fn for_each_symbol<'a>(function: &'a Function, mut visit: impl FnMut(&'a Name)) 
 /// Puts the parts of the runtime that `module` names in front of it, in place of its own declarations of them.
 pub(crate) fn link(module: &mut Module) {
     let mut work: Vec<&str> = vec![LINK_SYMBOL, CHECK];
+    let callable: Vec<&str> =
+        [BOUNDS, MOVE, FILL].into_iter().chain(heap::FUNCTIONS.map(|found| found.checked)).collect();
     for function in module.functions() {
         work.extend(defines(&function.name).then_some(function.name.as_str()));
-        for_each_symbol(function, |name| {
-            work.extend([BOUNDS, MOVE, FILL, MALLOC].into_iter().find(|known| name == known))
-        });
+        for_each_symbol(function, |name| work.extend(callable.iter().find(|&known| name == known)));
     }
     let mut needed: FxHashSet<Name> = FxHashSet::default();
     while let Some(name) = work.pop() {
@@ -125,7 +124,7 @@ pub(crate) fn link(module: &mut Module) {
     module.items.splice(0..0, linked);
     // ptxas gives a function whose address is taken the standard calling convention. With the one that it tailors
     // otherwise, it runs out of predicate registers in some large kernels, and refuses them (error C7600).
-    let called = [CHECK, BOUNDS, MOVE, FILL].into_iter().filter(|&name| needed.contains(name));
+    let called = [CHECK].into_iter().chain(callable).filter(|&name| needed.contains(name));
     module.items.push(embed::array(ENTRY_POINTS, called.map(|name| embed::address(name, false)).collect()));
     module.version = module.version.max(RUNTIME.version);
 }

@@ -50,6 +50,9 @@ pub struct Kernel {
     /// The pointers among its parameters that it dereferences.
     #[serde(default)]
     pub touches: Vec<crate::Touch>,
+    /// Whether it may call `malloc` or `free` through the runtime. Version 1 lists such calls among the gaps.
+    #[serde(default)]
+    pub uses_heap: bool,
 }
 
 /// A kernel's parameter.
@@ -217,7 +220,7 @@ impl SiteTable {
         let damaged = |cause: &dyn ToString| Error::DamagedTable(cause.to_string());
         let (header, rest) = bytes.split_first_chunk::<8>().ok_or_else(|| damaged(&"it has no header"))?;
         let [version, length]: [u32; 2] = bytemuck::pod_read_unaligned(header);
-        if version != ABI_VERSION {
+        if !(1..=ABI_VERSION).contains(&version) {
             return Err(Error::UnknownAbi(version));
         }
         let block = rest.get(..length as usize).ok_or_else(|| damaged(&"it is cut short"))?;

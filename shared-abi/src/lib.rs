@@ -8,6 +8,7 @@ pub mod check;
 pub mod control;
 pub mod ring;
 pub mod shadow;
+pub mod uses;
 
 /// The version of every layout in this crate. A module's site table records the one that it was built with.
-pub const ABI_VERSION: u32 = 1;
+pub const ABI_VERSION: u32 = 2;

@@ -101,15 +101,35 @@ pub enum Fault {
     NullPointer = 4,
     /// The address is in no known memory.
     WildPointer = 5,
+    /// In-kernel `free` was given a block that waits in quarantine.
+    DoubleFree = 6,
+    /// In-kernel `free` was given anything else that is not the start of a block.
+    InvalidFree = 7,
 }
 
 impl Fault {
     /// Every fault.
-    pub const ALL: [Self; 5] =
-        [Self::OutOfBounds, Self::UseAfterFree, Self::Misaligned, Self::NullPointer, Self::WildPointer];
+    pub const ALL: [Self; 7] = [
+        Self::OutOfBounds,
+        Self::UseAfterFree,
+        Self::Misaligned,
+        Self::NullPointer,
+        Self::WildPointer,
+        Self::DoubleFree,
+        Self::InvalidFree,
+    ];
 
     /// A launch id has this many bits.
     pub const LAUNCH_ID_BITS: u32 = 48;
+
+    /// Set beside the launch id in a request for bounds that a `free` may overtake. A heap block then has none.
+    pub const FLEETING: u64 = 1 << 63;
+
+    /// The launch id, without the bits that travel beside it.
+    #[inline(always)]
+    pub const fn launch_id(word: u64) -> u64 {
+        word & ((1 << Self::LAUNCH_ID_BITS) - 1)
+    }
 
     /// The fault that [`Report::fault`] holds.
     pub fn from_code(code: u32) -> Option<Self> {

@@ -49,7 +49,7 @@ pub struct Record {
     pub size: u64,
     /// The host's name for the allocation, copied into reports. Never 0.
     pub id: u64,
-    /// [`Record::LIVE`], [`Record::FREED`] or [`Record::PIECE`].
+    /// [`Record::LIVE`], [`Record::FREED`], [`Record::PIECE`] or [`Record::ORDERED`].
     pub state: u64,
 }
 
@@ -60,6 +60,8 @@ impl Record {
     pub const FREED: u64 = 1;
     /// Live, and perhaps one piece of a larger object (a virtual memory mapping), so leaving it is no fault by itself.
     pub const PIECE: u64 = 2;
+    /// Live, and stream-ordered: kernels note their [uses](crate::uses) of it. Version 1 takes it for `LIVE`.
+    pub const ORDERED: u64 = 3;
 
     /// Whether all `size` bytes at `address` lie inside the allocation.
     #[inline(always)]

@@ -8,6 +8,7 @@ use super::Emitter;
 use super::code::{symbol, when};
 use crate::analysis::access::{for_each_written, is_param, overwrites};
 use crate::call_graph::Trail;
+use crate::heap::HeapFunction;
 use crate::plan::{Check, Lineage};
 use crate::runtime::{self, Face};
 
@@ -135,6 +136,13 @@ impl Emitter<'_> {
             }
             arguments.extend_from_slice(own);
             arguments
+        });
+    }
+
+    /// Sends a call to `malloc` or `free` through the runtime, with its site.
+    pub(super) fn heap_call(&mut self, call: &Instruction, function: &HeapFunction, access: Access, suppressed: u64) {
+        self.redirect(call, function.checked, function.allocates.then_some(Type::U64), |emitter, own| {
+            [own, &[word(access), emitter.trail(), emitter.launch(suppressed)]].concat()
         });
     }
 

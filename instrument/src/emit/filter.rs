@@ -4,6 +4,7 @@
 //! those of the wrong object, and only time is lost.
 
 use ptxsan_abi::check::Origin;
+use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Guard, Label, Operand, Reg, StateSpace, Type};
 use smol_str::format_smolstr;
 
@@ -184,7 +185,8 @@ impl Emitter<'_> {
             Root::Parameter(field) if self.inherited.contains(&field) => self.lineage(Lineage::Inherited(field), None),
             _ => [Operand::int(0), Operand::int(Origin::UNKNOWN.0 as i64)],
         };
-        let arguments = vec![self.pointer(root), base, origin, Operand::int(self.uses[&root].alignment as i64)];
+        let launch = self.launch(if self.fleeting.contains(&root) { Fault::FLEETING } else { 0 });
+        let arguments = vec![self.pointer(root), base, origin, Operand::int(self.uses[&root].alignment as i64), launch];
         let result = self.code.result(16);
         self.keeping_carry(|emitter| {
             emitter.code.call(None, vec![symbol(&result)], symbol(runtime::BOUNDS), arguments);

@@ -22,14 +22,13 @@ use std::ops::Range;
 
 use indexmap::IndexSet;
 use ptxsan_ptx::{Body, Instruction, Label, Name, Operand, Reg, StateSpace, Statement, Type, Variable};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::analysis::access::{address_of, is_param, is_thread_private, used_bytes_mask};
 use crate::analysis::cfg::never_falls_through;
 use crate::analysis::provenance::Root;
 use crate::analysis::values::{Field, Node, Value};
 use crate::plan::{Check, Limits, Lineage, Plan, Step, Subject};
-use crate::runtime;
 use crate::table::Window;
 use code::{Code, aligned_bytes};
 pub(crate) use context::added_params;
@@ -62,6 +61,7 @@ struct Emitter<'a> {
     original: &'a Body,
     flavor: Flavor,
     inherited: &'a [Field],
+    fleeting: &'a FxHashSet<Root>,
     /// By statement.
     steps: Vec<Option<&'a Step>>,
     code: Code,
@@ -95,6 +95,7 @@ pub(crate) fn emit(subject: &Subject<'_>, plan: &Plan, flavor: Flavor) -> (Body,
         original,
         flavor,
         inherited: &plan.inherited,
+        fleeting: &plan.fleeting,
         steps,
         code: Code::new(original),
         prologue: Vec::new(),
@@ -296,7 +297,7 @@ impl<'a> Emitter<'a> {
             Some(&Step::Face { face, word, lineage, suppressed }) => {
                 self.face_call(instruction, face, word, lineage, suppressed)
             }
-            Some(Step::Malloc) => self.redirect(instruction, runtime::MALLOC, None, |_, own| own.to_vec()),
+            Some(&Step::Heap { function, word, suppressed }) => self.heap_call(instruction, function, word, suppressed),
         }
         for (value, reg) in self.captures.get(&index).cloned().unwrap_or_default() {
             self.code.assign(self.captured[&value], "mov", [Operand::Register(reg)]);
