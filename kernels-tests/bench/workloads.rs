@@ -4,45 +4,81 @@
 //! are small integers, so that a sum is exact in any order.
 
 use bytemuck::Pod;
-use ptxsan::{Arg, Shape};
+use half::f16;
+use ptxsan_test_toolkit::{Build, test_kernels};
 
-/// An argument, before there is a device to put it on.
-pub enum Input {
-    Buffer(Vec<u8>),
-    Number(Arg),
+use crate::workload::{Geometry, Input, Workload};
+
+/// One kernel of the benchmark.
+pub struct Kernel {
+    pub name: &'static str,
+    pub source: Source,
+    /// Its name in the source.
+    pub function: &'static str,
+    /// Makes its workload, in the large size or the small one.
+    pub make: fn(large: bool) -> Workload,
 }
 
-/// One launch of a kernel of `cuda/bench.cu`, whose first parameter is its output: floats that start as zeros.
-pub struct Workload {
-    pub shape: Shape,
-    pub outputs: usize,
-    pub inputs: Vec<Input>,
-    /// What an element of the output must be.
-    pub reference: Box<dyn Fn(usize) -> f32>,
-    /// How far from that it may be.
-    pub tolerance: f32,
+/// A module of the benchmark.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Usual,
+    Cub,
+    TritonMatmul,
+    TritonSoftmax,
 }
 
-fn exact(shape: Shape, outputs: usize, inputs: Vec<Input>, reference: impl Fn(usize) -> f32 + 'static) -> Workload {
+impl Source {
+    pub fn ptx(self) -> String {
+        match self {
+            Self::Usual => test_kernels("bench.cu", Build::LineInfo),
+            Self::Cub => test_kernels("bench_cub.cu", Build::LineInfo),
+            Self::TritonMatmul => include_str!("../fixtures/triton-bench-matmul.ptx").into(),
+            Self::TritonSoftmax => include_str!("../fixtures/triton-bench-softmax.ptx").into(),
+        }
+    }
+}
+
+impl Kernel {
+    /// Its entry in `ptx`, which has no checks. The name of a template is a part of its symbol.
+    pub fn symbol<'a>(&self, ptx: &'a str) -> &'a str {
+        let mut entries = ptx.split(".entry ").skip(1).filter_map(|rest| rest.split('(').next());
+        entries.find(|entry| entry.contains(self.function)).expect("the source has this kernel")
+    }
+}
+
+const fn usual(name: &'static str, make: fn(bool) -> Workload) -> Kernel {
+    Kernel { name, source: Source::Usual, function: name, make }
+}
+
+pub const ALL: &[Kernel] = &[
+    usual("saxpy", saxpy),
+    usual("stencil", stencil),
+    usual("spmv", spmv),
+    usual("gemm_naive", gemm),
+    usual("gemm_tiled", gemm),
+    usual("reduction", reduction),
+    usual("transpose", transpose),
+    usual("histogram", histogram),
+    usual("gather", gather),
+    usual("nbody", nbody),
+    usual("pointer_chasing", pointer_chasing),
+    Kernel { name: "cub_scan", source: Source::Cub, function: "DeviceScanKernel", make: cub_scan },
+    Kernel { name: "cub_radix_sort", source: Source::Cub, function: "RadixSortOnesweepKernel", make: cub_radix_sort },
+    Kernel { name: "triton_matmul", source: Source::TritonMatmul, function: "matmul", make: triton_matmul },
+    Kernel { name: "triton_softmax", source: Source::TritonSoftmax, function: "softmax", make: triton_softmax },
+];
+
+/// For a kernel whose first parameter is its output.
+fn exact(
+    shape: Geometry,
+    outputs: usize,
+    mut inputs: Vec<Input>,
+    reference: impl Fn(usize) -> f32 + 'static,
+) -> Workload {
+    inputs.insert(0, Input::Output);
     Workload { shape, outputs, inputs, reference: Box::new(reference), tolerance: 0.0 }
 }
-
-/// Makes a workload, in its large size or its small one.
-pub type Maker = fn(large: bool) -> Workload;
-
-/// Every kernel, by its name.
-pub const ALL: [(&str, Maker); 10] = [
-    ("saxpy", saxpy),
-    ("stencil", stencil),
-    ("spmv", spmv),
-    ("gemm_naive", gemm),
-    ("gemm_tiled", gemm),
-    ("reduction", reduction),
-    ("transpose", transpose),
-    ("histogram", histogram),
-    ("gather", gather),
-    ("nbody", nbody),
-];
 
 /// A prime, so that no row or block of an input repeats its neighbour.
 const PERIOD: usize = 4093;
@@ -69,20 +105,29 @@ fn periodic<T: Pod>(length: usize, element: impl Fn(usize) -> T) -> Input {
 }
 
 fn int(number: usize) -> Input {
-    Input::Number((number as i32).into())
+    Input::Value((number as i32).to_le_bytes().into())
 }
 
-fn thread_each(elements: usize) -> Shape {
-    Shape::linear(elements.div_ceil(256) as u32, 256)
+fn null() -> Input {
+    Input::Value(vec![0; 8])
 }
 
-fn tiles(n: usize, side: u32, rows_of_threads: u32) -> Shape {
-    Shape::new([n as u32 / side, n as u32 / side, 1], [side, rows_of_threads, 1])
+/// C++ passes a struct with no fields as a byte.
+fn empty_struct() -> Input {
+    Input::Value(vec![0])
+}
+
+fn thread_each(elements: usize) -> Geometry {
+    Geometry::linear(elements.div_ceil(256) as u32, 256)
+}
+
+fn tiles(n: usize, side: u32, rows_of_threads: u32) -> Geometry {
+    Geometry { grid: [n as u32 / side, n as u32 / side, 1], block: [side, rows_of_threads, 1], shared: 0 }
 }
 
 fn saxpy(large: bool) -> Workload {
     let n = if large { 1 << 26 } else { 1 << 14 };
-    let inputs = vec![periodic(n, value), Input::Number(3f32.into()), int(n)];
+    let inputs = vec![periodic(n, value), Input::Value(3f32.to_le_bytes().into()), int(n)];
     exact(thread_each(n), n, inputs, |i| 3.0 * value(i))
 }
 
@@ -116,10 +161,16 @@ fn spmv(large: bool) -> Workload {
 
 fn gemm(large: bool) -> Workload {
     let n = if large { 4096 } else { 64 };
-    let b = |i| value(i + 1000);
-    let reference = move |i: usize| (0..n).map(|k| value(i / n * n + k) * b(k * n + i % n)).sum();
-    let inputs = vec![periodic(n * n, value), periodic(n * n, b), int(n)];
-    exact(tiles(n, 16, 16), n * n, inputs, reference)
+    let inputs = vec![periodic(n * n, value), periodic(n * n, other_value), int(n)];
+    exact(tiles(n, 16, 16), n * n, inputs, product(n))
+}
+
+fn other_value(index: usize) -> f32 {
+    value(index + 1000)
+}
+
+fn product(n: usize) -> impl Fn(usize) -> f32 {
+    move |i| (0..n).map(|k| value(i / n * n + k) * other_value(k * n + i % n)).sum()
 }
 
 fn reduction(large: bool) -> Workload {
@@ -143,7 +194,7 @@ fn histogram(large: bool) -> Workload {
         firsts.map(|first| (n - first).div_ceil(PERIOD)).sum::<usize>() as f32
     };
     let inputs = vec![periodic(n, byte), int(n)];
-    exact(Shape::linear(blocks, 256), 256, inputs, reference)
+    exact(Geometry::linear(blocks, 256), 256, inputs, reference)
 }
 
 fn gather(large: bool) -> Workload {
@@ -166,6 +217,74 @@ fn nbody(large: bool) -> Workload {
         3 => 0.0,
         axis => (0..n.min(PERIOD)).map(|other| pull(i / 4, other, axis)).sum::<f64>() as f32,
     };
-    let (shape, inputs) = (Shape::linear(n as u32 / 128, 128), vec![periodic(4 * n, value), int(n)]);
+    let (shape, inputs) = (Geometry::linear(n as u32 / 128, 128), vec![periodic(4 * n, value), int(n)]);
     Workload { tolerance: n as f32 * 1e-5, ..exact(shape, 4 * n, inputs, reference) }
+}
+
+/// Each thread sums a list of 16 nodes, which are scattered over one allocation. The table of heads comes before them.
+fn pointer_chasing(large: bool) -> Workload {
+    const LENGTH: usize = 16;
+    let lists: usize = if large { 1 << 19 } else { 1 << 10 };
+    let nodes = lists * LENGTH;
+    let link = move |base: u64| {
+        // The count is a power of two, so an odd factor permutes.
+        let word_of = |node: usize| lists + 2 * (node * 1_000_003 % nodes);
+        let address = |node| base + 8 * word_of(node) as u64;
+        let mut words: Vec<u64> = (0..lists).map(|list| address(list * LENGTH)).collect();
+        words.resize(lists + 2 * nodes, 0);
+        for node in 0..nodes {
+            words[word_of(node)] = if (node + 1) % LENGTH == 0 { 0 } else { address(node + 1) };
+            words[word_of(node) + 1] = value(node).to_bits().into();
+        }
+        bytemuck::cast_slice(&words).to_vec()
+    };
+    let inputs = vec![Input::Linked(8 * (lists + 2 * nodes), Box::new(link)), int(lists)];
+    exact(thread_each(lists), lists, inputs, |list| (list * LENGTH..(list + 1) * LENGTH).map(value).sum())
+}
+
+fn cub_scan(large: bool) -> Workload {
+    const THREADS: u32 = 288;
+    // The states of the tiles, as CUB's set-up kernel leaves them: a warp's worth of padding, then "not done".
+    const PADDING: [u32; 2] = [0, 0];
+    const NOT_DONE: [u32; 2] = [99, 0];
+    let n: usize = if large { 1 << 25 } else { 1 << 14 };
+    let tiles = n.div_ceil(8 * THREADS as usize);
+    let states = buffer((0..32 + tiles).map(|at| if at < 32 { PADDING } else { NOT_DONE }));
+    let inputs = vec![periodic(n, value), Input::Output, states, int(0), empty_struct(), empty_struct(), int(n)];
+    let whole: f32 = (0..PERIOD).map(value).sum();
+    let reference = move |i: usize| (i / PERIOD) as f32 * whole + (0..=i % PERIOD).map(value).sum::<f32>();
+    let shape = Geometry::linear(tiles as u32, THREADS);
+    Workload { shape, outputs: n, inputs, reference: Box::new(reference), tolerance: 0.0 }
+}
+
+/// One of the sort's four passes: a stable sort by the second byte. The keys are the bits of floats.
+fn cub_radix_sort(large: bool) -> Workload {
+    const THREADS: u32 = 384;
+    let n: usize = if large { 1 << 24 } else { 1 << 14 };
+    let tiles = n.div_ceil(21 * THREADS as usize);
+    let key = |i| ((scramble(i % PERIOD) % (1 << 24)) as f32).to_bits();
+    let mut bins = vec![Vec::new(); 256];
+    (0..n).map(key).for_each(|key| bins[(key >> 8) as usize % 256].push(key));
+    let starts = bins.iter().scan(0, |next, bin| Some(std::mem::replace(next, *next + bin.len() as u32)));
+    let [look_back, counter] = [256 * tiles, 1].map(|words| Input::Buffer(vec![0; 4 * words]));
+    let mut inputs = vec![look_back, counter, null(), buffer(starts), Input::Output, periodic(n, key)];
+    inputs.extend([null(), null(), int(n), int(8), int(8), empty_struct()]);
+    let (shape, sorted) = (Geometry::linear(tiles as u32, THREADS), bins.concat());
+    Workload { shape, outputs: n, inputs, reference: Box::new(move |i| f32::from_bits(sorted[i])), tolerance: 0.0 }
+}
+
+// The first line of Triton's PTX says how to launch it. Triton adds two scratch pointers, which these do not use.
+fn triton_matmul(large: bool) -> Workload {
+    let n = if large { 4096 } else { 192 };
+    let [a, b] = [value, other_value].map(|element| periodic(n * n, |i| f16::from_f32(element(i)).to_bits()));
+    let shape = Geometry { block: [128, 1, 1], ..tiles(n, 64, 1) }.shared(16384);
+    exact(shape, n * n, vec![a, b, int(n), null(), null()], product(n))
+}
+
+fn triton_softmax(large: bool) -> Workload {
+    let (rows, n) = (if large { 1 << 15 } else { 16 }, 1008);
+    let reference =
+        move |i: usize| value(i).exp() / (i / n * n..(i / n + 1) * n).map(|at| value(at).exp()).sum::<f32>();
+    let inputs = vec![periodic(rows * n, value), int(n), null(), null()];
+    Workload { tolerance: 1e-6, ..exact(Geometry::linear(rows as u32, 128).shared(16), rows * n, inputs, reference) }
 }

@@ -97,3 +97,16 @@ KERNEL nbody(float4 *accelerations, const float4 *bodies, int n) {
   }
   accelerations[i] = sum;
 }
+
+struct Node {
+  const Node *next;
+  float value;
+};
+
+KERNEL pointer_chasing(float *sums, const Node *const *heads, int lists) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= lists) return;
+  float sum = 0;
+  for (const Node *node = heads[i]; node; node = node->next) sum += node->value;
+  sums[i] = sum;
+}

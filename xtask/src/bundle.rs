@@ -32,14 +32,15 @@ const PROGRAMS: &[Program] = &[
     Program { kind: "test", name: "exec", folder: "tests", needs_lines: false },
 ];
 
-/// Makes `target/gpu-bundle/` anew.
-pub fn make() -> Result<()> {
+/// Makes `target/gpu-bundle/` anew, of programs built with this cargo profile.
+pub fn make(profile: &str) -> Result<()> {
     let toolkit = crate::toolkit::get()?;
     let bundle = target_folder().join("gpu-bundle");
     let contents = bundle.join("contents");
     remove_folder(&bundle)?;
-    add_programs(&contents)?;
+    add_programs(&contents, profile)?;
     prebuild(&contents.join("kernels"))?;
+    run(Command::new(contents.join("bin/bench")).arg("--prebuild").arg(contents.join("kernels")))?;
     add_corpus(&contents)?;
     copy(&toolkit.join("lib64/libcudart.so.13"), &contents.join("nvidia"))?;
 
@@ -55,9 +56,15 @@ pub fn make() -> Result<()> {
     Ok(())
 }
 
-fn add_programs(contents: &Path) -> Result<()> {
-    let messages =
-        output(cargo().args(["test", "--workspace", "--no-run", "--message-format=json-render-diagnostics"]))?;
+fn add_programs(contents: &Path, profile: &str) -> Result<()> {
+    let messages = output(cargo().args([
+        "test",
+        "--workspace",
+        "--no-run",
+        "--profile",
+        profile,
+        "--message-format=json-render-diagnostics",
+    ]))?;
     let messages = messages.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
     for Program { kind, name, folder, needs_lines } in PROGRAMS {
         let is_it = |message: &&Value| {

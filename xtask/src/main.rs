@@ -1,5 +1,6 @@
 //! The chores of ptxsan's repository. It builds none of the product itself, so that it starts at once.
 
+mod bench;
 mod bundle;
 mod nvptx;
 mod process;
@@ -7,18 +8,17 @@ mod regen;
 mod toolkit;
 
 use std::env;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use ptxsan_test_toolkit::target_folder;
 
 use crate::process::{cargo, run};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
   test [ARGS...]    get the toolkit, check that the generated PTX is fresh, run `cargo test --workspace ARGS`
-  bench [ARGS...]   measure what the checks cost: `--device cpu|gpu`, and the names of the kernels to run
-  gpu-bundle        make target/gpu-bundle/, which runs the tests and the benchmark on a machine with a GPU
+  bench [ARGS...]   measure what ptxsan costs; `--help` lists the arguments
+  gpu-bundle        make target/gpu-bundle/, which runs the tests and the benchmark on a machine with a GPU;
+                    with `--release`, of optimized programs
   toolkit           get nvcc and ptxas, and print the toolkit's folder
   regen [--check]   make the checked-in PTX from its Rust sources, or only check that it is fresh
   clippy-nvptx      lint those sources, as they are compiled for the device";
@@ -44,13 +44,9 @@ fn dispatch() -> Result<()> {
             regen::check()?;
             run(cargo().args(["test", "--workspace", "--no-fail-fast"]).args(args))
         }
-        ["bench", ref args @ ..] => {
-            toolkit::get()?;
-            // With --workspace, features are resolved as for the tests, so the two share one build.
-            run(cargo().args(["build", "--workspace", "--example", "bench"]))?;
-            Err(Command::new(target_folder().join("debug/examples/bench")).args(args).exec().into())
-        }
-        ["gpu-bundle"] => bundle::make(),
+        ["bench", ref args @ ..] => bench::run(args),
+        ["gpu-bundle"] => bundle::make("dev"),
+        ["gpu-bundle", "--release"] => bundle::make("release"),
         ["toolkit"] => toolkit::get().map(|home| println!("{}", home.display())),
         ["regen"] => regen::write(),
         ["regen", "--check"] => regen::check(),

@@ -50,7 +50,9 @@ pub fn test_kernels(file: &str, build: Build) -> String {
 pub fn prebuild(folder: &Path) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     for source in files(&sources(), "cu") {
-        for build in Build::ALL {
+        // The benchmark measures optimized code only.
+        let is_benchmark = source.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"bench"));
+        for build in Build::ALL.into_iter().filter(|build| !is_benchmark || *build == Build::LineInfo) {
             fs::write(folder.join(build.file_name(&source)), build.compile(&source))?;
         }
     }

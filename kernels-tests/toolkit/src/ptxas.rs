@@ -1,7 +1,8 @@
-//! Has ptxas judge a module, and reads its register counts.
+//! Has ptxas judge a module, and reads its registers and spills.
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::cache::{cached, run};
@@ -20,32 +21,66 @@ pub fn assemble(ptx: &str) {
         _ => &["sm_80", "sm_90"],
     };
     for architecture in architectures {
-        verbose_log(ptx, architecture);
+        assembled(ptx, architecture, &[]);
     }
 }
 
-/// The registers per thread that ptxas gives each entry of `ptx` on `architecture`, such as `sm_90`.
+/// What ptxas gives one entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resources {
+    /// For each thread.
+    pub registers: u32,
+    /// The bytes that the entry's own code stores for want of registers.
+    pub spilled: u32,
+}
+
+const COMPILE_TIME_MODE: &str = "-sanitize=memcheck";
+
+/// What ptxas gives each entry of `ptx` on `architecture`, such as `sm_90`.
+pub fn resources(ptx: &str, architecture: &str) -> BTreeMap<String, Resources> {
+    resources_in(&assembled(ptx, architecture, &[]))
+}
+
+/// As [`resources`], in NVIDIA's compile-time mode.
+pub fn resources_under_memcheck(ptx: &str, architecture: &str) -> BTreeMap<String, Resources> {
+    resources_in(&assembled(ptx, architecture, &[COMPILE_TIME_MODE]))
+}
+
+/// The registers per thread that ptxas gives each entry of `ptx` on `architecture`.
 pub fn registers(ptx: &str, architecture: &str) -> BTreeMap<String, u32> {
-    let log = verbose_log(ptx, architecture);
+    resources(ptx, architecture).into_iter().map(|(name, resources)| (name, resources.registers)).collect()
+}
+
+/// The cubin of `ptx` in NVIDIA's compile-time mode. It runs only under compute-sanitizer.
+pub fn cubin_under_memcheck(ptx: &str, architecture: &str) -> PathBuf {
+    assembled(ptx, architecture, &[COMPILE_TIME_MODE]).join("cubin")
+}
+
+fn resources_in(assembled: &Path) -> BTreeMap<String, Resources> {
+    let log = fs::read_to_string(assembled.join("log")).expect("the cache can be read");
+    let before = |text: &str, unit: &str| text.split_once(unit)?.0.rsplit(' ').next()?.parse().ok();
     let entry = |text: &str| {
         let (name, rest) = text.split_once('\'')?;
-        let (count, _) = rest.split_once("Used ")?.1.split_once(" registers")?;
-        Some((name.to_owned(), count.parse().ok()?))
+        let own = rest.split_once(&format!("Function properties for {name}\n"))?.1;
+        let resources =
+            Resources { registers: before(own, " registers")?, spilled: before(own, " bytes spill stores")? };
+        Some((name.to_owned(), resources))
     };
     let entries = log.split("Compiling entry function '").skip(1);
     entries.map(|text| entry(text).unwrap_or_else(|| panic!("no register count in ptxas's log:\n{text}"))).collect()
 }
 
-fn verbose_log(ptx: &str, architecture: &str) -> String {
-    let log = cached("ptxas.log", (ptx, architecture), |log| {
+/// A folder with ptxas's `log` and `cubin`.
+fn assembled(ptx: &str, architecture: &str, flags: &[&str]) -> PathBuf {
+    cached("assembled", (ptx, architecture, flags), |folder| {
         // Outside the unfinished folder, so that a refused module stays where the message says it is.
-        let module = log.ancestors().nth(2).expect("the log is inside the cache").join("module.ptx");
-        fs::write(&module, ptx).expect("the cache can be written");
+        let module = folder.ancestors().nth(2).expect("the folder is inside the cache").join("module.ptx");
+        fs::create_dir(folder).and_then(|()| fs::write(&module, ptx)).expect("the cache can be written");
         let mut ptxas = Command::new(crate::tool("ptxas"));
-        let text = run(ptxas.args(["-v", "-arch", architecture, "-o"]).arg(log.with_extension("cubin")).arg(&module));
-        fs::remove_file(module).and_then(|()| fs::write(log, text)).expect("the cache can be written");
-    });
-    fs::read_to_string(log).expect("the cache can be read")
+        let log =
+            run(ptxas.args(flags).args(["-v", "-arch", architecture, "-o"]).arg(folder.join("cubin")).arg(&module));
+        fs::remove_file(module).and_then(|()| fs::write(folder.join("log"), log)).expect("the cache can be written");
+    })
 }
 
 #[cfg(test)]
@@ -55,6 +90,18 @@ mod tests {
     #[test]
     fn counts_the_registers_of_each_entry() {
         assert_eq!(super::registers(EMPTY, "sm_90").into_keys().collect::<Vec<_>>(), ["a", "b"]);
+    }
+
+    #[test]
+    fn counts_spills() {
+        let loads: String = (0..64).map(|at| format!("ld.volatile.u32 %r{at}, [%p+{}];\n", 4 * at)).collect();
+        let stores: String = (0..64).rev().map(|at| format!("st.volatile.u32 [%p], %r{at};\n")).collect();
+        let spilled = |cap: u32| {
+            let head = format!(".entry c(.param .u64 p) .maxnreg {cap} {{ .reg .b32 %r<64>; .reg .b64 %p;");
+            let ptx = format!("{EMPTY}{head} ld.param.u64 %p, [p];\n{loads}{stores} ret; }}");
+            super::resources(&ptx, "sm_90")["c"].spilled
+        };
+        assert_eq!((spilled(32) > 0, spilled(128)), (true, 0));
     }
 
     #[test]

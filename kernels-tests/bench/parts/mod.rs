@@ -1,0 +1,15 @@
+//! The parts of the benchmark. Each is a file that adds its rows to the table.
+
+mod gpu;
+mod kernels;
+
+use crate::{Bench, Result};
+
+type Part = fn(&mut Bench) -> Result<()>;
+
+/// In the table's order.
+#[rustfmt::skip]
+pub const ALL: &[(&str, Part)] = &[
+    ("kernels", kernels::measure),
+    ("gpu", gpu::measure),
+];

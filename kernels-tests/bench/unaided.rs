@@ -1,0 +1,168 @@
+//! The benchmark's kernels as an ordinary program of the Driver API, so that every tool is timed on the same program.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_void};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+use std::{fs, ptr};
+
+use ptxsan_driver::{CUcontext, CUevent, CUfunction, CUmodule, CUstream, Driver};
+use ptxsan_host_rt::{DriverCall, find_gpu};
+use ptxsan_test_toolkit::{cubin_under_memcheck, prebuilt};
+
+use crate::Result;
+use crate::workload::{Geometry, Placed, Workload};
+use crate::workloads::{self, Kernel};
+
+/// Microseconds, by a kernel's name or [`LAUNCH`].
+pub type Times = BTreeMap<String, f64>;
+/// The host's time for one launch of a small kernel.
+pub const LAUNCH: &str = "launch";
+
+/// A time is the least of this many, which follow one to warm up.
+const ROUNDS: usize = 3;
+/// Few enough to fit the driver's queue, so that the host never waits for the device.
+const BURST: usize = 200;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Only time the kernels on whatever libcuda.so.1 is, and write the times to this file.
+    #[arg(long, hide = true)]
+    unaided: Option<PathBuf>,
+    /// With that, load the cubins of NVIDIA's compile-time mode.
+    #[arg(long, hide = true)]
+    memcheck_cubins: bool,
+    /// Only write those cubins into this folder, for a machine with no ptxas.
+    #[arg(long, hide = true)]
+    prebuild: Option<PathBuf>,
+}
+
+impl Arguments {
+    /// `None` if these arguments ask for nothing.
+    pub fn run(&self, kernels: &[&Kernel]) -> Option<Result<()>> {
+        if let Some(folder) = &self.prebuild {
+            return Some(
+                kernels.iter().try_for_each(|kernel| Ok(fs::write(place_in(folder, kernel), cubin(kernel)?)?)),
+            );
+        }
+        self.unaided.as_ref().map(|file| Ok(fs::write(file, serde_json::to_vec(&self.times(kernels)?)?)?))
+    }
+
+    fn times(&self, kernels: &[&Kernel]) -> Result<Times> {
+        let device = Device::open(self.memcheck_cubins)?;
+        let mut times = Times::new();
+        for kernel in kernels {
+            let time = device.time(kernel, !device.driver.is_cpu_device(), Device::on_device);
+            times.insert(kernel.name.into(), time.map_err(|why| format!("{}: {why}", kernel.name))?);
+        }
+        times.insert(LAUNCH.into(), device.time(&workloads::ALL[0], false, Device::on_host)?);
+        Ok(times)
+    }
+}
+
+fn place_in(folder: &Path, kernel: &Kernel) -> PathBuf {
+    folder.join(format!("memcheck-{}.cubin", kernel.source as u8))
+}
+
+fn cubin(kernel: &Kernel) -> Result<Vec<u8>> {
+    let make = || cubin_under_memcheck(&kernel.source.ptx(), "sm_90");
+    Ok(fs::read(prebuilt().map_or_else(make, |folder| place_in(&folder, kernel)))?)
+}
+
+struct Device {
+    driver: Driver,
+    events: [CUevent; 2],
+    loads_cubins: bool,
+}
+
+type Launch<'a> = &'a dyn Fn() -> Result<()>;
+
+impl Device {
+    fn open(loads_cubins: bool) -> Result<Self> {
+        let (driver, mut context, mut events) = (find_gpu()?, CUcontext::NULL, [CUevent::NULL; 2]);
+        // SAFETY: the results are valid for a write. The context stays current until the process ends.
+        unsafe {
+            driver.cuCtxCreate(&mut context, 0, 0).of("cuCtxCreate")?;
+            events.iter_mut().try_for_each(|event| driver.cuEventCreate(event, 0).of("cuEventCreate"))?;
+        }
+        Ok(Self { driver, events, loads_cubins })
+    }
+
+    fn load(&self, kernel: &Kernel) -> Result<CUfunction> {
+        let ptx = kernel.source.ptx();
+        let name = CString::new(kernel.symbol(&ptx))?;
+        let image = if self.loads_cubins { cubin(kernel)? } else { CString::new(ptx)?.into_bytes_with_nul() };
+        let (mut module, mut function) = (CUmodule::NULL, CUfunction::NULL);
+        // SAFETY: the image is a cubin or a C string, and the results are valid for a write.
+        unsafe {
+            self.driver.cuModuleLoadData(&mut module, image.as_ptr().cast()).of("cuModuleLoadData")?;
+            self.driver.cuModuleGetFunction(&mut function, module, name.as_ptr()).of("cuModuleGetFunction")?;
+        }
+        Ok(function)
+    }
+
+    /// Runs a kernel once and compares its result, then gives the least that `stopwatch` shows.
+    fn time(&self, kernel: &Kernel, large: bool, stopwatch: fn(&Self, Launch) -> Result<f64>) -> Result<f64> {
+        let (driver, function, workload) = (&self.driver, self.load(kernel)?, (kernel.make)(large));
+        let placed = workload.place(|size| {
+            let mut address = 0;
+            // SAFETY: the result is valid for a write.
+            Ok(unsafe { driver.cuMemAlloc(&mut address, size) }.of("cuMemAlloc").map(|()| address)?)
+        })?;
+        let pointers: Vec<*const c_void> = placed.arguments.iter().map(|bytes| bytes.as_ptr().cast()).collect();
+        let Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared } = workload.shape;
+        let (stream, params) = (CUstream::NULL, pointers.as_ptr().cast_mut().cast());
+        let launch = || {
+            // SAFETY: the workload has an argument for each parameter, and the driver only reads them.
+            let status = unsafe {
+                driver.cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, params, ptr::null_mut())
+            };
+            Ok(status.of("cuLaunchKernel")?)
+        };
+        self.fill(&placed).and_then(|()| launch()).and_then(|()| self.compare(&workload, &placed))?;
+        let mut least = f64::INFINITY;
+        for _ in 0..ROUNDS {
+            least = least.min(self.fill(&placed).and_then(|()| stopwatch(self, &launch))?);
+        }
+        // SAFETY: we allocated each, and the call waits for the kernels.
+        placed.buffers.iter().try_for_each(|(address, _)| unsafe { driver.cuMemFree(*address) }.of("cuMemFree"))?;
+        Ok(least)
+    }
+
+    fn fill(&self, placed: &Placed) -> Result<()> {
+        for (address, bytes) in &placed.buffers {
+            // SAFETY: the allocation is as long as its contents.
+            unsafe { self.driver.cuMemcpyHtoD(*address, bytes.as_ptr().cast(), bytes.len()) }.of("cuMemcpyHtoD")?;
+        }
+        // SAFETY: the call has no arguments.
+        Ok(unsafe { self.driver.cuCtxSynchronize() }.of("cuCtxSynchronize")?)
+    }
+
+    fn compare(&self, workload: &Workload, placed: &Placed) -> Result<()> {
+        let mut output = vec![0f32; workload.outputs];
+        // SAFETY: both sides hold this many floats.
+        let status = unsafe { self.driver.cuMemcpyDtoH(output.as_mut_ptr().cast(), placed.output, 4 * output.len()) };
+        status.of("cuMemcpyDtoH")?;
+        workload.compare(&output)
+    }
+
+    fn on_device(&self, launch: Launch) -> Result<f64> {
+        let (driver, [start, end], mut milliseconds) = (&self.driver, self.events, 0.0);
+        // SAFETY: the events are ours, and the result is valid for a write.
+        unsafe {
+            driver.cuEventRecord(start, CUstream::NULL).of("cuEventRecord")?;
+            launch()?;
+            driver.cuEventRecord(end, CUstream::NULL).of("cuEventRecord")?;
+            driver.cuEventSynchronize(end).of("cuEventSynchronize")?;
+            driver.cuEventElapsedTime(&mut milliseconds, start, end).of("cuEventElapsedTime")?;
+        }
+        Ok(f64::from(milliseconds) * 1e3)
+    }
+
+    fn on_host(&self, launch: Launch) -> Result<f64> {
+        let start = Instant::now();
+        (0..BURST).try_for_each(|_| launch())?;
+        Ok(start.elapsed().as_secs_f64() * 1e6 / BURST as f64)
+    }
+}
