@@ -4,6 +4,7 @@
 //! happens, and registers cost occupancy. So the careful path holds next to nothing in them: it works on a [`Case`] on
 //! the stack, through volatile accesses that no compiler may gather up front.
 
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use ptxsan_abi::check::{Access, Origin};
@@ -39,6 +40,28 @@ macro_rules! set {
 pub(crate) use {get, set};
 
 impl Case {
+    /// A case in `facts`, with a whole report that names no object.
+    #[inline(always)]
+    pub fn about_no_access(
+        facts: &mut MaybeUninit<Facts>,
+        address: u64,
+        access: Access,
+        trail: u64,
+        launch: u64,
+    ) -> Self {
+        let case = Self(NonNull::from(facts).cast());
+        set!(case, report.address = address);
+        set!(case, report.access = access.0);
+        set!(case, report.trail = trail);
+        set!(case, report.launch = launch);
+        set!(case, report.size = 0);
+        set!(case, report.space = 0);
+        set!(case, report.tally = 0);
+        set!(case, report.landed_in = 0);
+        case.blame_nothing();
+        case
+    }
+
     pub fn address(self) -> u64 {
         get!(self, report.address)
     }

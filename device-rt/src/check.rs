@@ -4,6 +4,7 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use ptxsan_abi::check::{Access, Bounds, Operation, Origin, Space};
+use ptxsan_abi::ring::Fault;
 use ptxsan_abi::shadow::{Record, holds};
 
 use crate::case::{Case, Facts, set};
@@ -88,6 +89,16 @@ fn is_open(context: Context, record: &Record, launch: u64) -> bool {
         Record::ORDERED => uses::is_noted(context, launch, record.id),
         _ => true,
     }
+}
+
+/// Reports a panic as abort mode would, and leaves the trap to the program. Of many threads, one returns.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn __asan_panic(access: Access, trail: u64, launch: u64) {
+    let Some(context) = Context::get().filter(|_| launch & Fault::Panic.suppression() == 0) else { return };
+    let mut facts = MaybeUninit::<Facts>::uninit();
+    let case = Case::about_no_access(&mut facts, 0, Access(access.site().into()), trail, launch);
+    case.report(Fault::Panic, context);
 }
 
 /// [`__asan_check`] of an address of unknown origin.

@@ -56,7 +56,7 @@ fn claim(context: Context, start: u32, count: u32) -> Option<*mut Report> {
 }
 
 impl Case {
-    /// Reports the fault, and returns whether the access should run. In abort mode it does not return.
+    /// Reports the fault, and returns whether the access should run. In abort mode only a panic returns.
     #[inline(always)]
     pub fn report(self, fault: Fault, context: Context) -> bool {
         let suppressed = get!(self, report.launch) & fault.suppression() != 0;
@@ -90,7 +90,9 @@ impl Case {
         unsafe { (&raw mut (*header(context)).raised).write_volatile(1) };
         if fatal {
             machine::fence_system();
-            machine::trap();
+            if fault != Fault::Panic {
+                machine::trap();
+            }
         }
         suppressed
     }

@@ -58,7 +58,7 @@ impl Case {
         }
     }
 
-    fn blame_nothing(self) {
+    pub fn blame_nothing(self) {
         set!(self, report.allocation = 0);
         set!(self, report.symbol = 0);
         set!(self, report.offset = 0);

@@ -29,6 +29,7 @@ pub(crate) fn kind_of(fault: Fault) -> Kind {
         Fault::WildPointer => Kind::WildPointer,
         Fault::DoubleFree => Kind::DoubleFree,
         Fault::InvalidFree => Kind::InvalidFree,
+        Fault::Panic => Kind::Panic,
     }
 }
 
@@ -54,6 +55,7 @@ pub(crate) fn describe(heap: &Heap, raw: &Raw, kind: Kind) -> Report {
     let found = &raw.report;
     let packed = check::Access(found.access);
     let access = match packed.operation() {
+        _ if matches!(kind, Kind::DoubleFree | Kind::InvalidFree | Kind::Panic) => Access::None,
         Operation::Read => Access::Read,
         Operation::Write => Access::Write,
         Operation::Atomic => Access::Atomic,

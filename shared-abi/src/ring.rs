@@ -105,11 +105,13 @@ pub enum Fault {
     DoubleFree = 6,
     /// In-kernel `free` was given anything else that is not the start of a block.
     InvalidFree = 7,
+    /// No access: a Rust kernel panicked.
+    Panic = 8,
 }
 
 impl Fault {
     /// Every fault.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::OutOfBounds,
         Self::UseAfterFree,
         Self::Misaligned,
@@ -117,6 +119,7 @@ impl Fault {
         Self::WildPointer,
         Self::DoubleFree,
         Self::InvalidFree,
+        Self::Panic,
     ];
 
     /// A launch id has this many bits.
