@@ -40,8 +40,8 @@ impl Space {
 /// All that is known of an access before it runs.
 ///
 /// ```text
-/// bits   0..32   32..34      34..36   36..39           39..44   44        45
-///        site    operation   space    log2 alignment   skew     recover   reserved shared memory is in use
+/// bits   0..32   32..34      34..36   36..39           39..44   44        45                46
+///        site    operation   space    log2 alignment   skew     recover   reserved shared   brought home
 /// ```
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +78,12 @@ impl Access {
     /// The same, in a module that uses the shared memory which the driver reserves beside the kernel's own.
     pub const fn with_reserved_shared(self) -> Self {
         Self(self.0 | 1 << 45)
+    }
+
+    /// The same, where an address in another block of the cluster has been moved to the same place in this block's
+    /// shared memory. One that is still elsewhere names a block that does not exist.
+    pub const fn brought_home(self) -> Self {
+        Self(self.0 | 1 << 46)
     }
 
     /// The site's number in its module's table.
@@ -131,6 +137,12 @@ impl Access {
     pub const fn may_use_reserved_shared(self) -> bool {
         self.0 & 1 << 45 != 0
     }
+
+    /// See [`Access::brought_home`].
+    #[inline(always)]
+    pub const fn is_brought_home(self) -> bool {
+        self.0 & 1 << 46 != 0
+    }
 }
 
 /// What an address was derived from. It travels beside a *base*, whose meaning it gives.
@@ -145,6 +157,8 @@ impl Origin {
     pub const POINTER: Self = Self(1);
     /// The driver supplied the pointer, and no shadow describes its memory.
     pub const DRIVER: Self = Self(2);
+    /// The address is in local memory that belongs to no function which is still running.
+    pub const RETURNED: Self = Self(1 << Self::SIZE_SHIFT);
     /// A symbol's size stands above this many bits.
     pub const SIZE_SHIFT: u32 = 24;
     const FIRST_SYMBOL: u64 = 3;
@@ -198,6 +212,9 @@ mod tests {
     fn only_symbols_have_a_size() {
         assert_eq!(Origin::symbol(0, 0).as_symbol(), Some((0, 0)));
         assert_eq!(Origin::symbol(7, 1 << 36).as_symbol(), Some((7, 1 << 36)));
-        assert_eq!([Origin::UNKNOWN, Origin::POINTER, Origin::DRIVER].map(Origin::as_symbol), [None; 3]);
+        assert_eq!(
+            [Origin::UNKNOWN, Origin::POINTER, Origin::DRIVER, Origin::RETURNED].map(Origin::as_symbol),
+            [None; 4]
+        );
     }
 }
