@@ -36,18 +36,20 @@ pub struct Context {
     driver: Arc<Driver>,
     handle: CUcontext,
     stream: CUstream,
+    ordinal: CUdevice,
 }
 
 impl Context {
     /// # Safety
     /// `handle` must be a context of `driver`, and stay alive for as long as this is entered.
     pub unsafe fn new(driver: Arc<Driver>, handle: CUcontext) -> Result<Self> {
-        let mut context = Self { driver, handle, stream: CUstream::NULL };
+        let mut context = Self { driver, handle, stream: CUstream::NULL, ordinal: 0 };
         let mut stream = CUstream::NULL;
         // SAFETY: `stream` is valid for a write.
         unsafe { context.enter()?.driver().cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING) }
             .of("cuStreamCreate")?;
-        context.stream = stream;
+        let ordinal = context.enter()?.device()?;
+        (context.stream, context.ordinal) = (stream, ordinal);
         Ok(context)
     }
 
@@ -59,6 +61,10 @@ impl Context {
     /// The driver's handle.
     pub fn handle(&self) -> CUcontext {
         self.handle
+    }
+
+    pub(crate) fn ordinal(&self) -> CUdevice {
+        self.ordinal
     }
 
     /// Makes the context current on this thread, and lets the thread work while streams are being captured.
@@ -97,6 +103,10 @@ impl Entered<'_> {
     /// The private stream.
     pub fn stream(&self) -> CUstream {
         self.context.stream
+    }
+
+    pub(crate) fn ordinal(&self) -> CUdevice {
+        self.context.ordinal
     }
 
     /// The context's device.

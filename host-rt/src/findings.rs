@@ -6,7 +6,6 @@ use ptxsan_abi::check::{self, Operation};
 use ptxsan_abi::ring::{self, Fault};
 use ptxsan_instrument::{SiteTable, Symbol, SymbolKind};
 
-use crate::heap::is_host_memory;
 use crate::launch::Launched;
 use crate::{Access, Frame, Heap, Kind, Name, Object, Report, Space};
 
@@ -106,6 +105,7 @@ fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
         report.object = Some(Object { name, ..bare });
     } else if let Some(allocation) = heap.allocation(found.allocation) {
         report.space = allocation.extent.space();
+        report.note = allocation.note.map(String::from);
         let mut object = allocation.object(found.address);
         // The program may have freed it since.
         if !matches!(report.kind, Kind::UseAfterFree | Kind::StreamOrder) {
@@ -114,11 +114,8 @@ fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
         report.object = Some(object);
     } else if found.allocation != 0 || found.object_size != 0 {
         report.object = Some(bare);
-    } else if report.kind == Kind::WildPointer && is_host_memory(found.address) {
-        report.space = Space::Host;
-    } else if let Some(old) = heap.released_at(found.address).filter(|_| report.kind == Kind::WildPointer) {
-        (report.kind, report.space) = (Kind::UseAfterFree, old.extent.space());
-        report.object = Some(old.object(found.address));
+    } else if report.kind == Kind::WildPointer {
+        heap.explain_wild(report);
     }
 }
 

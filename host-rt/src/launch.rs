@@ -11,7 +11,7 @@ use ptxsan_instrument::DirectEntry;
 
 use crate::in_flight::StreamKey;
 use crate::module::Direct;
-use crate::{DriverCall, Extent, Kernel, Owner, Result, Sanitizer, Stack};
+use crate::{DriverCall, Kernel, Result, Sanitizer, Stack};
 
 /// More launches than a GPU queues, so that the one behind a report is still remembered.
 const REMEMBERED_LAUNCHES: usize = 4096;
@@ -85,9 +85,8 @@ impl Sanitizer {
                 // SAFETY: the table's windows lie within their parameters.
                 let pointer =
                     |param: usize, field| unsafe { extended[param].byte_add(field).cast::<u64>().read_unaligned() };
-                let granted = |found: &Extent| found.owner != Owner::Piece && placed.may_have_bounds(found.base);
-                let found = |address| self.heap.find(address).filter(granted);
-                entry.fill(id, pointer, |address| found(address).map(|found| (found.base, found.size)), &mut bounds);
+                let found = |address| self.bounds(address, |base| placed.may_have_bounds(base));
+                entry.fill(id, pointer, found, &mut bounds);
                 extended.push(bounds.as_mut_ptr().cast());
                 (direct.function, extended.as_mut_ptr())
             }

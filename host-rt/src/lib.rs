@@ -25,7 +25,7 @@ mod uses;
 
 pub use context::{Context, Entered, device_name, find_gpu};
 pub use error::{DriverCall, Error, Result, driver_code};
-pub use heap::{Extent, FreeWith, Freed, Heap, Memory, Need, Owner};
+pub use heap::{Declaration, Extent, FreeWith, Freed, Heap, Memory, Need, Owner};
 pub use launch::Launch;
 pub use module::{Kernel, Module, instrument};
 pub use names::Name;

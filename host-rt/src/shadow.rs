@@ -4,6 +4,7 @@
 //! it is linked in again when the range is next split. So tables never move, and their number is bounded by the
 //! address space that was ever in use. A change costs two runs of entries per level, whatever else is allocated.
 
+use std::collections::VecDeque;
 use std::mem::offset_of;
 use std::ops::Range;
 
@@ -14,6 +15,8 @@ use crate::{Entered, Result};
 
 /// Device memory is taken in pieces of this size. The first also holds the 512 KiB root.
 const CHUNK: u64 = 2 << 20;
+/// Records that lie unused before the oldest is reused. A running kernel may be reading one that was just replaced.
+const RESTING_RECORDS: usize = 32;
 
 /// The device memory that a shadow lives in.
 pub(crate) trait Backing {
@@ -46,7 +49,7 @@ pub(crate) struct Shadow {
     tables: FxHashMap<(usize, u64), Table>,
     /// The device address of each allocation's record, by its id.
     records: FxHashMap<u64, u64>,
-    spare_records: Vec<u64>,
+    spare_records: VecDeque<u64>,
     chunks: Vec<u64>,
     unused: Range<u64>,
     writes: Vec<Write>,
@@ -71,7 +74,9 @@ impl Shadow {
     /// Maps `range` to a new record.
     pub fn insert(&mut self, backing: &impl Backing, range: Range<u64>, record: Record) -> Result<()> {
         self.reserve(backing)?;
-        let address = self.spare_records.pop().unwrap_or_else(|| self.take(size_of::<Record>() as u64));
+        let rested = self.spare_records.len() > RESTING_RECORDS;
+        let address = self.spare_records.pop_front_if(|_| rested);
+        let address = address.unwrap_or_else(|| self.take(size_of::<Record>() as u64));
         self.records.insert(record.id, address);
         self.writes.push((address, bytemuck::cast_slice(&[record]).to_vec()));
         self.set(0, 0, range, address | RECORD_TAG);
@@ -81,9 +86,30 @@ impl Shadow {
     /// Unmaps the range that [`Shadow::insert`] was given. That needs no new table.
     pub fn remove(&mut self, backing: &impl Backing, range: Range<u64>, id: u64) -> Result<()> {
         let Some(address) = self.records.remove(&id) else { return Ok(()) };
-        self.spare_records.push(address);
+        self.spare_records.push_back(address);
         self.set(0, 0, range, 0);
         self.flush(backing)
+    }
+
+    pub fn has(&self, id: u64) -> bool {
+        self.records.contains_key(&id)
+    }
+
+    /// Maps `range` to the record that it had before others were inserted into it.
+    pub fn restore(&mut self, backing: &impl Backing, range: Range<u64>, id: u64) -> Result<()> {
+        let Some(&address) = self.records.get(&id) else { return Ok(()) };
+        self.set(0, 0, range, address | RECORD_TAG);
+        self.flush(backing)
+    }
+
+    /// Gives up records that no address maps to any more.
+    pub fn drop_records(&mut self, ids: &[u64]) {
+        self.spare_records.extend(ids.iter().filter_map(|id| self.records.remove(id)));
+    }
+
+    /// The bytes that tables and records take.
+    pub fn used(&self) -> u64 {
+        self.chunks.len() as u64 * CHUNK - (self.unused.end - self.unused.start)
     }
 
     /// The device address of a record's state.
@@ -92,7 +118,11 @@ impl Shadow {
     }
 
     pub fn poison(&self, backing: &impl Backing, id: u64) -> Result<()> {
-        self.state_address(id).map_or(Ok(()), |state| backing.write(&[(state, vec![Record::FREED])]))
+        self.set_state(backing, id, Record::FREED)
+    }
+
+    pub fn set_state(&self, backing: &impl Backing, id: u64, state: u64) -> Result<()> {
+        self.state_address(id).map_or(Ok(()), |address| backing.write(&[(address, vec![state])]))
     }
 
     /// Makes room for the most that one insertion can need, so that it cannot fail halfway.
@@ -204,11 +234,8 @@ mod tests {
     fn the_tree_agrees_with_a_list_of_ranges() {
         let memory = Memory::default();
         let mut shadow = Shadow::new(&memory).unwrap();
-        let mut seed = 0x9e37_79b9_7f4a_7c15_u64;
-        let mut random = |bits: u64| {
-            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-            (seed >> 20) & ((1 << bits) - 1)
-        };
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut random = |bits: u64| rng.u64(..1 << bits);
         let (mut live, mut probes) = (Vec::<(Range<u64>, u64)>::new(), Vec::new());
         for id in 1..400 {
             let scale = 3 + random(5);
@@ -235,11 +262,11 @@ mod tests {
         memory.written.set(0);
         shadow.insert(&memory, range.clone(), record(&range, 1)).unwrap();
         assert!(memory.written.get() < 4096, "{}", memory.written.get());
-        let unused = shadow.unused.clone();
-        for id in 2..50 {
+        let used = shadow.used();
+        for id in 2..200 {
             shadow.remove(&memory, range.clone(), id - 1).unwrap();
             shadow.insert(&memory, range.clone(), record(&range, id)).unwrap();
         }
-        assert_eq!(shadow.unused, unused);
+        assert_eq!(shadow.used() - used, (RESTING_RECORDS * size_of::<Record>()) as u64);
     }
 }

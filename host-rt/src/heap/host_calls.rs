@@ -52,9 +52,16 @@ impl Heap {
             return Ok(());
         }
         let table = self.table.lock();
-        let found = table
-            .at(address)
-            .map(|found| fault_in(found, address, size, access, need).map(|kind| (kind, found.clone())));
+        let found = table.at(address).map(|found| {
+            let part = table.parts.at(address).filter(|_| found.freed.is_none() && access != Access::None);
+            let Some(part) = part else { return Some((fault_in(found, address, size, access, need)?, found.clone())) };
+            if let Some(kind) = fault_in(found, address, size, Access::None, need) {
+                return Some((kind, found.clone()));
+            }
+            let may_leave = found.extent.owner == Owner::Reserved;
+            let (kind, part) = table.parts.fault(part, address..address.saturating_add(size), may_leave)?;
+            Some((kind, part.shown(table.held(part.block)?)))
+        });
         drop(table);
         let (kind, space, culprit) = match found {
             Some(None) => return Ok(()),
@@ -73,10 +80,11 @@ impl Heap {
         };
         let needed = if need == Need::Device { "device" } else { "host" };
         let (access, size) = if kind == Kind::WrongPointerKind { (Access::None, 0) } else { (access, size) };
+        let note = culprit.as_ref().and_then(|culprit| culprit.note).map(String::from);
         self.object_to(Report {
             frames: stack().frames(),
             object: culprit.map(|culprit| culprit.object(address)),
-            note: (kind == Kind::WrongPointerKind).then(|| format!("the call needs {needed} memory here")),
+            note: (kind == Kind::WrongPointerKind).then(|| format!("the call needs {needed} memory here")).or(note),
             ..Report::new(kind, space, access, address, size)
         })
     }
@@ -100,9 +108,10 @@ impl Heap {
 fn fault_in(found: &Allocation, address: u64, size: u64, access: Access, need: Need) -> Option<Kind> {
     let extent = found.extent;
     let bounds = Record { base: extent.base, size: extent.size, id: found.id, state: Record::LIVE };
-    // A module's variable may be managed, which its record does not say.
+    // A module's variable may be managed, and a mapping may be of host memory, which their records do not say.
+    let surely_device = !matches!(extent.owner, Owner::Module | Owner::Reserved);
     let unreachable = match extent.memory {
-        Memory::Device => matches!(need, Need::Host | Need::PlainHost) && extent.owner != Owner::Module,
+        Memory::Device => matches!(need, Need::Host | Need::PlainHost) && surely_device,
         Memory::Managed(_) => need == Need::PlainHost,
         Memory::Pinned(_) => false,
     };
@@ -113,6 +122,6 @@ fn fault_in(found: &Allocation, address: u64, size: u64, access: Access, need: N
     } else if found.freed.is_some() {
         Some(Kind::UseAfterFree)
     } else {
-        (!bounds.holds(address, size) && extent.owner != Owner::Piece).then_some(Kind::OutOfBounds)
+        (!bounds.holds(address, size) && found.live_state() == Record::LIVE).then_some(Kind::OutOfBounds)
     }
 }

@@ -5,6 +5,8 @@
 mod foreign;
 mod free;
 mod host_calls;
+mod parts;
+mod pools;
 mod table;
 
 use std::sync::Arc;
@@ -17,6 +19,7 @@ use ptxsan_driver::{CUdevice_attribute, CUresult, Driver};
 pub use free::{FreeWith, Freed};
 pub use host_calls::Need;
 pub(crate) use host_calls::is_host_memory;
+pub use pools::Declaration;
 pub(crate) use table::Allocation;
 use table::Table;
 
@@ -28,6 +31,8 @@ const ALIGNMENT: u64 = 512;
 const PAGE: u64 = 4096;
 /// A redzone grows with its allocation up to this size, since larger arrays have longer rows to overshoot by.
 const LARGEST_GROWN_REDZONE: u64 = 64 << 10;
+/// It grows quickly up to this size and slowly from there, so that from 1 MiB on the two and the shadow stay under 2%.
+const MODEST_REDZONE: u64 = 6 << 10;
 
 /// A kind of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +56,10 @@ pub enum Owner {
     Piece,
     /// It is a module's variable.
     Module,
+    /// It is a range of virtual addresses, of which only what is [mapped](Heap::map) can be used.
+    Reserved,
+    /// Another process did, and this one has opened its IPC handle.
+    Imported,
 }
 
 /// Where an allocation lies.
@@ -75,6 +84,10 @@ impl Extent {
         self.outer_base..self.outer_base + self.outer_size
     }
 
+    fn bytes(&self) -> std::ops::Range<u64> {
+        self.base..self.base + self.size
+    }
+
     pub(crate) fn space(&self) -> Space {
         if matches!(self.memory, Memory::Pinned(_)) { Space::Host } else { Space::Global }
     }
@@ -89,6 +102,8 @@ pub struct Heap {
     captures: AtomicUsize,
     /// Whether any context's device can reach pageable host memory.
     pageable: AtomicBool,
+    /// A wait for the device that a pool's change gave up on. It hangs up when it ends.
+    stuck_wait: Mutex<Option<std::sync::mpsc::Receiver<()>>>,
 }
 
 impl Heap {
@@ -102,6 +117,7 @@ impl Heap {
             table: Mutex::default(),
             captures: 0.into(),
             pageable: false.into(),
+            stuck_wait: Mutex::default(),
         }))
     }
 
@@ -132,7 +148,9 @@ impl Heap {
     }
 
     pub(crate) fn allocation(&self, id: u64) -> Option<Allocation> {
-        self.table.lock().by_id(id).cloned()
+        let table = self.table.lock();
+        let part = || table.parts.by_id(id).and_then(|part| Some(part.shown(table.by_id(part.block)?)));
+        table.by_id(id).cloned().or_else(part)
     }
 
     /// The allocation that last held `address`, and has left the quarantine.
@@ -169,7 +187,8 @@ impl Heap {
         if (size | self.settings.padding) >> ADDRESS_BITS != 0 {
             return Err(too_large());
         }
-        let redzone = self.settings.padding.max((size / 8).min(LARGEST_GROWN_REDZONE)).max(1);
+        let grown = (size / 8).min(MODEST_REDZONE).max(size / 192).min(LARGEST_GROWN_REDZONE);
+        let redzone = self.settings.padding.max(grown).max(1);
         let left = redzone.next_multiple_of(if memory != Memory::Device && size >= PAGE { PAGE } else { ALIGNMENT });
         let outer_size = (left + size + redzone).next_multiple_of(ALIGNMENT);
         let address = self.with_room(|| {
@@ -202,7 +221,7 @@ impl Heap {
             let clashes = |other: &&Allocation| match other.extent.owner {
                 Owner::Heap => true,
                 Owner::Module => extent.owner != Owner::Module,
-                Owner::Program | Owner::Piece => other.freed.is_none() && extent.owner != Owner::Module,
+                _ => other.freed.is_none() && extent.owner != Owner::Module,
             };
             if let Some(other) = table.overlapping(extent.outer()).find(clashes) {
                 let Extent { base: other_base, size: other_size, .. } = other.extent;
@@ -210,7 +229,8 @@ impl Heap {
                     "cannot register {size} bytes at {base:#x}: they overlap the {other_size} bytes at {other_base:#x}"
                 )));
             }
-            table.insert(Allocation::new(context, extent, stack.clone())).map(drop)
+            let joined = table.join_registered_neighbours(&extent);
+            table.insert(Allocation { joined, ..Allocation::new(context, extent, stack.clone()) }).map(drop)
         })
     }
 }

@@ -5,11 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ptxsan_abi::shadow::Record;
+use ptxsan_driver::{CUpointer_attribute, CUresult};
 use rustc_hash::FxHashMap;
 
+use super::parts::{Part, Parts};
 use super::{Extent, Memory, Owner};
 use crate::shadow::Shadow;
-use crate::{Context, Object, Result, Stack};
+use crate::{Context, Entered, Object, Result, Stack};
 
 /// Allocations that are remembered after their memory is gone, for reports that come late and for double frees.
 const HISTORY: usize = 1024;
@@ -26,12 +28,17 @@ pub(crate) struct Allocation {
     /// The id of the same memory at its other address.
     pub view: Option<u64>,
     pub leak_reported: bool,
+    /// Whether it may be one of several that make up one object.
+    pub joined: bool,
+    /// What a report about it should add.
+    pub note: Option<&'static str>,
 }
 
 impl Allocation {
     pub fn new(context: &Arc<Context>, extent: Extent, allocated: Stack) -> Self {
         let context = context.clone();
-        Self { id: 0, extent, context, name: None, allocated, freed: None, view: None, leak_reported: false }
+        let (name, freed, view, note) = (None, None, None, None);
+        Self { id: 0, extent, context, name, allocated, freed, view, leak_reported: false, joined: false, note }
     }
 
     /// The allocation as a report about `address` shows it.
@@ -56,9 +63,32 @@ impl Allocation {
         }
     }
 
+    /// The state of its record until it is freed.
+    pub(super) fn live_state(&self) -> u64 {
+        let joined = self.joined || matches!(self.extent.owner, Owner::Piece | Owner::Reserved);
+        if joined { Record::PIECE } else { Record::LIVE }
+    }
+
     fn record(&self) -> Record {
-        let state = if self.extent.owner == Owner::Piece { Record::PIECE } else { Record::LIVE };
-        Record { base: self.extent.base, size: self.extent.size, id: self.id, state }
+        Record { base: self.extent.base, size: self.extent.size, id: self.id, state: self.live_state() }
+    }
+
+    /// Whether the entered context's kernels may touch it. For another device's memory, that is the driver's to say.
+    fn is_seen_by(&self, entered: &Entered) -> bool {
+        let Extent { owner: Owner::Heap, memory: Memory::Device, outer_base, .. } = self.extent else { return true };
+        let (mut view, attribute) = (0u64, CUpointer_attribute::DEVICE_POINTER);
+        // SAFETY: this attribute is a device address.
+        let mut ask =
+            || unsafe { entered.driver().cuPointerGetAttribute((&raw mut view).cast(), attribute, outer_base) };
+        entered.ordinal() == self.context.ordinal() || ask() != CUresult::INVALID_VALUE
+    }
+
+    /// Enters it in a shadow as it is now, with its parts.
+    fn show(&self, entered: &Entered, shadow: &mut Shadow, parts: &Parts) -> Result<()> {
+        let state = self.freed.as_ref().map_or(self.live_state(), |_| Record::FREED);
+        shadow.insert(entered, self.extent.outer(), Record { state, ..self.record() })?;
+        let mut parts = parts.overlapping(self.extent.outer());
+        parts.try_for_each(|part| shadow.insert(entered, part.range.clone(), part.record(self)))
     }
 }
 
@@ -68,6 +98,7 @@ pub(super) struct Table {
     /// Ids, by the start of the left redzone. No two allocations overlap.
     starts: BTreeMap<u64, u64>,
     shadows: Vec<(Arc<Context>, Shadow)>,
+    pub parts: Parts,
     history: VecDeque<Allocation>,
     last_id: u64,
     /// The ids of freed allocations, oldest first. One may have been removed since.
@@ -100,7 +131,7 @@ impl Table {
     }
 
     pub fn released_at(&self, address: u64) -> Option<&Allocation> {
-        let held = |old: &&Allocation| old.extent.owner == Owner::Heap && old.extent.outer().contains(&address);
+        let held = |old: &&Allocation| old.extent.outer().contains(&address);
         self.history.iter().rfind(held).filter(|old| old.freed.is_some())
     }
 
@@ -118,9 +149,11 @@ impl Table {
         allocation.id = self.last_id;
         let record = allocation.record();
         self.starts.insert(range.start, record.id);
+        let entered = self.shadows.iter_mut().try_for_each(|(context, shadow)| {
+            let entered = context.enter()?;
+            if allocation.is_seen_by(&entered) { shadow.insert(&entered, range.clone(), record) } else { Ok(()) }
+        });
         self.allocations.insert(record.id, allocation);
-        let mut shadows = self.shadows.iter_mut();
-        let entered = shadows.try_for_each(|(context, shadow)| shadow.insert(&context.enter()?, range.clone(), record));
         entered.map(|()| record.id).inspect_err(|_| drop(self.remove(record.id)))
     }
 
@@ -128,8 +161,10 @@ impl Table {
     pub fn remove(&mut self, id: u64) -> Option<Allocation> {
         let allocation = self.allocations.remove(&id)?;
         self.starts.remove(&allocation.extent.outer_base);
+        let parts = self.parts.clear(allocation.extent.outer());
         for (context, shadow) in &mut self.shadows {
             let _ = context.enter().and_then(|entered| shadow.remove(&entered, allocation.extent.outer(), id));
+            shadow.drop_records(&parts);
         }
         if let Some(view) = allocation.view {
             self.remove(view);
@@ -145,7 +180,8 @@ impl Table {
     }
 
     /// Marks the allocation as freed in every shadow.
-    pub fn poison(&self, allocation: &Allocation) -> Result<()> {
+    pub fn poison(&mut self, allocation: &Allocation) -> Result<()> {
+        self.undivide(allocation.id);
         self.shadows.iter().try_for_each(|(context, shadow)| {
             let entered = context.enter()?;
             [allocation.id].into_iter().chain(allocation.view).try_for_each(|id| shadow.poison(&entered, id))
@@ -153,16 +189,86 @@ impl Table {
     }
 
     /// Where the state of an allocation's record lies in this context's shadow.
-    pub fn state_address(&self, context: &Arc<Context>, id: u64) -> Option<u64> {
+    pub fn state_address(&mut self, context: &Arc<Context>, id: u64) -> Option<u64> {
+        self.undivide(id);
         self.shadows.iter().find(|(other, _)| Arc::ptr_eq(other, context))?.1.state_address(id)
+    }
+
+    /// Edits the parts of a live allocation; see [`Parts::edit`].
+    pub fn edit_parts(&mut self, block: &Allocation, range: Range<u64>, edit: impl FnMut(&mut Part)) -> Result<()> {
+        let repaint = self.parts.edit(block, range, &mut self.last_id, edit);
+        for (context, shadow) in self.shadows.iter_mut().filter(|(_, shadow)| shadow.has(block.id)) {
+            let entered = context.enter()?;
+            repaint.new.iter().try_for_each(|part| shadow.insert(&entered, part.range.clone(), part.record(block)))?;
+            shadow.drop_records(&repaint.old);
+        }
+        Ok(())
+    }
+
+    /// Forgets an allocation's pieces and poison, so that its own record stands for all of it again.
+    pub fn undivide(&mut self, id: u64) {
+        let Some(outer) = self.held(id).map(|block| block.extent.outer()) else { return };
+        let parts = self.parts.clear(outer.clone());
+        for (context, shadow) in self.shadows.iter_mut().filter(|_| !parts.is_empty()) {
+            let _ = context.enter().and_then(|entered| shadow.restore(&entered, outer.clone(), id));
+            shadow.drop_records(&parts);
+        }
+    }
+
+    /// A host buffer may be registered in chunks. So those that touch `extent`, and it, are no objects by themselves.
+    pub fn join_registered_neighbours(&mut self, extent: &Extent) -> bool {
+        let is_registered = |extent: &Extent| extent.owner == Owner::Program && extent.space() == crate::Space::Host;
+        let mut joined = false;
+        for address in [extent.base - 1, extent.outer().end].into_iter().filter(|_| is_registered(extent)) {
+            let Some(neighbour) = self.at_mut(address).filter(|found| is_registered(&found.extent)) else { continue };
+            (neighbour.joined, joined) = (true, true);
+            let id = neighbour.id;
+            for (context, shadow) in &self.shadows {
+                let _ = context.enter().and_then(|entered| shadow.set_state(&entered, id, Record::PIECE));
+            }
+        }
+        joined
+    }
+
+    pub fn contexts(&self) -> impl Iterator<Item = &Arc<Context>> {
+        self.shadows.iter().map(|(context, _)| context)
+    }
+
+    /// Whether the allocation is another device's to this context, or to any if none is given, and out of its reach.
+    pub fn is_hidden(&self, context: Option<&Arc<Context>>, id: u64) -> bool {
+        let asked = |other| context.is_none_or(|context| Arc::ptr_eq(context, other));
+        self.shadows.iter().any(|(other, shadow)| asked(other) && !shadow.has(id))
+    }
+
+    /// Asks anew which allocations each context can reach.
+    pub fn follow_peers(&mut self) -> Result<()> {
+        for (context, shadow) in &mut self.shadows {
+            let entered = context.enter()?;
+            for allocation in self.allocations.values() {
+                match (allocation.is_seen_by(&entered), shadow.has(allocation.id)) {
+                    (true, false) => allocation.show(&entered, shadow, &self.parts)?,
+                    (false, true) => {
+                        let outer = allocation.extent.outer();
+                        shadow.remove(&entered, outer.clone(), allocation.id)?;
+                        shadow.drop_records(&self.parts.overlapping(outer).map(|part| part.id).collect::<Vec<_>>());
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes of device memory that the shadows' tables and records take.
+    pub fn shadow_bytes(&self) -> u64 {
+        self.shadows.iter().map(|(_, shadow)| shadow.used()).sum()
     }
 
     pub fn join(&mut self, context: &Arc<Context>) -> Result<u64> {
         let entered = context.enter()?;
         let mut shadow = Shadow::new(&entered)?;
-        for allocation in self.allocations.values() {
-            let state = allocation.freed.as_ref().map_or(allocation.record().state, |_| Record::FREED);
-            shadow.insert(&entered, allocation.extent.outer(), Record { state, ..allocation.record() })?;
+        for allocation in self.allocations.values().filter(|allocation| allocation.is_seen_by(&entered)) {
+            allocation.show(&entered, &mut shadow, &self.parts)?;
         }
         let root = shadow.root();
         self.shadows.push((context.clone(), shadow));
@@ -173,7 +279,10 @@ impl Table {
     pub fn leave(&mut self, context: &Arc<Context>) -> (Vec<Allocation>, Vec<u64>) {
         let own = self.shadows.extract_if(.., |(other, _)| Arc::ptr_eq(other, context));
         let chunks = own.flat_map(|(_, shadow)| shadow.chunks().to_vec()).collect();
-        let ids: Vec<u64> = self.all_mut().filter(|one| Arc::ptr_eq(&one.context, context)).map(|one| one.id).collect();
+        // Mappings and the driver's pools belong to no context.
+        let outlives = |one: &Allocation| matches!(one.extent.owner, Owner::Piece | Owner::Reserved);
+        let own = self.all_mut().filter(|one| Arc::ptr_eq(&one.context, context) && !outlives(one));
+        let ids: Vec<u64> = own.map(|one| one.id).collect();
         (ids.into_iter().filter_map(|id| self.remove(id)).collect(), chunks)
     }
 }
