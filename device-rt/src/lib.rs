@@ -1,22 +1,36 @@
-//! Internal to ptxsan: the checks that run on the device.
+//! ptxsan's checks that run on the device. A kernel that depends on this crate gets `check_read` and `check_write`.
 //!
-//! `cargo xtask regen` compiles this crate to `device-rt.ptx`, and the instrumenter copies what a module needs from
-//! there. That copy must assemble under any module's `.version` and `.target`, so the code keeps to what sm_52 has.
-//! Off the device the crate is empty.
+//! The rest is internal, and behind the feature `standalone`. `cargo xtask regen` compiles it to `device-rt.ptx`, and
+//! the instrumenter copies what a module needs from there. That copy must assemble under any module's `.version` and
+//! `.target`, so the code keeps to what sm_52 has. Off the device the crate is empty.
 #![no_std]
 #![cfg(target_arch = "nvptx64")]
 #![feature(asm_experimental_arch)]
 
+#[cfg(feature = "standalone")]
 mod case;
+#[cfg(feature = "standalone")]
 mod check;
+#[cfg(feature = "standalone")]
 mod faces;
+#[cfg(feature = "standalone")]
 mod heap;
+#[cfg(not(feature = "standalone"))]
+mod kernel_api;
+#[cfg(feature = "standalone")]
 mod machine;
+#[cfg(feature = "standalone")]
 mod ring;
+#[cfg(feature = "standalone")]
 mod shadow;
+#[cfg(feature = "standalone")]
 mod uses;
+#[cfg(feature = "standalone")]
 mod verdict;
 
+#[cfg(not(feature = "standalone"))]
+pub use kernel_api::{check_read, check_write};
+#[cfg(feature = "standalone")]
 pub use faces::*;
 
 #[cfg(feature = "standalone")]

@@ -11,6 +11,7 @@ mod origins;
 mod plan;
 mod prepare;
 mod runtime;
+mod rust;
 mod source;
 mod table;
 mod touches;

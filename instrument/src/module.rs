@@ -74,7 +74,8 @@ pub(crate) fn instrument(module: &mut Module, mut options: Options<'_>) -> Resul
     if !modes.is_empty() {
         options.recover = modes.contains(&true);
     }
-    if options.checks == Checks::None && !module.functions().any(|function| runtime::defines(&function.name)) {
+    let asks = crate::rust::remove_stand_ins(module);
+    if options.checks == Checks::None && !asks && !module.functions().any(|function| runtime::defines(&function.name)) {
         prepare::drop_debug_data(module);
         let kernels =
             defined(module).filter(|function| function.is_kernel).map(|kernel| describe(kernel, Vec::new())).collect();
@@ -84,6 +85,7 @@ pub(crate) fn instrument(module: &mut Module, mut options: Options<'_>) -> Resul
         ));
     }
 
+    crate::rust::mark_panics(module);
     heap::wrap_pointed_to(module);
     let (table, replacements) = check_functions(module, options)?;
     replace_functions(module, replacements);

@@ -312,7 +312,7 @@ impl Planner<'_> {
             let word = Access::new(site, Operation::Write, Space::Generic, 1, self.options.recover);
             return Ok(Some(Step::Heap { function, word, suppressed: self.suppressed(frames) }));
         }
-        let Some(face) = Face::named(name) else {
+        let Some(face) = Face::named(name).or_else(|| crate::rust::face(name)) else {
             *unchecked = match name.as_str() {
                 "vprintf" | "__assertfail" | "__asan_handle_no_return" => None,
                 _ => Some(format!("`{name}`, defined elsewhere and called")),
@@ -328,9 +328,15 @@ impl Planner<'_> {
                 let lineage = self.argument_lineage(subject, statement, Field { param: 0, offset: 0 });
                 (operation, size.map_or(1, Access::face_alignment), recovers, lineage)
             }
-            Face::Move | Face::Fill => (Operation::Write, 1, self.options.recover, Lineage::Unknown),
+            Face::Asked(operation) => (
+                operation,
+                1,
+                self.options.recover,
+                self.argument_lineage(subject, statement, Field { param: 0, offset: 0 }),
+            ),
+            Face::Move | Face::Fill | Face::Panic => (Operation::Write, 1, self.options.recover, Lineage::Unknown),
         };
-        let site = self.site(subject, frames, lineage, name);
+        let site = self.site(subject, &crate::rust::frames_of_call(name, frames), lineage, name);
         let word = self.word(subject, Access::new(site, operation, Space::Generic, alignment, recover));
         Ok(Some(Step::Face { face, word, lineage, suppressed: self.suppressed(frames) }))
     }

@@ -13,6 +13,7 @@ pub(crate) const CHECK: &str = "__asan_check";
 pub(crate) const BOUNDS: &str = "__asan_bounds";
 pub(crate) const MOVE: &str = "__asan_move";
 pub(crate) const FILL: &str = "__asan_fill";
+pub(crate) const PANIC: &str = "__asan_panic";
 /// The runtime's name for dynamic shared memory.
 pub(crate) const DYNAMIC_SHARED: &str = "__ptxsan_dynamic_shared";
 
@@ -22,7 +23,7 @@ static RUNTIME: LazyLock<Module> = LazyLock::new(|| {
     ptxsan_ptx::parse(include_str!("../../device-rt/device-rt.ptx")).expect("every test of this crate parses it")
 });
 
-/// One of the functions that LLVM's AddressSanitizer pass calls.
+/// One of the functions that LLVM's AddressSanitizer pass calls, or that stand for the runtime in Rust kernels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Face {
     /// With no size, the call gives it.
@@ -33,6 +34,9 @@ pub(crate) enum Face {
     },
     Move,
     Fill,
+    /// A range that a kernel asks about, in the module's own mode and beside the usual checks.
+    Asked(Operation),
+    Panic,
 }
 
 impl Face {
@@ -57,7 +61,8 @@ impl Face {
     pub fn arguments(self) -> usize {
         match self {
             Self::Access { size: Some(_), .. } => 1,
-            Self::Access { size: None, .. } => 2,
+            Self::Access { size: None, .. } | Self::Asked(_) => 2,
+            Self::Panic => 0,
             Self::Move | Self::Fill => 3,
         }
     }
@@ -83,7 +88,7 @@ fn for_each_symbol<'a>(function: &'a Function, mut visit: impl FnMut(&'a Name)) 
 pub(crate) fn link(module: &mut Module) {
     let mut work: Vec<&str> = vec![LINK_SYMBOL, CHECK];
     let callable: Vec<&str> =
-        [BOUNDS, MOVE, FILL].into_iter().chain(heap::FUNCTIONS.map(|found| found.checked)).collect();
+        [BOUNDS, MOVE, FILL, PANIC].into_iter().chain(heap::FUNCTIONS.map(|found| found.checked)).collect();
     for function in module.functions() {
         work.extend(defines(&function.name).then_some(function.name.as_str()));
         for_each_symbol(function, |name| work.extend(callable.iter().find(|&known| name == known)));

@@ -156,18 +156,19 @@ impl Emitter<'_> {
         suppressed: u64,
     ) {
         let (callee, result) = match face {
-            Face::Access { .. } => (runtime::CHECK, Type::U32),
-            Face::Move => (runtime::MOVE, Type::U64),
-            Face::Fill => (runtime::FILL, Type::U64),
+            Face::Access { .. } | Face::Asked(_) => (runtime::CHECK, Some(Type::U32)),
+            Face::Move => (runtime::MOVE, Some(Type::U64)),
+            Face::Fill => (runtime::FILL, Some(Type::U64)),
+            Face::Panic => (runtime::PANIC, None),
         };
-        self.redirect(call, callee, Some(result), |emitter, own| {
+        self.redirect(call, callee, result, |emitter, own| {
             let mut arguments = own.to_vec();
-            if let Face::Access { size, .. } = face {
-                arguments.extend(size.map(|size| Operand::int(size as i64)));
-                arguments.push(word(access));
+            if let Face::Access { size: Some(size), .. } = face {
+                arguments.push(Operand::int(size as i64));
+            }
+            arguments.push(word(access));
+            if callee == runtime::CHECK {
                 arguments.extend(emitter.lineage(lineage, None));
-            } else {
-                arguments.push(word(access));
             }
             arguments.extend([emitter.trail(), emitter.launch(suppressed)]);
             arguments
