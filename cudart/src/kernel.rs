@@ -42,17 +42,20 @@ impl Config {
         Self { grid, block, shared, stream, attributes: null_mut(), attribute_count: 0 }
     }
 
-    /// Has `launch` start the kernel, and tells a shape that no kernel could have from other bad arguments.
-    fn launch(self, cu: &Driver, kernel: usize, launch: impl FnOnce(CUfunction, CUlaunchConfig) -> CUresult) -> Result {
-        let config = CUlaunchConfig {
+    fn for_driver(self) -> CUlaunchConfig {
+        CUlaunchConfig {
             grid: self.grid.0,
             block: self.block.0,
             shared_mem_bytes: self.shared.try_into().unwrap_or(c_uint::MAX),
             stream: self.stream,
             attrs: self.attributes,
             num_attrs: self.attribute_count,
-        };
-        let result = launch(function(cu, kernel)?, config);
+        }
+    }
+
+    /// Has `launch` start the kernel, and tells a shape that no kernel could have from other bad arguments.
+    fn launch(self, cu: &Driver, kernel: usize, launch: impl FnOnce(CUfunction, CUlaunchConfig) -> CUresult) -> Result {
+        let result = launch(function(cu, kernel)?, self.for_driver());
         require(result != CUresult::INVALID_VALUE || self.fits_device(cu)?, INVALID_CONFIGURATION)?;
         result.ok()
     }
@@ -188,6 +191,12 @@ functions! {
     fn cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
         (blocks: *mut c_int, kernel: usize, threads: c_int, shared: usize, flags: c_uint) {
         cu.cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, function(cu, kernel)?, threads, shared, flags)
+    }
+    fn cudaOccupancyMaxPotentialClusterSize(size: *mut c_int, kernel: usize, config: *const Config) {
+        cu.cuOccupancyMaxPotentialClusterSize(size, function(cu, kernel)?, &get(config)?.for_driver())
+    }
+    fn cudaOccupancyMaxActiveClusters(count: *mut c_int, kernel: usize, config: *const Config) {
+        cu.cuOccupancyMaxActiveClusters(count, function(cu, kernel)?, &get(config)?.for_driver())
     }
     fn cudaOccupancyAvailableDynamicSMemPerBlock(shared: *mut usize, kernel: usize, blocks: c_int, threads: c_int) {
         cu.cuOccupancyAvailableDynamicSMemPerBlock(shared, function(cu, kernel)?, blocks, threads)

@@ -188,6 +188,11 @@ macro_rules! for_each_function {
                 func: CUfunction, block_size_to_dynamic_smem_size: CUoccupancyB2DSize, dynamic_smem_size: usize,
                 block_size_limit: c_int, flags: c_uint)
                 = cuOccupancyMaxPotentialBlockSizeWithFlags 7000 cuOccupancyMaxPotentialBlockSizeWithFlags;
+            fn cuOccupancyMaxPotentialClusterSize(cluster_size: *mut c_int, func: CUfunction,
+                config: *const CUlaunchConfig)
+                = cuOccupancyMaxPotentialClusterSize 11070 cuOccupancyMaxPotentialClusterSize;
+            fn cuOccupancyMaxActiveClusters(num_clusters: *mut c_int, func: CUfunction, config: *const CUlaunchConfig)
+                = cuOccupancyMaxActiveClusters 11070 cuOccupancyMaxActiveClusters;
             fn cuOccupancyAvailableDynamicSMemPerBlock(dynamic_smem_size: *mut usize, func: CUfunction,
                 num_blocks: c_int, block_size: c_int)
                 = cuOccupancyAvailableDynamicSMemPerBlock 10020 cuOccupancyAvailableDynamicSMemPerBlock;
@@ -568,6 +573,10 @@ macro_rules! for_each_function {
                 = ptxsanCtxGetExecutedInstructions 0 ptxsanCtxGetExecutedInstructions;
             fn ptxsanCtxGetLastFault(text: *mut c_char, capacity: usize, ctx: CUcontext)
                 = ptxsanCtxGetLastFault 0 ptxsanCtxGetLastFault;
+            // Also its own, and they wait for nothing: how long a launch in `ctx` may run, and the oldest that runs.
+            fn ptxsanCtxSetTimeout(nanoseconds: u64, ctx: CUcontext) = ptxsanCtxSetTimeout 0 ptxsanCtxSetTimeout;
+            fn ptxsanGetRunningKernel(name: *mut c_char, capacity: usize, blocks_done: *mut u64, blocks: *mut u64)
+                = ptxsanGetRunningKernel 0 ptxsanGetRunningKernel;
             // Also its own: a library above it says what a program asked for that needs a GPU.
             fn ptxsanNoteUnsupported(what: *const c_char) = ptxsanNoteUnsupported 0 ptxsanNoteUnsupported;
         }

@@ -58,6 +58,12 @@ fn calls_behave_as_documented_with_per_thread_streams_and_relocatable_code() {
 }
 
 #[test]
+fn clusters_and_asynchronous_copies_run_optimized_and_for_debugging() {
+    run("clusters.cu", &["-arch=sm_90"], &[]);
+    run("clusters.cu", &["-arch=sm_90", "-G"], &[]);
+}
+
+#[test]
 fn both_versions_export_what_programs_import_and_a_missing_function_is_named() {
     let nm = Command::new("nm").args(["-D", "--defined-only"]).arg(home().join("lib64/libcudart.so.13")).output();
     let listing = String::from_utf8(nm.unwrap().stdout).unwrap();

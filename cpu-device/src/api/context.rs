@@ -33,6 +33,8 @@ pub struct Context {
     pub memory: &'static Memory,
     pub(super) streams: Mutex<Streams>,
     pub(super) executed: AtomicU64,
+    /// How long one launch may run.
+    pub(super) timeout: OnceLock<std::time::Duration>,
     flags: c_uint,
     failure: OnceLock<Failure>,
     limits: Mutex<BTreeMap<u32, usize>>,
@@ -67,6 +69,7 @@ impl Context {
             memory: memory()?,
             streams: Mutex::default(),
             executed: AtomicU64::new(0),
+            timeout: OnceLock::new(),
             flags,
             failure: OnceLock::new(),
             limits: Mutex::new(DEFAULT_LIMITS.iter().map(|&(limit, value)| (limit.0, value)).collect()),
@@ -359,6 +362,12 @@ pub unsafe fn ptxsanCtxGetLastFault(text: Out<c_char>, capacity: usize, context:
     context.drain();
     // SAFETY: the caller says how much room there is.
     unsafe { text.set_text(capacity, context.failure.get().map_or("", |failure| &failure.1)) }
+}
+
+/// The first setting stays.
+pub fn ptxsanCtxSetTimeout(nanoseconds: u64, context: Arc<Context>) -> Result {
+    context.timeout.get_or_init(|| std::time::Duration::from_nanos(nanoseconds));
+    Ok(())
 }
 
 pub fn ptxsanNoteUnsupported(what: &std::ffi::CStr) -> Result {

@@ -111,10 +111,11 @@ pub fn cuDeviceGetAttribute(value: Out<c_int>, attribute: CUdevice_attribute, _:
         | A::COMPUTE_PREEMPTION_SUPPORTED
         | A::CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM
         | A::COOPERATIVE_LAUNCH
+        | A::CLUSTER_LAUNCH
         | A::HOST_REGISTER_SUPPORTED
         | A::MEMORY_POOLS_SUPPORTED
         | A::MEM_SYNC_DOMAIN_COUNT => 1,
-        // Among these: pageable memory access, host atomics, textures, clusters and virtual memory management.
+        // Among these: pageable memory access, host atomics, textures and virtual memory management.
         _ => 0,
     } as c_int)
 }

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use super::cluster::REQUIRED_SHAPE;
 use super::device::*;
 use super::library::KERNELS;
 use super::module::Module;
@@ -53,7 +54,7 @@ impl Entry {
         self.attributes.lock()[1].clone_from(attributes);
     }
 
-    fn setting(&self, attribute: Attribute) -> Option<c_int> {
+    pub(super) fn setting(&self, attribute: Attribute) -> Option<c_int> {
         self.attributes.lock().iter().find_map(|settings| settings.get(&attribute.0).copied())
     }
 
@@ -63,6 +64,12 @@ impl Entry {
                 u32::try_from(value).is_ok_and(|bytes| bytes <= SHARED_PER_BLOCK_OPT_IN - self.kernel().static_shared)
             }
             Attribute::PREFERRED_SHARED_MEMORY_CARVEOUT => (-1..=100).contains(&value),
+            Attribute::NON_PORTABLE_CLUSTER_SIZE_ALLOWED => true,
+            Attribute::CLUSTER_SCHEDULING_POLICY_PREFERENCE => (0..=2).contains(&value),
+            _ if REQUIRED_SHAPE.contains(&attribute) && self.kernel().required_cluster.is_some() => {
+                return Err(CUresult::NOT_PERMITTED);
+            }
+            _ if REQUIRED_SHAPE.contains(&attribute) => value >= 0,
             _ => false,
         })
     }
@@ -101,7 +108,11 @@ pub fn cuFuncGetAttribute(value: Out<c_int>, attribute: Attribute, function: Arc
         Attribute::BINARY_VERSION => function.loaded.target().max(SM),
         Attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES => function.max_dynamic_shared(),
         Attribute::PREFERRED_SHARED_MEMORY_CARVEOUT => function.setting(attribute).unwrap_or(-1) as u32,
-        _ => 0,
+        Attribute::CLUSTER_SIZE_MUST_BE_SET => kernel.needs_cluster.into(),
+        _ if let Some(axis) = REQUIRED_SHAPE.iter().position(|&known| known == attribute) => {
+            function.required_cluster().map_or(0, |shape| shape[axis])
+        }
+        _ => function.setting(attribute).unwrap_or(0) as u32,
     } as c_int)
 }
 

@@ -3,9 +3,11 @@
 use std::io::Write;
 use std::sync::atomic::Ordering;
 
+use super::cluster::requested_cluster;
 use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
 use super::function::Entry;
 use super::prelude::*;
+use super::progress::Listing;
 use crate::exec::{self, FaultKind, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
 use crate::work::Failure;
 
@@ -13,6 +15,7 @@ pub struct KernelLaunch {
     function: Arc<Entry>,
     grid: [u32; 3],
     block: [u32; 3],
+    cluster: Option<[u32; 3]>,
     dynamic_shared: u32,
     parameters: Vec<u8>,
     cooperative: bool,
@@ -56,6 +59,16 @@ impl KernelLaunch {
     /// # Safety
     /// The kernel's arguments are as `cuLaunchKernel` wants them.
     pub(super) unsafe fn prepare(launch: &CUDA_KERNEL_NODE_PARAMS_v1, cooperative: bool) -> Result<Self> {
+        // SAFETY: the same promise.
+        unsafe { Self::in_clusters(launch, cooperative, None) }
+    }
+
+    /// [`Self::prepare`], with the shape that the launch's attributes ask for.
+    unsafe fn in_clusters(
+        launch: &CUDA_KERNEL_NODE_PARAMS_v1,
+        cooperative: bool,
+        cluster: Option<[u32; 3]>,
+    ) -> Result<Self> {
         Context::current()?;
         let &CUDA_KERNEL_NODE_PARAMS_v1 { grid, block, shared_mem_bytes: dynamic_shared, .. } = launch;
         let function = Entry::get(launch.func)?;
@@ -64,26 +77,31 @@ impl KernelLaunch {
         require(threads <= MAX_THREADS_PER_BLOCK && threads <= function.max_threads())?;
         require(function.kernel().required_threads.is_none_or(|required| required == block))?;
         require(dynamic_shared <= function.max_dynamic_shared())?;
+        let cluster = function.cluster_for(grid, cluster)?;
         let blocks: u64 = grid.iter().copied().map(u64::from).product();
         if cooperative && blocks > (function.occupancy(threads, dynamic_shared as usize) * MULTIPROCESSORS).into() {
             return Err(CUresult::COOPERATIVE_LAUNCH_TOO_LARGE);
         }
         // SAFETY: the caller promises that.
         let parameters = unsafe { pack(function.kernel(), launch.kernel_params, launch.extra.cast()) }?;
-        Ok(Self { function, grid, block, dynamic_shared, parameters, cooperative })
+        Ok(Self { function, grid, block, cluster, dynamic_shared, parameters, cooperative })
     }
 
     pub fn run(&self, context: &Context) -> std::result::Result<(), Failure> {
         let allocate = || context.memory.allocate(GRID_WORKSPACE_SIZE, Kind::Internal(Storage::Global), context.handle);
         let workspace = self.cooperative.then(allocate).transpose();
         let workspace = workspace.map_err(|error| (error, "no memory for a cooperative launch".to_owned()))?;
+        let listing = Listing::new(self.function.clone(), self.grid);
         let launch = exec::Launch {
             grid: self.grid,
             block: self.block,
+            cluster: self.cluster,
             dynamic_shared: self.dynamic_shared,
             parameters: &self.parameters,
             grid_workspace: workspace.as_ref().map(|workspace| workspace.base),
             stack_size: context.limit(CUlimit::STACK_SIZE).unwrap_or(0) as u32,
+            timeout: context.timeout.get().copied(),
+            blocks_done: Some(listing.blocks_done()),
         };
         let outcome = self.function.loaded.launch(self.function.index, &launch, context);
         workspace.inspect(|workspace| drop(context.memory.free(workspace.base, |_| true)));
@@ -95,8 +113,8 @@ impl KernelLaunch {
             FaultKind::Misaligned(_) => CUresult::MISALIGNED_ADDRESS,
             FaultKind::InvalidAddressSpace(_) => CUresult::INVALID_ADDRESS_SPACE,
             FaultKind::InvalidPc(_) => CUresult::INVALID_PC,
-            FaultKind::Unsupported(_) => CUresult::ILLEGAL_INSTRUCTION,
-            FaultKind::Deadlock => CUresult::LAUNCH_TIMEOUT,
+            FaultKind::Unsupported(_) | FaultKind::InvalidSize { .. } => CUresult::ILLEGAL_INSTRUCTION,
+            FaultKind::Deadlock | FaultKind::Timeout(_) => CUresult::LAUNCH_TIMEOUT,
             FaultKind::Assert(message) => {
                 let _ = writeln!(std::io::stderr(), "{message}");
                 CUresult::ASSERT
@@ -117,7 +135,7 @@ unsafe fn launch(
     let &CUlaunchConfig { grid, block, shared_mem_bytes, stream, .. } = config;
     let node = CUDA_KERNEL_NODE_PARAMS_v1 { func, grid, block, shared_mem_bytes, kernel_params, extra };
     // SAFETY: the caller vouches for the arguments.
-    let launch = unsafe { KernelLaunch::prepare(&node, cooperative) }?;
+    let launch = unsafe { KernelLaunch::in_clusters(&node, cooperative, requested_cluster(config)?) }?;
     let stream = Stream::get(stream)?;
     if launch.function.module.context != Some(stream.context.id) {
         return Err(CUresult::INVALID_HANDLE);
@@ -164,16 +182,12 @@ pub unsafe fn cuLaunchKernelEx(
     let mut cooperative = false;
     // SAFETY: the caller says how many attributes there are.
     for attribute in unsafe { array(config.attrs, config.num_attrs as usize) }? {
-        let [first, second, ..] = attribute.value;
         match attribute.id {
-            Id::COOPERATIVE => cooperative = first as u32 != 0,
-            Id::CLUSTER_DIMENSION if [first, first >> 32, second].iter().any(|&size| size as u32 > 1) => {
-                return Err(lacking("clusters"));
-            }
+            Id::COOPERATIVE => cooperative = attribute.value[0] as u32 != 0,
             Id::PROGRAMMATIC_EVENT | Id::LAUNCH_COMPLETION_EVENT | Id::DEVICE_UPDATABLE_KERNEL_NODE => {
                 return Err(lacking(&format!("the launch attribute {:?}", attribute.id)));
             }
-            // The rest are hints, or allow overlap that need not happen.
+            // `launch` reads a cluster's shape. The rest are hints, or allow overlap that need not happen.
             id => require(id.name().is_some())?,
         }
     }

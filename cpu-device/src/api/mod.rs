@@ -6,6 +6,7 @@
 
 mod allocation;
 mod capture;
+mod cluster;
 mod context;
 mod copy;
 mod device;
@@ -20,10 +21,12 @@ mod link;
 mod module;
 mod pointer;
 mod pool;
+mod progress;
 mod stream;
 
 pub use allocation::*;
 pub use capture::*;
+pub use cluster::*;
 pub use context::*;
 pub use copy::*;
 pub use device::*;
@@ -37,6 +40,7 @@ pub use link::*;
 pub use module::*;
 pub use pointer::*;
 pub use pool::*;
+pub use progress::*;
 pub use stream::*;
 
 /// What nearly every topic needs.

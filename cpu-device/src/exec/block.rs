@@ -3,12 +3,17 @@
 //! A warp starts only when the one before it has stopped, and one that exits hands its registers on. So a kernel with
 //! no barrier runs on a single warp's worth of cache.
 
-use super::context::{BlockState, GridState};
-use super::memory::{Bytes, MappingCache, SHARED_GRANULE};
+use super::census::Census;
+use super::context::{BlockState, ClusterState, GridState};
+use super::memory::MappingCache;
+use super::registers::{Mask, each};
 use super::warp::{Arrival, Failure, Outcome, Tally, Warp};
 
 /// Named barriers in a block.
 pub const BARRIERS: usize = 16;
+
+/// A set of a block's warps, of which there are no more than a warp has lanes.
+type Warps = Mask;
 
 /// What one host thread keeps from block to block.
 pub struct Workspace<'m> {
@@ -29,9 +34,17 @@ struct Barrier {
     /// Warps that complete it; 0 for all.
     expected: u32,
     arrived: u32,
-    /// One bit for each warp that waits at it.
-    waiting: u64,
+    waiting: Warps,
     tally: Tally,
+}
+
+/// A block's part in `barrier.cluster`.
+#[derive(Clone, Copy, Default)]
+struct ClusterBarrier {
+    arrived: Warps,
+    /// Those whose arrival was answered, and which have yet to wait for it.
+    answered: Warps,
+    waiting: Warps,
 }
 
 pub struct Block<'m> {
@@ -39,48 +52,55 @@ pub struct Block<'m> {
     /// Empty before a warp starts and after it exits.
     seats: Vec<Option<Box<Warp<'m>>>>,
     barriers: [Barrier; BARRIERS],
-    /// One bit for each warp.
-    alive: u64,
-    ready: u64,
+    cluster_barrier: ClusterBarrier,
+    alive: Warps,
+    ready: Warps,
 }
 
 impl<'m> Block<'m> {
-    pub fn new(grid: &GridState<'m>) -> Self {
-        let shared = (grid.needs.dynamic_shared_start + grid.launch.dynamic_shared).next_multiple_of(SHARED_GRANULE);
+    pub fn new(grid: &GridState<'m>, rank: u32) -> Self {
         Self {
-            state: BlockState { id: [0; 3], shared: Bytes::zeroed(shared as usize) },
+            state: BlockState { id: [0; 3], rank },
             seats: grid.thread_ids.iter().map(|_| None).collect(),
             barriers: Default::default(),
+            cluster_barrier: ClusterBarrier::default(),
             alive: 0,
             ready: 0,
         }
     }
 
-    /// Makes it the block with this linear index. As on a GPU, shared memory keeps what was there.
-    pub fn start(&mut self, grid: &GridState<'m>, index: u64) {
-        let [x, y, _] = grid.launch.grid.map(u64::from);
-        self.state.id = [index % x, index / x % y, index / x / y].map(|id| id as u32);
-        self.barriers = Default::default();
-        self.alive = (1 << self.seats.len()) - 1;
+    /// Makes it the block with this `%ctaid`.
+    pub fn start(&mut self, id: [u32; 3]) {
+        self.state.id = id;
+        (self.barriers, self.cluster_barrier) = Default::default();
+        self.alive = Warps::MAX >> (Warps::BITS as usize - self.seats.len());
         self.ready = self.alive;
     }
 
-    /// Runs it to its end, or, giving false, until a warp has used up a turn.
-    pub fn run(&mut self, grid: &GridState<'m>, workspace: &mut Workspace<'m>) -> Result<bool, Box<Failure>> {
+    pub fn has_ended(&self) -> bool {
+        self.alive == 0
+    }
+
+    pub fn can_run(&self) -> bool {
+        self.ready != 0
+    }
+
+    /// Runs it for as long as it can, or, giving true, until a warp has used up a turn.
+    pub fn run(
+        &mut self,
+        grid: &GridState<'m>,
+        cluster: &mut ClusterState,
+        workspace: &mut Workspace<'m>,
+    ) -> Result<bool, Box<Failure>> {
         let mut yielded = false;
-        while !yielded && self.alive != 0 {
-            if self.ready == 0
-                && let Some(warp) = self.seats.iter().flatten().next()
-            {
-                return Err(warp.deadlock());
-            }
+        while !yielded && self.ready != 0 {
             for index in 0..self.seats.len() {
                 if self.ready & 1 << index != 0 {
-                    yielded |= self.run_warp(index, grid, workspace)?;
+                    yielded |= self.run_warp(index, grid, cluster, workspace)?;
                 }
             }
         }
-        Ok(self.alive == 0)
+        Ok(yielded)
     }
 
     /// Says whether the warp used up its turn.
@@ -88,6 +108,7 @@ impl<'m> Block<'m> {
         &mut self,
         index: usize,
         grid: &GridState<'m>,
+        cluster: &mut ClusterState,
         workspace: &mut Workspace<'m>,
     ) -> Result<bool, Box<Failure>> {
         let warp = self.seats[index].get_or_insert_with(|| {
@@ -95,44 +116,90 @@ impl<'m> Block<'m> {
             warp.start(grid, index);
             warp
         });
-        match warp.run(grid, &mut self.state, &mut workspace.mappings, &mut workspace.executed)? {
+        let own = 1 << index;
+        match warp.run(grid, (&self.state, cluster), &mut workspace.mappings, &mut workspace.executed)? {
             Outcome::Yielded => return Ok(true),
             Outcome::Stuck => return Err(warp.deadlock()),
             Outcome::Exited => {
                 workspace.idle_warps.extend(self.seats[index].take());
-                self.alive &= !(1 << index);
-                self.ready &= !(1 << index);
-                if let Some(id) = self.barriers.iter().position(|barrier| barrier.waiting == self.alive) {
-                    self.complete(id);
+                self.alive &= !own;
+                self.ready &= !own;
+                cluster.has_progressed = true;
+                if self.ready != self.alive {
+                    (0..BARRIERS).for_each(|id| self.complete_if_due(id));
                 }
             }
-            Outcome::Arrived(Arrival { id, threads, waits, tally }) => {
+            Outcome::Arrived(Arrival { id: Some(id), threads, waits, tally }) => {
                 let barrier = &mut self.barriers[id];
                 barrier.expected = threads.div_ceil(32);
                 barrier.arrived += 1;
                 barrier.tally.ayes += tally.ayes;
                 barrier.tally.noes += tally.noes;
                 if waits {
-                    barrier.waiting |= 1 << index;
-                    self.ready &= !(1 << index);
+                    barrier.waiting |= own;
+                    self.ready &= !own;
                 } else {
                     warp.release(tally);
                 }
-                if barrier.arrived == barrier.expected || barrier.waiting == self.alive {
-                    self.complete(id);
-                }
+                self.complete_if_due(id);
+            }
+            Outcome::Arrived(Arrival { id: None, waits: false, tally, .. }) => {
+                self.cluster_barrier.arrived |= own;
+                warp.release(tally);
+            }
+            Outcome::Arrived(Arrival { id: None, .. }) => {
+                self.cluster_barrier.waiting |= own;
+                self.ready &= !own;
+                self.release_answered();
             }
         }
         Ok(false)
     }
 
-    fn complete(&mut self, id: usize) {
-        let barrier = std::mem::take(&mut self.barriers[id]);
-        self.ready |= barrier.waiting;
-        for index in super::registers::each(barrier.waiting as u32) {
+    /// A barrier does not wait for warps that have exited, but does for those that the block never had.
+    fn complete_if_due(&mut self, id: usize) {
+        let Barrier { expected, arrived, waiting, tally } = self.barriers[id];
+        if (expected != 0 && arrived >= expected) || (waiting == self.alive && expected as usize <= self.seats.len()) {
+            self.barriers[id] = Barrier::default();
+            self.release(waiting, tally);
+        }
+    }
+
+    fn release(&mut self, warps: Warps, tally: Tally) {
+        self.ready |= warps;
+        for index in each(warps) {
             if let Some(warp) = &mut self.seats[index] {
-                warp.release(barrier.tally);
+                warp.release(tally);
             }
         }
+    }
+
+    /// Whether the cluster's barrier needs nothing more of this block.
+    pub fn has_arrived(&self) -> bool {
+        self.alive & !self.cluster_barrier.arrived == 0
+    }
+
+    /// Completes the cluster's barrier.
+    pub fn answer(&mut self) {
+        self.cluster_barrier.answered |= std::mem::take(&mut self.cluster_barrier.arrived);
+        self.release_answered();
+    }
+
+    fn release_answered(&mut self) {
+        let barrier = &mut self.cluster_barrier;
+        let due = barrier.answered & barrier.waiting;
+        barrier.answered &= !due;
+        barrier.waiting &= !due;
+        self.release(due, Tally::default());
+    }
+
+    /// The warps that have started and not exited.
+    pub fn warps(&mut self) -> impl Iterator<Item = &mut Warp<'m>> {
+        self.seats.iter_mut().flatten().map(|warp| &mut **warp)
+    }
+
+    pub fn count_threads(&mut self, census: &mut Census) {
+        let block = self.state.id;
+        self.warps().for_each(|warp| warp.count_threads(block, census));
     }
 }

@@ -148,6 +148,14 @@ impl<'m> CallStack<'m> {
         Some((caller.frame, caller.resume))
     }
 
+    /// The function and the line of each call that led to `frame`, innermost first.
+    pub fn calls(&self, frame: usize) -> impl Iterator<Item = (usize, u32)> {
+        std::iter::successors(self.frames[frame].caller, |caller| self.frames[caller.frame].caller).map(|caller| {
+            let code = self.frames[caller.frame].code;
+            (code.function, code.ops[caller.resume - 1].line)
+        })
+    }
+
     fn pass(&mut self, from: (usize, &[Span]), to: (usize, &[Span]), lanes: Mask) {
         let (sources, mut targets) = (self.registers(from.0), self.registers(to.0));
         for (source, target) in from.1.iter().zip(to.1) {

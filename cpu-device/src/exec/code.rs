@@ -91,7 +91,8 @@ pub struct Exchange {
 
 /// `bar` and `barrier`.
 pub struct Barrier {
-    pub id: Slot,
+    /// `None` for the cluster's barrier.
+    pub id: Option<Slot>,
     /// Zero stands for the whole block.
     pub threads: Slot,
     /// False for `arrive`.

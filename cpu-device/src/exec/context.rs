@@ -1,12 +1,10 @@
-//! All that an instruction can see and change: the state of its warp, its block and its grid.
-
-use std::time::Instant;
+//! All that an instruction can see and change: the state of its warp, its block, its cluster and its grid.
 
 use super::memory::{Bytes, MappingCache};
 use super::program::Program;
 use super::reach::Needs;
 use super::registers::{Mask, Registers, Row};
-use super::{AddressSpace, Environment, FaultKind, Launch};
+use super::{Activity, AddressSpace, Environment, FaultKind, Launch};
 
 /// A fault, and the lane that met it.
 pub type Stop = Box<(usize, FaultKind)>;
@@ -16,10 +14,10 @@ pub fn stop(lane: usize, kind: FaultKind) -> Stop {
     Box::new((lane, kind))
 }
 
-/// Loop iterations that a warp may run before others get a turn.
+/// Roughly, the ops that a warp may run in loops before others get a turn.
 pub const FUEL: i64 = 1 << 18;
 
-/// The same, of iterations that look at memory which another thread may be about to change.
+/// The same, in iterations that look at memory which another thread may be about to change.
 const POLLS: i64 = 64;
 
 pub struct Context<'a> {
@@ -27,7 +25,8 @@ pub struct Context<'a> {
     /// The local address of the running function's variables.
     pub local_base: u32,
     pub warp: &'a mut WarpState,
-    pub block: &'a mut BlockState,
+    pub block: &'a BlockState,
+    pub cluster: &'a mut ClusterState,
     pub grid: &'a GridState<'a>,
     pub mappings: &'a mut MappingCache,
 }
@@ -36,6 +35,15 @@ impl Context<'_> {
     /// Notes that the running lanes may be waiting for another thread.
     pub fn poll(&mut self) {
         self.warp.toll = FUEL / POLLS;
+        self.cluster.has_polled = true;
+    }
+
+    /// Notes that `lanes` have found a barrier in memory incomplete.
+    pub fn wait_in_vain(&mut self, lanes: Mask, activity: Activity) {
+        self.poll();
+        self.warp.waited |= lanes;
+        self.warp.awaited = activity;
+        self.cluster.waits_for_grid |= activity == Activity::GridBarrier;
     }
 }
 
@@ -43,8 +51,12 @@ pub struct WarpState {
     /// Its place in the block.
     pub index: usize,
     pub fuel: i64,
-    /// What the current loop iteration will cost beyond the usual 1.
+    /// What the current loop iteration will cost beyond its length.
     pub toll: i64,
+    /// The lanes that have waited in vain in this round and in the one before, and what the last of them waited for.
+    pub waited: Mask,
+    pub has_waited: Mask,
+    pub awaited: Activity,
     /// `CC.CF`
     pub carry: Mask,
     /// The threads' stacks, one after another. Frames grow down from the top of each, and `alloca` up from its bottom.
@@ -56,7 +68,26 @@ pub struct WarpState {
 pub struct BlockState {
     /// `%ctaid`
     pub id: [u32; 3],
-    pub shared: Bytes,
+    /// `%cluster_ctarank`
+    pub rank: u32,
+}
+
+pub struct ClusterState {
+    /// The shared memory of each block, by rank.
+    pub shared: Vec<Bytes>,
+    /// One bit for each rank.
+    pub exited: u32,
+    /// In this turn.
+    pub has_polled: bool,
+    /// Whether anything has happened lately that could complete a barrier; see `stall.rs`.
+    pub has_progressed: bool,
+    pub waits_for_grid: bool,
+}
+
+impl ClusterState {
+    pub fn new(shared: Vec<Bytes>) -> Self {
+        Self { shared, exited: 0, has_polled: false, has_progressed: false, waits_for_grid: false }
+    }
 }
 
 pub struct GridState<'a> {
@@ -73,6 +104,13 @@ pub struct GridState<'a> {
     pub stack_size: u32,
     /// `%gridid`
     pub id: u64,
-    /// When clocks read zero.
-    pub epoch: Instant,
+    /// `%nclusterid`
+    pub clusters: [u32; 3],
+}
+
+impl GridState<'_> {
+    /// `%tid`
+    pub fn thread_id(&self, warp: usize, lane: usize) -> [u32; 3] {
+        self.thread_ids.get(warp).map_or([0; 3], |ids| ids.map(|row| row.0[lane]))
+    }
 }

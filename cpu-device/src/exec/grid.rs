@@ -1,25 +1,36 @@
-//! Runs one launch: hands its blocks, in order, to host threads.
+//! Runs one launch: hands its clusters, which mostly are single blocks, in order, to host threads.
 //!
-//! A thread runs one block at a time until that block seems to wait for another. Then it takes on one more and runs
-//! them in turn, so blocks that a GPU would hold at once make progress together, on any number of cores.
+//! A thread runs one at a time until that one seems to wait for another. Then it takes on one more and runs them in
+//! turn, so blocks that a GPU would hold at once make progress together, on any number of cores.
 
 use std::num::NonZero;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::block::{Block, Workspace};
+use parking_lot::Mutex;
+
+use super::block::Workspace;
+use super::census::Census;
+use super::cluster::{Cluster, Turn};
 use super::context::GridState;
 use super::memory::{Bytes, LOCAL_END, PARAM_END, STACK_HEADROOM};
 use super::program::Program;
 use super::reach::Needs;
 use super::registers::{LANES, Row};
+use super::stall::Stalls;
 use super::warp::Failure;
 use super::{Environment, Fault, FaultKind, GRID_WORKSPACE_SIZE, Launch, MULTIPROCESSORS};
 
 /// A launch that ends sooner never pays for starting a thread.
 const SOLO_TIME: Duration = Duration::from_micros(200);
+
+/// Turns after which a cluster is taken to wait for another, though it polls nothing.
+const LONG_TURNS: u32 = 64;
+
+/// Blocks that a thread ends before it adds them to [`Launch::blocks_done`].
+const UNTOLD_BLOCKS: u64 = 16;
 
 /// What one multiprocessor holds at once.
 const RESIDENT_BLOCKS: usize = 32;
@@ -29,13 +40,18 @@ const RESIDENT_WARPS: usize = 64;
 const PARAMETER_BANK: usize = 4096;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
-static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 static LAUNCHES: AtomicU64 = AtomicU64::new(1);
 
 struct Run<'a> {
     grid: GridState<'a>,
-    blocks: u64,
-    next_block: AtomicU64,
+    clusters: u64,
+    next_cluster: AtomicU64,
+    started: Instant,
+    stalls: Stalls,
+    /// The threads that a deadlock or a timeout has stopped.
+    census: Mutex<Census>,
+    /// Whether that is all of them, and not only those of the cluster at fault.
+    counts_all: AtomicBool,
     executed: AtomicU64,
     fault: OnceLock<Fault>,
 }
@@ -54,6 +70,8 @@ pub fn launch(
     } else {
         0
     };
+    let shape = [0, 1, 2].map(|axis| launch.grid[axis] / launch.cluster_shape()[axis]);
+    let clusters = shape.iter().fold(1, |clusters, &extent| u64::from(extent).saturating_mul(clusters));
     let run = Run {
         grid: GridState {
             program,
@@ -66,10 +84,14 @@ pub fn launch(
             thread_ids: thread_ids(launch.block),
             stack_size: stack_size.next_multiple_of(64),
             id: LAUNCHES.fetch_add(1, Relaxed),
-            epoch: *EPOCH,
+            clusters: shape,
         },
-        blocks: launch.grid.iter().fold(1, |blocks, &extent| u64::from(extent).saturating_mul(blocks)),
-        next_block: AtomicU64::new(0),
+        clusters,
+        next_cluster: AtomicU64::new(0),
+        started: Instant::now(),
+        stalls: Stalls::new(clusters, launch.grid_workspace.is_some()),
+        census: Mutex::default(),
+        counts_all: AtomicBool::new(false),
         executed: AtomicU64::new(0),
         fault: OnceLock::new(),
     };
@@ -80,10 +102,10 @@ pub fn launch(
         }
     }
     thread::scope(|scope| {
-        let mut started = Some(Instant::now());
+        let mut started = Some(run.started);
         run.work(&mut || {
             if started.take_if(|started| started.elapsed() > SOLO_TIME).is_some() {
-                for _ in (1..*CORES).take(run.blocks.saturating_sub(run.next_block.load(Relaxed)) as usize) {
+                for _ in (1..*CORES).take(run.clusters.saturating_sub(run.next_cluster.load(Relaxed)) as usize) {
                     // Where no thread can be had, those that run do its share.
                     let _ =
                         thread::Builder::new().name("ptxsan-cpu".into()).spawn_scoped(scope, || run.work(&mut || {}));
@@ -92,7 +114,8 @@ pub fn launch(
         });
     });
     let executed = run.executed.into_inner();
-    run.fault.into_inner().map_or(Ok(executed), |fault| Err(Box::new(Fault { executed, ..fault })))
+    let Some(fault) = run.fault.into_inner() else { return Ok(executed) };
+    Err(Box::new(Fault { executed, places: run.census.into_inner().places(&run.grid), ..fault }))
 }
 
 fn thread_ids([x, y, z]: [u32; 3]) -> Vec<[Row; 3]> {
@@ -107,68 +130,92 @@ fn thread_ids([x, y, z]: [u32; 3]) -> Vec<[Row; 3]> {
 }
 
 impl Run<'_> {
-    /// One thread's share. It calls `between` whenever a block ends or yields.
+    /// One thread's share. It calls `between` whenever a cluster ends or yields.
     fn work(&self, between: &mut dyn FnMut()) {
         let grid = &self.grid;
+        let blocks = grid.launch.cluster_shape().iter().product::<u32>() as usize;
         let capacity = match grid.launch.grid_workspace {
             Some(_) => usize::MAX,
             None => MULTIPROCESSORS as usize * RESIDENT_BLOCKS.min(RESIDENT_WARPS / grid.thread_ids.len().max(1)),
         };
         let mut workspace = Workspace::new();
         let (mut resident, mut idle) = (Vec::new(), Vec::new());
-        let mut turn = 0;
-        let mut stalled = true;
+        let (mut turn, mut untold) = (0, 0);
+        // Grows while no cluster ends; another is taken on when it reaches `LONG_TURNS`.
+        let mut impatience = 0;
         while self.fault.get().is_none() {
-            if grid.environment.cancelled() {
-                self.fail_launch(FaultKind::Cancelled);
-                break;
-            }
             if turn == resident.len() {
-                if (stalled && resident.len() < capacity) || resident.is_empty() {
-                    let index = self.next_block.fetch_add(1, Relaxed);
-                    if index < self.blocks {
-                        let mut block = idle.pop().unwrap_or_else(|| Box::new(Block::new(grid)));
-                        block.start(grid, index);
-                        resident.push(block);
+                if (impatience >= LONG_TURNS && resident.len() * blocks < capacity) || resident.is_empty() {
+                    let index = self.next_cluster.fetch_add(1, Relaxed);
+                    if index < self.clusters {
+                        let mut cluster = idle.pop().unwrap_or_else(|| Box::new(Cluster::new(grid)));
+                        cluster.start(grid, index);
+                        resident.push(cluster);
                     } else if resident.is_empty() {
                         break;
                     } else {
                         thread::yield_now();
                     }
+                    impatience = 0;
                 }
-                (turn, stalled) = (0, true);
+                turn = 0;
+            }
+            if self.must_stop() {
+                break;
             }
             workspace.mappings.refresh(grid.memory);
-            match resident[turn].run(grid, &mut workspace) {
-                Ok(true) => {
+            match resident[turn].run(grid, &mut workspace, &self.stalls) {
+                Ok(Turn::Ended) => {
                     idle.push(resident.remove(turn));
-                    stalled = false;
+                    (impatience, untold) = (0, untold + blocks as u64);
                 }
-                Ok(false) => turn += 1,
-                Err(failure) => self.fail(*failure, resident[turn].state.id),
+                Ok(Turn::Working) => (turn, impatience) = (turn + 1, impatience.saturating_add(1)),
+                Ok(Turn::Polling) => (turn, impatience) = (turn + 1, LONG_TURNS),
+                Err((failure, block)) => {
+                    let mut cluster = resident.remove(turn);
+                    let is_deadlock = failure.kind == FaultKind::Deadlock;
+                    if self.fail(*failure, block, is_deadlock && cluster.waits_for_grid()) && is_deadlock {
+                        cluster.count_threads(&mut self.census.lock());
+                    }
+                }
+            }
+            if let Some(done) = grid.launch.blocks_done.filter(|_| untold >= UNTOLD_BLOCKS || impatience > 0) {
+                done.fetch_add(std::mem::take(&mut untold), Relaxed);
             }
             between();
+        }
+        if self.counts_all.load(Relaxed) {
+            resident.iter_mut().for_each(|cluster| cluster.count_threads(&mut self.census.lock()));
         }
         self.executed.fetch_add(workspace.executed, Relaxed);
     }
 
-    fn fail_launch(&self, kind: FaultKind) {
-        let function = self.grid.kernel;
-        self.fail(
-            Failure { kind, function, line: self.grid.program.function(function).line.0, warp: 0, lane: 0 },
-            [0; 3],
-        );
+    fn must_stop(&self) -> bool {
+        if self.grid.environment.cancelled() {
+            self.fail_launch(FaultKind::Cancelled);
+        }
+        if let Some(timeout) = self.grid.launch.timeout.filter(|&timeout| self.started.elapsed() > timeout) {
+            self.fail_launch(FaultKind::Timeout(timeout));
+        }
+        self.fault.get().is_some()
     }
 
-    /// The first fault is the launch's.
-    fn fail(&self, Failure { kind, function, line, warp, lane }: Failure, block: [u32; 3]) {
-        self.fault.get_or_init(|| Fault {
-            kind,
-            function: self.grid.program.function(function).name.to_string(),
-            line,
-            block,
-            thread: self.grid.thread_ids.get(warp).map_or([0; 3], |ids| ids.map(|row| row.0[lane])),
-            executed: 0,
+    fn fail_launch(&self, kind: FaultKind) {
+        let (function, counts_all) = (self.grid.kernel, matches!(kind, FaultKind::Timeout(_)));
+        let line = self.grid.program.function(function).line.0;
+        self.fail(Failure { kind, function, line, warp: 0, lane: 0 }, [0; 3], counts_all);
+    }
+
+    /// The first fault is the launch's. Says whether this is it.
+    fn fail(&self, Failure { kind, function, line, warp, lane }: Failure, block: [u32; 3], counts_all: bool) -> bool {
+        let mut is_first = false;
+        self.fault.get_or_init(|| {
+            is_first = true;
+            self.counts_all.store(counts_all, Relaxed);
+            let function = self.grid.program.function(function).name.to_string();
+            let thread = self.grid.thread_id(warp, lane);
+            Fault { kind, function, line, block, thread, executed: 0, places: Vec::new() }
         });
+        is_first
     }
 }

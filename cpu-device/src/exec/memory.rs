@@ -7,6 +7,9 @@
 //! param    offsets in the kernel's parameter block   PARAM_WINDOW + address
 //! const    offsets in the module's 64 KiB bank       the bank's global address + address
 //! ```
+//! As on an H100, the top byte of a shared address is the rank of its block in the cluster, also in a block's own
+//! addresses.
+//!
 //! Only the low 32 bits of such an address count. A device function's parameter whose address is taken lives in local
 //! memory, so a `.param` address beyond any parameter block is a local one.
 
@@ -15,7 +18,7 @@ use std::ptr::with_exposed_provenance_mut;
 use super::context::{Context, Stop, stop};
 use super::registers::{Mask, Row, Slot};
 use super::survey::{Bounds, Pattern, survey};
-use super::{AddressSpace, FaultKind, Mapping, WINDOWS};
+use super::{Activity, AddressSpace, FaultKind, GRID_WORKSPACE_SIZE, Mapping, WINDOWS};
 
 pub const SHARED_WINDOW: u64 = WINDOWS.start + (1 << 32);
 pub const LOCAL_WINDOW: u64 = WINDOWS.start + (3 << 32);
@@ -31,6 +34,15 @@ pub const LOCAL_END: u32 = WINDOW_SIZE as u32;
 pub const STACK_HEADROOM: u32 = 576;
 /// No parameter block is larger.
 pub const PARAM_END: u32 = 1 << 16;
+
+/// The bits of a shared address above these are a rank.
+pub const RANK_SHIFT: u32 = WINDOW_SIZE.ilog2();
+
+/// The same shared address in the block of this rank.
+#[inline(always)]
+pub fn in_block(address: u32, rank: u32) -> u32 {
+    address & !(!0 << RANK_SHIFT) | rank << RANK_SHIFT
+}
 
 /// Zeroed bytes, aligned for any access, that instructions reach through raw pointers.
 pub struct Bytes(Vec<u128>);
@@ -57,7 +69,10 @@ impl Bytes {
 pub enum Space {
     Generic,
     Global,
+    /// `.shared::cta`
     Shared,
+    /// `.shared::cluster`
+    Cluster,
     Local,
     Const,
     Param,
@@ -198,8 +213,32 @@ impl Context<'_> {
             Some(region) if access == Access::Atomic && region.stride != 0 => {
                 Err(stop(lane, FaultKind::InvalidAddressSpace(address)))
             }
-            Some(region) if region.writable || access == Access::Read => Ok(region),
-            _ => Err(stop(lane, FaultKind::IllegalAddress(address))),
+            Some(region) if region.writable || access == Access::Read => {
+                self.cluster.has_progressed |= access == Access::Write && region.stride == 0;
+                Ok(region)
+            }
+            _ => Err(self.illegal(space, address, lane)),
+        }
+    }
+
+    #[cold]
+    fn illegal(&self, space: Space, address: u64, lane: usize) -> Stop {
+        let is_shared = space == Space::Cluster || (space == Space::Generic && address >> 32 == SHARED_WINDOW >> 32);
+        let has_exited = is_shared && self.cluster.exited.unbounded_shr(address as u32 >> RANK_SHIFT) & 1 == 1;
+        stop(lane, if has_exited { FaultKind::BlockExited(address) } else { FaultKind::IllegalAddress(address) })
+    }
+
+    /// Notes that `lanes` are about to read memory which another thread may change.
+    pub fn watch(&mut self, at: &Address, lanes: Mask) {
+        let address = self.address(at, lanes.trailing_zeros() as usize % 32);
+        if !matches!(at.space, Space::Generic | Space::Global) || WINDOWS.contains(&address) {
+            self.poll();
+        } else if self.grid.launch.grid_workspace.is_some_and(|start| address.wrapping_sub(start) < GRID_WORKSPACE_SIZE)
+        {
+            self.wait_in_vain(lanes, Activity::GridBarrier);
+        } else {
+            self.poll();
+            self.cluster.has_progressed = true;
         }
     }
 
@@ -207,7 +246,7 @@ impl Context<'_> {
     fn region(&mut self, space: Space, address: u64) -> Option<Region> {
         let space = match space {
             Space::Generic => match address & !u64::from(u32::MAX) {
-                SHARED_WINDOW => Space::Shared,
+                SHARED_WINDOW => Space::Cluster,
                 LOCAL_WINDOW => Space::Local,
                 PARAM_WINDOW => Space::Param,
                 _ => Space::Global,
@@ -225,7 +264,18 @@ impl Context<'_> {
             global: false,
         };
         Some(match space {
-            Space::Shared => private(self.block.shared.0.as_mut_ptr(), self.block.shared.len(), true),
+            Space::Shared | Space::Cluster => {
+                let named = address as u32 >> RANK_SHIFT;
+                // The special registers that point into reserved memory have no rank in them.
+                let is_own = space == Space::Shared || (address as u32) < RESERVED_SHARED;
+                let rank = if is_own { self.block.rank } else { named };
+                let shared =
+                    self.cluster.shared.get_mut(rank as usize).filter(|_| self.cluster.exited >> rank & 1 == 0)?;
+                Region {
+                    start: in_block(0, if named == 0 { 0 } else { rank }),
+                    ..private(shared.0.as_mut_ptr(), shared.len(), true)
+                }
+            }
             Space::Param => private(self.grid.parameters.0.as_ptr().cast_mut(), self.grid.parameters.len(), false),
             Space::Local => {
                 let stride = self.grid.stack_size;

@@ -3,9 +3,14 @@
 //! The engine knows nothing of contexts, streams or launch limits. Its caller maps memory into an [`AddressSpace`],
 //! loads a [`Module`], checks a launch against the device's limits, and calls [`Module::launch`].
 
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
 mod address_space;
 mod block;
 mod call_stack;
+mod census;
+mod cluster;
 mod code;
 mod context;
 mod decode;
@@ -19,12 +24,13 @@ mod printf;
 mod program;
 mod reach;
 mod registers;
+mod stall;
 mod survey;
 mod variables;
 mod warp;
 
 pub use address_space::{AddressSpace, MapError, Mapping, WINDOWS};
-pub use fault::{Fault, FaultKind};
+pub use fault::{Activity, Fault, FaultKind, Place};
 pub use heap::Heap;
 pub use module::{Kernel, LoadError, Module, Parameter, Storage, Variable};
 
@@ -49,12 +55,14 @@ pub trait Environment: Sync {
 }
 
 /// One launch, already checked against the device's and the kernel's limits.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Launch<'a> {
     /// Blocks in the grid.
     pub grid: [u32; 3],
     /// Threads in a block.
     pub block: [u32; 3],
+    /// Blocks in a cluster, where the kernel or the launch asks for clusters. It divides the grid.
+    pub cluster: Option<[u32; 3]>,
     /// Bytes of dynamic shared memory.
     pub dynamic_shared: u32,
     /// The parameter block, laid out as [`Kernel::parameters`] says.
@@ -64,7 +72,20 @@ pub struct Launch<'a> {
     pub grid_workspace: Option<u64>,
     /// The context's `CU_LIMIT_STACK_SIZE`: what a thread has for recursion and `alloca`.
     pub stack_size: u32,
+    /// How long it may run before it ends with [`FaultKind::Timeout`].
+    pub timeout: Option<Duration>,
+    /// Raised now and then by the number of blocks that have ended.
+    pub blocks_done: Option<&'a AtomicU64>,
 }
+
+impl Launch<'_> {
+    fn cluster_shape(&self) -> [u32; 3] {
+        self.cluster.unwrap_or([1; 3])
+    }
+}
+
+/// The most blocks in a cluster.
+pub const MAX_CLUSTER_SIZE: u32 = 16;
 
 /// See [`Launch::grid_workspace`].
 pub const GRID_WORKSPACE_SIZE: u64 = 16;

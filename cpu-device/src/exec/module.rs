@@ -65,6 +65,12 @@ pub struct Kernel {
     pub max_threads: Option<[u32; 3]>,
     /// `.reqntid`: the only block shape allowed.
     pub required_threads: Option<[u32; 3]>,
+    /// `.reqnctapercluster`: the only cluster shape allowed.
+    pub required_cluster: Option<[u32; 3]>,
+    /// `.explicitcluster`: whether it must be launched with a cluster shape.
+    pub needs_cluster: bool,
+    /// `.maxclusterrank`: the most blocks in a cluster.
+    pub max_cluster_size: Option<u32>,
     /// `.maxnreg`
     pub max_registers: Option<u32>,
     pub(super) function: usize,
@@ -75,6 +81,7 @@ impl Kernel {
         let offsets = function.param_layout().0.into_iter().zip(&function.params);
         let narrow = |value: &u64| u32::try_from(*value).unwrap_or(u32::MAX);
         let shape = |name| function.tuning(name).map(|given| [0, 1, 2].map(|axis| given.get(axis).map_or(1, narrow)));
+        let number = |name| function.tuning(name).and_then(|given| given.first().map(narrow));
         Self {
             name: function.name.to_string(),
             parameters: offsets
@@ -84,7 +91,10 @@ impl Kernel {
             local_size: needs.stack,
             max_threads: shape("maxntid"),
             required_threads: shape("reqntid"),
-            max_registers: function.tuning("maxnreg").and_then(|given| given.first().map(narrow)),
+            required_cluster: shape("reqnctapercluster"),
+            needs_cluster: function.tuning("explicitcluster").is_some(),
+            max_cluster_size: number("maxclusterrank"),
+            max_registers: number("maxnreg"),
             function: index,
         }
     }

@@ -9,12 +9,13 @@
 
 use std::cmp::Reverse;
 
-use super::FaultKind;
 use super::call_stack::CallStack;
+use super::census::Census;
 use super::code::{Action, Barrier, Callee, Code, Collective, Exchange, Offer, Op, Reduction};
-use super::context::{BlockState, Context, FUEL, GridState, Stop, WarpState, stop};
+use super::context::{BlockState, ClusterState, Context, FUEL, GridState, Stop, WarpState, stop};
 use super::memory::{Bytes, MappingCache};
 use super::registers::{LANES, Mask, Registers, Row, Slot, each, lanes_where};
+use super::{Activity, FaultKind};
 
 /// Tanks of fuel that a warp may spend on sorting out its own lanes before other warps get a turn.
 const DIVERGENT_TURNS: u32 = 128;
@@ -31,7 +32,8 @@ pub enum Outcome {
 }
 
 pub struct Arrival {
-    pub id: usize,
+    /// `None` for the cluster's barrier.
+    pub id: Option<usize>,
     /// Threads that the barrier waits for; 0 for all.
     pub threads: u32,
     pub waits: bool,
@@ -71,6 +73,11 @@ enum Wait<'m> {
 }
 
 impl Group<'_> {
+    /// The op that it waits at, or runs next.
+    fn op<'c>(&self, code: &'c Code) -> &'c Op {
+        &code.ops[self.pc - usize::from(!self.is_ready())]
+    }
+
     fn is_ready(&self) -> bool {
         matches!(self.wait, Wait::Ready)
     }
@@ -97,7 +104,17 @@ impl<'m> Warp<'m> {
     pub fn new(grid: &GridState<'m>) -> Self {
         let local = Bytes::zeroed(grid.stack_size as usize * LANES);
         Self {
-            state: WarpState { index: 0, fuel: 0, toll: 0, carry: 0, local, allocated: Row::ZERO },
+            state: WarpState {
+                index: 0,
+                fuel: 0,
+                toll: 0,
+                waited: 0,
+                has_waited: 0,
+                awaited: Activity::Running,
+                carry: 0,
+                local,
+                allocated: Row::ZERO,
+            },
             lanes: Lanes::default(),
         }
     }
@@ -107,6 +124,7 @@ impl<'m> Warp<'m> {
         let threads = grid.launch.block.iter().product::<u32>() as usize - index * LANES;
         let alive = !0 >> LANES.saturating_sub(threads);
         (self.state.index, self.state.fuel, self.state.allocated) = (index, FUEL, Row::ZERO);
+        (self.state.waited, self.state.has_waited) = (0, 0);
         let lanes = &mut self.lanes;
         lanes.stack.reset(grid.program.code(grid.kernel));
         (lanes.alive, lanes.served, lanes.starved) = (alive, 0, 0);
@@ -117,12 +135,12 @@ impl<'m> Warp<'m> {
     pub fn run(
         &mut self,
         grid: &GridState<'m>,
-        block: &mut BlockState,
+        (block, cluster): (&BlockState, &mut ClusterState),
         mappings: &mut MappingCache,
         executed: &mut u64,
     ) -> Result<Outcome, Box<Failure>> {
         let registers = self.lanes.stack.registers(0);
-        let mut context = Context { registers, local_base: 0, warp: &mut self.state, block, grid, mappings };
+        let mut context = Context { registers, local_base: 0, warp: &mut self.state, block, cluster, grid, mappings };
         let outcome = self.lanes.run(grid, &mut context);
         *executed += std::mem::take(&mut self.lanes.executed);
         outcome
@@ -148,7 +166,33 @@ impl<'m> Warp<'m> {
     pub fn deadlock(&self) -> Box<Failure> {
         let group = self.lanes.groups[0];
         let code = self.lanes.stack.frames[group.frame].code;
-        failure((first(group.lanes), FaultKind::Deadlock), code, &code.ops[group.pc - 1], self.state.index)
+        failure((first(group.lanes), FaultKind::Deadlock), code, group.op(code), self.state.index)
+    }
+
+    /// Whether each lane is blocked, or has waited in vain since [`Self::forget_waits`].
+    pub fn only_waits(&self) -> bool {
+        self.lanes.groups.iter().all(|group| !group.is_ready() || group.lanes & !self.state.waited == 0)
+    }
+
+    pub fn forget_waits(&mut self) {
+        self.state.has_waited = std::mem::take(&mut self.state.waited);
+    }
+
+    /// Says where each of its lanes is.
+    pub fn count_threads(&mut self, block: [u32; 3], census: &mut Census) {
+        let stack = &mut self.lanes.stack;
+        for group in &self.lanes.groups {
+            let activity = match group.wait {
+                Wait::Ready if group.lanes & !(self.state.waited | self.state.has_waited) == 0 => self.state.awaited,
+                Wait::Ready => Activity::Running,
+                Wait::Collective(_) => Activity::Warp,
+                Wait::Barrier(barrier) => barrier_id(barrier, &stack.registers(group.frame), group.lanes)
+                    .map_or(Activity::ClusterBarrier, |id| Activity::Barrier(id as u32)),
+            };
+            let code = stack.frames[group.frame].code;
+            let place = [(code.function, group.op(code).line)].into_iter().chain(stack.calls(group.frame));
+            census.add(place.collect(), activity, block, self.state.index, group.lanes);
+        }
     }
 }
 
@@ -273,8 +317,8 @@ impl<'m> Lanes<'m> {
             match &op.action {
                 &Action::Branch { taken, .. } if active == lanes => pc = taken,
                 &Action::Repeat(head) => {
-                    pc = head;
-                    context.warp.fuel -= 1 + std::mem::take(&mut context.warp.toll);
+                    context.warp.fuel -= (std::mem::replace(&mut pc, head) - head) as i64;
+                    context.warp.fuel -= std::mem::take(&mut context.warp.toll);
                     if context.warp.fuel < 0 {
                         self.park(lanes, frame, pc, Wait::Ready);
                         break Ok(false);
@@ -401,10 +445,10 @@ impl<'m> Lanes<'m> {
         for group in &self.groups {
             let Wait::Barrier(barrier) = group.wait else { return None };
             let registers = self.stack.registers(group.frame);
-            let [id, threads] = [barrier.id, barrier.threads].map(|slot| registers.row(slot).0[first(group.lanes)]);
-            let id = id as usize % super::block::BARRIERS;
+            let (id, threads) =
+                (barrier_id(barrier, &registers, group.lanes), registers.row(barrier.threads).0[first(group.lanes)]);
             let arrival = arrival.get_or_insert(Arrival { id, threads, waits: barrier.waits, tally: Tally::default() });
-            if arrival.id != id {
+            if arrival.id != id || (id.is_none() && arrival.waits != barrier.waits) {
                 return None;
             }
             if let Some((vote, _)) = barrier.reduction {
@@ -414,6 +458,10 @@ impl<'m> Lanes<'m> {
         }
         arrival
     }
+}
+
+fn barrier_id(barrier: &Barrier, registers: &Registers, lanes: Mask) -> Option<usize> {
+    barrier.id.map(|slot| registers.row(slot).0[first(lanes)] as usize % super::block::BARRIERS)
 }
 
 fn offer(exchange: &mut Exchange, collective: &Collective, registers: &Registers, lanes: Mask) {

@@ -1,9 +1,12 @@
 //! The engine by itself: what ends a launch, what it counts, and what it prints.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use ptxsan_cpu_device::exec::{AddressSpace, Environment, Fault, FaultKind, Heap, Launch, LoadError, Mapping, Module};
+use ptxsan_cpu_device::exec::{
+    Activity, AddressSpace, Environment, Fault, FaultKind, Heap, Launch, LoadError, Mapping, Module,
+};
 
 use crate::rig::{Kernel, MEMORY, WARP};
 
@@ -16,6 +19,7 @@ struct Host {
     memory: AddressSpace,
     printed: Mutex<Vec<u8>>,
     cancels_after_printing: bool,
+    timeout: Option<Duration>,
 }
 
 impl Environment for Host {
@@ -56,8 +60,11 @@ impl Host {
             block: [kernel.threads, 1, 1],
             dynamic_shared: kernel.dynamic_shared,
             parameters: bytemuck::bytes_of(&parameters),
-            grid_workspace: None,
+            cluster: (kernel.cluster > 0).then_some([kernel.cluster, 1, 1]),
+            grid_workspace: kernel.cooperative.then(|| self.map(8 * RESULTS)),
             stack_size: 1024,
+            timeout: self.timeout,
+            blocks_done: None,
         };
         self.memory.write(BASE, kernel.input).unwrap();
         self.load(&kernel.ptx()).unwrap().launch(0, &launch, self)
@@ -176,4 +183,74 @@ fn an_endless_kernel_can_be_cancelled() {
     let kernel = Kernel { items: VPRINTF, body: "call (%out), vprintf, (%memory, 0); A: bra A;", input: b"x", ..WARP };
     let host = Host { cancels_after_printing: true, ..Host::default() };
     assert_eq!(host.run(kernel).unwrap_err().kind, FaultKind::Cancelled);
+}
+
+#[test]
+fn clusters_and_bulk_copies_are_as_strict_as_a_gpus() {
+    use FaultKind::*;
+    let fault = |body: &str| {
+        let (items, body) = (".shared .align 16 .b8 s[128];", &format!("mov.u32 %r1, s; {body}"));
+        Host::default().run(Kernel { items, body, blocks: 2, cluster: 2, ..WARP }).err().map(|fault| fault.kind)
+    };
+    let in_block = |rank, space| format!("mapa.shared::cluster.u32 %r2, %r1, {rank}; ld.{space}.u32 %r3, [%r2];");
+    assert_eq!(fault(&in_block(1, "shared::cluster")), None);
+    assert_eq!(fault(&in_block(0, "shared::cluster")), Some(BlockExited(0x400)));
+    assert_eq!(fault(&in_block(2, "shared::cluster")), Some(IllegalAddress(0x200_0400)));
+    assert_eq!(fault(&in_block(1, "shared")), Some(IllegalAddress(0x100_0400)));
+    let copy = |at, size| format!("cp.async.bulk.global.shared::cta.bulk_group [%memory+{at}], [s], {size};");
+    assert_eq!(fault(&copy(0, 128)), None);
+    assert_eq!(fault(&copy(0, 144)), Some(IllegalAddress(0x480)));
+    assert_eq!(fault(&copy(8, 16)), Some(Misaligned(BASE + 8)));
+    assert_eq!(fault(&copy(0, 24)), Some(InvalidSize { size: 24, unit: 16 }));
+    assert_eq!(fault("cp.async.cg.shared.global [s], [0], 16, 0;"), None);
+    assert_eq!(fault("cp.async.cg.shared.global [s], [%memory+4], 16, 4;"), Some(Misaligned(BASE + 4)));
+    assert_eq!(fault("mbarrier.init.b64 [%memory], 1;"), Some(InvalidAddressSpace(BASE)));
+    assert_eq!(fault("st.bulk.shared::cta [s], 128, 0;"), None);
+    assert_eq!(fault("st.bulk.shared::cta [s], 136, 0;"), Some(IllegalAddress(0x480)));
+}
+
+/// The fault, and for each place: what its threads do, their number, and the comment on its line.
+fn stopped(host: &Host, kernel: Kernel<'_>) -> (FaultKind, Vec<(Activity, u64, String)>) {
+    let (fault, ptx) = (host.run(kernel).unwrap_err(), kernel.ptx());
+    let mark = |line: u32| ptx.lines().nth(line as usize - 1).unwrap().split_once("// ").map(|(_, mark)| mark);
+    let marks = |stack: &[(String, u32)]| stack.iter().filter_map(|frame| mark(frame.1)).collect::<Vec<_>>().join(" ");
+    (fault.kind, fault.places.iter().map(|place| (place.activity, place.threads, marks(&place.stack))).collect())
+}
+
+#[test]
+fn a_timeout_says_where_the_threads_were() {
+    let items = ".func spin() {\nA: bra A; // loop\n}";
+    let body = "setp.lt.u32 %p0, %t, 3;\n@%p0 call spin, (); // call\nbar.sync 2; // bar";
+    let timeout = Duration::from_millis(200);
+    let host = Host { timeout: Some(timeout), ..Host::default() };
+    let places = vec![(Activity::Running, 3, "loop call".into()), (Activity::Barrier(2), 61, "bar".into())];
+    assert_eq!(stopped(&host, Kernel { items, body, threads: 64, ..WARP }), (FaultKind::Timeout(timeout), places));
+}
+
+#[test]
+fn barriers_that_cannot_complete_are_deadlocks() {
+    use Activity::*;
+    let places = |kernel| {
+        let (kind, places) = stopped(&Host::default(), Kernel { threads: 64, ..kernel });
+        assert_eq!(kind, FaultKind::Deadlock);
+        places.into_iter().map(|(activity, threads, _)| (activity, threads)).collect::<Vec<_>>()
+    };
+    assert_eq!(places(Kernel { body: "bar.sync 1, 96;", ..WARP }), [(Barrier(1), 64)]);
+    let body = "setp.lt.u32 %p0, %t, 96; @%p0 barrier.cluster.arrive; barrier.cluster.wait;";
+    assert_eq!(places(Kernel { body, blocks: 2, cluster: 2, ..WARP }), [(ClusterBarrier, 128)]);
+    let body = ".shared .b64 gate; mbarrier.init.shared.b64 [gate], 65; bar.sync 0;
+        mbarrier.arrive.shared.b64 %d1, [gate]; setp.lt.u32 %p0, %t, 40; @%p0 bra END;
+        A: mov.u64 %d2, %globaltimer; mbarrier.try_wait.shared.b64 %p1, [gate], %d1; @!%p1 bra A; END: bar.sync 0;";
+    assert_eq!(places(Kernel { body, ..WARP }), [(Barrier(0), 40), (MemoryBarrier, 24)]);
+    let body = "setp.lt.u32 %p0, %t, 64; @%p0 exit; mov.u32 %r2, %envreg1; mov.u32 %r3, %envreg2;
+        mov.b64 %d1, {%r3, %r2}; A: ld.acquire.gpu.u32 %r6, [%d1+4]; setp.ge.s32 %p1, %r6, 0; @%p1 bra A;";
+    assert_eq!(places(Kernel { body, blocks: 3, cooperative: true, ..WARP }), [(GridBarrier, 128)]);
+}
+
+#[test]
+fn a_wait_with_a_time_limit_is_no_deadlock() {
+    let body = ".shared .b64 gate; mbarrier.init.shared.b64 [gate], 1; mov.u64 %d1, %globaltimer;
+        A: mbarrier.try_wait.parity.shared.b64 %p1, [gate], 0; mov.u64 %d2, %globaltimer; sub.u64 %d2, %d2, %d1;
+        setp.gt.or.u64 %p1, %d2, 3600000000000, %p1; @!%p1 bra A;";
+    assert_eq!(fault("", body), None);
 }

@@ -3,6 +3,7 @@
 //! `PTXSAN_TEST_DEVICE=gpu` runs the same PTX on NVIDIA's driver, which checks the expectations themselves. `engine`
 //! holds what only the CPU device can show: faults, which would ruin a GPU's process, counts and printed text.
 
+mod clusters;
 mod control;
 mod engine;
 mod instructions;

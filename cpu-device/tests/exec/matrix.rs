@@ -87,3 +87,45 @@ fn movmatrix_transposes_and_stmatrix_stores_rows() {
         ld.shared.u16 %out, [%r5];";
     Kernel { body, ..WARP }.gives(|t| t % 8 * 8 + t / 8);
 }
+
+#[test]
+fn wmma_reads_every_kind_of_tile_in_both_layouts() {
+    let wide = [("f16", 16, 0x3c00), ("bf16", 16, 0x3f80), ("u8", 8, 1)];
+    let kinds = [[16, 16, 16], [8, 32, 16], [32, 8, 16]].into_iter().flat_map(|shape| wide.map(|ty| (shape, ty)));
+    let others = [([16, 16, 8], ("tf32", 32, 0x3f80_0000)), ([8, 8, 32], ("s4", 4, 1)), ([8, 8, 128], ("b1", 1, 1))];
+    for ([m, n, k], (ty, bits, one)) in kinds.chain(others) {
+        for layouts in [["row", "col"], ["col", "row"]].into_iter().take(if bits < 8 { 1 } else { 2 }) {
+            const STRIDE: u32 = 256;
+            let mut input = vec![0u64; 8192];
+            let (a, b) = (|row, k| a(row, k) % 2, |k, column| b(k, column) % 2);
+            let mut set = |start: u32, layout, row: u32, column: u32, value: u32| {
+                let bit =
+                    8 * start + bits * if layout == "row" { row * STRIDE + column } else { column * STRIDE + row };
+                input[bit as usize / 64] |= u64::from(value * one) << (bit % 64);
+            };
+            for at in 0..k {
+                (0..m).for_each(|row| set(0, layouts[0], row, at, a(row, at)));
+                (0..n).for_each(|column| set(16384, layouts[1], at, column, b(at, column)));
+            }
+            let count = |elements: u32| if ty == "f16" { 8 } else { elements * bits / 1024 };
+            let [first, second, c] =
+                [(0, count(m * k)), (8, count(n * k)), (16, m * n / 32)].map(|(at, count)| registers(at, count));
+            let (sum, shape, [of_a, of_b]) = (if bits > 8 { "f32" } else { "s32" }, format!("m{m}n{n}k{k}"), layouts);
+            let types = if ty == "f16" { "f32.f32".into() } else { format!("{sum}.{ty}.{ty}.{sum}") };
+            let operation = if bits == 1 { "mma.and.popc" } else { "mma" };
+            let body = format!(
+                "wmma.load.a.sync.aligned.{of_a}.{shape}.{ty} {first}, [%memory], {STRIDE};
+                wmma.load.b.sync.aligned.{of_b}.{shape}.global.{ty} {second}, [%memory+16384], {STRIDE};
+                wmma.load.c.sync.aligned.col.{shape}.{sum} {c}, [%memory+32768];
+                wmma.{operation}.sync.aligned.{of_a}.{of_b}.{shape}.{types} {c}, {first}, {second}, {c};
+                wmma.store.d.sync.aligned.row.{shape}.{sum} [%memory+32768], {c};"
+            );
+            let (_, memory) = Kernel { body: &body, input: bytemuck::cast_slice(&input), ..WARP }.run();
+            let expected = (0..m * n).map(|cell| (0..k).map(|at| a(cell / n, at) * b(at, cell % n)).sum::<u32>());
+            let expected =
+                Vec::from_iter(expected.map(|value| if bits > 8 { (value as f32).to_bits() } else { value }));
+            let found = bytemuck::pod_collect_to_vec::<u8, u32>(&memory[32768..][..4 * expected.len()]);
+            assert_eq!(found, expected, "{shape} {ty} {layouts:?}");
+        }
+    }
+}

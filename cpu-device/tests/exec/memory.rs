@@ -2,7 +2,7 @@
 
 use crate::rig::{Kernel, WARP, warp_gives};
 
-fn counting() -> Vec<u8> {
+pub fn counting() -> Vec<u8> {
     (0..1024u32).flat_map(u32::to_le_bytes).collect()
 }
 

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::sync::LazyLock;
 use std::{env, ptr};
 
-use ptxsan_driver::{CUcontext, CUfunction, CUmodule, CUstream, Driver};
+use ptxsan_driver::{CUcontext, CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUmodule, Driver};
 
 /// Bytes at `%memory`.
 pub const MEMORY: usize = 1 << 16;
@@ -37,12 +37,22 @@ pub struct Kernel<'a> {
     pub threads: u32,
     pub dynamic_shared: u32,
     pub cooperative: bool,
+    /// Blocks in a cluster; 0 for a launch without clusters.
+    pub cluster: u32,
     /// The start of `%memory`; the rest is zero.
     pub input: &'a [u8],
 }
 
-pub const WARP: Kernel<'static> =
-    Kernel { items: "", body: "", blocks: 1, threads: 32, dynamic_shared: 0, cooperative: false, input: &[] };
+pub const WARP: Kernel<'static> = Kernel {
+    items: "",
+    body: "",
+    blocks: 1,
+    threads: 32,
+    dynamic_shared: 0,
+    cooperative: false,
+    cluster: 0,
+    input: &[],
+};
 
 impl Kernel<'_> {
     pub fn ptx(&self) -> String {
@@ -86,35 +96,24 @@ impl Kernel<'_> {
             let (mut results, mut counting) =
                 (memory + MEMORY as u64, std::array::from_fn::<u8, 16, _>(|at| 0x7c + at as u8));
             let mut arguments = [(&raw mut results).cast(), (&raw mut memory).cast(), (&raw mut counting).cast()];
-            let (Self { blocks, threads, dynamic_shared: shared, .. }, arguments) = (*self, arguments.as_mut_ptr());
-            check(if self.cooperative {
-                driver.cuLaunchCooperativeKernel(
-                    function,
-                    blocks,
-                    1,
-                    1,
-                    threads,
-                    1,
-                    1,
-                    shared,
-                    CUstream::NULL,
-                    arguments,
-                )
-            } else {
-                driver.cuLaunchKernel(
-                    function,
-                    blocks,
-                    1,
-                    1,
-                    threads,
-                    1,
-                    1,
-                    shared,
-                    CUstream::NULL,
-                    arguments,
-                    ptr::null_mut(),
-                )
+            let mut attributes = [
+                (CUlaunchAttributeID::COOPERATIVE, [self.cooperative.into(), 0]),
+                (CUlaunchAttributeID::CLUSTER_DIMENSION, [1 << 32 | u64::from(self.cluster), 1]),
+            ]
+            .map(|(id, value)| {
+                let mut attribute = CUlaunchAttribute { id, ..Default::default() };
+                attribute.value[..2].copy_from_slice(&value);
+                attribute
             });
+            let config = CUlaunchConfig {
+                grid: [self.blocks, 1, 1],
+                block: [self.threads, 1, 1],
+                shared_mem_bytes: self.dynamic_shared,
+                attrs: attributes.as_mut_ptr(),
+                num_attrs: 1 + u32::from(self.cluster > 0),
+                ..Default::default()
+            };
+            check(driver.cuLaunchKernelEx(&config, function, arguments.as_mut_ptr(), ptr::null_mut()));
             check(driver.cuMemcpyDtoH(bytes.as_mut_ptr().cast(), memory, bytes.len()));
             check(driver.cuMemFree(memory));
             check(driver.cuModuleUnload(module));

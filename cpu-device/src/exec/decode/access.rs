@@ -47,14 +47,16 @@ impl Decoder<'_> {
             self.read_parameters(start, &rows);
         } else {
             let at = self.address(from, space_of(it)?)?;
+            if one_of(it, "volatile mmio relaxed acquire cv").is_some() {
+                self.step(move |context, lanes| {
+                    context.watch(&at, lanes);
+                    Ok(())
+                });
+            }
             self.transfer(at, size, &rows, Access::Read)?;
         }
-        if one_of(it, "volatile mmio relaxed acquire cv").is_some() {
-            self.step(|context, _| {
-                context.poll();
-                fence(Ordering::Acquire);
-                Ok(())
-            });
+        if it.has("acquire") {
+            self.order(Ordering::Acquire);
         }
         if !is_direct {
             return self.unpack(&targets, ty, &rows, 0);
@@ -77,9 +79,9 @@ impl Decoder<'_> {
         self.transfer(at, ty.size() * values.len() as u64, &rows, Access::Write)
     }
 
-    /// `membar` and `fence`. A block runs on one host thread, so only wider scopes need anything.
+    /// `membar` and `fence`. A cluster runs on one host thread, so only wider scopes need anything.
     pub(super) fn fence(&mut self, it: &Instruction) -> Option<()> {
-        if !it.has("cta") {
+        if one_of(it, "cta cluster").is_none() {
             self.order(Ordering::SeqCst);
         }
         Some(())

@@ -1,82 +1,107 @@
-//! `cp.async` and `mbarrier`. A copy is done by the time its instruction is, so waiting for one takes no time.
+//! `cp.async`, bulk copies and reductions, `st.async` and `red.async`. Each is done by the time its instruction is, so
+//! waiting for one takes no time.
 
 use ptxsan_ptx::{Constant, Instruction, Operand, Type};
 
 use super::access::is_plain;
+use super::atomic::{OPERATIONS, Update, modify};
+use super::mbarrier::{in_shared, update};
 use super::operands::space_of;
-use super::{Decoder, one_of};
-use crate::exec::context::{Context, Stop};
-use crate::exec::memory::{Access, Address, Space};
+use super::{Decoder, last_type, one_of};
+use crate::exec::FaultKind;
+use crate::exec::context::{Context, Stop, stop};
+use crate::exec::memory::{Access, Space, in_block};
 use crate::exec::registers::{Predicate, Value, each};
 
-/// The 64 opaque bits of an `mbarrier`, and of the state that arriving gives.
-#[derive(Clone, Copy)]
-struct State {
-    phase: bool,
-    expected: i64,
-    pending: i64,
-    /// Bytes still to come; negative when they came before they were announced.
-    transactions: i64,
-}
+/// Bytes in a piece of a bulk copy.
+const CHUNK: usize = 16;
 
-impl State {
-    const FIELD: u32 = 21;
-
-    fn from_bits(bits: u64) -> Self {
-        let field = |index: u32| (bits << (64 - (index + 1) * Self::FIELD)) as i64 >> (64 - Self::FIELD);
-        Self { phase: bits >> 63 == 1, expected: field(0), pending: field(1), transactions: field(2) }
-    }
-
-    fn bits(self) -> u64 {
-        let field = |value: i64, index: u32| (value as u64 & ((1 << Self::FIELD) - 1)) << (index * Self::FIELD);
-        u64::from(self.phase) << 63 | field(self.expected, 0) | field(self.pending, 1) | field(self.transactions, 2)
-    }
-}
-
-/// Changes one lane's barrier, starts its next phase if this one is over, and gives its earlier bits.
-fn update(context: &mut Context<'_>, at: &Address, lane: usize, change: impl Fn(&mut State)) -> Result<u64, Stop> {
-    let address = context.address(at, lane);
-    let old = context.read(at.space, address, 8, lane)?;
-    let mut state = State::from_bits(old);
-    change(&mut state);
-    if state.pending == 0 && state.transactions == 0 {
-        (state.phase, state.pending) = (!state.phase, state.expected);
-    }
-    context.write(at.space, address, &state.bits().to_le_bytes(), lane)?;
-    Ok(old)
-}
-
-/// Copies the first `filled` of `size` bytes for one lane, and zeros the rest.
-fn copy(
+/// Reads the first `filled` of `size` bytes for one lane. The rest are zero.
+fn fetch(
     context: &mut Context<'_>,
-    [to, from]: [(Space, u64); 2],
+    (space, address): (Space, u64),
     size: usize,
     filled: usize,
     lane: usize,
-) -> Result<(), Stop> {
-    let mut bytes = [0; 16];
+) -> Result<[u8; CHUNK], Stop> {
+    let mut bytes = [0; CHUNK];
     if filled == size {
-        let source = context.pointer(from.0, from.1, size as u32, Access::Read, lane)?;
+        let source = context.pointer(space, address, size as u32, Access::Read, lane)?;
         // SAFETY: `pointer` vouches for `size` bytes, and the slice has as many.
         unsafe { source.copy_to_nonoverlapping(bytes[..size].as_mut_ptr(), size) };
+    } else if filled > 0 && !address.is_multiple_of(size as u64) {
+        return Err(stop(lane, FaultKind::Misaligned(address)));
     } else {
         for (offset, byte) in (0..).zip(&mut bytes[..filled]) {
-            *byte = context.read(from.0, from.1.wrapping_add(offset), 1, lane)? as u8;
+            *byte = context.read(space, address.wrapping_add(offset), 1, lane)? as u8;
         }
     }
-    context.write(to.0, to.1, &bytes[..size], lane)
+    Ok(bytes)
+}
+
+/// The size operand of a bulk operation, which must be a multiple of `unit`.
+fn bulk_size(context: &Context<'_>, size: Value, unit: u64, lane: usize) -> Result<u64, Stop> {
+    match context.registers.get(size, lane) {
+        size if size.is_multiple_of(unit) => Ok(size),
+        size => Err(stop(lane, FaultKind::InvalidSize { size, unit })),
+    }
+}
+
+/// What a bulk operation does with the bytes that it has read.
+enum Delivery {
+    Copy,
+    /// Copies the bytes of each chunk whose bits are set.
+    Masked(Value),
+    /// With the size of an element.
+    Reduce(Update, usize),
+}
+
+impl Delivery {
+    fn deliver(
+        &self,
+        context: &mut Context<'_>,
+        to: (Space, u64),
+        bytes: &[u8; CHUNK],
+        lane: usize,
+    ) -> Result<(), Stop> {
+        let target = context.pointer(to.0, to.1, CHUNK as u32, Access::Write, lane)?;
+        match self {
+            // SAFETY: `pointer` vouches for a whole chunk.
+            Self::Copy => unsafe { target.cast::<[u8; CHUNK]>().write(*bytes) },
+            Self::Masked(mask) => {
+                for at in each(context.registers.get(*mask, lane) as u32) {
+                    // SAFETY: the mask has 16 bits, so this is within the chunk.
+                    unsafe { target.add(at).write(bytes[at]) };
+                }
+            }
+            Self::Reduce(update, size) => {
+                let (elements, is_global) = (u128::from_le_bytes(*bytes), to.0 == Space::Global);
+                for at in (0..CHUNK).step_by(*size) {
+                    let operand = (elements >> (8 * at)) as u64 & u64::MAX >> (64 - 8 * size);
+                    // SAFETY: the chunk is aligned, and is a whole number of elements.
+                    unsafe {
+                        modify(target.add(at), *size as u32, is_global, |old| update(old, [operand; 2], is_global))
+                    };
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Decoder<'_> {
     pub(super) fn async_copy(&mut self, it: &Instruction) -> Option<()> {
-        if one_of(it, "commit_group wait_group wait_all").is_some() {
+        if one_of(it, "commit_group wait_group wait_all prefetch").is_some() {
             return Some(());
         } else if it.has("bulk") {
             return self.bulk_copy(it);
         } else if it.has("mbarrier") {
             let (at, arrivals) = (self.address(it.operands.first()?, space_of(it)?)?, i64::from(it.has("noinc")));
             self.step(move |context, lanes| {
-                each(lanes).try_for_each(|lane| update(context, &at, lane, |state| state.pending -= arrivals).map(drop))
+                each(lanes).try_for_each(|lane| {
+                    let barrier = in_shared(context, &at, Space::Shared, lane)?;
+                    update(context, barrier, lane, |state| state.pending -= arrivals).map(drop)
+                })
             });
             return Some(());
         }
@@ -85,7 +110,7 @@ impl Decoder<'_> {
         let [to, from, size @ Operand::Constant(Constant::Int(bytes @ (4 | 8 | 16))), rest @ ..] = operands else {
             return None;
         };
-        let ends = [self.address(to, Space::Shared)?, self.address(from, Space::Global)?];
+        let (to, from) = (self.address(to, Space::Shared)?, self.address(from, Space::Global)?);
         let (filled, ignored) = match rest {
             [flag @ (Operand::Register(_) | Operand::Not(_))] if let Some(ignored) = self.predicate(flag) => {
                 (size, ignored)
@@ -97,20 +122,21 @@ impl Decoder<'_> {
             for lane in each(lanes) {
                 let is_ignored = context.registers.test(ignored) >> lane & 1 == 1;
                 let filled = if is_ignored { 0 } else { size.min(context.registers.get(filled, lane) as usize) };
-                copy(context, ends.map(|at| (at.space, context.address(&at, lane))), size, filled, lane)?;
+                let bytes = fetch(context, (from.space, context.address(&from, lane)), size, filled, lane)?;
+                context.write(to.space, context.address(&to, lane), &bytes[..size], lane)?;
             }
             Ok(())
         });
         Some(())
     }
 
+    /// `cp.async.bulk` and `cp.reduce.async.bulk`
     fn bulk_copy(&mut self, it: &Instruction) -> Option<()> {
-        if it.has("prefetch") {
-            return Some(());
-        }
-        is_plain(it, "async bulk mbarrier bulk_group").then_some(())?;
+        is_plain(it, &format!("{OPERATIONS} async bulk reduce noftz mbarrier bulk_group multicast cp_mask"))
+            .then_some(())?;
         let spaces = it.modifiers().filter_map(|word| match word {
             "global" => Some(Space::Global),
+            "shared::cluster" => Some(Space::Cluster),
             _ => word.starts_with("shared").then_some(Space::Shared),
         });
         let ([to, from, size, rest @ ..], &[to_space, from_space]) =
@@ -118,84 +144,72 @@ impl Decoder<'_> {
         else {
             return None;
         };
-        let (ends, size) =
-            ([self.address(to, to_space)?, self.address(from, from_space)?], self.value(size, Type::U32)?);
-        let barrier = if it.has("bulk_group") { None } else { Some(self.address(rest.first()?, Space::Shared)?) };
-        self.step(move |context, lanes| {
-            for lane in each(lanes) {
-                let size = context.registers.get(size, lane);
-                for offset in (0..size).step_by(16) {
-                    copy(
-                        context,
-                        ends.map(|at| (at.space, context.address(&at, lane).wrapping_add(offset))),
-                        16,
-                        16,
-                        lane,
-                    )?;
-                }
-                if let Some(barrier) = &barrier {
-                    update(context, barrier, lane, |state| state.transactions -= size as i64)?;
-                }
-            }
-            Ok(())
-        });
-        Some(())
-    }
-
-    pub(super) fn memory_barrier(&mut self, it: &Instruction) -> Option<()> {
-        let name = it.modifiers().next()?;
-        let one = Operand::int(1);
-        let (result, at, count) = match (name, &it.operands[..]) {
-            ("pending_count", _) => {
-                return self.lanewise(&it.operands, &[Type::U32, Type::B64], |[bits, ..]| {
-                    State::from_bits(bits).pending as u64
-                });
-            }
-            ("test_wait" | "try_wait", _) => return self.test_phase(it),
-            ("inval", _) => return Some(()),
-            ("init" | "expect_tx" | "complete_tx", [at, count]) => (&Operand::Sink, at, count),
-            ("arrive" | "arrive_drop", [result, at, rest @ ..]) => (result, at, rest.first().unwrap_or(&one)),
-            _ => return None,
+        let (to, from, size) =
+            (self.address(to, to_space)?, self.address(from, from_space)?, self.value(size, Type::U32)?);
+        let barrier = if it.has("bulk_group") { None } else { Some(self.address(rest.first()?, to_space)?) };
+        let ranks = if it.has("multicast::cluster") { Some(self.value(rest.get(1)?, Type::U16)?) } else { None };
+        let delivery = if it.has("reduce") {
+            let ty = last_type(it).filter(|ty| matches!(ty.size(), 2 | 4 | 8))?;
+            Delivery::Reduce(super::atomic::update(one_of(it, OPERATIONS)?, ty)?, ty.size() as usize)
+        } else if it.has("cp_mask") {
+            Delivery::Masked(self.value(rest.last()?, Type::U16)?)
+        } else {
+            Delivery::Copy
         };
-        let (at, count) = (self.address(at, space_of(it)?)?, self.value(count, Type::U32)?);
-        let result = Value::new(self.target(result, Type::B64)?, Type::B64);
-        let (initializes, arrives, drops) = (name == "init", name.starts_with("arrive"), name == "arrive_drop");
-        let bytes = i64::from(it.has("expect_tx")) - i64::from(it.has("complete_tx"));
         self.step(move |context, lanes| {
             for lane in each(lanes) {
-                let count = context.registers.get(count, lane) as i64;
-                let old = update(context, &at, lane, |state| {
-                    // Where the operand counts bytes, one thread arrives.
-                    let arrivals = i64::from(arrives) * if bytes == 0 { count } else { 1 };
-                    state.transactions += bytes * count;
-                    state.pending -= arrivals;
-                    state.expected -= i64::from(drops) * arrivals;
-                    if initializes {
-                        *state = State { phase: false, expected: count, pending: count, transactions: 0 };
+                let (size, source) = (bulk_size(context, size, CHUNK as u64, lane)?, context.address(&from, lane));
+                for rank in each(ranks.map_or(1, |ranks| context.registers.get(ranks, lane) as u32)) {
+                    let placed = |space, address| match ranks {
+                        Some(_) => (Space::Cluster, in_block(address as u32, rank as u32).into()),
+                        None => (space, address),
+                    };
+                    let (space, target) = placed(to.space, context.address(&to, lane));
+                    for offset in (0..size).step_by(CHUNK) {
+                        let bytes = fetch(context, (from.space, source.wrapping_add(offset)), CHUNK, CHUNK, lane)?;
+                        delivery.deliver(context, (space, target.wrapping_add(offset)), &bytes, lane)?;
                     }
-                })?;
-                context.registers.set(result, lane, old);
+                    if let Some(barrier) = &barrier {
+                        let barrier = placed(barrier.space, context.address(barrier, lane));
+                        update(context, barrier, lane, |state| state.transactions -= size as i64)?;
+                    }
+                }
             }
             Ok(())
         });
         Some(())
     }
 
-    fn test_phase(&mut self, it: &Instruction) -> Option<()> {
-        let [result, at, awaited, ..] = &it.operands[..] else { return None };
-        let (ty, bit) = if it.has("parity") { (Type::U32, 0) } else { (Type::B64, 63) };
-        let (result, at, awaited) =
-            (self.target_predicate(result)?, self.address(at, space_of(it)?)?, self.value(awaited, ty)?);
+    /// `st.async` and `red.async`: the ordinary access, and then a signal to the barrier if there is one.
+    pub(super) fn async_store(&mut self, it: &Instruction) -> Option<()> {
+        let words = it.mnemonic.split('.').filter(|word| *word != "async" && !word.starts_with("mbarrier"));
+        let (operands, barrier) = it.operands.split_at_checked(2)?;
+        let plain =
+            Instruction { mnemonic: words.collect::<Vec<_>>().join(".").into(), operands: operands.into(), ..*it };
+        if it.opcode() == "st" { self.store(&plain) } else { self.atomic(&plain) }?;
+        let [barrier] = barrier else { return Some(()) };
+        let (at, size) = (self.address(barrier, space_of(it)?)?, last_type(it)?.size() * u64::from(it.vector()));
         self.step(move |context, lanes| {
-            let mut over = 0;
+            each(lanes).try_for_each(|lane| {
+                let barrier = in_shared(context, &at, Space::Cluster, lane)?;
+                update(context, barrier, lane, |state| state.transactions -= size as i64).map(drop)
+            })
+        });
+        Some(())
+    }
+
+    /// `st.bulk`
+    pub(super) fn bulk_zero(&mut self, it: &Instruction) -> Option<()> {
+        let [to, size, Operand::Constant(Constant::Int(0))] = &it.operands[..] else { return None };
+        let size = self.value(size, Type::U64).or_else(|| self.value(size, Type::U32))?;
+        let to = self.address(to, space_of(it)?)?;
+        self.step(move |context, lanes| {
             for lane in each(lanes) {
-                let state = State::from_bits(context.read(at.space, context.address(&at, lane), 8, lane)?);
-                over |= u32::from(u64::from(state.phase) != context.registers.get(awaited, lane) >> bit & 1) << lane;
+                let (space, address) = in_shared(context, &to, Space::Shared, lane)?;
+                for offset in (0..bulk_size(context, size, 8, lane)?).step_by(8) {
+                    context.write(space, address.wrapping_add(offset), &[0; 8], lane)?;
+                }
             }
-            if over != lanes {
-                context.poll();
-            }
-            context.registers.set_predicate(result, over, lanes);
             Ok(())
         });
         Some(())

@@ -16,15 +16,15 @@ use crate::exec::float::Format;
 use crate::exec::memory::{Access, Address, Located};
 use crate::exec::registers::{Slot, Value, each, is_signed};
 
-const OPERATIONS: &str = "add min max and or xor exch cas inc dec";
+pub const OPERATIONS: &str = "add min max and or xor exch cas inc dec";
 
 /// Orders 128-bit atomics, which stable Rust lacks, among themselves.
 static WIDE_ATOMICS: Mutex<()> = Mutex::new(());
 
 /// The new value, from the old one, the two operands, and whether the memory is global.
-type Update = Box<dyn Fn(u64, [u64; 2], bool) -> u64 + Send + Sync>;
+pub type Update = Box<dyn Fn(u64, [u64; 2], bool) -> u64 + Send + Sync>;
 
-fn update(name: &str, ty: Type) -> Option<Update> {
+pub fn update(name: &str, ty: Type) -> Option<Update> {
     let (width, signed, greatest) = (width_of(ty), is_signed(ty), name == "max");
     Some(match (name, Format::of(ty)) {
         ("add" | "min" | "max", Some((format, count))) => {
@@ -65,7 +65,7 @@ fn update(name: &str, ty: Type) -> Option<Update> {
 ///
 /// # Safety
 /// `place` must be aligned and valid for reads and writes of `size` bytes, which is 2, 4 or 8.
-unsafe fn modify(place: *mut u8, size: u32, contended: bool, change: impl Fn(u64) -> u64) -> (u64, bool) {
+pub unsafe fn modify(place: *mut u8, size: u32, contended: bool, change: impl Fn(u64) -> u64) -> (u64, bool) {
     macro_rules! through {
         ($atomic:ty) => {{
             // SAFETY: the caller's promise.
@@ -128,6 +128,7 @@ impl Decoder<'_> {
                             unsafe { modify(cell, size, place.global, |old| update(old, operands, place.global)) };
                         context.registers.set(result, lane, old);
                         waits |= stays;
+                        context.cluster.has_progressed |= !stays || place.global;
                     }
                 }
                 lanes &= !place.lanes;
@@ -144,6 +145,7 @@ impl Decoder<'_> {
         let compares = matches!(name, "cas" | "exch").then_some(name == "cas")?;
         self.step(move |context, lanes| {
             context.poll();
+            context.cluster.has_progressed = true;
             for lane in each(lanes) {
                 let [expected, new] =
                     [&first, &second].map(|rows| [0, 1, 2, 3].map(|word| context.registers.row(rows[word]).0[lane]));

@@ -174,6 +174,12 @@ impl Decoder<'_> {
     }
 
     pub(super) fn barrier(&mut self, it: &Instruction) -> Option<()> {
+        if it.has("cluster") {
+            only(it, "cluster arrive wait aligned release relaxed acquire")?;
+            let (threads, waits) = (self.constant(0).slot, one_of(it, "arrive wait")? == "wait");
+            self.emit(Action::Barrier(Box::new(Barrier { id: None, threads, waits, reduction: None })));
+            return Some(());
+        }
         only(it, "cta warp sync arrive red aligned popc and or")?;
         if it.has("warp") {
             let (members, _) = self.members(it)?;
@@ -192,7 +198,7 @@ impl Decoder<'_> {
             }
             _ => return None,
         };
-        let id = self.source(operands.first()?, B32)?.slot;
+        let id = Some(self.source(operands.first()?, B32)?.slot);
         let threads = self.source(operands.get(1).unwrap_or(&Operand::int(0)), B32)?.slot;
         self.emit(Action::Barrier(Box::new(Barrier { id, threads, waits: !it.has("arrive"), reduction })));
         Some(())

@@ -56,6 +56,15 @@ struct Verdict {
 impl Decoder<'_> {
     pub(super) fn predicate_logic(&mut self, it: &Instruction) -> Option<()> {
         let (result, a, b) = match (it.opcode(), &it.operands[..]) {
+            ("mov", [result, Operand::Special(name)]) if name == "%is_explicit_cluster" => {
+                let result = self.target_predicate(result)?;
+                self.step(move |context, lanes| {
+                    let truth = Mask::from(context.grid.launch.cluster.is_some()).wrapping_neg();
+                    context.registers.set_predicate(result, truth, lanes);
+                    Ok(())
+                });
+                return Some(());
+            }
             ("mov" | "not", [result, a]) => (result, a, a),
             ("and" | "or" | "xor", [result, a, b]) => (result, a, b),
             _ => return None,

@@ -53,7 +53,7 @@ fn assert_fail(context: &mut Context<'_>, [message, file, line, function]: [u64;
         }
     };
     let (message, file, function) = (text(message)?, text(file)?, text(function)?);
-    let ([x, y, z], [i, j, k]) = (context.block.id, context.grid.thread_ids[context.warp.index].map(|row| row.0[lane]));
+    let ([x, y, z], [i, j, k]) = (context.block.id, context.grid.thread_id(context.warp.index, lane));
     let line = line as u32;
     let text =
         format!("{file}:{line}: {function}: block: [{x},{y},{z}], thread: [{i},{j},{k}] Assertion `{message}` failed.");

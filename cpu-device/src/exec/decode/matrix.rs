@@ -8,8 +8,9 @@ use ptxsan_ptx::{Instruction, Operand, Type};
 
 use super::integer::{clamped, field};
 use super::operands::space_of;
+use super::real::rounding_of;
 use super::{Decoder, one_of, only};
-use crate::exec::float::Format;
+use crate::exec::float::{Format, Real};
 use crate::exec::memory::Access;
 use crate::exec::registers::{LANES, Registers, Row, Span, Value, each};
 
@@ -92,7 +93,7 @@ fn is_dense(it: &Instruction) -> Option<()> {
         it,
         &format!(
             "{shape} {ELEMENT_TYPES} load store mma a b c d sync aligned row col global shared shared::cta \
-             satfinite xor and popc rn"
+             satfinite xor and popc rn rz rm rp"
         ),
     )
 }
@@ -187,6 +188,7 @@ impl Decoder<'_> {
         let sources = [self.fragment(a, "a", types[1], shape, false)?, self.fragment(b, "b", types[2], shape, false)?];
         let c = self.fragment(c, "c", types[3], shape, false)?;
         let (differs, saturates, fuses) = (it.has("xor"), it.has("satfinite"), types[0].bits == 64);
+        let rounding = rounding_of(it);
         self.converge();
         self.step(move |context, lanes| {
             let [a, b, c] = [&sources[0], &sources[1], &c].map(|fragment| fragment.gather(&context.registers));
@@ -194,7 +196,9 @@ impl Decoder<'_> {
                 let (terms, start) = (a[row * k..][..k].iter().zip(&b[column * k..]), c[row * n + column]);
                 let sum = match (differs, fuses) {
                     (true, _) => start + terms.filter(|(a, b)| a != b).count() as f64,
-                    (_, true) => terms.fold(start, |sum, (a, b)| a.mul_add(*b, sum)),
+                    (_, true) => terms.fold(start, |sum, (&a, &b)| {
+                        f64::from_bits(Format::F64.round(Real::fused(a, b, sum, rounding), rounding))
+                    }),
                     _ => terms.fold(start, |sum, (a, b)| sum + a * b),
                 };
                 match (d.element.format, saturates) {

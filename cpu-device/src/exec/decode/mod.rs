@@ -17,6 +17,7 @@ mod frame;
 mod half;
 mod integer;
 mod matrix;
+mod mbarrier;
 mod movement;
 mod operands;
 mod order;
@@ -177,7 +178,10 @@ impl Decoder<'_> {
             "cvt" => self.convert(it),
             "cvta" => self.convert_address(it),
             "isspacep" => self.test_space(it),
+            "mapa" | "getctarank" => self.cluster_address(it),
             "ld" | "ldu" => self.load(it),
+            "st" | "red" if it.has("async") => self.async_store(it),
+            "st" if it.has("bulk") => self.bulk_zero(it),
             "st" => self.store(it),
             "atom" | "red" => self.atomic(it),
             "membar" | "fence" => self.fence(it),

@@ -6,8 +6,11 @@ use super::integer::width_of;
 use super::operands::space_of;
 use super::vector::{Halves, view};
 use super::{Decoder, last_type, only};
+use crate::exec::MAX_CLUSTER_SIZE;
 use crate::exec::code::vectorized;
-use crate::exec::memory::{CONST_BANK_SIZE, LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW, Space, WINDOW_SIZE};
+use crate::exec::memory::{
+    CONST_BANK_SIZE, LOCAL_WINDOW, PARAM_WINDOW, RANK_SHIFT, SHARED_WINDOW, Space, WINDOW_SIZE, in_block,
+};
 use crate::exec::registers::{Slot, Span, is_signed, lanes_where, words};
 
 /// The rows that values of type `ty` take, in order.
@@ -139,10 +142,11 @@ impl Decoder<'_> {
         self.extend(target, if to.size() == 8 { narrower } else { to });
     }
 
-    /// The generic addresses of a state space: the first, and how many.
+    /// The generic addresses of a state space, in the block of rank 0: the first, and how many.
     fn window(&self, space: Space) -> (u64, u64) {
         match space {
             Space::Shared => (SHARED_WINDOW, WINDOW_SIZE),
+            Space::Cluster => (SHARED_WINDOW, WINDOW_SIZE * u64::from(MAX_CLUSTER_SIZE)),
             Space::Local => (LOCAL_WINDOW, WINDOW_SIZE),
             Space::Param => (PARAM_WINDOW, WINDOW_SIZE),
             Space::Const => self.program.const_bank.as_ref().map_or((0, 0), |(base, _)| (*base, CONST_BANK_SIZE)),
@@ -165,21 +169,34 @@ impl Decoder<'_> {
         Some(())
     }
 
+    /// `mapa` and `getctarank`. A generic address has the shared one in its low word.
+    pub(super) fn cluster_address(&mut self, it: &Instruction) -> Option<()> {
+        let ty = last_type(it)?;
+        if it.opcode() == "getctarank" {
+            return self
+                .lanewise(&it.operands, &[Type::U32, ty], |[address, ..]| (address as u32 >> RANK_SHIFT).into());
+        }
+        self.lanewise(&it.operands, &[ty, ty, Type::U32], |[address, rank, ..]| {
+            address >> 32 << 32 | u64::from(in_block(address as u32, rank as u32))
+        })
+    }
+
     /// `isspacep`
     pub(super) fn test_space(&mut self, it: &Instruction) -> Option<()> {
         let [result, address] = &it.operands[..] else { return None };
         let (result, address) = (self.target_predicate(result)?, self.source(address, Type::U64)?.slot);
         // Kernel parameters lie within the global space.
         let (spaces, outside) = match space_of(it)? {
-            Space::Global => (vec![Space::Shared, Space::Local, Space::Const], !0),
+            Space::Global => (vec![Space::Cluster, Space::Local, Space::Const], !0),
             space => (vec![space], 0),
         };
-        let windows: Vec<_> = spaces.into_iter().map(|space| self.window(space)).collect();
+        let windows: Vec<_> = spaces.into_iter().map(|space| (space == Space::Shared, self.window(space))).collect();
         self.push(vectorized(
             #[inline(always)]
             move |context, lanes| {
                 let mut inside = 0;
-                for &(start, size) in &windows {
+                for &(is_own, (start, size)) in &windows {
+                    let start = start + u64::from(if is_own { in_block(0, context.block.rank) } else { 0 });
                     let (address, back) = (view::<Halves>(&context.registers, address), start.wrapping_neg());
                     inside |= lanes_where(
                         #[inline(always)]

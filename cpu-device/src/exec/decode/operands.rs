@@ -7,7 +7,7 @@ use super::Decoder;
 use crate::exec::code::vectorized;
 use crate::exec::context::Context;
 use crate::exec::float::Format;
-use crate::exec::memory::{Address, Space};
+use crate::exec::memory::{Address, Space, in_block};
 use crate::exec::program::Symbol;
 use crate::exec::registers::{Predicate, Row, Slot, Span, Value, each, words};
 
@@ -31,6 +31,7 @@ pub fn space_of(it: &Instruction) -> Option<Space> {
     Some(match it.space() {
         None => Space::Generic,
         Some(StateSpace::Global) => Space::Global,
+        Some(StateSpace::Shared) if it.has("shared::cluster") => Space::Cluster,
         Some(StateSpace::Shared) => Space::Shared,
         Some(StateSpace::Local) => Space::Local,
         Some(StateSpace::Const) => Space::Const,
@@ -183,7 +184,8 @@ impl Decoder<'_> {
                 (_, Some(Symbol::Function(function))) => (self.program.address_of(function).into(), Space::Global),
                 (_, Some(Symbol::Shared(variable))) => {
                     let address = move |context: &mut Context<'_>| {
-                        u64::from(context.grid.needs.shared_address(variable)).wrapping_add_signed(offset)
+                        let address = in_block(context.grid.needs.shared_address(variable), context.block.rank);
+                        u64::from(address).wrapping_add_signed(offset)
                     };
                     return Some((self.uniform(address), Space::Shared));
                 }

@@ -1,4 +1,4 @@
-//! Special registers. Every block is a cluster of its own, and a clock ticks once a nanosecond.
+//! Special registers. A clock ticks once a nanosecond.
 
 use super::Decoder;
 use crate::exec::MULTIPROCESSORS;
@@ -12,7 +12,11 @@ const GROUP_SCRATCH: u64 = 64;
 
 fn clock(context: &mut Context<'_>) -> u64 {
     context.poll();
-    context.grid.epoch.elapsed().as_nanos() as u64
+    crate::exec::stall::nanoseconds()
+}
+
+fn cluster(context: &Context<'_>) -> [u32; 3] {
+    context.grid.launch.cluster_shape()
 }
 
 fn total_shared(context: &mut Context<'_>) -> u64 {
@@ -33,10 +37,14 @@ impl Decoder<'_> {
             ("lanemask_gt", _) => return Some(self.by_lane(|lane| !1 << lane)),
             ("lanemask_ge", _) => return Some(self.by_lane(|lane| !0 << lane)),
             ("ntid", Some(_)) => |context, axis| context.grid.launch.block[axis].into(),
-            ("ctaid" | "clusterid", Some(_)) => |context, axis| context.block.id[axis].into(),
-            ("nctaid" | "nclusterid", Some(_)) => |context, axis| context.grid.launch.grid[axis].into(),
-            ("cluster_ctaid" | "cluster_ctarank", _) => |_, _| 0,
-            ("cluster_nctaid" | "cluster_nctarank", _) => |_, _| 1,
+            ("ctaid", Some(_)) => |context, axis| context.block.id[axis].into(),
+            ("nctaid", Some(_)) => |context, axis| context.grid.launch.grid[axis].into(),
+            ("clusterid", Some(_)) => |context, axis| (context.block.id[axis] / cluster(context)[axis]).into(),
+            ("nclusterid", Some(_)) => |context, axis| context.grid.clusters[axis].into(),
+            ("cluster_ctaid", Some(_)) => |context, axis| (context.block.id[axis] % cluster(context)[axis]).into(),
+            ("cluster_nctaid", Some(_)) => |context, axis| cluster(context)[axis].into(),
+            ("cluster_ctarank", _) => |context, _| context.block.rank.into(),
+            ("cluster_nctarank", _) => |context, _| context.cluster.shared.len() as u64,
             ("warpid", _) => |context, _| context.warp.index as u64,
             ("nwarpid", _) => |_, _| 64,
             ("smid", _) => {

@@ -1,0 +1,41 @@
+//! Where the threads of a launch are, with those at one place counted together.
+
+use std::collections::BTreeMap;
+
+use super::context::GridState;
+use super::registers::Mask;
+use super::{Activity, Place};
+
+/// A function's index and a PTX line, for an instruction and then for each call that led to it.
+pub type Stack = Vec<(usize, u32)>;
+
+/// `%ctaid` from z to x, a warp and a lane: threads in the order of the grid.
+type Thread = ([u32; 3], usize, usize);
+
+/// For each place, how many threads are there, and the first.
+#[derive(Default)]
+pub struct Census(BTreeMap<(Stack, Activity), (u64, Thread)>);
+
+impl Census {
+    pub fn add(&mut self, stack: Stack, activity: Activity, [x, y, z]: [u32; 3], warp: usize, lanes: Mask) {
+        let thread = ([z, y, x], warp, lanes.trailing_zeros() as usize);
+        let (threads, first) = self.0.entry((stack, activity)).or_insert((0, thread));
+        *threads += u64::from(lanes.count_ones());
+        *first = thread.min(*first);
+    }
+
+    /// In the order of their first threads.
+    pub fn places(self, grid: &GridState<'_>) -> Vec<Place> {
+        let mut all = Vec::from_iter(self.0);
+        all.sort_by_key(|&(_, (_, first))| first);
+        let frame = |(function, line)| (grid.program.function(function).name.to_string(), line);
+        let places = all.into_iter().map(|((stack, activity), (threads, ([z, y, x], warp, lane)))| Place {
+            activity,
+            stack: stack.into_iter().map(frame).collect(),
+            threads,
+            block: [x, y, z],
+            thread: grid.thread_id(warp, lane),
+        });
+        places.collect()
+    }
+}
