@@ -32,6 +32,9 @@ const GAPS: [(&str, &str); 13] = [
 /// First versions that differ from their successors in no argument, and must be hooked like them.
 const SAME_AS_V2: [&str; 5] = ["cuCtxDestroy", "cuMemHostRegister", "cuLinkCreate", "cuLinkAddData", "cuLinkAddFile"];
 
+/// NVIDIA's compilers, by the start of their file names.
+const COMPILERS: [&str; 4] = ["libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin"];
+
 fn gap(name: &str) -> Option<&'static str> {
     let listed = GAPS.iter().find(|(start, _)| name.starts_with(start)).map(|(_, reason)| *reason);
     listed.or((name == "cuLaunch").then_some(UNCHECKED_LAUNCH))
@@ -84,6 +87,13 @@ pub fn fail(why: String) {
 
 /// NVIDIA's runtime asks for these private tables before all else, and the CPU device does not imitate them.
 extern "C" fn no_export_table() -> CUresult {
+    // NVIDIA's compilers ask too, for the driver's cache, and do without.
+    let mut callers = [null_mut(); 4];
+    // SAFETY: the buffer has room for as many entries as the call may write.
+    unsafe { libc::backtrace(callers.as_mut_ptr(), callers.len() as c_int) };
+    if callers.iter().any(|&caller| crate::source::library_among(caller, &COMPILERS).is_some()) {
+        return CUresult::NOT_SUPPORTED;
+    }
     fail(
         "this program has NVIDIA's static CUDA runtime, which needs a real GPU. To check it without one, relink it \
          with `nvcc -cudart shared` (CMake: CUDA_RUNTIME_LIBRARY Shared). cuBLAS and NVIDIA's other libraries always \
@@ -114,6 +124,15 @@ fn substitute(backend: &Backend, name: &CStr, version: c_int, flags: u64, own: *
     candidates.find(|export| backend.exported(export.symbol) == own).map(|export| export.entry as *mut c_void)
 }
 
+/// For a function of NVIDIA's that the CPU device has in no version, the export that says so when it is called.
+fn lacking(backend: &Backend, name: &CStr) -> Option<*mut c_void> {
+    if backend.plan.driver.is_some() || Variant::look_up(name, c_int::MAX, 0).is_some() {
+        return None;
+    }
+    let export = exports::ALL.iter().find(|export| export.symbol.as_bytes() == name.to_bytes())?;
+    Some(export.entry as *mut c_void)
+}
+
 unsafe extern "C" fn get_proc_address(
     name: *const c_char,
     address: *mut *mut c_void,
@@ -123,7 +142,9 @@ unsafe extern "C" fn get_proc_address(
 ) -> CUresult {
     // SAFETY: the arguments are the caller's, for this very function.
     unsafe {
-        look_up(name, address, version, flags, |to| to.driver.cuGetProcAddress(name, address, version, flags, found))
+        look_up(name, address, version, flags, found, |to| {
+            to.driver.cuGetProcAddress(name, address, version, flags, found)
+        })
     }
 }
 
@@ -134,16 +155,21 @@ unsafe extern "C" fn get_proc_address_v1(
     flags: u64,
 ) -> CUresult {
     // SAFETY: the arguments are the caller's, for this very function.
-    unsafe { look_up(name, address, version, flags, |to| to.driver.cuGetProcAddress_v1(name, address, version, flags)) }
+    unsafe {
+        look_up(name, address, version, flags, null_mut(), |to| {
+            to.driver.cuGetProcAddress_v1(name, address, version, flags)
+        })
+    }
 }
 
 /// # Safety
-/// If `forward` succeeds, `name` is a C string and `address` holds the driver's answer.
+/// If `forward` succeeds, `name` is a C string, `address` holds the driver's answer, and `found` is null or a place.
 unsafe fn look_up(
     name: *const c_char,
     address: *mut *mut c_void,
     version: c_int,
     flags: u64,
+    found: *mut CUdriverProcAddressQueryResult,
     forward: impl FnOnce(&Backend) -> CUresult,
 ) -> CUresult {
     let Some(backend) = Backend::get() else { return CUresult::NO_DEVICE };
@@ -154,6 +180,12 @@ unsafe fn look_up(
         let ours = substitute(backend, name, version, flags, *address);
         trace!("look up {name:?} {version} {flags} = {address:?}{}", if ours.is_some() { ", hooked" } else { "" });
         *address = ours.unwrap_or(*address);
+        // Bindings refuse a driver that lacks any function of its version, even one that they will never call.
+        if let Some(export) = address.is_null().then(|| lacking(backend, name)).flatten() {
+            *address = export;
+            // SAFETY: as the caller promises.
+            unsafe { found.as_mut() }.into_iter().for_each(|found| *found = CUdriverProcAddressQueryResult::SUCCESS);
+        }
     }
     status
 }

@@ -79,7 +79,7 @@ impl Source {
     pub unsafe fn from_ptr(image: *const c_void) -> Result<Self, Reason> {
         // SAFETY: as the caller promises.
         let parts = unsafe { Image::from_ptr(image) }.map_err(|error| error.to_string())?.parts();
-        match closed_library(parts[0].as_ptr().cast()) {
+        match library_among(parts[0].as_ptr().cast(), &CLOSED_LIBRARIES) {
             Some(name) => Err(format!("it is part of {name}, and NVIDIA's closed libraries are left as they are")),
             None => Ok(Self { parts: parts.into_iter().map(Cow::Borrowed).collect() }),
         }
@@ -102,11 +102,8 @@ impl Source {
         if let Image::Fatbin { prelinked, .. } = &mut image {
             prelinked.extend(self.parts[1..].iter().map(AsRef::as_ref));
         }
-        match image.ptx(sm) {
-            // The CPU device has no machine code to be at odds with: it runs what instructions it knows.
-            Err(container::Error::OtherTarget { target, .. }) if session.driver.is_cpu_device() => image.ptx(target.sm),
-            units => units,
-        }
+        // The CPU device has no machine code to be at odds with: it runs what instructions it knows.
+        if session.driver.is_cpu_device() { image.any_ptx(sm) } else { image.ptx(sm) }
     }
 
     /// The checked module; `None` if the image has no code.
@@ -164,14 +161,15 @@ fn oldest_sm(session: &Session) -> u32 {
     }
 }
 
-fn closed_library(address: *const c_void) -> Option<String> {
+/// The name of the library that holds `address`, if it has one of these starts.
+pub fn library_among(address: *const c_void, starts: &[&str]) -> Option<String> {
     // SAFETY: zeros are a valid `Dl_info`, and on success its file name is the loader's own C string.
     let path = unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
         (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
     };
     let name = Path::new(OsStr::from_bytes(path.to_bytes())).file_name()?.to_str()?;
-    CLOSED_LIBRARIES.iter().any(|start| name.starts_with(start)).then(|| name.into())
+    starts.iter().any(|start| name.starts_with(start)).then(|| name.into())
 }
 
 /// A cached module is a line with the hash of the rest, a line with the table, and the PTX.

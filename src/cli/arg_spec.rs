@@ -1,4 +1,4 @@
-//! The text of `--arg`: `i32:1000`, `f32[1000]`, `i32[8]=3`, `i32[]=1,2,3`, `f32[]@in.npy`, or `{f32[8];i32:8}`.
+//! The text of `--arg`: `i32:1000`, `f32[1000]`, `i32[8]=3`, `i32[]=1,2,3`, `f32[]@in.npy`, `&0+16`, or `{f32[8];i32:8}`.
 
 use std::path::Path;
 
@@ -12,6 +12,11 @@ pub enum Spec {
     Buffer(BufferSpec),
     /// A struct that is passed by value, laid out as in C.
     Struct(Vec<Spec>),
+    /// The address that lies this many bytes into the buffer of an earlier argument.
+    Within {
+        index: usize,
+        offset: u64,
+    },
 }
 
 pub struct BufferSpec {
@@ -20,6 +25,8 @@ pub struct BufferSpec {
     pub size: usize,
     /// Repeated until the buffer is full; empty for zeros.
     pub content: Vec<u8>,
+    /// How many bytes into the buffer the argument points.
+    pub offset: u64,
 }
 
 /// The fields, if `text` spells a struct.
@@ -30,11 +37,22 @@ fn fields(text: &str) -> Option<std::str::Split<'_, char>> {
 impl Spec {
     /// The files that parsing `text` would read.
     pub fn files(text: &str) -> impl Iterator<Item = &Path> {
+        let text = text.strip_prefix('&').and_then(|place| place.rsplit_once('+')).map_or(text, |(target, _)| target);
         let parts = fields(text).map_or(vec![text], Iterator::collect);
         parts.into_iter().filter_map(|part| Some(Path::new(part.split_once("]@")?.1)))
     }
 
     pub fn parse(text: &str) -> Result<Self> {
+        if let Some(place) = text.strip_prefix('&') {
+            let forms = "expected &INDEX+BYTES or &BUFFER+BYTES";
+            let (target, offset) = place.rsplit_once('+').context(forms)?;
+            let offset = offset.parse().context(forms)?;
+            return match target.parse().map_err(|_| Self::parse_plain(target)) {
+                Ok(index) => Ok(Self::Within { index, offset }),
+                Err(Ok(Self::Buffer(buffer))) => Ok(Self::Buffer(BufferSpec { offset, ..buffer })),
+                Err(other) => other.and_then(|_| bail!(forms)),
+            };
+        }
         match fields(text) {
             Some(fields) => fields.map(Self::parse_plain).collect::<Result<_>>().map(Self::Struct),
             None => Self::parse_plain(text),
@@ -72,7 +90,7 @@ impl Spec {
         let len = len.unwrap_or(given);
         ensure!(given == len || (given <= 1 && shape.is_none()), "the length is {len}, but there are {given} values");
         let size = len.checked_mul(element.size).context("the buffer is too large")?;
-        Ok(Self::Buffer(BufferSpec { element, shape: shape.unwrap_or(vec![len as u64]), size, content }))
+        Ok(Self::Buffer(BufferSpec { element, shape: shape.unwrap_or(vec![len as u64]), size, content, offset: 0 }))
     }
 }
 
@@ -98,6 +116,8 @@ mod tests {
     fn a_bad_spec_says_what_is_wrong() {
         for (text, words) in [
             ("1000", "expected TYPE:VALUE"),
+            ("&0", "expected &INDEX+BYTES"),
+            ("&i32:1+4", "expected &INDEX+BYTES"),
             ("f32[]", "expected TYPE:VALUE"),
             ("f32[4]é", "expected TYPE:VALUE"),
             ("int:1", "one of i8, u8"),

@@ -5,6 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use ptxsan_ptx::container::Image;
+use ptxsan_ptx::link::link_texts;
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
@@ -12,6 +14,22 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 pub fn read_text(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&read(path)?).into_owned())
+}
+
+/// The text of a PTX file, or the PTX inside a cubin or a fatbin: that for sm_80, or else for its nearest target.
+pub fn read_ptx(path: &Path) -> Result<String> {
+    let bytes = read(path)?;
+    let inside = || {
+        let units = match Image::from_bytes(&bytes)? {
+            Image::Text(_) => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
+            image => image.any_ptx(80)?,
+        };
+        match <[String; 1]>::try_from(units) {
+            Ok([text]) => Ok(text),
+            Err(units) => link_texts(&units)?.map(|module| module.to_string()).context("it has no code"),
+        }
+    };
+    inside().with_context(|| path.display().to_string())
 }
 
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {

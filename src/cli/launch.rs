@@ -13,7 +13,7 @@ use super::{files, npy};
 
 #[derive(clap::Args)]
 pub struct Launch {
-    /// The PTX, plain or from `ptxsan instrument`
+    /// The PTX, plain or from `ptxsan instrument`; or a cubin with line information, or a fatbin
     #[arg(value_name = "FILE.ptx")]
     file: PathBuf,
     /// The kernel's mangled or plain name; may be left out when there is one kernel
@@ -31,8 +31,8 @@ pub struct Launch {
     /// Run all blocks at once, for a kernel that synchronizes its grid
     #[arg(long)]
     cooperative: bool,
-    /// The next argument: i32:1000, f32[1000] (zeroed), i32[8]=3 (filled), i32[]=1,2,3, f32[]@in.npy, or a struct
-    /// such as '{f32[8];i32:8}'
+    /// The next argument: i32:1000, f32[1000] (zeroed), i32[8]=3 (filled), i32[]=1,2,3, f32[]@in.npy, a struct such
+    /// as '{f32[8];i32:8}', or a pointer into a buffer: '&f32[8]+16', '&0+16' (argument 0's)
     #[arg(long = "arg", value_name = "SPEC")]
     args: Vec<String>,
     /// After the launch, write the buffer that is this argument, counted from 0
@@ -118,15 +118,16 @@ impl Launch {
             None => bail!("--save {index}: there are {} arguments, counted from 0", specs.len()),
         });
         let saved = saved.collect::<Result<Vec<_>>>()?;
-        let module = device.load(&files::read_text(&self.file)?).with_context(|| self.file.display().to_string())?;
+        let module = device.load(&files::read_ptx(&self.file)?).with_context(|| self.file.display().to_string())?;
         if let Some(folder) = &self.options.dump_ptx {
             self.dump(folder, &module)?;
         }
         let kernel = self.pick_kernel(&module)?;
 
         let mut buffers: Vec<Vec<Buffer<u8>>> = specs.iter().map(|_| Vec::new()).collect();
-        let args = specs.iter().zip(&mut buffers).enumerate().map(|(index, (spec, buffers))| {
-            argument(device, spec, &format!("argument {index}"), buffers)
+        let args = specs.iter().enumerate().map(|(index, spec)| {
+            let (earlier, own) = buffers.split_at_mut(index);
+            argument(device, spec, &format!("argument {index}"), earlier, &mut own[0])
                 .with_context(|| format!("--arg {}", self.args[index]))
         });
         let args = args.collect::<Result<Vec<_>>>()?;
@@ -174,24 +175,34 @@ impl Launch {
 }
 
 /// Makes the argument, and adds the buffers behind it to `buffers`.
-fn argument(device: &Device, spec: &Spec, name: &str, buffers: &mut Vec<Buffer<u8>>) -> Result<Arg> {
+fn argument(
+    device: &Device,
+    spec: &Spec,
+    name: &str,
+    earlier: &[Vec<Buffer<u8>>],
+    buffers: &mut Vec<Buffer<u8>>,
+) -> Result<Arg> {
     let mut address_of = |spec: &BufferSpec, name: &str| -> Result<u64> {
         let buffer = device.alloc::<u8>(spec.size).context("cannot allocate it")?;
         if !spec.content.is_empty() {
             buffer.write(&spec.content.repeat(spec.size / spec.content.len()))?;
         }
-        Ok(buffers.push_mut(buffer.named(name)).address())
+        Ok(buffers.push_mut(buffer.named(name)).address().wrapping_add(spec.offset))
     };
     match spec {
         Spec::Scalar(element, bytes) => Ok((element.scalar)(bytes)),
         Spec::Buffer(spec) => address_of(spec, name).map(Arg::address),
+        Spec::Within { index, offset } => match earlier.get(*index).map(Vec::as_slice) {
+            Some([buffer]) => Ok(Arg::address(buffer.address().wrapping_add(*offset))),
+            _ => bail!("argument {index} is not a buffer that comes before this one"),
+        },
         Spec::Struct(fields) => {
             let (mut packed, mut alignment) = (Vec::new(), 1);
             for (index, field) in fields.iter().enumerate() {
                 let bytes = match field {
                     Spec::Scalar(_, bytes) => bytes.clone(),
                     Spec::Buffer(spec) => address_of(spec, &format!("field {index} of {name}"))?.to_le_bytes().to_vec(),
-                    Spec::Struct(_) => bail!("write a nested struct's fields in the outer one"),
+                    Spec::Struct(_) | Spec::Within { .. } => bail!("write a nested struct's fields in the outer one"),
                 };
                 packed.resize(packed.len().next_multiple_of(bytes.len()), 0);
                 alignment = alignment.max(bytes.len());

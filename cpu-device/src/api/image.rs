@@ -42,15 +42,9 @@ impl Code {
 
     /// It prefers the PTX that a GPU of our compute capability would, but takes any.
     fn of(image: std::result::Result<Image, container::Error>) -> std::result::Result<Self, Refusal> {
-        let code = image.and_then(|image| {
-            let mut units = image.ptx(SM);
-            if let Err(container::Error::OtherTarget { target, .. }) = units {
-                units = image.ptx(target.sm);
-            }
-            match units {
-                Err(container::Error::NoPtx) => Ok(Self::Compiled { kernels: image.compiled_kernels()? }),
-                units => units.map(Self::Ptx),
-            }
+        let code = image.and_then(|image| match image.any_ptx(SM) {
+            Err(container::Error::NoPtx) => Ok(Self::Compiled { kernels: image.compiled_kernels()? }),
+            units => units.map(Self::Ptx),
         });
         code.map_err(|error| (CUresult::INVALID_IMAGE, error.to_string()))
     }

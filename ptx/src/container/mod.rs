@@ -184,6 +184,14 @@ impl<'a> Image<'a> {
         }
     }
 
+    /// The same, but PTX for a target that the device lacks is better than none.
+    pub fn any_ptx(&self, device: u32) -> Result<Vec<String>, Error> {
+        match self.ptx(device) {
+            Err(Error::OtherTarget { target, .. }) => self.ptx(target.sm),
+            units => units,
+        }
+    }
+
     /// The mangled names of the kernels that the image has machine code for, sorted.
     pub fn compiled_kernels(&self) -> Result<Vec<String>, Error> {
         let mut names = match self {
