@@ -64,7 +64,18 @@ fn cpp(symbol: &str) -> Option<(String, String)> {
     // Without the prefix, a name such as `f` would demangle as a type.
     let parsed = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?;
     let plain = parsed.demangle_with_options(&DemangleOptions::new().no_params().no_return_type()).ok()?;
-    Some((without_unit(&plain), without_unit(&parsed.demangle().ok()?)))
+    let tidy = |name: &str| without_unit(&without_numba_tags(name));
+    Some((tidy(&plain), tidy(&parsed.demangle().ok()?)))
+}
+
+/// Numba tags each name with a serial number and an encoding of its compiler flags.
+fn without_numba_tags(name: &str) -> String {
+    let around = || {
+        let (before, tags) = name.split_once("[abi:v")?;
+        let (serial, flags) = tags.split_once("][abi:")?;
+        serial.parse::<u64>().ok().and(Some([before, flags.split_once(']')?.1].concat()))
+    };
+    around().unwrap_or_else(|| name.into())
 }
 
 /// nvcc puts what is `static` in a namespace `_INTERNAL_…` that changes from build to build.
@@ -100,6 +111,11 @@ mod tests {
             "atomicAdd(int*, int)"
         );
         assert_eq!(Name::new("_ZN12MY_INTERNAL_1fEv").plain, "MY_INTERNAL_::f");
+    }
+
+    #[test]
+    fn a_numba_name_loses_its_tags() {
+        assert_eq!(Name::new("_ZN8__main__5scaleB2v1B4cw51Ex").signature, "__main__::scale(long long)");
     }
 
     #[test]

@@ -27,5 +27,6 @@ mod selection;
 mod session;
 mod source;
 mod stream_hooks;
+mod test_runner;
 mod trampoline;
 mod watcher;

@@ -67,6 +67,7 @@ impl Session {
         unsafe { libc::pthread_atfork(None, None, Some(in_fork)) };
         let plan = &backend.plan;
         let reporter = Reporter::new(plan.device(), Suppressions::parse(&plan.suppressions)?, plan.output()?);
+        plan.tell_test_runner(&reporter)?;
         Ok(Self {
             plan,
             driver: &backend.driver,

@@ -140,8 +140,11 @@ impl Frame {
         Self { function: name.as_ref().map(|name| name.plain.clone()), name, ..Self::default() }
     }
 
-    /// Whether the line belongs to a standard library or to the CUDA toolkit's own headers.
+    /// Whether the line belongs to a standard library, to the CUDA toolkit's own headers or to a Python framework.
     pub(crate) fn is_toolchain(&self) -> bool {
+        if crate::stack::is_framework(self) {
+            return true;
+        }
         let Some(file) = self.file.as_deref() else {
             let name = self.function.as_deref().unwrap_or_default();
             return TOOLCHAIN_MODULES.split_whitespace().any(|start| name.starts_with(start));

@@ -14,8 +14,12 @@ pub struct Reporter {
     state: Mutex<State>,
 }
 
+/// Is told the text of whatever makes a run fail, and whether that is a finding.
+pub(crate) type Listener = Box<dyn FnMut(&str, bool) + Send>;
+
 struct State {
     output: Output,
+    listener: Option<Listener>,
     seen: BTreeSet<Identity>,
     unchecked: BTreeMap<String, Unchecked>,
     summary: Summary,
@@ -27,20 +31,29 @@ impl Reporter {
     pub fn new(device: &str, suppressions: Suppressions, output: Output) -> Self {
         let rules = suppressions.rules().map(|rule| RuleUse { rule: rule.into(), findings: 0 });
         let summary = Summary { device: device.into(), suppressions: rules.collect(), ..Summary::default() };
-        let state =
-            State { output, seen: BTreeSet::new(), unchecked: BTreeMap::new(), summary, stats: Stats::default() };
+        let state = State {
+            output,
+            listener: None,
+            seen: BTreeSet::new(),
+            unchecked: BTreeMap::new(),
+            summary,
+            stats: Stats::default(),
+        };
         Self { suppressions, state: Mutex::new(state) }
     }
 
     /// Takes a finding, and says whether it counts: false if a suppression hides it.
     pub fn submit(&self, report: &Report) -> bool {
         let rule = self.suppressions.find(report.kind, report.kernel_name.as_ref(), &report.frames);
+        let default = crate::stack::default_suppression(report);
         let state = &mut *self.state.lock();
+        let rule = rule.or_else(|| default.map(|default| state.listed(default)));
         if let Some(rule) = rule {
             state.summary.suppressed += 1;
             state.summary.suppressions[rule].findings += 1;
         } else if report.kind == Kind::Leak || state.seen.insert(report.identity()) {
             state.summary.findings += 1;
+            state.tell(report, true);
             if let Err(error) = state.output.finding(report) {
                 state.fail(format!("could not write the report file: {error}"));
             }
@@ -48,6 +61,15 @@ impl Reporter {
             state.summary.repeats += report.count;
         }
         rule.is_none()
+    }
+
+    pub(crate) fn listen(&self, listener: Listener) {
+        self.state.lock().listener = Some(listener);
+    }
+
+    /// Has findings that equal earlier ones count as new.
+    pub fn forget_findings(&self) {
+        self.state.lock().seen.clear();
     }
 
     /// The suppressions in force.
@@ -125,7 +147,21 @@ impl Reporter {
 }
 
 impl State {
+    fn tell(&mut self, what: impl Display, is_finding: bool) {
+        self.listener.iter_mut().for_each(|listener| listener(&what.to_string(), is_finding));
+    }
+
+    /// The place of a default suppression in the summary, which lists only those that have hidden something.
+    fn listed(&mut self, rule: &str) -> usize {
+        let rules = &mut self.summary.suppressions;
+        rules.iter().position(|known| known.rule == rule).unwrap_or_else(|| {
+            rules.push(RuleUse { rule: rule.into(), findings: 0 });
+            rules.len() - 1
+        })
+    }
+
     fn fail(&mut self, why: String) {
+        self.tell(format_args!("ptxsan: {}\n", super::Escaped(&why)), false);
         if !self.summary.failures.contains(&why) {
             self.summary.failures.push(why);
         }

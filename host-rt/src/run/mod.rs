@@ -5,6 +5,7 @@
 
 mod filter;
 mod journal;
+mod test_runner;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use filter::{LaunchFilter, NameFilter, ProcessFilter};
 pub use journal::{Account, Journal};
+pub use test_runner::FINDINGS_VARIABLE;
 
 use crate::{Output, Settings};
 
@@ -56,6 +58,8 @@ pub struct Plan {
     pub stats: bool,
     /// The folder that each checked module is written to.
     pub dump_ptx: Option<PathBuf>,
+    /// The file in which a test runner inside the run wants this process's findings.
+    pub test_findings: Option<PathBuf>,
 }
 
 impl Plan {
@@ -68,7 +72,7 @@ impl Plan {
     pub fn inherited() -> Result<Self, String> {
         let unset = || format!("this libcuda works only under `ptxsan run`, and {FOLDER_VARIABLE} is not set");
         let file = Path::new(&std::env::var_os(FOLDER_VARIABLE).ok_or_else(unset)?).join(PLAN_FILE);
-        let plan = fs::read(&file).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
+        let plan = fs::read(&file).and_then(|bytes| Ok(serde_json::from_slice::<Self>(&bytes)?.for_test_runner()));
         plan.map_err(|error| format!("cannot read {}: {error}; has `ptxsan run` ended?", file.display()))
     }
 

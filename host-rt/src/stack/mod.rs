@@ -1,8 +1,11 @@
 //! Host call stacks: captured as bare addresses at every allocation and launch, turned into lines only for a report.
 //!
 //! The unwinder reads `.eh_frame`, so frame pointers are not needed. A stack shares the list of libraries that were
-//! loaded when it was captured, and so outlives a `dlclose`.
+//! loaded when it was captured, and so outlives a `dlclose`. Under Python, the frames of the script take the place of
+//! the interpreter's.
 
+mod cpython;
+mod frameworks;
 mod loaded;
 mod symbolize;
 mod trim;
@@ -12,6 +15,8 @@ use std::sync::Arc;
 
 use crate::Frame;
 use crate::names::Name;
+use cpython::{Call, Interpreter};
+pub(crate) use frameworks::{default_suppression, is_framework};
 use loaded::Loaded;
 
 /// Deep enough to get through our own frames and the CUDA runtime's, and well into the program's.
@@ -22,6 +27,7 @@ const DEPTH: usize = 64;
 pub struct Stack {
     returns: Arc<[usize]>,
     loaded: Arc<[Loaded]>,
+    python: Option<Arc<[Call]>>,
     caller: Option<&'static Location<'static>>,
 }
 
@@ -32,7 +38,8 @@ impl Stack {
         // SAFETY: the buffer has room for the DEPTH entries that the call may write.
         let depth = unsafe { libc::backtrace(buffer.as_mut_ptr(), DEPTH as i32) };
         let returns = buffer[..depth as usize].iter().map(|address| address.addr()).collect();
-        Self { returns, loaded: loaded::now(), caller: None }
+        let python = Interpreter::get().map(Interpreter::calls).filter(|calls| !calls.is_empty()).map(Arc::from);
+        Self { returns, loaded: loaded::now(), python, caller: None }
     }
 
     /// The same, for the Rust library: the caller's line is known even in a program without debug information.
@@ -55,17 +62,23 @@ impl Stack {
     pub(crate) fn frames_launching(&self, kernel: Option<&Name>) -> Vec<Frame> {
         // The byte before a return address is still in the call instruction.
         let calls = self.returns.iter().map(|address| address.saturating_sub(1));
-        let calls = calls.filter_map(|call| self.loaded.iter().find_map(|object| object.locate(call)));
+        let locate = |address| self.loaded.iter().find_map(|object| object.locate(address));
+        let interpreter = self.python.as_ref().and_then(|_| Some(locate(Interpreter::get()?.address())?.0));
+        let calls = calls.filter_map(locate).take_while(|(path, _)| Some(*path) != interpreter);
         let calls = calls.map(|(path, offset)| symbolize::frames_at(path, offset)).collect();
         let mut frames = trim::program_frames(calls, kernel);
         if let Some((frame, caller)) = frames.first_mut().filter(|frame| frame.line.is_none()).zip(self.caller) {
             (frame.file, frame.line, frame.offset) = (Some(caller.file().into()), Some(caller.line()), None);
         }
+        if let Some(python) = &self.python {
+            frames.retain(|frame| !frameworks::is_binding(frame));
+            frames.extend(python.iter().map(Call::frame));
+        }
         frames
     }
 
     /// Equal for stacks captured by the same chain of calls.
-    pub(crate) fn key(&self) -> (Arc<[usize]>, Option<&'static Location<'static>>) {
-        (self.returns.clone(), self.caller)
+    pub(crate) fn key(&self) -> impl Clone + Ord + std::hash::Hash + Send + Sync + use<> {
+        (self.returns.clone(), self.python.clone(), self.caller)
     }
 }

@@ -13,7 +13,7 @@ use super::libraries::Libraries;
 /// come later in the list, and so win.
 const ASAN_OPTIONS: &str = "verify_asan_link_order=0:protect_shadow_gap=0";
 
-fn joined<'a>(parts: impl IntoIterator<Item = &'a OsStr>) -> OsString {
+pub fn joined<'a>(parts: impl IntoIterator<Item = &'a OsStr>) -> OsString {
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(OsStr::new(":"))
 }
 

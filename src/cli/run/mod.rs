@@ -5,6 +5,7 @@ mod compute_sanitizer;
 mod driver;
 mod environment;
 mod libraries;
+mod python;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -53,10 +54,14 @@ impl Run {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
         environment::interpose(&mut command, &libraries, &plan, &self.compatible.preload_library);
+        python::hook(&mut command, &plan.folder).context("cannot write into the run's folder")?;
         let status = child::run(&mut command).with_context(|| format!("cannot start {}", self.command[0].display()))?;
 
         let waiting = |process| output.say(format_args!("ptxsan: waiting for process {process}, which uses CUDA"));
-        let accounts = Journal::read_all(&plan, waiting).context("cannot read what the processes have left")?;
+        let mut accounts = Journal::read_all(&plan, waiting).context("cannot read what the processes have left")?;
+        if status.success() {
+            plan.excuse_charged(&mut accounts);
+        }
         drop(folder);
         match (self.conclude(&plan, &accounts, status, &mut output)?, status.signal()) {
             (Some(verdict), _) => Ok(verdict),
@@ -104,6 +109,7 @@ impl Run {
             gen_suppressions: options.gen_suppressions,
             stats: options.stats,
             dump_ptx: options.dump_ptx.as_ref().map(made).transpose()?,
+            test_findings: None,
         })
     }
 

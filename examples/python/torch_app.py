@@ -1,0 +1,22 @@
+"""A PyTorch program with a Triton kernel. It needs a GPU.
+
+PYTORCH_NO_CUDA_MEMORY_CACHING=1 ptxsan run -- python torch_app.py [--bug]
+"""
+
+import sys
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def scale(x: tl.tensor, n: int, BLOCK: tl.constexpr) -> None:
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + i, 2 * tl.load(x + i, mask=i < n), mask=i < n)
+
+
+x = torch.arange(1000, dtype=torch.float32).cuda()
+scale[(4,)](x, 1024 if "--bug" in sys.argv else 1000, BLOCK=256)
+assert x.cpu().tolist() == list(range(0, 2000, 2))
+print("ok")

@@ -1,0 +1,46 @@
+//! How a test runner inside a run, such as the pytest plugin, takes the verdicts over.
+//!
+//! The runner names a file in [`FINDINGS_VARIABLE`] before it uses CUDA. It and its children then recover from faults,
+//! look for no leaks, and append a JSON line to that file for each thing that should fail a test. For each finding that
+//! the runner has charged to a test, it appends a byte to [`CHARGED_FILE`] in the run's folder.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use super::{Account, Plan};
+use crate::Reporter;
+
+/// The environment variable by which a test runner asks for findings.
+pub const FINDINGS_VARIABLE: &str = "PTXSAN_TEST_FINDINGS";
+const CHARGED_FILE: &str = "charged";
+
+impl Plan {
+    pub(super) fn for_test_runner(mut self) -> Self {
+        self.test_findings = std::env::var_os(FINDINGS_VARIABLE).map(Into::into);
+        if self.test_findings.is_some() {
+            (self.settings.recover, self.leak_check) = (true, false);
+        }
+        self
+    }
+
+    /// Has `reporter` tell the test runner, if there is one.
+    pub fn tell_test_runner(&self, reporter: &Reporter) -> io::Result<()> {
+        let Some(path) = &self.test_findings else { return Ok(()) };
+        let mut file = File::options().append(true).create(true).open(path)?;
+        reporter.listen(Box::new(move |text, is_finding| {
+            // What does not reach the runner is not charged, and so still fails the run.
+            let _ =
+                file.write_all(format!("{}\n", serde_json::json!({"text": text, "finding": is_finding})).as_bytes());
+        }));
+        Ok(())
+    }
+
+    /// Takes the findings out of the accounts if all were charged to tests. Call it for a program that has succeeded
+    /// none the less, whose tests were then expected to fail.
+    pub fn excuse_charged(&self, accounts: &mut [Account]) {
+        let charged = self.folder.join(CHARGED_FILE).metadata().map_or(0, |file| file.len());
+        if accounts.iter().map(|account| account.summary.findings).sum::<u64>() == charged {
+            accounts.iter_mut().filter(|account| account.finished).for_each(|account| account.summary.findings = 0);
+        }
+    }
+}

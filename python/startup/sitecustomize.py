@@ -1,0 +1,116 @@
+"""Asks the CUDA compilers of a Python program for line information, with which a cubin keeps its PTX.
+
+`ptxsan run` puts this folder on PYTHONPATH. Numba has no setting for line information alone, and its debug setting
+changes what kernels do, so each compiler is patched as it is imported. Line information changes no generated code.
+
+Every Python of the run imports this module, whatever its version, so it imports little and uses no new syntax.
+"""
+
+import functools
+import importlib
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+LINES = "--generate-line-info"
+HAVE_LINES = ("-lineinfo", "-G", "--device-debug", LINES)
+
+
+def around(owner: "Any", name: str) -> "Callable[[Callable[..., Any]], None]":
+    """Replaces a function with one that gets the original as its first argument."""
+
+    def install(wrapper: "Callable[..., Any]") -> None:
+        original = getattr(owner, name, None)
+        if original is not None:
+            setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+
+    return install
+
+
+def numba_dispatcher(module: "Any") -> None:
+    # The dispatcher's own name for it, since what `compile_ptx` returns is the program's business.
+    @around(module, "compile_cuda")
+    def compile_cuda(original: "Any", *args: "Any", **kwargs: "Any") -> "Any":
+        return original(*args, **dict(kwargs, lineinfo=kwargs.get("lineinfo") or not kwargs.get("debug")))
+
+    # Kernels that other runs cached have no PTX, and those runs must not get ours.
+    @around(getattr(module, "CUDACache", None), "_index_key")
+    def index_key(original: "Any", *args: "Any") -> "Any":
+        return (*original(*args), "ptxsan")
+
+
+def numba_driver(module: "Any") -> None:
+    # For the CUDA C++ and the PTX that are linked into a kernel.
+    @around(getattr(module, "_Linker", None), "__init__")
+    def init(original: "Any", linker: "Any", *args: "Any", **kwargs: "Any") -> None:
+        original(linker, *args, **kwargs)
+        linker.lineinfo = True
+
+
+def cupy_compiler(module: "Any") -> None:
+    # The options are part of the key of CuPy's cache.
+    @around(module, "_compile_with_cache_cuda")
+    def compile_with_cache(original: "Any", source: str, options: "Any", *args: "Any", **kwargs: "Any") -> "Any":
+        if not any(option in HAVE_LINES for option in options):
+            options = (*options, LINES)
+        return original(source, options, *args, **kwargs)
+
+
+def nvrtc(module: "Any") -> None:
+    @around(module, "nvrtcCompileProgram")
+    def compile_program(original: "Any", prog: "Any", numOptions: int, options: "Any") -> "Any":
+        # Arguments that are wrong are left for the binding to refuse.
+        if isinstance(options, (list, tuple, type(None))) and numOptions in range(len(options or ()) + 1):
+            given = list(options or ())[:numOptions]
+            if not any(flag.encode() in given for flag in HAVE_LINES):
+                numOptions, options = numOptions + 1, [*given, LINES.encode()]
+        return original(prog, numOptions, options)
+
+
+PATCHES = {
+    "numba.cuda.dispatcher": numba_dispatcher,
+    "numba.cuda.cudadrv.driver": numba_driver,
+    "cupy.cuda.compiler": cupy_compiler,
+    "cuda.bindings.nvrtc": nvrtc,
+}
+
+
+class Patcher:
+    """Finds those modules as they would have been found, and patches each once it has run."""
+
+    def find_spec(self, name: str, path: "Sequence[str] | None", target: "Any" = None) -> "ModuleSpec | None":
+        if name not in PATCHES:
+            return None
+        # An outer run has a patcher too.
+        others = [one for one in sys.meta_path if hasattr(one, "find_spec") and type(one).__name__ != "Patcher"]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+
+        @around(spec and spec.loader, "exec_module")
+        def exec_module(original: "Any", module: "Any") -> None:
+            original(module)
+            # A loader may serve many modules.
+            if module.__name__ == name:
+                PATCHES[name](module)
+
+        return spec
+
+
+def step_aside() -> None:
+    """Leaves `sys.path` as it would have been, and runs the `sitecustomize` that this one hid."""
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+    own = sys.modules.pop(__name__)
+    try:
+        importlib.import_module(__name__)
+    except ImportError as error:
+        sys.modules[__name__] = own
+        if error.name != __name__:
+            raise
+
+
+sys.meta_path.insert(0, Patcher())
+step_aside()
