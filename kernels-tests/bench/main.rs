@@ -94,7 +94,7 @@ fn run(arguments: &Arguments) -> Result<()> {
         measure(&mut bench).map_err(|error| format!("{name}: {error}"))?;
     }
 
-    let (ratios, has_every_kernel) = (Table::of_ratios(&bench.rows), arguments.kernel.is_empty());
+    let (ratios, has_every_kernel) = (table::ratios(&bench.rows), arguments.kernel.is_empty());
     if arguments.each || !has_every_kernel {
         bench.details.iter().for_each(|table| println!("{}:\n\n{table}", table.name));
     }

@@ -1,6 +1,6 @@
 //! The benchmark's findings as data, and as Markdown.
 
-use std::fmt;
+pub use ptxsan_test_toolkit::Table;
 
 /// One line of the table of ratios.
 pub struct Row {
@@ -44,39 +44,13 @@ impl Row {
     }
 }
 
-/// A Markdown table. Its first line is its head.
-pub struct Table {
-    /// By which docs/performance.md asks for it.
-    pub name: &'static str,
-    pub lines: Vec<Vec<String>>,
-}
-
-impl Table {
-    pub fn new(name: &'static str, head: &[&str]) -> Self {
-        Self { name, lines: vec![head.iter().map(|cell| (*cell).into()).collect()] }
-    }
-
-    pub fn of_ratios(rows: &[Row]) -> Self {
-        let mut table = Self::new("ratios", &["measure", "ptxsan", "beside", "bar", "verdict"]);
-        table.lines.extend(rows.iter().map(|row| {
-            let verdict = row.is_met.map_or("not measured", |is_met| if is_met { "met" } else { "MISSED" });
-            [&row.measure, &row.measured, &row.beside, &row.bar, verdict].map(String::from).into()
-        }));
-        table
-    }
-}
-
-impl fmt::Display for Table {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let width = |column: usize| self.lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..self.lines[0].len()).map(width).collect();
-        let rule = widths.iter().map(|&width| "-".repeat(width)).collect();
-        for line in [&self.lines[0], &rule].into_iter().chain(&self.lines[1..]) {
-            line.iter().zip(&widths).try_for_each(|(cell, width)| write!(f, "| {cell:width$} "))?;
-            writeln!(f, "|")?;
-        }
-        Ok(())
-    }
+pub fn ratios(rows: &[Row]) -> Table {
+    let mut table = Table::new("ratios", &["measure", "ptxsan", "beside", "bar", "verdict"]);
+    table.lines.extend(rows.iter().map(|row| {
+        let verdict = row.is_met.map_or("not measured", |is_met| if is_met { "met" } else { "MISSED" });
+        [&row.measure, &row.measured, &row.beside, &row.bar, verdict].map(String::from).into()
+    }));
+    table
 }
 
 pub fn geometric_mean(ratios: impl ExactSizeIterator<Item = f64>) -> f64 {

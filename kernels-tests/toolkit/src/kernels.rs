@@ -6,7 +6,7 @@ use std::{env, fs, io};
 use crate::{files, nvcc_ptx, repository};
 
 /// nvcc's two ways of recording lines, which make very different PTX.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Build {
     /// `-lineinfo`: optimized.
     LineInfo,
@@ -20,7 +20,12 @@ impl Build {
 
     /// The PTX of a CUDA C++ file, for sm_80.
     pub fn compile(self, source: &Path) -> String {
-        nvcc_ptx(source, &["-arch=sm_80", if self == Self::LineInfo { "-lineinfo" } else { "-G" }])
+        nvcc_ptx(source, &["-arch=sm_80", self.flag()])
+    }
+
+    /// nvcc's flag.
+    pub fn flag(self) -> &'static str {
+        if self == Self::LineInfo { "-lineinfo" } else { "-G" }
     }
 
     fn file_name(self, source: &Path) -> PathBuf {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 pub use kernels::{Build, prebuild, prebuilt, test_kernels};
 pub use nvcc::{nvcc, nvcc_ptx};
 pub use ptxas::{Resources, assemble, cubin_under_memcheck, registers, resources, resources_under_memcheck};
-pub use section::with_section;
+pub use section::{Table, with_section};
 
 /// The variable that names an existing toolkit: a folder that holds `bin/nvcc` and `bin/ptxas`.
 pub const HOME_VARIABLE: &str = "PTXSAN_CUDA_HOME";
