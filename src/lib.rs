@@ -24,6 +24,7 @@ mod device;
 mod kernel;
 mod module;
 mod options;
+mod pool;
 
 pub use arg::Arg;
 pub use buffer::Buffer;
@@ -31,6 +32,7 @@ pub use device::Device;
 pub use kernel::{Kernel, Outcome, Shape};
 pub use module::{Module, instrument};
 pub use options::{DeviceChoice, Options};
+pub use pool::Pool;
 pub use ptxsan_host_rt::{
     Access, Checks, Error, Frame, Kind, Object, Report, Result, RuleUse, Space, Stats, Summary, Unchecked,
     UncheckedCall,

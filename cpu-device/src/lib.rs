@@ -10,6 +10,7 @@ mod argument;
 mod entry;
 mod handles;
 mod memory;
+mod pages;
 mod queue;
 mod thread;
 mod unsupported;

@@ -47,7 +47,7 @@ functions! {
     fn cudaGetDeviceCount(count: *mut c_int) { cu.cuDeviceGetCount(count) }
     fn cudaGetDevice(device: *mut CUdevice) { put(device, current_device(cu)?) }
     fn cudaSetDevice(device: CUdevice) { set_device(cu, device) }
-    // The CPU device is the only one, so it is the best match.
+    // The CPU devices are all alike, so the first is the best match.
     fn cudaChooseDevice(device: *mut CUdevice, _: usize) { cu.cuDeviceGet(device, 0) }
     fn cudaInitDevice(device: CUdevice, flags: c_uint, flags_are_valid: c_uint) {
         if flags_are_valid != 0 {
@@ -75,6 +75,9 @@ functions! {
     fn cudaDeviceCanAccessPeer(can: *mut c_int, device: CUdevice, peer: CUdevice) {
         cu.cuDeviceCanAccessPeer(can, device, peer)
     }
+    fn cudaDeviceGetP2PAttribute(value: *mut c_int, attribute: c_uint, from: CUdevice, to: CUdevice) {
+        cu.cuDeviceGetP2PAttribute(value, attribute, from, to)
+    }
 }
 
 functions! {
@@ -83,6 +86,11 @@ functions! {
     fn cudaDeviceSynchronize() { cu.cuCtxSynchronize() }
     #[cfg(feature = "cuda-12")]
     fn cudaThreadSynchronize() { cu.cuCtxSynchronize() }
+    fn cudaDeviceEnablePeerAccess(peer: CUdevice, flags: c_uint) {
+        require(peer != current_device(cu)?, CUresult::INVALID_DEVICE)?;
+        cu.cuCtxEnablePeerAccess(primary_context(cu, peer)?, flags)
+    }
+    fn cudaDeviceDisablePeerAccess(peer: CUdevice) { cu.cuCtxDisablePeerAccess(primary_context(cu, peer)?) }
     fn cudaDeviceSetLimit(limit: CUlimit, value: usize) { cu.cuCtxSetLimit(limit, value) }
     fn cudaDeviceGetLimit(value: *mut usize, limit: CUlimit) { cu.cuCtxGetLimit(value, limit) }
     fn cudaDeviceSetCacheConfig(config: c_uint) { cu.cuCtxSetCacheConfig(config) }

@@ -81,6 +81,12 @@ functions! {
     }
     fn cudaHostGetFlags(flags: *mut c_uint, host: *mut c_void) { cu.cuMemHostGetFlags(flags, host) }
 
+    fn cudaIpcGetMemHandle(handle: *mut CUipcMemHandle, pointer: CUdeviceptr) { cu.cuIpcGetMemHandle(handle, pointer) }
+    fn cudaIpcOpenMemHandle(out: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint) {
+        cu.cuIpcOpenMemHandle(out, handle, flags)
+    }
+    fn cudaIpcCloseMemHandle(pointer: CUdeviceptr) { cu.cuIpcCloseMemHandle(pointer) }
+
     fn cudaMallocAsync | cudaMallocAsync_ptsz (out: *mut CUdeviceptr, size: usize, stream: CUstream) {
         if size == 0 { put(out, 0) } else { cu.cuMemAllocAsync(out, size, stream).ok() }
     }

@@ -50,6 +50,11 @@ macro_rules! for_each_function {
                 = cuDeviceGetByPCIBusId 4010 cuDeviceGetByPCIBusId;
             fn cuDeviceCanAccessPeer(can_access_peer: *mut c_int, dev: CUdevice, peer_dev: CUdevice)
                 = cuDeviceCanAccessPeer 4000 cuDeviceCanAccessPeer;
+            fn cuDeviceGetP2PAttribute(value: *mut c_int, attrib: c_uint, src_device: CUdevice, dst_device: CUdevice)
+                = cuDeviceGetP2PAttribute 8000 cuDeviceGetP2PAttribute;
+            fn cuCtxEnablePeerAccess(peer_context: CUcontext, flags: c_uint)
+                = cuCtxEnablePeerAccess 4000 cuCtxEnablePeerAccess;
+            fn cuCtxDisablePeerAccess(peer_context: CUcontext) = cuCtxDisablePeerAccess 4000 cuCtxDisablePeerAccess;
 
             // Contexts
             fn cuDevicePrimaryCtxRetain(pctx: *mut CUcontext, dev: CUdevice)
@@ -267,6 +272,16 @@ macro_rules! for_each_function {
             fn cuMemUnmap(ptr: CUdeviceptr, size: usize) = cuMemUnmap 10020 cuMemUnmap;
             fn cuMemSetAccess(ptr: CUdeviceptr, size: usize, desc: *const CUmemAccessDesc, count: usize)
                 = cuMemSetAccess 10020 cuMemSetAccess;
+            fn cuMemGetAccess(flags: *mut u64, location: *const CUmemLocation, ptr: CUdeviceptr)
+                = cuMemGetAccess 10020 cuMemGetAccess;
+            fn cuMemRetainAllocationHandle(handle: *mut u64, addr: *mut c_void)
+                = cuMemRetainAllocationHandle 11000 cuMemRetainAllocationHandle;
+            fn cuMemGetAllocationPropertiesFromHandle(prop: *mut CUmemAllocationProp, handle: u64)
+                = cuMemGetAllocationPropertiesFromHandle 10020 cuMemGetAllocationPropertiesFromHandle;
+            fn cuMemExportToShareableHandle(shareable: *mut c_void, handle: u64, kind: c_uint, flags: u64)
+                = cuMemExportToShareableHandle 10020 cuMemExportToShareableHandle;
+            fn cuMemImportFromShareableHandle(handle: *mut u64, shareable: *mut c_void, kind: c_uint)
+                = cuMemImportFromShareableHandle 10020 cuMemImportFromShareableHandle;
             fn cuIpcGetMemHandle(handle: *mut CUipcMemHandle, dptr: CUdeviceptr)
                 = cuIpcGetMemHandle 4010 cuIpcGetMemHandle;
             fn cuIpcOpenMemHandle_v1(pdptr: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint)

@@ -98,6 +98,7 @@ fn run(
     let Some(session) = Session::get() else { return forward(driver) };
     trace!("{symbol}{arguments:x?}");
     let checked = catch_unwind(AssertUnwindSafe(|| {
+        crate::pools::catch_up(session);
         let status = CUresult::from(hook(&Call { session, driver, function, forward: &|| forward(driver) }));
         if status.is_sticky() {
             session.explain_ruin(status);

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::{Mutex, RwLock};
 use ptxsan_driver::{CUcontext, CUdevice, CUresult, CUstream};
 use ptxsan_host_rt::{Owner, Sanitizer, driver_code};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::backend::trace;
 use crate::call::{Call, Status, answer};
@@ -88,9 +88,11 @@ pub struct Contexts {
     all: RwLock<FxHashMap<CUcontext, Arc<Context>>>,
     /// Each device's primary context, and how many references to it we have seen taken.
     primary: Mutex<FxHashMap<CUdevice, (CUcontext, u32)>>,
-    /// The bases and sizes of all covered memory, which may predate or outlive any context.
-    covered: Mutex<FxHashSet<(u64, u64)>>,
+    /// Changes to memory that belongs to no context, made while there was none.
+    early: Mutex<Vec<Change>>,
 }
+
+type Change = Box<dyn FnOnce(&Sanitizer) -> ptxsan_host_rt::Result<()> + Send>;
 
 pub fn current_handle(session: &Session) -> Option<CUcontext> {
     // SAFETY: the result is valid for a write.
@@ -148,7 +150,8 @@ impl Contexts {
             }
             code
         })?;
-        self.covered.lock().iter().for_each(|&(base, size)| cover_in(session, &sanitizer, base, size));
+        self.early.lock().drain(..).for_each(|change| apply(session, &sanitizer, change));
+        crate::pools::note_frameworks(session);
         crate::watcher::start();
         crate::exit::settle_before_the_driver_goes();
         let [launches, settled, executed_instructions] = Default::default();
@@ -158,26 +161,35 @@ impl Contexts {
         Ok(context)
     }
 
-    /// Covers memory for every context, now and later. Pools and mappings belong to none, so there may be none yet.
-    pub fn cover(&self, session: &Session, base: u64, size: u64) {
+    /// Changes the heap for every context, now and later. Pools and mappings belong to none, so there may be none yet.
+    pub fn track(
+        &self,
+        session: &Session,
+        change: impl FnOnce(&Sanitizer) -> ptxsan_host_rt::Result<()> + Send + 'static,
+    ) {
         let all = self.all.read_recursive();
-        self.covered.lock().insert((base, size));
-        if let Some(any) = all.values().next() {
-            cover_in(session, &any.sanitizer, base, size);
+        match all.values().next() {
+            Some(any) => apply(session, &any.sanitizer, Box::new(change)),
+            None => self.early.lock().push(Box::new(change)),
         }
+    }
+
+    pub fn cover(&self, session: &Session, base: u64, size: u64) {
+        self.track(session, move |sanitizer| sanitizer.cover(base, size));
     }
 
     /// Forgets the covered memory that lies wholly in `range`.
     pub fn uncover(&self, session: &Session, range: Range<u64>) {
-        let is_inside = |base: u64, size: u64| range.start <= base && base.saturating_add(size) <= range.end;
-        self.covered.lock().retain(|&(base, size)| !is_inside(base, size));
-        let mut address = range.start;
-        while let Some(known) = session.heap.find(address).filter(|_| address < range.end) {
-            if known.owner == Owner::Piece && is_inside(known.base, known.size) {
-                session.heap.forget(known.base);
+        self.track(session, move |sanitizer| {
+            let mut address = range.start;
+            while let Some(known) = sanitizer.heap().find(address).filter(|_| address < range.end) {
+                address = known.outer_base + known.outer_size;
+                if known.owner == Owner::Piece && range.start <= known.base && address <= range.end {
+                    sanitizer.heap().forget(known.base);
+                }
             }
-            address = known.outer_base + known.outer_size;
-        }
+            Ok(())
+        });
     }
 
     /// Takes the reports that are ready, and waits for nothing.
@@ -191,11 +203,11 @@ impl Contexts {
     }
 }
 
-fn cover_in(session: &Session, sanitizer: &Sanitizer, base: u64, size: u64) {
-    if let Err(error) = sanitizer.cover(base, size)
+fn apply(session: &Session, sanitizer: &Sanitizer, change: Change) {
+    if let Err(error) = change(sanitizer)
         && !driver_code(&error).is_sticky()
     {
-        session.fail(format!("cannot track the {size} bytes at {base:#x}: {error}"));
+        session.fail(format!("cannot keep track of mapped or pooled memory: {error}"));
     }
 }
 

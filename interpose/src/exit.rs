@@ -48,6 +48,7 @@ extern "C" fn conclude(_status: c_int, _argument: *mut c_void) {
     in_own_process(|session| {
         trace!("exit ends");
         session.contexts.settle_all(session);
+        crate::pools::note_frameworks(session);
         session.look_for_leaks(|| session.heap.report_leaks());
         session.finish();
     });

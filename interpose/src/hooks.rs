@@ -2,7 +2,7 @@
 
 use ptxsan_host_rt::{FreeWith, Memory};
 
-use crate::{contexts, foreign, kernels, libraries, linker, memory, modules};
+use crate::{contexts, foreign, ipc, kernels, libraries, linker, mapped, memory, modules};
 
 crate::call::hooks! { |call|
     // Any hook starts the process's session, and this one need do no more.
@@ -72,16 +72,22 @@ crate::call::hooks! { |call|
     cuMemHostGetDevicePointer(_, address, _) => memory::ask_about_pinned(call, address as u64);
     cuMemHostGetFlags(_, address) => memory::ask_about_pinned(call, address as u64);
     cuMemHostUnregister(address) => foreign::unregister(call, address as u64);
-    cuMemMap(address, size, _, _, _) => foreign::obtain(call, || (address, size as u64));
-    cuMemUnmap(address, size) => foreign::unmap(call, address, size as u64);
     cuMemPoolImportPointer(address, _, _) => foreign::obtain(call, || foreign::driver_range(call, *address));
     cuGraphicsResourceGetMappedPointer(address, _, _)
         => foreign::obtain(call, || foreign::driver_range(call, address.as_ref().copied().unwrap_or(0)));
     // The description starts with an offset and a size.
     cuExternalMemoryGetMappedBuffer(address, _, buffer)
         => foreign::obtain(call, || (*address, *buffer.cast::<u64>().add(1)));
-    cuIpcGetMemHandle(handle, address) => foreign::export(call, handle, address);
-    cuIpcOpenMemHandle_v1(address, handle, _) => foreign::import(call, address, &handle);
-    cuIpcOpenMemHandle(address, handle, _) => foreign::import(call, address, &handle);
-    cuIpcCloseMemHandle(address) => foreign::close(call, address);
+    cuCtxEnablePeerAccess(_, _) => foreign::share(call);
+    cuCtxDisablePeerAccess(_) => foreign::share(call);
+
+    cuMemAddressReserve(address, size, _, _, _) => mapped::reserve(call, address, size as u64);
+    cuMemAddressFree(address, _) => mapped::free(call, address);
+    cuMemSetAccess(address, size, wishes, count) => mapped::set_access(call, address, size as u64, wishes, count);
+    cuMemUnmap(address, size) => mapped::unmap(call, address, size as u64);
+
+    cuIpcGetMemHandle(handle, address) => ipc::export(call, handle, address);
+    cuIpcOpenMemHandle_v1(address, _, _) => ipc::open(call, address);
+    cuIpcOpenMemHandle(address, _, _) => ipc::open(call, address);
+    cuIpcCloseMemHandle(address) => ipc::close(call, address);
 }

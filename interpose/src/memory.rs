@@ -104,7 +104,7 @@ pub fn ask_about_pinned(call: &Call, address: u64) -> Status {
 
 /// The allocation with redzones that holds `address`.
 pub fn padded(call: &Call, address: u64) -> Option<Extent> {
-    call.session.heap.find(address).filter(|extent| extent.owner == Owner::Heap)
+    call.session.heap.find(address).filter(|extent| matches!(extent.owner, Owner::Heap | Owner::Imported))
 }
 
 /// The address to ask the driver about. For memory in quarantine it is one that is never mapped.

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use ptxsan_driver::{CUresult, Driver};
 use ptxsan_host_rt::run::{Journal, Plan};
 use ptxsan_host_rt::{Drained, Error, Heap, Report, Reporter, Suppressions, driver_code};
-use rustc_hash::FxHashMap;
 
 use crate::backend::{Backend, say};
 use crate::call::Status;
@@ -25,8 +24,6 @@ pub struct Session {
     pub handles: Mutex<Handles>,
     pub links: Mutex<Links>,
     pub selection: Option<Selection>,
-    /// For each allocation that another process exported, the driver's address by the program's.
-    pub imported: Mutex<FxHashMap<u64, u64>>,
     /// The stream captures under way. While there is one, nothing may wait for a whole context.
     pub captures: AtomicUsize,
     /// Whether stream-ordered memory must really come from the driver's pools.
@@ -76,7 +73,6 @@ impl Session {
             handles: Mutex::default(),
             links: Mutex::default(),
             selection: Selection::of(&plan.launches)?,
-            imported: Mutex::default(),
             captures: AtomicUsize::new(0),
             minds_pools: AtomicBool::new(false),
             ruined: AtomicBool::new(false),

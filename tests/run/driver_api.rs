@@ -83,15 +83,6 @@ fn auto_takes_the_gpu_and_forwards_what_it_does_not_know() {
 }
 
 #[test]
-fn mapped_and_shared_memory_is_no_cause_for_a_report() {
-    for (name, calls) in [("mapped", &["cuMemMap"][..]), ("ipc", &["cuIpcGetMemHandle", "cuIpcOpenMemHandle"])] {
-        let ran = scenario(on("gpu", ""), name, 32, &[&store("-ptx")]);
-        assert_eq!(ran.assert_clean().listed("unchecked_calls", "call"), calls);
-    }
-    scenario(on("gpu", ""), "unmapped", 32, &[&store("-ptx")]).assert_found("out-of-bounds", "store");
-}
-
-#[test]
 fn a_run_inside_a_run_finds_the_real_driver() {
     let inner = [env!("CARGO_BIN_EXE_ptxsan").as_ref(), "run".as_ref(), "--device=gpu".as_ref(), PROGRAM.as_os_str()];
     let module = store("-ptx");

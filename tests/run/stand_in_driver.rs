@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use ptxsan_driver::{CUdriverProcAddressQueryResult, CUipcMemHandle, CUresult};
+use ptxsan_driver::{CUdriverProcAddressQueryResult, CUresult};
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuGetProcAddress_v2(
@@ -20,11 +20,6 @@ pub unsafe extern "C" fn cuGetProcAddress_v2(
             b"cuGetProcAddress" if version >= 12000 => own_symbol(c"cuGetProcAddress_v2"),
             b"cuGetExportTable" => export_table as *mut c_void,
             b"cuMemcpy3DPeer" => own_symbol(c"cuMemcpy3DPeer"),
-            b"cuMemAddressReserve" => reserve as *mut c_void,
-            b"cuMemMap" | b"cuMemUnmap" => succeed as *mut c_void,
-            b"cuIpcGetMemHandle" => export as *mut c_void,
-            b"cuIpcOpenMemHandle" => import as *mut c_void,
-            b"cuIpcCloseMemHandle" => close as *mut c_void,
             name if name.starts_with(b"ptxsan") => std::ptr::null_mut(),
             _ => return ptxsan_cpu_device::get_proc_address(name, address, version, flags, status),
         };
@@ -45,38 +40,6 @@ fn own_symbol(symbol: &CStr) -> *mut c_void {
 extern "C" fn export_table(table: &mut *const c_char) -> CUresult {
     *table = c"private".as_ptr();
     CUresult::SUCCESS
-}
-
-extern "C" fn succeed() -> CUresult {
-    CUresult::SUCCESS
-}
-
-/// Virtual memory is an allocation that the interposer does not see being made.
-extern "C" fn reserve(address: &mut u64, size: usize) -> CUresult {
-    // SAFETY: the result is valid for a write.
-    unsafe { ptxsan_cpu_device::driver().cuMemAlloc(address, size) }
-}
-
-/// The start of the driver's own allocation, which is all that IPC deals in.
-fn base_of(address: u64) -> u64 {
-    let mut base = 0;
-    // SAFETY: both results are valid for a write.
-    let _ = unsafe { ptxsan_cpu_device::driver().cuMemGetAddressRange(&mut base, &mut 0, address) };
-    base
-}
-
-extern "C" fn export(handle: &mut [u64; 8], address: u64) -> CUresult {
-    *handle = [base_of(address); 8];
-    CUresult::SUCCESS
-}
-
-extern "C" fn import(address: &mut u64, handle: CUipcMemHandle) -> CUresult {
-    *address = bytemuck::pod_read_unaligned(&handle.reserved[56..]);
-    CUresult::SUCCESS
-}
-
-extern "C" fn close(address: u64) -> CUresult {
-    if base_of(address) == address { CUresult::SUCCESS } else { CUresult::INVALID_VALUE }
 }
 
 #[unsafe(no_mangle)]

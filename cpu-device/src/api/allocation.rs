@@ -7,12 +7,14 @@ use super::prelude::*;
 /// Memory that was freed in stream order comes back only when that work is done, so it is done before giving up.
 pub(super) fn allocate_in(context: &Context, size: usize, kind: Kind) -> Result<Arc<Allocation>> {
     let owner = if matches!(kind, Kind::Pooled(_)) { CUcontext::NULL } else { context.handle };
-    context.memory.allocate(size as u64, kind, owner).or_else(|error| {
+    let device = if let Kind::Pooled(pool) = kind { super::pool::device_of(pool)? } else { context.device };
+    let allocate = || context.memory.allocate_on(device, size as u64, kind, owner);
+    allocate().or_else(|error| {
         if error != CUresult::OUT_OF_MEMORY {
             return Err(error);
         }
         context.drain();
-        context.memory.allocate(size as u64, kind, owner)
+        allocate()
     })
 }
 
@@ -28,6 +30,8 @@ fn free(base: u64, may_free: fn(Kind) -> bool) -> Result {
     let found = context.memory.find(base).filter(|found| found.base == base && may_free(found.kind));
     let found = found.ok_or(CUresult::INVALID_VALUE)?;
     if let Ok(owner) = Context::get(found.context) {
+        // Any context that can reach the memory may be using it.
+        Context::drain_where(|other| other.device != owner.device && context.memory.is_seen(base, other.device));
         owner.drain();
         owner.health()?;
     }
@@ -35,9 +39,9 @@ fn free(base: u64, may_free: fn(Kind) -> bool) -> Result {
 }
 
 pub fn cuMemGetInfo(free: Option<Out<usize>>, total: Option<Out<usize>>) -> Result {
-    let memory = Context::current()?.memory;
-    offer(free, memory.available() as usize)?;
-    offer(total, memory.capacity() as usize)
+    let context = Context::current()?;
+    offer(free, context.memory.available(context.device) as usize)?;
+    offer(total, context.memory.capacity() as usize)
 }
 
 pub fn cuMemAlloc(pointer: Out<CUdeviceptr>, size: usize) -> Result {
@@ -89,7 +93,7 @@ pub unsafe fn cuMemHostRegister(pointer: *mut c_void, size: usize, flags: c_uint
     forbid_unsafe_call()?;
     require(flags < 16)?;
     // SAFETY: the caller keeps the memory until it unregisters it.
-    unsafe { context.memory.register(pointer as u64, size as u64, flags, context.handle) }
+    unsafe { context.memory.register(pointer as u64, size as u64, flags, &context) }
 }
 
 pub fn cuMemHostUnregister(pointer: *mut c_void) -> Result {

@@ -4,8 +4,8 @@
 //! trap many times.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{LazyLock, OnceLock};
 
 use super::prelude::*;
 use super::stream::Streams;
@@ -30,6 +30,7 @@ pub struct Context {
     pub handle: CUcontext,
     /// Unlike the primary context's handle, this changes with a reset.
     pub id: usize,
+    pub device: CUdevice,
     pub memory: &'static Memory,
     pub(super) streams: Mutex<Streams>,
     pub(super) executed: AtomicU64,
@@ -51,8 +52,16 @@ struct Primary {
     flags: c_uint,
 }
 
-static PRIMARY: LazyLock<Mutex<Primary>> =
-    LazyLock::new(|| Mutex::new(Primary { handle: CUcontext(handles::fresh()), references: 0, flags: 0 }));
+static PRIMARIES: Mutex<BTreeMap<CUdevice, Primary>> = Mutex::new(BTreeMap::new());
+
+fn primary_of(device: Device) -> parking_lot::MappedMutexGuard<'static, Primary> {
+    let new = || Primary { handle: CUcontext(handles::fresh()), references: 0, flags: 0 };
+    parking_lot::MutexGuard::map(PRIMARIES.lock(), |all| all.entry(device.0).or_insert_with(new))
+}
+
+fn is_primary(context: CUcontext) -> bool {
+    PRIMARIES.lock().values().any(|primary| primary.handle == context)
+}
 
 /// Null stands for the current context.
 impl FromC<CUcontext> for Arc<Context> {
@@ -62,10 +71,11 @@ impl FromC<CUcontext> for Arc<Context> {
 }
 
 impl Context {
-    fn create(handle: CUcontext, flags: c_uint) -> Result {
+    fn create(handle: CUcontext, flags: c_uint, device: Device) -> Result {
         let context = Self {
             handle,
             id: handles::fresh(),
+            device: device.0,
             memory: memory()?,
             streams: Mutex::default(),
             executed: AtomicU64::new(0),
@@ -128,6 +138,14 @@ impl Context {
         self.flush_printed();
     }
 
+    pub fn drain_where(wanted: impl Fn(&Self) -> bool) {
+        CONTEXTS.all().iter().filter(|context| wanted(context)).for_each(|context| context.drain());
+    }
+
+    pub fn drain_all() {
+        Self::drain_where(|_| true);
+    }
+
     /// Ends a call that has waited for the device: shows what kernels printed, and reports their failure.
     pub fn after_waiting(&self) -> Result {
         self.flush_printed();
@@ -158,7 +176,7 @@ impl Context {
 
 impl Environment for Context {
     fn memory(&self) -> &AddressSpace {
-        &self.memory.space
+        self.memory.view(self.device)
     }
 
     fn heap(&self) -> Option<&Heap> {
@@ -185,18 +203,18 @@ impl Environment for Context {
     }
 }
 
-pub fn cuDevicePrimaryCtxRetain(context: Out<CUcontext>, _: Device) -> Result {
-    let mut primary = PRIMARY.lock();
+pub fn cuDevicePrimaryCtxRetain(context: Out<CUcontext>, device: Device) -> Result {
+    let mut primary = primary_of(device);
     if Context::get(primary.handle).is_err() {
-        Context::create(primary.handle, primary.flags)?;
+        Context::create(primary.handle, primary.flags, device)?;
     }
     primary.references += 1;
     context.set(primary.handle)
 }
 
 pub use cuDevicePrimaryCtxRelease as cuDevicePrimaryCtxRelease_v1;
-pub fn cuDevicePrimaryCtxRelease(_: Device) -> Result {
-    let mut primary = PRIMARY.lock();
+pub fn cuDevicePrimaryCtxRelease(device: Device) -> Result {
+    let mut primary = primary_of(device);
     primary.references = primary.references.checked_sub(1).ok_or(CUresult::INVALID_CONTEXT)?;
     if primary.references == 0 {
         // After a reset there is nothing left to destroy.
@@ -206,50 +224,56 @@ pub fn cuDevicePrimaryCtxRelease(_: Device) -> Result {
 }
 
 pub use cuDevicePrimaryCtxReset as cuDevicePrimaryCtxReset_v1;
-pub fn cuDevicePrimaryCtxReset(_: Device) -> Result {
-    let mut primary = PRIMARY.lock();
+pub fn cuDevicePrimaryCtxReset(device: Device) -> Result {
+    let mut primary = primary_of(device);
     primary.flags = 0;
     Context::destroy(primary.handle).or(Ok(()))
 }
 
 pub use cuDevicePrimaryCtxSetFlags as cuDevicePrimaryCtxSetFlags_v1;
-pub fn cuDevicePrimaryCtxSetFlags(_: Device, flags: c_uint) -> Result {
+pub fn cuDevicePrimaryCtxSetFlags(device: Device, flags: c_uint) -> Result {
     require(flags <= 0xff)?;
-    PRIMARY.lock().flags = flags;
+    primary_of(device).flags = flags;
     Ok(())
 }
 
-pub fn cuDevicePrimaryCtxGetState(_: Device, flags: Out<c_uint>, active: Out<c_int>) -> Result {
-    let primary = PRIMARY.lock();
+pub fn cuDevicePrimaryCtxGetState(device: Device, flags: Out<c_uint>, active: Out<c_int>) -> Result {
+    let primary = primary_of(device);
     flags.set(primary.flags)?;
     active.set(Context::get(primary.handle).is_ok().into())
 }
 
-pub fn cuCtxCreate(context: Out<CUcontext>, flags: c_uint, _: Device) -> Result {
+pub fn cuCtxCreate(context: Out<CUcontext>, flags: c_uint, device: Device) -> Result {
     require(flags <= 0xff)?;
     let handle = CUcontext(handles::fresh());
-    Context::create(handle, flags)?;
+    Context::create(handle, flags, device)?;
     thread::push_context(handle);
     context.set(handle)
 }
 
-pub fn cuCtxCreate_v3(context: Out<CUcontext>, _: *mut c_void, affinities: c_int, flags: c_uint, _: Device) -> Result {
-    if affinities != 0 { Err(CUresult::UNSUPPORTED_EXEC_AFFINITY) } else { cuCtxCreate(context, flags, Device) }
+pub fn cuCtxCreate_v3(
+    context: Out<CUcontext>,
+    _: *mut c_void,
+    affinities: c_int,
+    flags: c_uint,
+    device: Device,
+) -> Result {
+    if affinities != 0 { Err(CUresult::UNSUPPORTED_EXEC_AFFINITY) } else { cuCtxCreate(context, flags, device) }
 }
 
 pub unsafe fn cuCtxCreate_v4(
     context: Out<CUcontext>,
     more: *mut CUctxCreateParams,
     flags: c_uint,
-    _: Device,
+    device: Device,
 ) -> Result {
     // SAFETY: the caller passes null or a valid structure.
     let more = unsafe { more.as_ref() }.copied().unwrap_or_default();
-    cuCtxCreate_v3(context, more.exec_affinity_params, more.num_exec_affinity_params, flags, Device)
+    cuCtxCreate_v3(context, more.exec_affinity_params, more.num_exec_affinity_params, flags, device)
 }
 
 pub fn cuCtxDestroy(context: CUcontext) -> Result {
-    if context == PRIMARY.lock().handle {
+    if is_primary(context) {
         return Err(CUresult::INVALID_CONTEXT);
     }
     Context::destroy(context)?;
@@ -261,11 +285,7 @@ pub fn cuCtxDestroy(context: CUcontext) -> Result {
 
 /// The primary context may be made current while it is inactive.
 fn can_be_current(context: CUcontext) -> Result {
-    if Context::get(context).is_ok() || context == PRIMARY.lock().handle {
-        Ok(())
-    } else {
-        Err(CUresult::INVALID_CONTEXT)
-    }
+    if Context::get(context).is_ok() || is_primary(context) { Ok(()) } else { Err(CUresult::INVALID_CONTEXT) }
 }
 
 pub fn cuCtxPushCurrent(context: CUcontext) -> Result {
@@ -295,8 +315,8 @@ pub fn cuCtxGetDevice(device: Out<CUdevice>) -> Result {
     cuCtxGetDevice_v2(device, Context::current_even_if_failed()?)
 }
 
-pub fn cuCtxGetDevice_v2(device: Out<CUdevice>, _: Arc<Context>) -> Result {
-    device.set(0)
+pub fn cuCtxGetDevice_v2(device: Out<CUdevice>, context: Arc<Context>) -> Result {
+    device.set(context.device)
 }
 
 pub fn cuCtxGetFlags(flags: Out<c_uint>) -> Result {

@@ -32,7 +32,9 @@ fn region(side: &Memcpy3DSide, extent: Extent) -> Result<Region> {
         Region { start, pitch, slice_pitch: pitch.saturating_mul(side.height as u64), pageable: found.is_none() };
     let span = region.span(extent);
     require(match found {
-        Some(found) => found.holds(start, span) && (side.memory_type != HOST || found.kind.host_can_touch()),
+        Some(found) => {
+            memory.allows_copy(&found, start, span) && (side.memory_type != HOST || found.kind.host_can_touch())
+        }
         None => {
             side.memory_type != DEVICE
                 && start != 0

@@ -1,4 +1,4 @@
-//! The one device. Its limits are those of compute capability 8.0; its clocks and caches are nominal.
+//! The devices, which are all alike. Their limits are those of compute capability 8.0; their clocks and caches are nominal.
 
 use super::prelude::*;
 use crate::exec::MULTIPROCESSORS;
@@ -18,23 +18,37 @@ pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
 pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
 pub const REGISTERS: u32 = 64 << 10;
 pub const WARP: u32 = 32;
-const PCI_BUS_ID: &str = "0000:00:00.0";
 
 /// A valid device argument.
-pub struct Device;
+#[derive(Clone, Copy)]
+pub struct Device(pub CUdevice);
 
-impl FromC<CUdevice> for Device {
-    unsafe fn from_c(device: CUdevice) -> Result<Self> {
-        if device == 0 { Ok(Self) } else { Err(CUresult::INVALID_DEVICE) }
+impl Device {
+    pub fn new(ordinal: CUdevice) -> Result<Self> {
+        if memory()?.devices().contains(&ordinal) { Ok(Self(ordinal)) } else { Err(CUresult::INVALID_DEVICE) }
+    }
+
+    pub fn at(location: CUmemLocation) -> Result<Self> {
+        require(location.kind == CU_MEM_LOCATION_TYPE_DEVICE).and_then(|()| Self::new(location.id))
+    }
+
+    fn pci_bus_id(self) -> String {
+        format!("0000:{:02X}:00.0", self.0)
     }
 }
 
-pub fn cuDeviceGet(device: Out<CUdevice>, _: Device) -> Result {
-    device.set(0)
+impl FromC<CUdevice> for Device {
+    unsafe fn from_c(device: CUdevice) -> Result<Self> {
+        Self::new(device)
+    }
+}
+
+pub fn cuDeviceGet(out: Out<CUdevice>, device: Device) -> Result {
+    out.set(device.0)
 }
 
 pub fn cuDeviceGetCount(count: Out<c_int>) -> Result {
-    count.set(1)
+    count.set(memory()?.devices().end)
 }
 
 pub unsafe fn cuDeviceGetName(name: Out<c_char>, capacity: c_int, _: Device) -> Result {
@@ -42,18 +56,26 @@ pub unsafe fn cuDeviceGetName(name: Out<c_char>, capacity: c_int, _: Device) -> 
     unsafe { name.set_text(capacity.max(0) as usize, "ptxsan CPU device") }
 }
 
-pub unsafe fn cuDeviceGetPCIBusId(id: Out<c_char>, capacity: c_int, _: Device) -> Result {
+pub unsafe fn cuDeviceGetPCIBusId(id: Out<c_char>, capacity: c_int, device: Device) -> Result {
     // SAFETY: the caller says how much room there is.
-    unsafe { id.set_text(capacity.max(0) as usize, PCI_BUS_ID) }
+    unsafe { id.set_text(capacity.max(0) as usize, &device.pci_bus_id()) }
 }
 
 pub fn cuDeviceGetByPCIBusId(device: Out<CUdevice>, id: &CStr) -> Result {
-    if id.to_bytes() == PCI_BUS_ID.as_bytes() { device.set(0) } else { Err(CUresult::INVALID_DEVICE) }
+    // The domain and the function may be left out.
+    let id = id.to_string_lossy().to_uppercase();
+    let is_it = |&ordinal: &CUdevice| {
+        let full = Device(ordinal).pci_bus_id();
+        [&full[..], &full[5..], &full[..10]].contains(&id.as_str())
+    };
+    device.set(memory()?.devices().find(is_it).ok_or(CUresult::INVALID_DEVICE)?)
 }
 
 pub use cuDeviceGetUuid as cuDeviceGetUuid_v1;
-pub fn cuDeviceGetUuid(uuid: Out<CUuuid>, _: Device) -> Result {
-    uuid.set(CUuuid { bytes: *b"ptxsan-cpu-dev-0" })
+pub fn cuDeviceGetUuid(uuid: Out<CUuuid>, device: Device) -> Result {
+    let mut bytes = *b"ptxsan-cpu-dev-0";
+    bytes[15] += device.0 as u8;
+    uuid.set(CUuuid { bytes })
 }
 
 pub fn cuDeviceTotalMem(bytes: Out<usize>, _: Device) -> Result {
@@ -65,17 +87,14 @@ pub fn cuDeviceComputeCapability(major: Out<c_int>, minor: Out<c_int>, _: Device
     minor.set(SM as c_int % 10)
 }
 
-pub fn cuDeviceCanAccessPeer(can: Out<c_int>, _: Device, _: Device) -> Result {
-    can.set(0)
-}
-
-pub fn cuDeviceGetAttribute(value: Out<c_int>, attribute: CUdevice_attribute, _: Device) -> Result {
+pub fn cuDeviceGetAttribute(value: Out<c_int>, attribute: CUdevice_attribute, device: Device) -> Result {
     type A = CUdevice_attribute;
     require((1..=A::ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED.0).contains(&attribute.0))?;
     value.set(match attribute {
         A::COMPUTE_CAPABILITY_MAJOR => SM / 10,
         A::COMPUTE_CAPABILITY_MINOR => SM % 10,
         A::MULTIPROCESSOR_COUNT => MULTIPROCESSORS,
+        A::PCI_BUS_ID => device.0 as u32,
         A::WARP_SIZE => WARP,
         A::MAX_THREADS_PER_BLOCK => MAX_THREADS_PER_BLOCK,
         A::MAX_BLOCK_DIM_X => MAX_BLOCK[0],
@@ -114,8 +133,10 @@ pub fn cuDeviceGetAttribute(value: Out<c_int>, attribute: CUdevice_attribute, _:
         | A::CLUSTER_LAUNCH
         | A::HOST_REGISTER_SUPPORTED
         | A::MEMORY_POOLS_SUPPORTED
+        | A::VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED
+        | A::HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
         | A::MEM_SYNC_DOMAIN_COUNT => 1,
-        // Among these: pageable memory access, host atomics, textures and virtual memory management.
+        // Among these: pageable memory access, host atomics and textures.
         _ => 0,
     } as c_int)
 }

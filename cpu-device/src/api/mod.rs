@@ -15,14 +15,17 @@ mod function;
 mod graph;
 mod image;
 mod init;
+mod ipc;
 mod launch;
 mod library;
 mod link;
 mod module;
+mod peer;
 mod pointer;
 mod pool;
 mod progress;
 mod stream;
+mod virtual_memory;
 
 pub use allocation::*;
 pub use capture::*;
@@ -34,14 +37,17 @@ pub use event::*;
 pub use function::*;
 pub use graph::*;
 pub use init::*;
+pub use ipc::*;
 pub use launch::*;
 pub use library::*;
 pub use link::*;
 pub use module::*;
+pub use peer::*;
 pub use pointer::*;
 pub use pool::*;
 pub use progress::*;
 pub use stream::*;
+pub use virtual_memory::*;
 
 /// What nearly every topic needs.
 mod prelude {

@@ -27,6 +27,11 @@ pub fn cuMemHostGetFlags(out: Out<c_uint>, host: *mut c_void) -> Result {
     out.set(flags)
 }
 
+/// Whether the current context's kernels can reach the address, or there is no such context.
+fn is_reachable(address: u64) -> bool {
+    Context::current_even_if_failed().ok().is_none_or(|context| context.memory.is_seen(address, context.device))
+}
+
 enum Answer {
     Narrow(u32),
     Wide(u64),
@@ -39,7 +44,7 @@ unsafe fn answer(out: Out<c_void>, attribute: Attribute, address: u64, found: Op
     let narrow = |value: fn(Kind) -> u32| Narrow(found.map_or(0, |found| value(found.kind)));
     let value = match attribute {
         Attribute::CONTEXT => wide(|found, _| found.context.0 as u64),
-        Attribute::DEVICE_POINTER => wide(|_, address| address),
+        Attribute::DEVICE_POINTER => wide(|_, address| if is_reachable(address) { address } else { 0 }),
         Attribute::HOST_POINTER => wide(|found, address| if found.kind.host_can_touch() { address } else { 0 }),
         Attribute::BUFFER_ID | Attribute::MEMORY_BLOCK_ID => wide(|found, _| found.id),
         Attribute::RANGE_START_ADDR | Attribute::MAPPING_BASE_ADDR => wide(|found, _| found.base),
@@ -53,12 +58,12 @@ unsafe fn answer(out: Out<c_void>, attribute: Attribute, address: u64, found: Op
         }
         Attribute::IS_MANAGED => narrow(|kind| kind.is_managed().into()),
         Attribute::MAPPED => narrow(|_| 1),
-        Attribute::ACCESS_FLAGS => narrow(|_| 3),
-        Attribute::DEVICE_ORDINAL => Narrow(if found.is_some() { 0 } else { -2i32 as u32 }),
-        Attribute::SYNC_MEMOPS
-        | Attribute::IS_LEGACY_CUDA_IPC_CAPABLE
-        | Attribute::IS_GPU_DIRECT_RDMA_CAPABLE
-        | Attribute::IS_HW_DECOMPRESS_CAPABLE => Narrow(0),
+        Attribute::ACCESS_FLAGS => Narrow(if found.is_some() && is_reachable(address) { 3 } else { 0 }),
+        Attribute::DEVICE_ORDINAL => Narrow(found.map_or(-2, |found| found.device) as u32),
+        Attribute::IS_LEGACY_CUDA_IPC_CAPABLE => narrow(|kind| (kind == Kind::Device).into()),
+        Attribute::SYNC_MEMOPS | Attribute::IS_GPU_DIRECT_RDMA_CAPABLE | Attribute::IS_HW_DECOMPRESS_CAPABLE => {
+            Narrow(0)
+        }
         _ => return Err(CUresult::INVALID_VALUE),
     };
     // SAFETY: the caller has room for the attribute's type, whose size the arms above give.
@@ -73,6 +78,7 @@ unsafe fn answer(out: Out<c_void>, attribute: Attribute, address: u64, found: Op
 pub unsafe fn cuPointerGetAttribute(out: Out<c_void>, attribute: Attribute, pointer: CUdeviceptr) -> Result {
     let found = find(pointer)?;
     require(attribute != Attribute::HOST_POINTER || found.kind.host_can_touch())?;
+    require(attribute != Attribute::DEVICE_POINTER || is_reachable(pointer))?;
     // SAFETY: the caller has room for the attribute.
     unsafe { answer(out, attribute, pointer, Some(&found)) }
 }
@@ -97,8 +103,7 @@ fn require_managed(address: u64, len: usize) -> Result {
 }
 
 fn require_location(location: CUmemLocation) -> Result {
-    let other_device = location.kind == CU_MEM_LOCATION_TYPE_DEVICE && location.id != 0;
-    if other_device { Err(CUresult::INVALID_DEVICE) } else { Ok(()) }
+    if location.kind == CU_MEM_LOCATION_TYPE_DEVICE { Device::at(location).map(drop) } else { Ok(()) }
 }
 
 pub fn cuMemPrefetchAsync(pointer: CUdeviceptr, len: usize, device: CUdevice, stream: Arc<Stream>) -> Result {

@@ -2,10 +2,10 @@
 //! asked for, and goes back when the stream reaches its free.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use super::allocation::allocate_in;
 use super::prelude::*;
+use crate::memory::{Grant, Source};
 
 type Attribute = CUmemPool_attribute;
 const ALLOCATION_TYPE_PINNED: c_uint = 1;
@@ -13,6 +13,7 @@ const READ_AND_WRITE: c_uint = 3;
 
 pub struct Pool {
     handle: CUmemoryPool,
+    device: CUdevice,
     settings: Mutex<BTreeMap<u32, u64>>,
     used: Mutex<Usage>,
 }
@@ -24,18 +25,27 @@ struct Usage {
 }
 
 handle_table!(POOLS: CUmemoryPool => Pool);
-static DEFAULT: LazyLock<CUmemoryPool> = LazyLock::new(create);
-static CHOSEN: Mutex<Option<CUmemoryPool>> = Mutex::new(None);
+/// Each device's default pool, and the one that the program has chosen for it.
+static OF_DEVICE: Mutex<BTreeMap<CUdevice, [CUmemoryPool; 2]>> = Mutex::new(BTreeMap::new());
 
-fn create() -> CUmemoryPool {
+fn create(device: CUdevice) -> CUmemoryPool {
     let handle = CUmemoryPool(handles::fresh());
     let switches = (1..Attribute::RELEASE_THRESHOLD.0).map(|switch| (switch, 1));
-    POOLS.put(handle.0, Pool { handle, settings: Mutex::new(switches.collect()), used: Mutex::default() });
+    POOLS.put(handle.0, Pool { handle, device, settings: Mutex::new(switches.collect()), used: Mutex::default() });
     handle
 }
 
-fn current_pool() -> Result<Arc<Pool>> {
-    CHOSEN.lock().and_then(|chosen| POOLS.get(chosen.0).ok()).map_or_else(|| POOLS.get(DEFAULT.0), Ok)
+fn pools_of(device: CUdevice) -> [CUmemoryPool; 2] {
+    *OF_DEVICE.lock().entry(device).or_insert_with(|| [create(device); 2])
+}
+
+fn current_pool(device: CUdevice) -> Result<Arc<Pool>> {
+    let [default, chosen] = pools_of(device);
+    POOLS.get(chosen.0).or_else(|_| POOLS.get(default.0))
+}
+
+pub(super) fn device_of(pool: CUmemoryPool) -> Result<CUdevice> {
+    POOLS.get(pool.0).map(|pool| pool.device)
 }
 
 /// Counts `allocation` into or out of its pool, if it has one.
@@ -50,7 +60,7 @@ pub(super) fn count(allocation: &Allocation, is_live: bool) {
 }
 
 pub(super) fn allocate(context: &Context, size: usize, pool: Option<&Pool>) -> Result<Arc<Allocation>> {
-    let pool = pool.map_or(*DEFAULT, |pool| pool.handle);
+    let pool = pool.map_or(pools_of(context.device)[0], |pool| pool.handle);
     allocate_in(context, size, Kind::Pooled(pool)).inspect(|allocation| count(allocation, true))
 }
 
@@ -60,7 +70,7 @@ pub(super) fn free(context: &Context, pointer: CUdeviceptr) -> Result<Arc<Alloca
 }
 
 pub fn cuMemAllocAsync(pointer: Out<CUdeviceptr>, size: usize, stream: Arc<Stream>) -> Result {
-    cuMemAllocFromPoolAsync(pointer, size, current_pool()?, stream)
+    cuMemAllocFromPoolAsync(pointer, size, current_pool(stream.context.device)?, stream)
 }
 
 pub fn cuMemAllocFromPoolAsync(pointer: Out<CUdeviceptr>, size: usize, pool: Arc<Pool>, stream: Arc<Stream>) -> Result {
@@ -83,16 +93,18 @@ pub fn cuMemFreeAsync(pointer: CUdeviceptr, stream: Arc<Stream>) -> Result {
     stream.submit(Work::Free(free(&stream.context, pointer)?))
 }
 
-pub fn cuDeviceGetDefaultMemPool(pool: Out<CUmemoryPool>, _: Device) -> Result {
-    pool.set(*DEFAULT)
+pub fn cuDeviceGetDefaultMemPool(pool: Out<CUmemoryPool>, device: Device) -> Result {
+    pool.set(pools_of(device.0)[0])
 }
 
-pub fn cuDeviceGetMemPool(pool: Out<CUmemoryPool>, _: Device) -> Result {
-    pool.set(current_pool()?.handle)
+pub fn cuDeviceGetMemPool(pool: Out<CUmemoryPool>, device: Device) -> Result {
+    pool.set(current_pool(device.0)?.handle)
 }
 
-pub fn cuDeviceSetMemPool(_: Device, pool: Arc<Pool>) -> Result {
-    *CHOSEN.lock() = Some(pool.handle);
+pub fn cuDeviceSetMemPool(Device(device): Device, pool: Arc<Pool>) -> Result {
+    require(pool.device == device)?;
+    let [default, _] = pools_of(device);
+    OF_DEVICE.lock().insert(device, [default, pool.handle]);
     Ok(())
 }
 
@@ -103,12 +115,11 @@ pub fn cuMemPoolCreate(pool: Out<CUmemoryPool>, properties: &CUmemPoolProps) -> 
     {
         return Err(lacking("pools of host, managed or exportable memory"));
     }
-    require(properties.location.id == 0)?;
-    pool.set(create())
+    pool.set(create(Device::at(properties.location).or(Err(CUresult::INVALID_VALUE))?.0))
 }
 
 pub fn cuMemPoolDestroy(pool: CUmemoryPool) -> Result {
-    require(pool != *DEFAULT && POOLS.remove(pool.0).is_ok())
+    require(device_of(pool).is_ok_and(|device| pool != pools_of(device)[0]) && POOLS.remove(pool.0).is_ok())
 }
 
 pub fn cuMemPoolTrimTo(_: Arc<Pool>, _: usize) -> Result {
@@ -146,16 +157,25 @@ pub unsafe fn cuMemPoolSetAttribute(pool: Arc<Pool>, attribute: Attribute, value
     Ok(())
 }
 
-/// The one device always has full access to its own pools, and nothing else can get any.
-pub unsafe fn cuMemPoolSetAccess(_: Arc<Pool>, wishes: *const CUmemAccessDesc, count: usize) -> Result {
+impl Pool {
+    fn grant_to(&self, Device(device): Device) -> Grant {
+        Grant { source: Source::Pool(self.handle), device, holder: CUcontext::NULL }
+    }
+}
+
+/// A device always has full access to its own pools. Another has that or none.
+pub unsafe fn cuMemPoolSetAccess(pool: Arc<Pool>, wishes: *const CUmemAccessDesc, count: usize) -> Result {
     // SAFETY: the caller passes `count` of them.
-    require(unsafe { array(wishes, count) }?.iter().all(|wish| wish.flags == access_of(wish.location)))
+    for wish in unsafe { array(wishes, count) }? {
+        let device = Device::at(wish.location)?;
+        require(wish.flags == READ_AND_WRITE || (wish.flags == 0 && device.0 != pool.device))?;
+        memory()?.set_grant(pool.grant_to(device), wish.flags != 0);
+    }
+    Ok(())
 }
 
-pub fn cuMemPoolGetAccess(flags: Out<c_uint>, _: Arc<Pool>, location: &mut CUmemLocation) -> Result {
-    flags.set(access_of(*location))
-}
-
-fn access_of(location: CUmemLocation) -> c_uint {
-    if (location.kind, location.id) == (CU_MEM_LOCATION_TYPE_DEVICE, 0) { READ_AND_WRITE } else { 0 }
+pub fn cuMemPoolGetAccess(flags: Out<c_uint>, pool: Arc<Pool>, location: &mut CUmemLocation) -> Result {
+    let (device, memory) = (Device::at(*location), memory()?);
+    let has_access = device.is_ok_and(|device| device.0 == pool.device || memory.has_grant(pool.grant_to(device)));
+    flags.set(if has_access { READ_AND_WRITE } else { 0 })
 }

@@ -197,8 +197,8 @@ pub fn cuStreamGetCtx_v2(
     offer(context, stream.context.handle)
 }
 
-pub fn cuStreamGetDevice(_: Arc<Stream>, device: Out<CUdevice>) -> Result {
-    device.set(0)
+pub fn cuStreamGetDevice(stream: Arc<Stream>, device: Out<CUdevice>) -> Result {
+    device.set(stream.context.device)
 }
 
 pub fn cuStreamGetAttribute(stream: Arc<Stream>, id: CUlaunchAttributeID, out: Out<CUlaunchAttributeValue>) -> Result {

@@ -56,7 +56,7 @@ impl Heap {
 impl Sanitizer {
     /// The base and size of what a kernel of this context may use around `address`, which may be in its redzones: a
     /// live allocation, or a piece of one. `None` leaves every access to the exact check. `granted` is given
-    /// the allocation's base, under the heap's lock, and may refuse.
+    /// the allocation's base, and may refuse.
     pub fn bounds(&self, address: u64, granted: impl FnOnce(u64) -> bool) -> Option<(u64, u64)> {
         let table = self.heap.table.lock();
         let block = table.at(address).filter(|found| found.freed.is_none() && found.extent.owner != Owner::Piece)?;
@@ -64,8 +64,9 @@ impl Sanitizer {
             Some(part) => part.is_usable().then(|| part.record(block))?,
             None => Record { base: block.extent.base, size: block.extent.size, ..bytemuck::Zeroable::zeroed() },
         };
-        let is_seen = !table.is_hidden(Some(&self.context), block.id);
-        (is_seen && granted(block.extent.base)).then_some((bounds.base, bounds.size))
+        let (is_seen, base) = (!table.is_hidden(Some(&self.context), block.id), block.extent.base);
+        drop(table);
+        (is_seen && granted(base)).then_some((bounds.base, bounds.size))
     }
 
     /// Makes memory known that the driver has just handed out, in place of whatever was thought to be there.

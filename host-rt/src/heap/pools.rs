@@ -40,6 +40,24 @@ pub enum Declaration {
     Reset(u64),
 }
 
+impl Declaration {
+    /// The declaration that `include/ptxsan.h` gives this number. A later release's may be unknown.
+    pub fn from_code(code: i32, size: u64) -> Option<Self> {
+        let all = [Self::Alloc(size), Self::Free, Self::Poison(size), Self::Unpoison(size), Self::Reset(size)];
+        all.into_iter().nth(code.try_into().ok()?)
+    }
+
+    /// The reverse: its number, and its size.
+    pub fn code(&self) -> Option<(i32, u64)> {
+        let size = match *self {
+            Self::Alloc(size) | Self::Poison(size) | Self::Unpoison(size) | Self::Reset(size) => size,
+            _ => 0,
+        };
+        let mut all = (0..).map_while(|code| Some((code, Self::from_code(code, size)?)));
+        all.find(|(_, known)| known == self).map(|(code, _)| (code, size))
+    }
+}
+
 fn span(address: u64, size: u64) -> Range<u64> {
     address..address.saturating_add(size)
 }

@@ -3,6 +3,7 @@
 //! The command leaves a [`Plan`] there, and each process keeps a [`Journal`]. Both sides are of one build, so neither
 //! is a stored format.
 
+mod allocators;
 mod filter;
 mod journal;
 mod test_runner;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use allocators::{CACHING_ALLOCATORS, CachingAllocator};
 pub use filter::{LaunchFilter, NameFilter, ProcessFilter};
 pub use journal::{Account, Journal};
 pub use test_runner::FINDINGS_VARIABLE;
@@ -21,6 +23,8 @@ use crate::{Output, Settings};
 
 /// The environment variable that names the folder.
 pub const FOLDER_VARIABLE: &str = "PTXSAN_RUN_FOLDER";
+/// The environment variable that names the user's own NVTX tool, in front of which the interposer stands.
+pub const NEXT_NVTX_VARIABLE: &str = "PTXSAN_NEXT_NVTX_TOOL";
 const PLAN_FILE: &str = "plan.json";
 
 /// How every process of a run is to be checked. Paths are absolute, since a process may be anywhere.

@@ -60,6 +60,7 @@ fn is_runtime(frame: &Frame) -> bool {
         && (frame.name.as_ref().is_some_and(|name| name.signature == name.plain) || name.ends_with('>'));
     api || generated.iter().any(|start| name.starts_with(start))
         || name.contains("__device_stub_")
+        || ["ptxsan_declare_", "ptxsan_pool_", "ptxsan_poison", "ptxsan_unpoison", "nvtxMem"].iter().any(|start| name.starts_with(start))
         || frame.file.as_ref().is_some_and(|file| file.ends_with(".stub.c"))
         // Thrust's and the C++ library's frames stay, so that a suppression can name them.
         || frame.is_toolchain() && frame.file.as_ref().is_some_and(|file| thin.iter().any(|part| file.contains(part)))

@@ -54,6 +54,9 @@ pub struct Flags {
     /// Fail if the program never uses CUDA
     #[arg(long, value_name = "yes|no", default_value = "yes", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     pub require_cuda_init: bool,
+    /// Read NVTX's annotations of memory pools
+    #[arg(long, value_name = "yes|no", default_value = "yes", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    pub nvtx: bool,
     /// Load these libraries into the program, ahead of ptxsan's
     #[arg(long, value_name = "LIBRARIES", value_delimiter = ',')]
     pub preload_library: Vec<PathBuf>,
@@ -111,7 +114,6 @@ const REST: &[(&str, bool, Fate)] = &[
     ("num-callers-device", true, Fate::Lacking("0", FORMAT)),
     ("num-callers-host", true, Fate::Lacking("0", FORMAT)),
     ("num-cuda-barriers", true, Fate::Harmless),
-    ("nvtx", true, Fate::Lacking("no", "NVTX names, pools and permissions are not read")),
     ("port", true, Fate::Harmless),
     ("prefix", true, Fate::Lacking("", FORMAT)),
     ("print-level", true, Fate::Harmless),

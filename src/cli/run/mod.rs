@@ -5,6 +5,7 @@ mod compute_sanitizer;
 mod driver;
 mod environment;
 mod libraries;
+mod pools;
 mod python;
 
 use std::ffi::OsString;
@@ -31,6 +32,9 @@ pub struct Run {
     command: Vec<OsString>,
     #[command(flatten)]
     options: CheckOptions,
+    /// Turn off the caching allocators of PyTorch and JAX, so that each array has bounds of its own
+    #[arg(long, help_heading = "Checking")]
+    no_caching_allocators: bool,
     #[command(flatten)]
     compatible: compute_sanitizer::Flags,
 }
@@ -54,6 +58,12 @@ impl Run {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
         environment::interpose(&mut command, &libraries, &plan, &self.compatible.preload_library);
+        if self.compatible.nvtx {
+            pools::read_nvtx(&mut command, &libraries);
+        }
+        if self.no_caching_allocators {
+            pools::turn_off_caching(&mut command);
+        }
         python::hook(&mut command, &plan.folder).context("cannot write into the run's folder")?;
         let status = child::run(&mut command).with_context(|| format!("cannot start {}", self.command[0].display()))?;
 

@@ -91,22 +91,6 @@ int main(int count, char **args) {
     EXPECT(kernels == 1);
   }
 
-  const CUdeviceptr allocated = out;
-  if (scenario == "mapped" || scenario == "unmapped") {
-    // The buffer straddles two mappings.
-    CHECK(cuMemAddressReserve(&base, 8192, 0, 0, 0));
-    CHECK(cuMemMap(base, 4096, 0, 0, 0));
-    CHECK(cuMemMap(base + 4096, 4096, 0, 0, 0));
-    if (scenario == "unmapped") CHECK(cuMemUnmap(base + 4096, 4096));
-    out = base + 4096 - 64;
-  } else if (scenario == "ipc") {
-    CUipcMemHandle handle;
-    CHECK(cuIpcGetMemHandle(&handle, out));
-    CHECK(cuIpcOpenMemHandle(&base, handle, 0));
-    EXPECT(base == out);
-    CHECK(cuIpcCloseMemHandle(base));
-  }
-
   void *params[] = {&out};
   size = sizeof out;
   void *packed[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &out, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
@@ -131,7 +115,7 @@ int main(int count, char **args) {
   CHECK(cuMemcpyDtoH(&last, out + 124, 4));
   EXPECT(last == 31);
   if (scenario == "forwarding") forwarding();
-  if (scenario != "leak") CHECK(cuMemFree(allocated));
+  if (scenario != "leak") CHECK(cuMemFree(out));
   CHECK(cuCtxDestroy(context));
   std::puts("ok");
 }

@@ -1,0 +1,74 @@
+//! Host pages behind the device's memory: anonymous ones, and files that can be mapped twice or by another process.
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::Arc;
+
+use ptxsan_driver::CUresult;
+
+use crate::Result;
+use crate::exec::Mapping;
+
+pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+
+/// Pages that are committed when first touched.
+pub struct Pages {
+    pub start: u64,
+    pub len: u64,
+}
+
+/// A file of zeros, in memory.
+pub fn shared_file(len: u64) -> Result<File> {
+    // SAFETY: the name is a C string, and a descriptor that comes back is new and ours.
+    let file = unsafe {
+        let descriptor = libc::memfd_create(c"ptxsan-device-memory".as_ptr(), libc::MFD_CLOEXEC);
+        (descriptor >= 0).then(|| File::from_raw_fd(descriptor))
+    };
+    file.filter(|file| file.set_len(len).is_ok()).ok_or(CUresult::OUT_OF_MEMORY)
+}
+
+/// # Safety
+/// `at` is `None`, or the range is ours to replace.
+unsafe fn map(at: Option<u64>, len: u64, protection: c_int, file: Option<&File>) -> Result<u64> {
+    let anonymous = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1);
+    let (flags, descriptor) = file.map_or(anonymous, |file| (libc::MAP_SHARED, file.as_raw_fd()));
+    let flags = flags | at.map_or(0, |_| libc::MAP_FIXED);
+    // SAFETY: a mapping at an address of the system's choice disturbs nothing, and the caller answers for any other.
+    let start = unsafe { libc::mmap(at.unwrap_or(0) as *mut c_void, len as usize, protection, flags, descriptor, 0) };
+    if start == libc::MAP_FAILED { Err(CUresult::OUT_OF_MEMORY) } else { Ok(start as u64) }
+}
+
+impl Pages {
+    pub fn new(len: u64, protection: c_int) -> Result<Self> {
+        // SAFETY: the system chooses the address.
+        unsafe { map(None, len, protection, None) }.map(|start| Self { start, len })
+    }
+
+    /// The first `len` bytes of a file that has as many.
+    pub fn of_file(file: &File, len: u64) -> Result<Self> {
+        // SAFETY: the system chooses the address.
+        unsafe { map(None, len, READ_WRITE, Some(file)) }.map(|start| Self { start, len })
+    }
+
+    /// Puts the start of `file`, or else zeros, in place of some whole pages.
+    pub fn replace(&self, offset: u64, len: u64, file: Option<&File>) -> Result {
+        assert!(offset + len <= self.len);
+        // SAFETY: the range is ours, stays readable and writable, and has no reference into it.
+        unsafe { map(Some(self.start + offset), len, READ_WRITE, file) }.map(drop)
+    }
+
+    /// Some of the bytes, which must be readable and writable.
+    pub fn mapping(self: &Arc<Self>, offset: u64, len: u64) -> Mapping {
+        assert!(offset + len <= self.len);
+        // SAFETY: the mapping keeps the pages, and we make no reference to their bytes.
+        unsafe { Mapping::new((self.start + offset) as *mut u8, len, self.clone()) }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the pages are ours, and every `Mapping` of them has gone.
+        unsafe { libc::munmap(self.start as *mut c_void, self.len as usize) };
+    }
+}

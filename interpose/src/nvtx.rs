@@ -1,0 +1,343 @@
+//! NVTX's memory extension (`nvToolsExtMem.h`), through which pools describe themselves to tools.
+//!
+//! NVTX loads the one library that `NVTX_INJECTION64_PATH` names, and lets it fill in a table of functions. That is
+//! this library, which passes everything on to the one that the user had named.
+//!
+//! Only a sub-allocator's heap promises that its regions are all that is used, so regions elsewhere get no bounds.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use ptxsan_host_rt::Declaration;
+use ptxsan_host_rt::run::NEXT_NVTX_VARIABLE;
+
+use crate::backend::say;
+use crate::pools::declare;
+use crate::session::Session;
+
+const MEMORY_MODULE: u16 = 1;
+/// The high byte of the extension's version, which changes when its layouts do.
+const MAJOR_VERSION: u16 = 1;
+const VIRTUAL_ADDRESS: u32 = 1;
+const SUB_ALLOCATOR: u32 = 1;
+const BY_HANDLE: u32 = 2;
+const ASCII: u32 = 1;
+const UNICODE: u32 = 2;
+
+#[repr(C)]
+struct ModuleInfo {
+    _versions: [u16; 2],
+    module: u16,
+    compatibility: u16,
+    segment_count: usize,
+    segments: *const Segment,
+}
+
+#[repr(C)]
+struct Segment {
+    _id: usize,
+    slot_count: usize,
+    slots: *mut usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct VirtualRange {
+    size: u64,
+    base: u64,
+}
+
+#[repr(C)]
+struct HeapDescription {
+    _header: [u32; 2],
+    usage: u32,
+    kind: u32,
+    _range_size: usize,
+    range: *const VirtualRange,
+}
+
+/// An array whose elements may have grown since.
+#[repr(C)]
+struct Elements<T> {
+    count: usize,
+    stride: usize,
+    first: *const T,
+}
+
+#[repr(C)]
+struct Batch<T> {
+    _header: u32,
+    kind: u32,
+    elements: Elements<T>,
+}
+
+#[repr(C)]
+struct Registrations {
+    _header: u32,
+    kind: u32,
+    heap: usize,
+    elements: Elements<VirtualRange>,
+    handles: *mut usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Naming {
+    reference_kind: u32,
+    name_kind: u32,
+    region: u64,
+    name: *const c_void,
+}
+
+impl<T: Copy> Elements<T> {
+    /// # Safety
+    /// The array is as it says.
+    unsafe fn read(&self) -> Vec<T> {
+        let count = if self.first.is_null() { 0 } else { self.count };
+        let stride = self.stride.max(size_of::<T>());
+        // SAFETY: as the caller promises.
+        (0..count).map(|index| unsafe { self.first.byte_add(index * stride).read_unaligned() }).collect()
+    }
+}
+
+struct Region {
+    heap: usize,
+    handle: Option<usize>,
+}
+
+struct Book {
+    /// The sub-allocators' heaps, by their handles.
+    heaps: BTreeMap<usize, VirtualRange>,
+    /// The live regions that start at each address, innermost last.
+    regions: BTreeMap<u64, Vec<Region>>,
+    /// The address behind each handle. It stays after an unregistration, so that a second one is found.
+    handles: BTreeMap<usize, (usize, u64)>,
+}
+
+static BOOK: Mutex<Book> =
+    Mutex::new(Book { heaps: BTreeMap::new(), regions: BTreeMap::new(), handles: BTreeMap::new() });
+
+impl Book {
+    fn address_of(&self, reference_kind: u32, reference: u64) -> u64 {
+        let behind = || self.handles.get(&(reference as usize)).map_or(0, |&(_, address)| address);
+        if reference_kind == BY_HANDLE { behind() } else { reference }
+    }
+
+    /// Whether a call about the region at `address` concerns a piece. If there is none, whether it would.
+    fn is_piece(&self, address: u64) -> bool {
+        match self.regions.get(&address).and_then(|regions| regions.last()) {
+            Some(region) => self.heaps.contains_key(&region.heap),
+            None => self.heaps.values().any(|heap| address.wrapping_sub(heap.base) < heap.size),
+        }
+    }
+
+    fn drop_regions_of(&mut self, heap: usize) {
+        self.handles.retain(|_, (of, _)| *of != heap);
+        self.regions.retain(|_, regions| {
+            regions.retain(|region| region.heap != heap);
+            !regions.is_empty()
+        });
+    }
+}
+
+/// The other tool's function for each slot that we fill, or 0.
+static NEXT: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
+
+/// Passes a call on to the other tool. Each of these functions takes a domain and one more word.
+fn pass_on(slot: usize, domain: usize, argument: usize) -> Option<usize> {
+    // SAFETY: the tool has put a function of that signature in the slot. Only the first slot's result is looked at.
+    let next: Option<extern "C" fn(usize, usize) -> usize> =
+        unsafe { std::mem::transmute(NEXT[slot].load(Ordering::Acquire)) };
+    next.map(|next| next(domain, argument))
+}
+
+fn word<T>(argument: Option<&T>) -> usize {
+    argument.map_or(0, |argument| std::ptr::from_ref(argument).addr())
+}
+
+fn fresh_handle() -> usize {
+    static LAST: AtomicUsize = AtomicUsize::new(0x1000);
+    LAST.fetch_add(16, Ordering::Relaxed)
+}
+
+unsafe extern "C" fn register_heap(domain: usize, heap: Option<&HeapDescription>) -> usize {
+    let theirs = pass_on(0, domain, word(heap));
+    // SAFETY: for this kind of heap, the description points to a range.
+    let range = heap.filter(|heap| heap.kind == VIRTUAL_ADDRESS).and_then(|heap| unsafe { heap.range.as_ref() });
+    let mut book = BOOK.lock();
+    // NVTX promises that a heap's address is its handle. A heap inside another may have the same.
+    let own = range.map(|range| range.base as usize).filter(|base| !book.heaps.contains_key(base));
+    let handle = theirs.or(own).unwrap_or_else(fresh_handle);
+    if let Some(&range) = range.filter(|_| heap.is_some_and(|heap| heap.usage == SUB_ALLOCATOR)) {
+        book.heaps.insert(handle, range);
+        drop(book);
+        declare(range.base, Declaration::Poison(range.size));
+    }
+    handle
+}
+
+fn empty_heap(heap: usize) -> Option<VirtualRange> {
+    let mut book = BOOK.lock();
+    book.drop_regions_of(heap);
+    let range = book.heaps.get(&heap).copied();
+    drop(book);
+    range.inspect(|range| declare(range.base, Declaration::Reset(range.size)))
+}
+
+extern "C" fn unregister_heap(domain: usize, heap: usize) {
+    pass_on(1, domain, heap);
+    empty_heap(heap).inspect(|range| declare(range.base, Declaration::Unpoison(range.size)));
+    BOOK.lock().heaps.remove(&heap);
+}
+
+extern "C" fn reset_heap(domain: usize, heap: usize) {
+    pass_on(2, domain, heap);
+    empty_heap(heap);
+}
+
+unsafe extern "C" fn register_regions(domain: usize, batch: Option<&Registrations>) {
+    let has_handles = pass_on(3, domain, word(batch)).is_some();
+    let Some(batch) = batch.filter(|batch| batch.kind == VIRTUAL_ADDRESS) else { return };
+    // SAFETY: the program passes that many ranges.
+    for (index, range) in unsafe { batch.elements.read() }.into_iter().enumerate() {
+        // SAFETY: the program passes null, or room for a handle for each.
+        let handle = (!batch.handles.is_null()).then(|| unsafe {
+            if !has_handles {
+                batch.handles.add(index).write(fresh_handle());
+            }
+            batch.handles.add(index).read()
+        });
+        let mut book = BOOK.lock();
+        book.handles.extend(handle.map(|handle| (handle, (batch.heap, range.base))));
+        book.regions.entry(range.base).or_default().push(Region { heap: batch.heap, handle });
+        let is_piece = book.is_piece(range.base);
+        drop(book);
+        if is_piece {
+            declare(range.base, Declaration::Alloc(range.size));
+        }
+    }
+}
+
+fn declare_piece(address: u64, declaration: Declaration) {
+    let is_piece = BOOK.lock().is_piece(address);
+    if is_piece {
+        declare(address, declaration);
+    }
+}
+
+unsafe extern "C" fn resize_regions(domain: usize, batch: Option<&Batch<VirtualRange>>) {
+    pass_on(4, domain, word(batch));
+    let Some(batch) = batch.filter(|batch| batch.kind == VIRTUAL_ADDRESS) else { return };
+    // SAFETY: the program passes that many ranges.
+    for range in unsafe { batch.elements.read() } {
+        declare_piece(range.base, Declaration::Resize(range.size));
+    }
+}
+
+unsafe extern "C" fn unregister_regions(domain: usize, batch: Option<&Batch<u64>>) {
+    pass_on(5, domain, word(batch));
+    let Some(batch) = batch else { return };
+    // SAFETY: the program passes that many references.
+    for reference in unsafe { batch.elements.read() } {
+        let address = BOOK.lock().address_of(batch.kind, reference);
+        declare_piece(address, Declaration::Free);
+        let mut book = BOOK.lock();
+        let mut regions = book.regions.remove(&address).unwrap_or_default();
+        let handle = regions.pop().and_then(|region| region.handle);
+        book.regions.extend((!regions.is_empty()).then_some((address, regions)));
+        // Dead handles are kept only for a while.
+        if handle.is_some() && book.handles.len() > 2 * book.regions.len() + (1 << 16) {
+            let Book { regions, handles, .. } = &mut *book;
+            handles
+                .retain(|&handle, (_, at)| regions.get(at).into_iter().flatten().any(|one| one.handle == Some(handle)));
+        }
+    }
+}
+
+unsafe extern "C" fn name_regions(domain: usize, batch: Option<&Batch<Naming>>) {
+    pass_on(6, domain, word(batch));
+    // SAFETY: the program passes that many names.
+    for naming in batch.map(|batch| unsafe { batch.elements.read() }).unwrap_or_default() {
+        // SAFETY: a name of either kind ends with a zero.
+        let name: String = unsafe {
+            match naming.name_kind {
+                _ if naming.name.is_null() => continue,
+                ASCII => CStr::from_ptr(naming.name.cast()).to_string_lossy().into(),
+                UNICODE => std::slice::from_raw_parts(naming.name.cast::<u32>(), libc::wcslen(naming.name.cast()))
+                    .iter()
+                    .map(|&code| char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER))
+                    .collect(),
+                _ => continue,
+            }
+        };
+        let address = BOOK.lock().address_of(naming.reference_kind, naming.region);
+        declare(address, Declaration::Name(name.into()));
+    }
+}
+
+extern "C" fn assign_permissions(domain: usize, batch: usize) {
+    pass_on(7, domain, batch);
+    if let Some(session) = Session::started() {
+        session.reporter().unchecked_call("nvtxMemPermissionsAssign", "NVTX's permissions are not enforced");
+    }
+}
+
+/// Has the user's own tool set itself up. `None` if there is none, or it lacks this entry point.
+fn start_next(entry: &CStr, argument: *const c_void) -> Option<c_int> {
+    let path = CString::new(std::env::var_os(NEXT_NVTX_VARIABLE)?.into_vec()).ok()?;
+    // SAFETY: both are C strings, and NVTX's entry points take one pointer.
+    unsafe {
+        let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY);
+        if library.is_null() {
+            say(format_args!("warning: cannot load the NVTX tool {path:?}"));
+            return None;
+        }
+        let start: Option<extern "C" fn(*const c_void) -> c_int> =
+            std::mem::transmute(libc::dlsym(library, entry.as_ptr()));
+        start.map(|start| start(argument))
+    }
+}
+
+/// Ranges and marks are nothing to us. With 0, NVTX turns them into no-ops.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjectionNvtx2(export_tables: *const c_void) -> c_int {
+    start_next(c"InitializeInjectionNvtx2", export_tables).unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn InitializeInjectionNvtxExtension(info: *const ModuleInfo) -> c_int {
+    let started = start_next(c"InitializeInjectionNvtxExtension", info.cast()).unwrap_or(0);
+    // SAFETY: NVTX passes its description of a module.
+    let info = unsafe { &*info };
+    if info.module != MEMORY_MODULE || info.segment_count == 0 {
+        return started;
+    }
+    if info.compatibility >> 8 != MAJOR_VERSION {
+        say(format_args!("warning: NVTX's memory annotations of version {:#x} are not read", info.compatibility));
+        return started;
+    }
+    let ours = [
+        register_heap as *const (),
+        unregister_heap as *const (),
+        reset_heap as *const (),
+        register_regions as *const (),
+        resize_regions as *const (),
+        unregister_regions as *const (),
+        name_regions as *const (),
+        assign_permissions as *const (),
+    ];
+    // SAFETY: the first segment has that many slots, which are the tool's to fill.
+    let slots = unsafe { std::slice::from_raw_parts_mut((*info.segments).slots, (*info.segments).slot_count) };
+    if started == 0 {
+        slots.fill(0);
+    }
+    for ((slot, ours), next) in slots.iter_mut().zip(ours).zip(&NEXT) {
+        // The lowest numbers are NVTX's marks for a slot with no function.
+        next.store(if *slot < 16 { 0 } else { *slot }, Ordering::Release);
+        *slot = ours as usize;
+    }
+    1
+}
