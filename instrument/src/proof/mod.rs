@@ -1,4 +1,29 @@
 //! Proof at launch: where the arguments, the grid and the allocations show accesses safe, they need no checks.
+//!
+//! When a kernel is instrumented, `slice` cuts out the integer code that decides its addresses, and `trial` picks the
+//! accesses that launches are likely to prove. At a launch, `prover` evaluates that code for all threads at once:
+//!
+//! | module | its part |
+//! |---|---|
+//! | `flow`, `loops` | the order of evaluation, joins, and induction |
+//! | `machine`, `arithmetic` | each register as a `form`: a sum of multiples of unknown integers |
+//! | `knowledge`, `eliminate` | what the guards say of those unknowns, and whether a bound follows |
+//!
+//! Every step may give up, and none may guess: an access that is proved has no check left.
+
+mod arithmetic;
+mod eliminate;
+mod flow;
+mod form;
+mod knowledge;
+mod layout;
+mod loops;
+mod machine;
+mod program;
+mod prover;
+mod slice;
+mod translate;
+mod trial;
 
 use std::ops::Range;
 
@@ -7,8 +32,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::DirectEntry;
 use crate::analysis::cfg::Cfg;
-use crate::analysis::symbols::Objects;
+use crate::analysis::symbols::{self, Objects};
 use crate::analysis::values::Field;
+pub use machine::Shape;
+pub use program::Proof;
+pub use prover::Prover;
 
 /// What must hold of one range of one instruction, whenever its guard lets it run.
 #[derive(Clone, Debug)]
@@ -46,17 +74,25 @@ pub struct ProvedEntry {
     pub proof: Proof,
 }
 
-/// The part of a kernel that decides its addresses.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Proof {}
-
 /// For each obligation, whether the proof answers for it; `None` if that is so of none.
 pub(crate) fn prepare(
-    _kernel: &Function,
-    _body: &Body,
-    _cfg: &Cfg,
-    _module_objects: &Objects,
-    _obligations: &[Obligation],
+    kernel: &Function,
+    body: &Body,
+    cfg: &Cfg,
+    module_objects: &Objects,
+    obligations: &[Obligation],
 ) -> Option<(Vec<bool>, Proof)> {
-    None
+    // Its grid is counted in clusters.
+    if kernel.tuning("blocksareclusters").is_some() {
+        return None;
+    }
+    let own_objects = symbols::of_function(kernel);
+    let slicer = slice::Slicer::new(kernel, body, cfg, [&own_objects, module_objects]);
+    let (mut proof, mut goals) = slicer.slice(obligations, &vec![true; obligations.len()])?;
+    let is_likely = trial::likely_goals(&proof);
+    if is_likely.contains(&false) {
+        let wanted: Vec<bool> = goals.iter().map(|goal| goal.is_some_and(|goal| is_likely[goal as usize])).collect();
+        (proof, goals) = slicer.slice(obligations, &wanted)?;
+    }
+    Some((goals.iter().map(Option::is_some).collect(), proof))
 }

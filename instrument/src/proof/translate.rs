@@ -1,0 +1,388 @@
+//! One PTX instruction as ops of a proof. Whatever is not known exactly becomes [`Code::Unknown`].
+
+use indexmap::IndexSet;
+use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Operand, Reg, StateSpace, Type};
+use rustc_hash::FxBuildHasher;
+
+use super::program::{Code, Input, Op, Slot, Space};
+use crate::SymbolKind;
+use crate::analysis::access::for_each_written;
+use crate::analysis::symbols::Objects;
+
+/// Until slots are numbered, a register's is its index, and an input's is its index plus this.
+pub(super) const FIRST_INPUT: Slot = 1 << 31;
+
+pub(super) struct Translator<'a> {
+    pub kernel: &'a Function,
+    pub body: &'a Body,
+    /// The kernel's objects, then the module's.
+    pub scopes: [&'a Objects; 2],
+    /// Each write of a register, with its statement, in order of registers.
+    pub writes: &'a [(Reg, usize)],
+    pub inputs: IndexSet<Input, FxBuildHasher>,
+    pub variables: IndexSet<Name, FxBuildHasher>,
+    /// How many slots are registers or temporaries.
+    pub slots: Slot,
+    pub ops: Vec<Op>,
+}
+
+pub(super) fn space_of(space: StateSpace) -> Option<Space> {
+    Some(match space {
+        StateSpace::Global => Space::Global,
+        StateSpace::Shared => Space::Shared,
+        StateSpace::Local => Space::Local,
+        StateSpace::Const => Space::Const,
+        StateSpace::Param => Space::Param,
+        StateSpace::Reg | StateSpace::Tex => return None,
+    })
+}
+
+/// Calls `visit` on each register that it may write. The loads of tensor memory can have two destinations.
+pub(super) fn for_each_destination(instruction: &Instruction, mut visit: impl FnMut(Reg)) {
+    for_each_written(instruction, &mut visit);
+    if let (true, Some(Operand::Register(reg))) =
+        (instruction.mnemonic.starts_with("tcgen05.ld"), instruction.operands.get(1))
+    {
+        visit(*reg);
+    }
+}
+
+fn bits_of(ty: Type) -> u8 {
+    if ty == Type::Pred { 1 } else { 8 * ty.size() as u8 }
+}
+
+fn is_signed(ty: Type) -> bool {
+    matches!(ty, Type::S8 | Type::S16 | Type::S32 | Type::S64)
+}
+
+fn integer(operand: &Operand) -> Option<i64> {
+    if let Operand::Constant(Constant::Int(value)) = operand { Some(*value) } else { None }
+}
+
+impl<'a> Translator<'a> {
+    /// The width of a register that can be a slot.
+    pub fn width(&self, reg: Reg) -> Option<u8> {
+        let register = self.body.register(reg);
+        Some(bits_of(register.ty)).filter(|&bits| bits <= 64 && register.vector == 1)
+    }
+
+    pub fn writers(&self, reg: Reg) -> impl Iterator<Item = usize> + use<'a> {
+        let start = self.writes.partition_point(|&(written, _)| written < reg);
+        self.writes[start..].iter().take_while(move |(written, _)| *written == reg).map(|&(_, statement)| statement)
+    }
+
+    pub fn input(&mut self, input: Input) -> Slot {
+        FIRST_INPUT + self.inputs.insert_full(input).0 as Slot
+    }
+
+    pub fn constant(&mut self, value: i64) -> Slot {
+        self.input(Input::Constant(value))
+    }
+
+    /// Adds an op that writes a new temporary.
+    pub fn op(&mut self, code: Code, bits: u8, is_signed: bool, from: &[Slot]) -> Slot {
+        let mut operands = [FIRST_INPUT; 3];
+        operands[..from.len()].copy_from_slice(from);
+        self.ops.push(Op(code, bits, is_signed, self.slots, operands));
+        self.slots += 1;
+        self.slots - 1
+    }
+
+    pub fn variable(&mut self, name: &Name) -> Option<(Slot, Space)> {
+        let object = self.scopes.iter().find_map(|objects| objects.get(name))?;
+        let size = (object.kind? != SymbolKind::DynamicShared).then_some(object.size);
+        let (space, alignment) = (space_of(object.space)?, 1 << object.alignment.max(1).trailing_zeros());
+        let name = self.variables.insert_full(name.clone()).0 as u32;
+        Some((self.input(Input::Variable { name, space, size, alignment }), space))
+    }
+
+    pub fn convert(&mut self, address: Slot, space: Space, to_generic: bool) -> Slot {
+        if space == Space::Global {
+            return address;
+        }
+        let window = self.input(Input::Window(space));
+        self.op(if to_generic { Code::Add } else { Code::Sub }, 64, false, &[address, window])
+    }
+
+    pub fn read(&mut self, operand: &Operand, bits: u8) -> Option<Slot> {
+        Some(match operand {
+            Operand::Register(reg) => {
+                self.width(*reg).filter(|&width| width >= bits && (width == 1) == (bits == 1)).map(|_| reg.0)?
+            }
+            Operand::Not(reg) if bits == 1 => self.op(Code::Not, 1, false, &[reg.0]),
+            Operand::Constant(Constant::Int(value)) => self.constant(*value),
+            Operand::Symbol(name, 0) => self.variable(name)?.0,
+            Operand::Symbol(name, offset) => {
+                let from = [self.variable(name)?.0, self.constant(*offset)];
+                self.op(Code::Add, 64, false, &from)
+            }
+            Operand::Special(name) => {
+                let (name, axis) = name.split_once('.').unwrap_or((name, ""));
+                let axis = ["x", "y", "z"].iter().position(|&known| known == axis).map(|axis| axis as u8);
+                self.input(match name {
+                    "%tid" => Input::Thread(axis?),
+                    "%ntid" => Input::Threads(axis?),
+                    "%ctaid" => Input::Block(axis?),
+                    "%nctaid" => Input::Blocks(axis?),
+                    "%laneid" => Input::Lane,
+                    "%dynamic_smem_size" => Input::DynamicSharedSize,
+                    _ => return None,
+                })
+            }
+            _ => return None,
+        })
+    }
+
+    /// Adds the ops of an instruction. `is_uniform` says that whole warps run it together.
+    pub fn instruction(&mut self, instruction: &Instruction, is_uniform: bool) {
+        let start = self.ops.len();
+        let mut results = self.results(instruction, is_uniform).unwrap_or_else(|| {
+            self.ops.truncate(start);
+            Vec::new()
+        });
+        for_each_destination(instruction, |reg| {
+            if let (Some(bits), false) = (self.width(reg), results.iter().any(|&(known, _)| known == reg)) {
+                // A narrow load extends what it gets.
+                let is_load = matches!(instruction.opcode(), "ld" | "ldu");
+                let loaded =
+                    instruction.types().next_back().filter(|ty| is_load && ty.is_integer() && bits_of(*ty) < bits);
+                let (bits, is_signed) = loaded.map_or((bits, true), |ty| (bits_of(ty), is_signed(ty)));
+                results.push((reg, self.op(Code::Unknown, bits, is_signed, &[])));
+            }
+        });
+        if let Some(guard) = instruction.guard {
+            for (reg, value) in &mut results {
+                let [yes, no] = if guard.negated { [reg.0, *value] } else { [*value, reg.0] };
+                *value = self.op(Code::Select, self.width(*reg).unwrap_or(64), false, &[yes, no, guard.predicate.0]);
+            }
+        }
+        match (results.as_slice(), self.ops[start..].last_mut()) {
+            (&[(reg, value)], Some(last)) if last.3 == value => last.3 = reg.0,
+            _ => self.ops.extend(
+                results.iter().map(|&(reg, value)| Op(Code::Copy, 64, false, reg.0, [value, FIRST_INPUT, FIRST_INPUT])),
+            ),
+        }
+    }
+
+    /// The destinations whose values are known. Where there are several, each value is in a temporary.
+    fn results(&mut self, instruction: &Instruction, is_uniform: bool) -> Option<Vec<(Reg, Slot)>> {
+        let (destination, sources) = instruction.operands.split_first()?;
+        let ty = instruction.types().next_back().filter(|ty| ty.size() <= 8)?;
+        let (bits, mut leaves) = (bits_of(ty), Vec::new());
+        destination.for_each_leaf(&mut |leaf| leaves.push(leaf));
+        let register = |leaf: &Operand| if let Operand::Register(reg) = leaf { Some(*reg) } else { None };
+        let values = match (instruction.opcode(), destination) {
+            ("ld", _) if instruction.space() == Some(StateSpace::Param) => {
+                let Operand::Address(base, offset) = sources.first()? else { return None };
+                let (param, start) = self.param_place(base, *offset, 4)?;
+                let mut values = Vec::new();
+                for (index, leaf) in leaves.iter().enumerate() {
+                    let offset = u32::try_from(start.checked_add(index as i64 * ty.size() as i64)?).ok()?;
+                    let width = register(leaf).map_or(Some(bits), |reg| self.width(reg))?;
+                    if u64::from(offset) + ty.size() > self.kernel.params[param].size() {
+                        return None;
+                    }
+                    let argument = self.input(Input::Argument { param: param as u32, offset, bytes: ty.size() as u8 });
+                    let extends = is_signed(ty) && width > bits;
+                    values
+                        .push((if extends { self.op(Code::Extend, bits, true, &[argument]) } else { argument }, width));
+                }
+                values
+            }
+            _ if !ty.is_integer() && ty != Type::Pred => return None,
+            ("setp", _) => {
+                let truth = self.comparison(instruction, ty, sources)?;
+                let mut values = vec![truth];
+                values.extend((leaves.len() == 2).then(|| self.op(Code::Not, 1, false, &[truth])));
+                if let Some(other) = sources.get(2) {
+                    let (code, other) = (instruction.modifiers().find_map(logical)?, self.read(other, 1)?);
+                    values.iter_mut().for_each(|value| *value = self.op(code, 1, false, &[*value, other]));
+                }
+                values.into_iter().map(|value| (value, 1)).collect()
+            }
+            ("mov", Operand::Vector(parts)) if matches!(parts.len(), 2 | 4) && instruction.vector() == 1 => {
+                let (whole, each) = (self.read(sources.first()?, bits)?, bits / parts.len() as u8);
+                let part = |index: u8| {
+                    let by = self.constant((index * each).into());
+                    (self.op(Code::Shr, bits, true, &[whole, by]), each)
+                };
+                (0..parts.len() as u8).map(part).collect()
+            }
+            ("shfl", _)
+                if is_uniform
+                    && instruction.guard.is_none()
+                    && matches!(sources.get(3).and_then(integer), Some(-1 | 0xffff_ffff)) =>
+            {
+                let value = self.read(sources.first()?, 32)?;
+                vec![(self.op(Code::AnyLane, 32, false, &[value]), 32)]
+            }
+            ("cvt", &Operand::Register(reg)) if instruction.modifiers().count() == 2 && sources.len() == 1 => {
+                let (to, width) = (instruction.types().next().filter(|to| to.is_integer())?, self.width(reg)?);
+                let mut value = self.read(&sources[0], bits)?;
+                if bits_of(to) > bits {
+                    value = self.op(Code::Extend, bits, is_signed(ty), &[value]);
+                }
+                if width > bits_of(to) {
+                    value = self.op(Code::Extend, bits_of(to), is_signed(to), &[value]);
+                }
+                vec![(value, width)]
+            }
+            (_, Operand::Register(_)) if instruction.modifiers().all(is_understood) => {
+                vec![self.arithmetic(instruction, ty, sources)?]
+            }
+            _ => return None,
+        };
+        let known = leaves.into_iter().zip(values).filter_map(|(leaf, (value, bits))| {
+            register(leaf).filter(|&reg| self.width(reg) == Some(bits)).map(|reg| (reg, value))
+        });
+        Some(known.collect())
+    }
+
+    /// The kernel's parameter that an address is in, and how far.
+    fn param_place(&self, base: &Operand, offset: i64, steps: u32) -> Option<(usize, i64)> {
+        let reg = match base {
+            Operand::Symbol(name, more) => {
+                return self.kernel.params.iter().position(|param| param.name == *name).zip(offset.checked_add(*more));
+            }
+            Operand::Register(reg) => *reg,
+            _ => return None,
+        };
+        let mut writers = self.writers(reg);
+        let (Some(writer), None) = (writers.next(), writers.next()) else { return None };
+        let writer = self.body.statements[writer].instruction().filter(|writer| writer.guard.is_none())?;
+        match (writer.opcode(), writer.operands.as_slice()) {
+            ("mov", [Operand::Register(_), from]) => self.param_place(from, offset, steps.checked_sub(1)?),
+            ("add", [_, from, more]) => {
+                self.param_place(from, offset.checked_add(integer(more)?)?, steps.checked_sub(1)?)
+            }
+            _ => None,
+        }
+    }
+
+    fn comparison(&mut self, instruction: &Instruction, ty: Type, sources: &[Operand]) -> Option<Slot> {
+        let (how, bits) = (instruction.modifiers().next()?, bits_of(ty));
+        let (a, b) = (self.read(sources.first()?, bits)?, self.read(sources.get(1)?, bits)?);
+        let (code, from, is_negated) = match how {
+            "eq" => (Code::Equal, [a, b], false),
+            "ne" => (Code::Equal, [a, b], true),
+            "lt" | "lo" => (Code::Less, [a, b], false),
+            "ge" | "hs" => (Code::Less, [a, b], true),
+            "gt" | "hi" => (Code::Less, [b, a], false),
+            "le" | "ls" => (Code::Less, [b, a], true),
+            _ => return None,
+        };
+        let truth = self.op(code, bits, is_signed(ty) && matches!(how, "lt" | "le" | "gt" | "ge"), &from);
+        Some(if is_negated { self.op(Code::Not, 1, false, &[truth]) } else { truth })
+    }
+
+    /// The result and its width.
+    fn arithmetic(&mut self, instruction: &Instruction, ty: Type, sources: &[Operand]) -> Option<(Slot, u8)> {
+        let (opcode, bits, signed) = (instruction.opcode(), bits_of(ty), is_signed(ty));
+        if let ("mov", [Operand::Vector(parts)]) = (opcode, sources) {
+            let [low, high] = parts.as_slice() else { return None };
+            let (low, high, by) =
+                (self.read(low, bits / 2)?, self.read(high, bits / 2)?, self.constant((bits / 2).into()));
+            let from =
+                [self.op(Code::Extend, (bits / 2).max(2), false, &[low]), self.op(Code::Shl, bits, false, &[high, by])];
+            return Some((self.op(Code::Add, bits, false, &from), bits));
+        }
+        let a = self.read(sources.first()?, bits)?;
+        let code = match opcode {
+            "add" => Some(Code::Add),
+            "sub" => Some(Code::Sub),
+            "div" => Some(Code::Div),
+            "rem" => Some(Code::Rem),
+            "min" => Some(Code::Min),
+            "max" => Some(Code::Max),
+            "shl" => Some(Code::Shl),
+            "shr" => Some(Code::Shr),
+            _ => logical(opcode),
+        };
+        let value = match (opcode, sources) {
+            ("mov", [_]) => a,
+            (_, [_, b]) if let Some(code) = code => {
+                let b = self.read(b, if matches!(code, Code::Shl | Code::Shr) { 32 } else { bits })?;
+                self.op(code, bits, signed, &[a, b])
+            }
+            ("not", [_]) if bits == 1 => self.op(Code::Not, 1, false, &[a]),
+            ("not" | "neg" | "abs", [_]) => {
+                let from = self.constant(if opcode == "not" { -1 } else { 0 });
+                let negated = self.op(Code::Sub, bits, false, &[from, a]);
+                if opcode == "abs" { self.op(Code::Max, bits, true, &[a, negated]) } else { negated }
+            }
+            ("selp", [_, b, choice]) => {
+                let from = [a, self.read(b, bits)?, self.read(choice, 1)?];
+                self.op(Code::Select, bits, false, &from)
+            }
+            ("cvta", [_]) if bits == 64 => self.convert(a, space_of(instruction.space()?)?, !instruction.has("to")),
+            ("mul" | "mul24", [_, b]) | ("mad" | "mad24", [_, b, _]) => {
+                let b = self.read(b, bits)?;
+                let (product, bits) = self.product(instruction, ty, [a, b])?;
+                let Some(addend) = sources.get(2) else { return Some((product, bits)) };
+                let addend = self.read(addend, bits)?;
+                return Some((self.op(Code::Add, bits, false, &[product, addend]), bits));
+            }
+            ("bfe", [_, start, length]) => {
+                let (start, length) = (integer(start)? & 0xff, integer(length)? & 0xff);
+                if length < 1 || start + length > bits.into() || signed && length < 2 {
+                    return None;
+                }
+                let (by, mask) = (self.constant(start), self.constant((u64::MAX >> (64 - length)) as i64));
+                let field = self.op(Code::Shr, bits, true, &[a, by]);
+                if signed {
+                    self.op(Code::Extend, length as u8, true, &[field])
+                } else {
+                    self.op(Code::And, bits, false, &[field, mask])
+                }
+            }
+            ("bfi", [_, into, start, length]) => {
+                let (start, length) = (integer(start)? & 0xff, integer(length)? & 0xff);
+                if length < 1 || start + length > bits.into() {
+                    return None;
+                }
+                let (into, mask) = (self.read(into, bits)?, (u64::MAX >> (64 - length) << start) as i64);
+                let [by, mask, others] = [start, mask, !mask].map(|value| self.constant(value));
+                let moved = self.op(Code::Shl, bits, false, &[a, by]);
+                let from =
+                    [self.op(Code::And, bits, false, &[moved, mask]), self.op(Code::And, bits, false, &[into, others])];
+                self.op(Code::Add, bits, false, &from)
+            }
+            _ => return None,
+        };
+        Some((value, bits))
+    }
+
+    fn product(&mut self, instruction: &Instruction, ty: Type, factors: [Slot; 2]) -> Option<(Slot, u8)> {
+        let (bits, signed, is_24) = (bits_of(ty), is_signed(ty), instruction.opcode().ends_with("24"));
+        let is_double = instruction.has("wide") || instruction.has("hi");
+        if is_double && (is_24 || bits > 32) {
+            return None;
+        }
+        let own = if is_24 { 24 } else { bits };
+        let factors = factors
+            .map(|factor| if is_double || is_24 { self.op(Code::Extend, own, signed, &[factor]) } else { factor });
+        let width = if is_double { 2 * bits } else { bits };
+        let product = self.op(Code::Mul, width, false, &factors);
+        if !instruction.has("hi") {
+            return Some((product, width));
+        }
+        let by = self.constant(bits.into());
+        Some((self.op(Code::Shr, width, signed, &[product, by]), bits))
+    }
+}
+
+fn logical(word: &str) -> Option<Code> {
+    match word {
+        "and" => Some(Code::And),
+        "or" => Some(Code::Or),
+        "xor" => Some(Code::Xor),
+        _ => None,
+    }
+}
+
+/// Any other modifier, such as `sat` or `relu`, may change a result in a way that no op does.
+fn is_understood(modifier: &str) -> bool {
+    matches!(modifier, "lo" | "hi" | "wide" | "cc" | "to")
+        || Type::from_name(modifier).is_some()
+        || StateSpace::from_name(modifier.strip_suffix("::cta").unwrap_or(modifier)).is_some()
+}

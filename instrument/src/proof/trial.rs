@@ -1,0 +1,76 @@
+//! Guesses which goals real launches will prove, by evaluating a proof with plausible arguments.
+//!
+//! One goal that fails loses a launch all the others, and one that is left out costs only its check. No soundness
+//! hangs on this choice.
+
+use super::flow::Liveness;
+use super::machine::{Argument, Shape, Workspace};
+use super::program::{Code, Input, Op, Proof};
+use super::prover::{BUDGET, evaluate};
+
+/// A round size, as vector accesses need; and a small one, for a count that a fixed array limits.
+const SCALARS: [u64; 2] = [64, 4];
+/// Each pointer has room for any index made of those scalars, and for none that is any 32-bit number.
+const ROOM: u64 = 1 << 29;
+/// So that instrumenting takes time in proportion to the code.
+const BUDGET_FOR_AN_OP: i64 = 2000;
+
+/// For each goal, whether its address owes something to memory, or to an instruction that has no op.
+fn opaque_goals(proof: &Proof) -> Vec<bool> {
+    let (mut is_opaque, mut goals) = (vec![false; proof.slots()], vec![false; proof.goals.len()]);
+    let mut changed = true;
+    while std::mem::take(&mut changed) {
+        for op @ &Op(code, .., to, [address, ..]) in &proof.ops {
+            let numbers = &op.reads()[..op.reads().len().min(2)];
+            if code == Code::Access {
+                goals[to as usize] = is_opaque[address as usize];
+            } else if code == Code::Unknown || numbers.iter().any(|&slot| is_opaque[slot as usize]) {
+                changed |= !std::mem::replace(&mut is_opaque[to as usize], true);
+            }
+        }
+    }
+    goals
+}
+
+fn plausible_shape(proof: &Proof) -> Shape {
+    let uses = |axis| proof.inputs.contains(&Input::Thread(axis));
+    let block = match (uses(1), uses(2)) {
+        (_, true) => [4, 4, 4],
+        (true, _) => [8, 8, 1],
+        _ => [32, 1, 1],
+    };
+    Shape { grid: [2, 2, 2], block: proof.required_block.unwrap_or(block), shared: ROOM as u32 }
+}
+
+/// For each goal, whether it is worth asking of launches.
+pub(super) fn likely_goals(proof: &Proof) -> Vec<bool> {
+    let (liveness, shape) = (Liveness::new(proof), plausible_shape(proof));
+    let mut is_anchor = vec![false; proof.slots()];
+    proof.ops.iter().filter(|op| op.0 == Code::Access).for_each(|op| is_anchor[op.4[2] as usize] = true);
+    let is_opaque = opaque_goals(proof);
+    let mut is_likely = vec![false; proof.goals.len()];
+    for (attempt, scalar) in SCALARS.into_iter().enumerate() {
+        let slots = (proof.carried.len()..).zip(&proof.inputs).filter(|(_, input)| input.is_argument());
+        let arguments: Vec<Argument> = (0..)
+            .zip(slots)
+            .map(|(first, (slot, _))| match is_anchor[slot] {
+                true => Argument::Pointer { first, skew: 0, offset: ROOM as i64, size: 2 * ROOM },
+                false => Argument::Number(scalar),
+            })
+            .collect();
+        let budget = BUDGET.min(BUDGET_FOR_AN_OP * proof.ops.len() as i64);
+        let is_done = evaluate((proof, &liveness), (&shape, &arguments), (budget, true), |at: &Workspace, is_done| {
+            for ((is_likely, outcome), is_opaque) in is_likely.iter_mut().zip(&at.outcomes).zip(&is_opaque) {
+                // Other arguments may reach what these did not. A launch would not finish where a trial does not.
+                *is_likely |= outcome.unwrap_or(attempt == 0 && is_done && !is_opaque);
+            }
+            is_done
+        });
+        if is_done != Some(true)
+            || is_likely.iter().zip(&is_opaque).all(|(&is_likely, &is_opaque)| is_likely || is_opaque)
+        {
+            break;
+        }
+    }
+    is_likely
+}
