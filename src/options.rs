@@ -1,5 +1,7 @@
 //! What a library user may choose.
 
+use std::time::Duration;
+
 use ptxsan_host_rt::{Checks, Settings};
 
 /// Where kernels run.
@@ -66,6 +68,19 @@ impl Options {
     /// The most freed memory that is held back, so that a use of it is caught. The default is 256 MiB.
     pub fn quarantine(mut self, bytes: u64) -> Self {
         self.settings.quarantine = bytes;
+        self
+    }
+
+    /// How long one kernel may run on the CPU device. Past it, the launch fails with an error that says where the
+    /// threads were, and the device is of no more use. The default is no limit, and a GPU has none.
+    pub fn timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
+    /// Whether a long run shows a status line, when standard error is a terminal. The default is no.
+    pub fn progress(mut self, show: bool) -> Self {
+        self.settings.shows_progress = show;
         self
     }
 

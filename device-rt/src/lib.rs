@@ -28,10 +28,10 @@ mod uses;
 #[cfg(feature = "standalone")]
 mod verdict;
 
-#[cfg(not(feature = "standalone"))]
-pub use kernel_api::{check_read, check_write};
 #[cfg(feature = "standalone")]
 pub use faces::*;
+#[cfg(not(feature = "standalone"))]
+pub use kernel_api::{check_read, check_write};
 
 #[cfg(feature = "standalone")]
 #[panic_handler]

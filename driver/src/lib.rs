@@ -7,11 +7,13 @@
 #[macro_use]
 mod list;
 
+mod cpu_device;
 mod enums;
 mod function;
 mod table;
 mod types;
 
+pub use cpu_device::StoppedThreads;
 pub use enums::*;
 pub use function::{DefaultStream, Function, Variant};
 pub use table::{Driver, LIBRARY_NAME, LoadError};

@@ -588,10 +588,12 @@ macro_rules! for_each_function {
                 = ptxsanCtxGetExecutedInstructions 0 ptxsanCtxGetExecutedInstructions;
             fn ptxsanCtxGetLastFault(text: *mut c_char, capacity: usize, ctx: CUcontext)
                 = ptxsanCtxGetLastFault 0 ptxsanCtxGetLastFault;
-            // Also its own, and they wait for nothing: how long a launch in `ctx` may run, and the oldest that runs.
+            // Also its own, and they wait for nothing: see `cpu_device.rs`.
             fn ptxsanCtxSetTimeout(nanoseconds: u64, ctx: CUcontext) = ptxsanCtxSetTimeout 0 ptxsanCtxSetTimeout;
             fn ptxsanGetRunningKernel(name: *mut c_char, capacity: usize, blocks_done: *mut u64, blocks: *mut u64)
                 = ptxsanGetRunningKernel 0 ptxsanGetRunningKernel;
+            fn ptxsanCtxGetStoppedThreads(three_texts: *mut *const c_char, ctx: CUcontext)
+                = ptxsanCtxGetStoppedThreads 0 ptxsanCtxGetStoppedThreads;
             // Also its own: a library above it says what a program asked for that needs a GPU.
             fn ptxsanNoteUnsupported(what: *const c_char) = ptxsanNoteUnsupported 0 ptxsanNoteUnsupported;
         }

@@ -11,6 +11,7 @@ mod findings;
 mod heap;
 mod in_flight;
 mod launch;
+mod long_runs;
 mod module;
 mod names;
 mod order;
@@ -21,6 +22,7 @@ mod sanitizer;
 mod settings;
 mod shadow;
 mod stack;
+mod status_line;
 mod uses;
 
 pub use context::{Context, Entered, device_name, find_gpu};

@@ -22,6 +22,12 @@ impl Name {
         Self { symbol: symbol.into(), plain, signature }
     }
 
+    /// The function that `symbol` is, or is one of the instrumenter's variants of: its symbol, a `$` and a word.
+    pub(crate) fn of_variant(symbol: &str) -> Self {
+        let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase());
+        Self::new(symbol.rsplit_once('$').filter(|(_, word)| is_word(word)).map_or(symbol, |(name, _)| name))
+    }
+
     /// Every way to write the name, the most exact first. The last has no namespace and no template arguments.
     pub fn spellings(&self) -> impl Iterator<Item = &str> {
         let generic = without_template_arguments(&self.plain);

@@ -1,5 +1,7 @@
 //! What the library and the commands let a user choose about checking.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -31,6 +33,10 @@ pub struct Settings {
     pub padding: u64,
     /// The most bytes of freed memory that are held back from reuse.
     pub quarantine: u64,
+    /// How long one kernel may run on the CPU device.
+    pub timeout: Option<Duration>,
+    /// Whether a long run shows its progress, when standard error is a terminal.
+    pub shows_progress: bool,
 }
 
 impl Settings {
@@ -47,6 +53,14 @@ impl Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { checks: Checks::Inline, recover: false, max_reports: 64, padding: 512, quarantine: 256 << 20 }
+        Self {
+            checks: Checks::Inline,
+            recover: false,
+            max_reports: 64,
+            padding: 512,
+            quarantine: 256 << 20,
+            timeout: None,
+            shows_progress: false,
+        }
     }
 }

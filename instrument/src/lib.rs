@@ -6,6 +6,7 @@ mod catalog;
 mod embed;
 mod emit;
 mod heap;
+mod locate;
 mod module;
 mod origins;
 mod plan;
@@ -20,6 +21,7 @@ use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Module, ParseError};
 use serde::{Deserialize, Serialize};
 
+pub use locate::locate;
 pub use origins::Origins;
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,

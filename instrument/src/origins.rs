@@ -20,9 +20,13 @@ impl Origins {
         Self(instructions(checked).map(|(function, found)| if is_own(function) { found.line.0 } else { 0 }).collect())
     }
 
-    /// Where the instruction on `line` of `checked`, the text that these origins came with, stood in the input.
+    /// Where the instruction on `line` of `checked`, the text that these origins came with, stood in the input. One
+    /// that was added counts with the next that was not.
     pub fn line_of(&self, checked: &str, line: u32) -> Option<u32> {
-        let index = instructions(&ptxsan_ptx::parse(checked).ok()?).position(|(_, found)| found.line.0 == line)?;
-        self.0.get(index).copied().filter(|&line| line != 0)
+        let checked = ptxsan_ptx::parse(checked).ok()?;
+        let mut rest =
+            instructions(&checked).zip(&self.0).skip_while(|((_, found), _)| found.line.0 != line).peekable();
+        let function = rest.peek()?.0.0;
+        rest.take_while(|((own, _), _)| *own == function).map(|(_, &line)| line).find(|&line| line != 0)
     }
 }

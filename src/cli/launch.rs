@@ -102,6 +102,7 @@ impl Launch {
     fn open(&self, output: &mut Output) -> Result<Device> {
         let options = &self.options;
         let chosen = options.mode.library_options().device(options.device).max_reports(options.max_reports);
+        let chosen = chosen.timeout(options.timeout).progress(true);
         let device = Device::open(&chosen.padding(options.padding).suppressions(&options.read_suppressions()?))?;
         if let Some(reason) = device.fallback_reason() {
             output.say(format_args!("ptxsan: running on the CPU device ({})", Escaped(reason)));

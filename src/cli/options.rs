@@ -1,6 +1,7 @@
 //! The options that `run` and `launch` share, and the exit status that follows from them.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -19,6 +20,12 @@ const YES_OR_NO: &[(&str, bool)] = &[("full", true), ("no", false)];
 fn one_of<T: Copy + Send + Sync>(words: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(words.iter().map(|(word, _)| word))
         .try_map(|given| words.iter().find(|(word, _)| *word == given).map(|(_, value)| *value).ok_or("unknown word"))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time =
+        text.strip_suffix('s').unwrap_or(text).parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
+    time.filter(|time| !time.is_zero()).ok_or("expected a number of seconds above 0, such as 30 or 0.5")
 }
 
 /// What is decided when a module is instrumented.
@@ -74,6 +81,9 @@ pub struct CheckOptions {
     /// Write each module into this folder, exactly as it is handed to the device
     #[arg(long, value_name = "DIR")]
     pub dump_ptx: Option<PathBuf>,
+    /// End the run when one kernel has run this long on the CPU device, and say where its threads were
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
     /// Add counters to the summary
     #[arg(long)]
     pub stats: bool,

@@ -3,6 +3,7 @@
 mod cmake;
 mod compute_sanitizer;
 mod driver_api;
+mod endless;
 mod processes;
 mod runtime_api;
 

@@ -36,6 +36,8 @@ pub struct Context {
     pub(super) executed: AtomicU64,
     /// How long one launch may run.
     pub(super) timeout: OnceLock<std::time::Duration>,
+    /// What `ptxsanCtxGetStoppedThreads` gives.
+    pub(super) stopped: OnceLock<[CString; 3]>,
     flags: c_uint,
     failure: OnceLock<Failure>,
     limits: Mutex<BTreeMap<u32, usize>>,
@@ -80,6 +82,7 @@ impl Context {
             streams: Mutex::default(),
             executed: AtomicU64::new(0),
             timeout: OnceLock::new(),
+            stopped: OnceLock::new(),
             flags,
             failure: OnceLock::new(),
             limits: Mutex::new(DEFAULT_LIMITS.iter().map(|&(limit, value)| (limit.0, value)).collect()),

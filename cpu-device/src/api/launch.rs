@@ -7,7 +7,7 @@ use super::cluster::requested_cluster;
 use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
 use super::function::Entry;
 use super::prelude::*;
-use super::progress::Listing;
+use super::progress::{Listing, note_stopped};
 use crate::exec::{self, FaultKind, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
 use crate::work::Failure;
 
@@ -108,6 +108,7 @@ impl KernelLaunch {
         let executed = outcome.as_ref().map_or_else(|fault| fault.executed, |&executed| executed);
         context.executed.fetch_add(executed, Ordering::Relaxed);
         let Err(fault) = outcome else { return Ok(()) };
+        note_stopped(context, &self.function, &fault);
         let error = match &fault.kind {
             FaultKind::IllegalAddress(_) | FaultKind::StackOverflow => CUresult::ILLEGAL_ADDRESS,
             FaultKind::Misaligned(_) => CUresult::MISALIGNED_ADDRESS,

@@ -238,7 +238,10 @@ impl Context<'_> {
             self.wait_in_vain(lanes, Activity::GridBarrier);
         } else {
             self.poll();
-            self.cluster.has_progressed = true;
+            // What the host can store to, it may store to at any time.
+            let is_hosts = |(base, mapping): &(u64, Mapping)| *base == mapping.host as u64;
+            self.cluster.has_progressed =
+                self.cluster.has_progressed || self.mappings.find(self.grid.memory, address).is_some_and(is_hosts);
         }
     }
 

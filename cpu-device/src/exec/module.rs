@@ -113,6 +113,7 @@ pub struct Module {
     needs: Vec<Needs>,
     variables: FxHashMap<Name, Variable>,
     target: u32,
+    text: Box<str>,
 }
 
 impl Module {
@@ -144,7 +145,7 @@ impl Module {
             kernels.push(Kernel::new(index, function, &needs));
             all_needs.push(needs);
         }
-        Ok(Self { program, kernels, needs: all_needs, variables, target })
+        Ok(Self { program, kernels, needs: all_needs, variables, target, text: text.into() })
     }
 
     /// Every entry point, in the order of the text.
@@ -160,6 +161,11 @@ impl Module {
     /// The module-level `.global` or `.const` variable with this name.
     pub fn variable(&self, name: &str) -> Option<Variable> {
         self.variables.get(name).copied()
+    }
+
+    /// The PTX, which faults name lines of.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// The number in `.target sm_NN`.

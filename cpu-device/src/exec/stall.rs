@@ -2,7 +2,7 @@
 //!
 //! Threads wait for an `mbarrier` or for their grid in a loop of the program's own, so they never block. A cluster's
 //! round is *vain* when each of its threads is blocked or has found such a barrier incomplete, and none has exited,
-//! changed memory that others can see, or polled other global memory. Nothing outside can complete an `mbarrier`; only
+//! changed memory that others can see, or polled the host's memory. Nothing outside can complete an `mbarrier`; only
 //! another cluster can complete the grid's barrier.
 //!
 //! Such a loop may still give up by itself. So after [`PATIENCE`] the clocks leap ahead, which ends every timed wait,

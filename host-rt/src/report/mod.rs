@@ -5,6 +5,7 @@
 
 mod output;
 mod reporter;
+mod stopped;
 mod suppressions;
 mod text;
 
@@ -14,8 +15,10 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use output::Output;
 pub use reporter::Reporter;
+pub(crate) use stopped::describe_stopped;
 pub use suppressions::{Suppressions, glob_matches, suppression_for};
 pub use text::{Escaped, stderr_wants_color};
+pub(crate) use text::{counted, grouped};
 
 use crate::names::Name;
 

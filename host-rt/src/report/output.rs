@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::{Report, Summary, stderr_wants_color, suppression_for};
+use crate::status_line;
 
 /// Raised when a field of the JSON Lines changes its meaning.
 const SCHEMA: u32 = 1;
@@ -58,6 +59,7 @@ impl Output {
 
     /// Writes the summary that ends a process's output.
     pub fn summary(&mut self, summary: &Summary) -> io::Result<()> {
+        status_line::end();
         self.say(summary);
         self.record(&Line::Summary { schema: SCHEMA, summary })
     }
@@ -66,7 +68,7 @@ impl Output {
     pub fn say(&mut self, what: impl Display) {
         if let Some(text) = &mut self.text {
             let line = if self.color { format!("{what:#}\n") } else { format!("{what}\n") };
-            let _ = text.write_all(line.as_bytes());
+            let _ = status_line::hidden(|| text.write_all(line.as_bytes()));
         }
     }
 

@@ -45,14 +45,14 @@ impl<T: Display> Styled<T> {
     }
 }
 
-fn grouped(number: u64) -> String {
+pub(crate) fn grouped(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),
         _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
     }
 }
 
-fn counted(number: u64, noun: &str) -> String {
+pub(crate) fn counted(number: u64, noun: &str) -> String {
     let ending = match (number, noun.ends_with('h')) {
         (1, _) => "",
         (_, true) => "es",
@@ -84,7 +84,7 @@ fn place(frame: &Frame, function: Option<&str>) -> String {
     function.map_or_else(|| position.clone(), |function| format!("{position}, in {function}"))
 }
 
-fn short_place(frame: &Frame) -> String {
+pub(super) fn short_place(frame: &Frame) -> String {
     place(frame, frame.function.as_deref())
 }
 

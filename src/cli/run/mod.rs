@@ -105,6 +105,8 @@ impl Run {
                 recover: options.mode.recover,
                 max_reports: options.max_reports,
                 padding: options.padding,
+                timeout: options.timeout,
+                shows_progress: true,
                 ..Settings::default()
             },
             suppressions,
