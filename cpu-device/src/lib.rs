@@ -12,6 +12,7 @@ mod handles;
 mod memory;
 mod pages;
 mod queue;
+mod shared_event;
 mod thread;
 mod unsupported;
 mod work;

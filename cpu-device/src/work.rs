@@ -13,6 +13,7 @@ use ptxsan_driver::{CUgraphNodeType, CUresult, CUstream};
 use crate::api::{Context, KernelLaunch};
 use crate::exec::{AddressSpace, Mapping};
 use crate::memory::Allocation;
+use crate::shared_event::SharedEvent;
 use crate::thread;
 
 #[derive(Clone)]
@@ -40,6 +41,8 @@ pub enum Work {
     /// Unlike all other work, it runs after a fault too, and is told of it.
     Callback(unsafe extern "C" fn(CUstream, CUresult, *mut c_void), CUstream, usize),
     Timestamp(Arc<OnceLock<Instant>>),
+    /// Signals or waits for an event that another process has too.
+    Shared(fn(&SharedEvent, u64), Arc<SharedEvent>, u64),
     /// In a graph, keeps the address that every replay allocates anew.
     Allocate(Arc<Allocation>),
     /// Keeps freed memory mapped until the work before it is done.
@@ -128,7 +131,7 @@ impl Work {
             Self::Copy { .. } | Self::Staged { .. } => CUgraphNodeType::MEMCPY,
             Self::Fill { .. } => CUgraphNodeType::MEMSET,
             Self::HostFunction(..) | Self::Callback(..) => CUgraphNodeType::HOST,
-            Self::Timestamp(_) => CUgraphNodeType::EVENT_RECORD,
+            Self::Timestamp(_) | Self::Shared(..) => CUgraphNodeType::EVENT_RECORD,
             Self::Allocate(_) => CUgraphNodeType::MEM_ALLOC,
             Self::Free(_) => CUgraphNodeType::MEM_FREE,
             Self::Graph(_) => CUgraphNodeType::GRAPH,
@@ -181,6 +184,7 @@ impl Work {
                 as_host_function(|| unsafe { function(stream, context.health().into(), data as *mut c_void) });
             }
             Self::Timestamp(time) => drop(time.set(Instant::now())),
+            Self::Shared(step, event, recording) => step(event, *recording),
             Self::Graph(nodes) => nodes.iter().for_each(|node| node.run(context)),
         }
         Ok(())

@@ -85,6 +85,8 @@ functions! {
     fn cudaIpcOpenMemHandle(out: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint) {
         cu.cuIpcOpenMemHandle(out, handle, flags)
     }
+    fn cudaIpcGetEventHandle(handle: *mut CUipcMemHandle, event: CUevent) { cu.cuIpcGetEventHandle(handle, event) }
+    fn cudaIpcOpenEventHandle(event: *mut CUevent, handle: CUipcMemHandle) { cu.cuIpcOpenEventHandle(event, handle) }
     fn cudaIpcCloseMemHandle(pointer: CUdeviceptr) { cu.cuIpcCloseMemHandle(pointer) }
 
     fn cudaMallocAsync | cudaMallocAsync_ptsz (out: *mut CUdeviceptr, size: usize, stream: CUstream) {

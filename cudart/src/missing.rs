@@ -50,7 +50,7 @@ missing! {
     cudaGraphicsResourceGetMappedPointer cudaGraphicsResourceSetMapFlags cudaGraphicsSubResourceGetMappedArray
     cudaGraphicsUnmapResources cudaGraphicsUnregisterResource cudaGraphicsVDPAURegisterOutputSurface
     cudaGraphicsVDPAURegisterVideoSurface cudaImportExternalMemory cudaImportExternalSemaphore
-    cudaIpcGetEventHandle cudaIpcOpenEventHandle cudaLibraryGetUnifiedFunction
+    cudaLibraryGetUnifiedFunction
     cudaMalloc3DArray cudaMallocArray cudaMallocMipmappedArray cudaMemPoolExportPointer
     cudaMemPoolExportToShareableHandle cudaMemPoolImportFromShareableHandle cudaMemPoolImportPointer
     cudaMemRangeGetAttribute cudaMemRangeGetAttributes cudaMemcpy2DArrayToArray cudaMemcpy2DArrayToArray_ptds

@@ -289,6 +289,11 @@ macro_rules! for_each_function {
             fn cuIpcOpenMemHandle(pdptr: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint)
                 = cuIpcOpenMemHandle 11000 cuIpcOpenMemHandle_v2;
             fn cuIpcCloseMemHandle(dptr: CUdeviceptr) = cuIpcCloseMemHandle 4010 cuIpcCloseMemHandle;
+            // An event's handle has the layout of a memory handle.
+            fn cuIpcGetEventHandle(handle: *mut CUipcMemHandle, event: CUevent)
+                = cuIpcGetEventHandle 4010 cuIpcGetEventHandle;
+            fn cuIpcOpenEventHandle(event: *mut CUevent, handle: CUipcMemHandle)
+                = cuIpcOpenEventHandle 4010 cuIpcOpenEventHandle;
 
             // Questions and hints about pointers
             fn cuMemGetAddressRange(pbase: *mut CUdeviceptr, psize: *mut usize, dptr: CUdeviceptr)

@@ -174,6 +174,13 @@ impl Contexts {
         }
     }
 
+    /// Sets the thread's context up if changes are waiting for one, so that a first call which is a copy sees them.
+    pub fn catch_up(&self, session: &Session) {
+        if !self.early.lock().is_empty() {
+            let _ = self.current(session);
+        }
+    }
+
     pub fn cover(&self, session: &Session, base: u64, size: u64) {
         self.track(session, move |sanitizer| sanitizer.cover(base, size));
     }

@@ -40,9 +40,10 @@ pub fn declare(address: u64, declaration: Declaration) {
     declared.unwrap_or_else(|_| session.fail("internal error in a pool's declaration; please report it"));
 }
 
-/// Applies what was put off, in its order.
+/// Applies what was put off, in its order, and what was mapped before there was a context.
 pub fn catch_up(session: &Session) {
     static TURN: Mutex<()> = Mutex::new(());
+    session.contexts.catch_up(session);
     if !ANY_PUT_OFF.load(Ordering::Acquire) || !session.heap.may_call_the_driver() {
         return;
     }

@@ -3,6 +3,7 @@
 mod command;
 mod contexts;
 mod library;
+mod pools;
 mod stacks;
 
 use std::path::Path;

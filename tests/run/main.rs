@@ -1,9 +1,11 @@
 //! `ptxsan run`, on programs that nvcc built. The corpus has its own script.
 
+mod allocators;
 mod cmake;
 mod compute_sanitizer;
 mod driver_api;
 mod endless;
+mod pools;
 mod processes;
 mod runtime_api;
 

@@ -1,12 +1,12 @@
 //! Gets nvcc and ptxas from NVIDIA's wheels.
 
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use ptxsan_test_toolkit::{HOME_VARIABLE, expected_home, wheels_folder};
+use ptxsan_test_toolkit::{HOME_VARIABLE, expected_home, nvtx_folder, wheels_folder};
 
 use crate::process::run;
 
@@ -19,6 +19,8 @@ const WHEELS: [&str; 5] = [
     "nvidia-cuda-cccl==13.0.85",
 ];
 
+const NVTX: &str = "nvidia-nvtx==13.0.85";
+
 /// The toolkit's folder, downloaded unless it is there or the environment names another.
 pub fn get() -> Result<PathBuf> {
     let home = expected_home();
@@ -28,15 +30,25 @@ pub fn get() -> Result<PathBuf> {
             format!("cannot get NVIDIA's wheels: install Python's pip, or set {HOME_VARIABLE} to a CUDA 13 toolkit")
         })?;
     }
+    if !nvtx_folder().exists() {
+        let unfinished = install(&[NVTX], &nvtx_folder()).context("cannot get NVTX's headers: install Python's pip")?;
+        fs::rename(unfinished, nvtx_folder())?;
+    }
     Ok(home)
 }
 
-fn download() -> Result<()> {
-    let unfinished = wheels_folder().with_added_extension("part");
+/// Unpacks wheels beside `folder`, and returns the place, which is to be renamed once it is complete.
+fn install(wheels: &[&str], folder: &Path) -> Result<PathBuf> {
+    let unfinished = folder.with_added_extension("part");
     crate::process::remove_folder(&unfinished)?;
-    eprintln!("downloading nvcc and ptxas into {}", wheels_folder().display());
+    eprintln!("downloading {} into {}", wheels.join(" "), folder.display());
     let pip = ["-m", "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", "--target"];
-    run(Command::new("python3").args(pip).arg(&unfinished).args(WHEELS))?;
+    run(Command::new("python3").args(pip).arg(&unfinished).args(wheels))?;
+    Ok(unfinished)
+}
+
+fn download() -> Result<()> {
+    let unfinished = install(&WHEELS, &wheels_folder())?;
     // nvcc looks for both, and wheels cannot hold links.
     symlink("lib", unfinished.join("nvidia/cu13/lib64"))?;
     symlink("libcudart.so.13", unfinished.join("nvidia/cu13/lib/libcudart.so"))?;

@@ -6,10 +6,13 @@ use std::time::Instant;
 use super::capture::{self, Captured};
 use super::prelude::*;
 use crate::queue::Point;
+use crate::shared_event::{self, SharedEvent};
 
 pub struct Event {
     pub context: Arc<Context>,
     timed: bool,
+    /// For an interprocess event.
+    shared: Option<Arc<SharedEvent>>,
     last: Mutex<Recording>,
 }
 
@@ -41,7 +44,19 @@ pub fn cuEventCreate(event: Out<CUevent>, flags: c_uint) -> Result {
     let context = Context::current()?;
     let timed = flags & CU_EVENT_DISABLE_TIMING == 0;
     require(flags < 8 && !(timed && flags & CU_EVENT_INTERPROCESS != 0))?;
-    event.set(CUevent(EVENTS.add(Event { context, timed, last: Mutex::new(Recording::None) })))
+    let shared = (flags & CU_EVENT_INTERPROCESS != 0).then(SharedEvent::new).transpose()?.map(Arc::new);
+    event.set(CUevent(EVENTS.add(Event { context, timed, shared, last: Mutex::new(Recording::None) })))
+}
+
+pub fn cuIpcGetEventHandle(out: Out<CUipcMemHandle>, event: Arc<Event>) -> Result {
+    out.set(super::ipc::handle_of(&event.shared.as_ref().ok_or(CUresult::INVALID_HANDLE)?.file, [0; 2])?)
+}
+
+pub fn cuIpcOpenEventHandle(out: Out<CUevent>, handle: CUipcMemHandle) -> Result {
+    let (context, (file, ..)) = (Context::current()?, super::ipc::file_of(handle)?);
+    require(file.metadata().is_ok_and(|file| file.len() == shared_event::SIZE))?;
+    let shared = Some(Arc::new(SharedEvent::in_file(file)?));
+    out.set(CUevent(EVENTS.add(Event { context, timed: false, shared, last: Mutex::new(Recording::None) })))
 }
 
 pub fn cuEventDestroy(event: CUevent) -> Result {
@@ -57,6 +72,9 @@ pub fn cuEventRecord(event: Arc<Event>, stream: Arc<Stream>) -> Result {
         Some(captured) => Recording::Captured(captured),
         None => {
             let time = Arc::new(OnceLock::new());
+            if let Some(shared) = &event.shared {
+                stream.enqueue(Work::Shared(SharedEvent::reach, shared.clone(), shared.record()), None)?;
+            }
             Recording::Queued(stream.enqueue(Work::Timestamp(time.clone()), None)?, time)
         }
     };
@@ -77,6 +95,10 @@ pub fn cuEventRecordWithFlags(event: Arc<Event>, stream: Arc<Stream>, flags: c_u
 
 pub fn cuStreamWaitEvent(stream: Arc<Stream>, event: Arc<Event>, flags: c_uint) -> Result {
     refuse_external(flags, &stream)?;
+    if let Some(shared) = event.shared.as_ref().filter(|_| !stream.is_capturing()) {
+        let own = if let Recording::Queued(point, _) = event.recording() { Some(point) } else { None };
+        stream.enqueue(Work::Shared(SharedEvent::wait, shared.clone(), shared.latest()), own)?;
+    }
     match event.recording() {
         Recording::None => stream.context.health(),
         Recording::Captured(captured) => capture::join(&stream, captured),
@@ -92,6 +114,7 @@ pub fn cuStreamWaitEvent(stream: Arc<Stream>, event: Arc<Event>, flags: c_uint) 
 pub fn cuEventQuery(event: Arc<Event>) -> Result {
     capture::forbid_unsafe_call()?;
     let done = event.point()?.is_none_or(|point| point.poll());
+    let done = done && event.shared.as_ref().is_none_or(|shared| shared.has_reached(shared.latest()));
     event.context.health()?;
     if done { event.context.after_waiting() } else { Err(CUresult::NOT_READY) }
 }
@@ -99,6 +122,7 @@ pub fn cuEventQuery(event: Arc<Event>) -> Result {
 pub fn cuEventSynchronize(event: Arc<Event>) -> Result {
     capture::forbid_unsafe_call()?;
     event.point()?.inspect(Point::wait);
+    event.shared.iter().for_each(|shared| shared.wait(shared.latest()));
     event.context.after_waiting()
 }
 

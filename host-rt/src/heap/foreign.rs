@@ -1,9 +1,11 @@
 //! What the interposer needs for memory and contexts whose lives it does not control.
 
+use std::sync::Arc;
+
 use ptxsan_abi::shadow::{ADDRESS_BITS, Record};
 
 use super::{Allocation, Extent, Heap, Memory, Owner, is_host_memory};
-use crate::{Kind, Report, Result, Sanitizer, Space, Stack};
+use crate::{Context, Kind, Report, Result, Sanitizer, Space, Stack};
 
 impl Heap {
     /// Whether the program has freed the memory at `address`, though the driver has not got it back.
@@ -17,6 +19,22 @@ impl Heap {
             found.freed = Some(stack);
         }
         self.forget(base);
+    }
+
+    /// Waits for the allocation's context, and for each other one whose kernels can reach it.
+    pub(super) fn wait_for_users(&self, allocation: &Allocation) -> Result<()> {
+        let table = self.table.lock();
+        let can_reach = |other: &&Arc<Context>| match allocation.extent.memory {
+            Memory::Device => {
+                other.ordinal() != allocation.context.ordinal() && !table.is_hidden(Some(other), allocation.id)
+            }
+            Memory::Managed(_) | Memory::Pinned(_) => !Arc::ptr_eq(other, &allocation.context),
+        };
+        let others: Vec<_> = table.contexts().filter(can_reach).cloned().collect();
+        drop(table);
+        let wait = |context: &Arc<Context>| context.enter()?.wait_for_all();
+        others.iter().for_each(|other| drop(wait(other)));
+        wait(&allocation.context)
     }
 
     /// Follows a change in which devices can reach which others' memory.

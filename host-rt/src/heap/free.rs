@@ -44,7 +44,7 @@ impl Heap {
             self.table.lock().quarantine.push_back(allocation.id);
             return Ok(Freed::Done);
         }
-        let waited = allocation.context.enter().and_then(|entered| entered.wait_for_all());
+        let waited = self.wait_for_users(&allocation);
         let poisoned = waited.and_then(|()| self.table.lock().poison(&allocation));
         self.quarantine(&allocation);
         poisoned.map(|()| Freed::Done)
@@ -204,6 +204,8 @@ fn objection(found: &Allocation, address: u64, with: FreeWith) -> Option<(Kind, 
     let pinned = matches!(found.extent.memory, Memory::Pinned(_));
     match (found.extent.owner, with) {
         (Owner::Module, _) => invalid("a module's variable cannot be freed"),
+        (Owner::Reserved, _) => invalid("mapped memory is released with cuMemUnmap"),
+        (Owner::Imported, _) => invalid("another process's memory is released with cudaIpcCloseMemHandle"),
         _ if address != found.extent.base => invalid("only the address that was allocated can be freed"),
         _ if found.freed.is_some() => Some((Kind::DoubleFree, None)),
         (Owner::Heap, FreeWith::Unregister) => invalid("this memory was allocated, not registered"),

@@ -39,6 +39,18 @@ pub fn expected_home() -> PathBuf {
     env::var_os(HOME_VARIABLE).map_or_else(|| wheels_folder().join("nvidia/cu13"), PathBuf::from)
 }
 
+/// The folder that `cargo xtask toolkit` unpacks NVTX's wheel into. A toolkit may lack it, or have an older one.
+pub fn nvtx_folder() -> PathBuf {
+    target_folder().join("nvtx-13.0")
+}
+
+/// The folder that holds `nvtx3/`.
+pub fn nvtx_headers() -> PathBuf {
+    let headers = nvtx_folder().join("nvidia/cu13/include");
+    assert!(headers.exists(), "there are no NVTX headers in {}: run `cargo xtask toolkit`", headers.display());
+    headers
+}
+
 /// The toolkit's folder.
 pub fn home() -> PathBuf {
     let home = expected_home();
