@@ -3,6 +3,7 @@
 //! Only tests and `cargo xtask` call it, so a failure is a panic that carries the tool's own message.
 
 mod cache;
+mod fuzz;
 mod kernels;
 mod nvcc;
 mod ptxas;
@@ -11,6 +12,7 @@ mod section;
 use std::env;
 use std::path::{Path, PathBuf};
 
+pub use fuzz::{Mutation, fuzz};
 pub use kernels::{Build, prebuild, prebuilt, test_kernels};
 pub use nvcc::{nvcc, nvcc_ptx};
 pub use ptxas::{Resources, assemble, cubin_under_memcheck, registers, resources, resources_under_memcheck};
