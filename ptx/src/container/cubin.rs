@@ -87,7 +87,7 @@ fn restore(stored: &str, places: &line_table::Places) -> String {
     let lines: Vec<&str> = stored.split(['\0', '\n']).collect();
     let (mut text, mut files, mut functions) = (String::new(), Vec::new(), Vec::new());
     let (mut in_section, mut in_statement) = (false, false);
-    let mut current = None;
+    let (mut current, drifts) = (None, super::drift::of(&lines));
     for (index, line) in lines.iter().enumerate() {
         let code = line.split("//").next().unwrap_or_default().trim();
         in_section |= code.starts_with(".section");
@@ -103,8 +103,10 @@ fn restore(stored: &str, places: &line_table::Places) -> String {
             let run = (index..lines.len()).take_while(|&at| !lines[at].trim().is_empty());
             let starts_run = index == 0 || lines[index - 1].trim().is_empty() || current.is_none();
             let place = run.take(if starts_run { usize::MAX } else { 1 }).find_map(|at| places.get(&(at as u64 + 1)));
-            if let Some(chain) = place.filter(|_| place != current) {
-                write_locs(&mut text, chain, &mut files, &mut functions);
+            let is_python = |chain: &[Place]| chain.last().is_some_and(|place| place.file.ends_with(".py"));
+            let place = place.map(|chain| (chain, if is_python(chain) { drifts[index] } else { 0 }));
+            if let Some((chain, surplus)) = place.filter(|_| place != current) {
+                write_locs(&mut text, chain, surplus, &mut files, &mut functions);
                 current = place;
             }
             in_statement = true;
@@ -131,8 +133,14 @@ fn restore(stored: &str, places: &line_table::Places) -> String {
     text
 }
 
-/// Writes a chain, outermost first, since `inlined_at` must name an earlier `.loc`.
-fn write_locs<'a>(text: &mut String, chain: &'a [Place], files: &mut Vec<&'a str>, functions: &mut Vec<&'a str>) {
+/// Writes a chain, outermost first, since `inlined_at` must name an earlier `.loc`. Its last line is less by `surplus`.
+fn write_locs<'a>(
+    text: &mut String,
+    chain: &'a [Place],
+    surplus: u64,
+    files: &mut Vec<&'a str>,
+    functions: &mut Vec<&'a str>,
+) {
     let intern = |table: &mut Vec<&'a str>, item: &'a str| {
         table.iter().position(|known| *known == item).unwrap_or_else(|| {
             table.push(item);
@@ -140,8 +148,9 @@ fn write_locs<'a>(text: &mut String, chain: &'a [Place], files: &mut Vec<&'a str
         })
     };
     let mut caller = None;
-    for place in chain {
-        let here = format!("{} {} {}", intern(files, &place.file) + 1, place.line, place.column);
+    for (place, depth) in chain.iter().zip(1..) {
+        let line = place.line.saturating_sub(if depth == chain.len() { surplus } else { 0 });
+        let here = format!("{} {line} {}", intern(files, &place.file) + 1, place.column);
         let _ = write!(text, ".loc {here}");
         if let Some(caller) = caller {
             let _ = write!(

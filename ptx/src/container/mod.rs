@@ -4,6 +4,7 @@
 //! exists it is made of slices, and every size inside is checked against them.
 
 mod cubin;
+mod drift;
 mod fatbin;
 mod line_table;
 

@@ -56,8 +56,15 @@ impl<'a> Parser<'a> {
                 self.instruction(None, word, line, scopes)?
             }
             Token::Directive("loc") => {
+                // LLVM numbers the lines of inline assembly as if they followed one another in the source. Those of
+                // Triton's loads would then be blamed on the lines below, so the statement's own place stays.
+                let is_counted = self.lexer.in_inline_asm;
                 self.advance()?;
-                Statement::Loc(self.loc()?)
+                let loc = self.loc()?;
+                if is_counted {
+                    return Ok(());
+                }
+                Statement::Loc(loc)
             }
             Token::Directive("pragma") => {
                 self.advance()?;

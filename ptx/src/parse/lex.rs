@@ -35,6 +35,8 @@ pub(super) struct Lexer<'a> {
     at: usize,
     /// The line of the token last returned.
     pub line: u32,
+    /// Whether that token lies between the comments that LLVM puts around inline assembly.
+    pub in_inline_asm: bool,
 }
 
 fn continues_identifier(byte: u8) -> bool {
@@ -44,7 +46,7 @@ fn continues_identifier(byte: u8) -> bool {
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
         // Editors add the mark, and drivers and NVRTC the terminator.
-        Self { text: text.trim_start_matches('\u{feff}').trim_end_matches('\0'), at: 0, line: 1 }
+        Self { text: text.trim_start_matches('\u{feff}').trim_end_matches('\0'), at: 0, line: 1, in_inline_asm: false }
     }
 
     /// What follows the token last returned on its line, as far as a comment can matter.
@@ -72,7 +74,12 @@ impl<'a> Lexer<'a> {
             match self.byte(0) {
                 b'\n' => (self.at, self.line) = (self.at + 1, self.line + 1),
                 b' ' | b'\t' | b'\r' | b'\x0c' => self.at += 1,
-                b'/' if self.byte(1) == b'/' => self.skip_while(|byte| byte != b'\n'),
+                b'/' if self.byte(1) == b'/' => {
+                    let comment = &self.text[self.at..];
+                    self.in_inline_asm |= comment.starts_with("// begin inline asm");
+                    self.in_inline_asm &= !comment.starts_with("// end inline asm");
+                    self.skip_while(|byte| byte != b'\n');
+                }
                 b'/' if self.byte(1) == b'*' => {
                     let rest = &self.text[self.at + 2..];
                     let length = rest.find("*/").ok_or_else(|| self.error("this comment is never closed"))?;
