@@ -1,6 +1,6 @@
 """A PyTorch program with a Triton kernel. It needs a GPU.
 
-PYTORCH_NO_CUDA_MEMORY_CACHING=1 ptxsan run -- python torch_app.py [--bug]
+ptxsan run --no-caching-allocators -- python torch_app.py [--bug]
 """
 
 import sys

@@ -96,7 +96,7 @@ extern "C" fn no_export_table() -> CUresult {
     }
     fail(
         "this program has NVIDIA's static CUDA runtime, which needs a real GPU. To check it without one, relink it \
-         with `nvcc -cudart shared` (CMake: CUDA_RUNTIME_LIBRARY Shared). cuBLAS and NVIDIA's other libraries always \
+         with `nvcc -cudart shared` (CMake: CUDA_RUNTIME_LIBRARY Shared). CuPy, cuBLAS and NVIDIA's other libraries always \
          need a GPU"
             .into(),
     );

@@ -10,13 +10,13 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Union
+from typing import Any
 
 from ._command import command
 from ._memory import Buffer, lay_out
 
-Extent = Union[int, Sequence[int]]
-Code = Union[str, bytes, "os.PathLike[str]"]
+Extent = int | Sequence[int]
+Code = str | bytes | os.PathLike[str]
 
 
 class KernelError(AssertionError):

@@ -52,6 +52,35 @@ def numba_driver(module: "Any") -> None:
         linker.lineinfo = True
 
 
+def numba_codegen(module: "Any") -> None:
+    # Link-time optimization refuses to join Numba's line information with what NVRTC makes, so Numba's goes as PTX.
+    @around(getattr(module, "CUDACodeLibrary", None), "_link_all")
+    def link_all(original: "Any", library: "Any", linker: "Any", cc: "Any", ignore_nonlto: bool = False) -> None:
+        if library._linking_files and linker.lto and not ignore_nonlto:
+            linker.lto = False
+
+            # The library's own code is added first, and then the files.
+            @around(linker, "add_file_guess_ext")
+            def add_file(add: "Any", *args: "Any") -> None:
+                linker.lto = True
+                add(*args)
+
+        original(library, linker, cc, ignore_nonlto)
+
+
+def numba_nvrtc(module: "Any") -> None:
+    @around(module, "compile")
+    def compile(original: "Any", *args: "Any", **kwargs: "Any") -> "Any":
+        if "lineinfo" in original.__code__.co_varnames and len(args) < 5 and not kwargs.get("debug"):
+            kwargs["lineinfo"] = True
+        return original(*args, **kwargs)
+
+
+def cupy(module: "Any") -> None:
+    if os.environ.get("PTXSAN_NO_CUPY_POOL"):
+        module.cuda.set_allocator(None)
+
+
 def cupy_compiler(module: "Any") -> None:
     # The options are part of the key of CuPy's cache.
     @around(module, "_compile_with_cache_cuda")
@@ -72,11 +101,32 @@ def nvrtc(module: "Any") -> None:
         return original(prog, numOptions, options)
 
 
+def runtime(module: "Any") -> None:
+    """The binding has NVIDIA's static runtime inside it, which needs a GPU. So its table gets ptxsan's functions."""
+    if os.environ.get("PTXSAN_RUN_DEVICE") != "cpu":
+        return
+    import ctypes
+
+    library = ctypes.CDLL("libcudart.so." + sys.modules["cuda.bindings"].__version__.split(".")[0])
+    per_thread = os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM", "0") != "0"
+    endings = ["_v2_ptsz", "_ptsz", "_ptds"] * per_thread + ["", "_v2"]
+    for name, capsule in module.__pyx_capi__.items():
+        # The headers of CUDA 12 give this name to the second version.
+        names = [name + ending for ending in (["_v2", ""] if name == "cudaGetDeviceProperties" else endings)]
+        found = [getattr(library, one) for one in names if hasattr(library, one)]
+        if found:
+            ctypes.pythonapi.PyCapsule_SetPointer(ctypes.py_object(capsule), found[0])
+
+
 PATCHES = {
     "numba.cuda.dispatcher": numba_dispatcher,
     "numba.cuda.cudadrv.driver": numba_driver,
+    "numba.cuda.cudadrv.nvrtc": numba_nvrtc,
+    "numba.cuda.codegen": numba_codegen,
+    "cupy": cupy,
     "cupy.cuda.compiler": cupy_compiler,
     "cuda.bindings.nvrtc": nvrtc,
+    "cuda.bindings.cyruntime": runtime,
 }
 
 

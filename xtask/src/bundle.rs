@@ -42,6 +42,10 @@ pub fn make(profile: &str) -> Result<()> {
     prebuild(&contents.join("kernels"))?;
     run(Command::new(contents.join("bin/bench")).arg("--prebuild").arg(contents.join("kernels")))?;
     add_corpus(&contents)?;
+    copy(&repository().join("kernels-tests/bundle/frameworks"), &contents.join("python"))?;
+    for example in ["cupy_app.py", "numba_app.py", "torch_app.py"] {
+        copy(&repository().join("examples/python").join(example), &contents.join("python"))?;
+    }
     copy(&toolkit.join("lib64/libcudart.so.13"), &contents.join("nvidia"))?;
 
     let mut tar = Command::new("tar");

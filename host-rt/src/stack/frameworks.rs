@@ -26,6 +26,11 @@ pub(super) fn is_binding(frame: &Frame) -> bool {
     frame.library.as_ref().is_some_and(|path| BINDINGS.iter().any(|part| path.contains(part)))
 }
 
+/// Whether the frame is where pytest starts a test. What lies below is the same for all.
+pub(super) fn is_test_runner(frame: &Frame) -> bool {
+    frame.file.as_ref().is_some_and(|file| file.ends_with("/_pytest/runner.py"))
+}
+
 /// The default suppression that hides `report`. Only the frames above the program's own count, so that what the
 /// program allocates in a callback from a framework is still its own leak.
 pub(crate) fn default_suppression(report: &Report) -> Option<&'static str> {

@@ -37,9 +37,14 @@ impl Stack {
         let mut buffer = [std::ptr::null_mut(); DEPTH];
         // SAFETY: the buffer has room for the DEPTH entries that the call may write.
         let depth = unsafe { libc::backtrace(buffer.as_mut_ptr(), DEPTH as i32) };
-        let returns = buffer[..depth as usize].iter().map(|address| address.addr()).collect();
+        let loaded = loaded::now();
         let python = Interpreter::get().map(Interpreter::calls).filter(|calls| !calls.is_empty()).map(Arc::from);
-        Self { returns, loaded: loaded::now(), python, caller: None }
+        // The interpreter's own frames differ between calls from one line, as it specializes the code.
+        let inside = python.as_ref().and(Interpreter::get()).map(Interpreter::address);
+        let interpreter = inside.and_then(|address| loaded.iter().find(|object| object.locate(address).is_some()));
+        let returns = buffer[..depth as usize].iter().map(|address| address.addr());
+        let returns = returns.take_while(|&address| interpreter.is_none_or(|code| code.locate(address).is_none()));
+        Self { returns: returns.collect(), loaded, python, caller: None }
     }
 
     /// The same, for the Rust library: the caller's line is known even in a program without debug information.
@@ -62,9 +67,7 @@ impl Stack {
     pub(crate) fn frames_launching(&self, kernel: Option<&Name>) -> Vec<Frame> {
         // The byte before a return address is still in the call instruction.
         let calls = self.returns.iter().map(|address| address.saturating_sub(1));
-        let locate = |address| self.loaded.iter().find_map(|object| object.locate(address));
-        let interpreter = self.python.as_ref().and_then(|_| Some(locate(Interpreter::get()?.address())?.0));
-        let calls = calls.filter_map(locate).take_while(|(path, _)| Some(*path) != interpreter);
+        let calls = calls.filter_map(|call| self.loaded.iter().find_map(|object| object.locate(call)));
         let calls = calls.map(|(path, offset)| symbolize::frames_at(path, offset)).collect();
         let mut frames = trim::program_frames(calls, kernel);
         if let Some((frame, caller)) = frames.first_mut().filter(|frame| frame.line.is_none()).zip(self.caller) {
@@ -72,7 +75,7 @@ impl Stack {
         }
         if let Some(python) = &self.python {
             frames.retain(|frame| !frameworks::is_binding(frame));
-            frames.extend(python.iter().map(Call::frame));
+            frames.extend(python.iter().map(Call::frame).take_while(|frame| !frameworks::is_test_runner(frame)));
         }
         frames
     }

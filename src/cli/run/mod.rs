@@ -64,7 +64,7 @@ impl Run {
         if self.no_caching_allocators {
             pools::turn_off_caching(&mut command);
         }
-        python::hook(&mut command, &plan.folder).context("cannot write into the run's folder")?;
+        python::hook(&mut command, &plan).context("cannot write into the run's folder")?;
         let status = child::run(&mut command).with_context(|| format!("cannot start {}", self.command[0].display()))?;
 
         let waiting = |process| output.say(format_args!("ptxsan: waiting for process {process}, which uses CUDA"));

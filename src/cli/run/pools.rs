@@ -19,4 +19,6 @@ pub fn read_nvtx(command: &mut Command, libraries: &Libraries) {
 
 pub fn turn_off_caching(command: &mut Command) {
     command.envs(CACHING_ALLOCATORS.map(|allocator| (allocator.variable, allocator.off)));
+    // CuPy has no setting for it, so the Python start-up module reads this one.
+    command.env("PTXSAN_NO_CUPY_POOL", "1");
 }
