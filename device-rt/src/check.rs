@@ -1,16 +1,16 @@
 //! What instrumented code calls. `trail` and `launch` are handed down from the kernel, for the report.
 
 use core::mem::MaybeUninit;
-use core::ptr::NonNull;
 
 use ptxsan_abi::check::{Access, Bounds, Operation, Origin, Space};
 use ptxsan_abi::ring::Fault;
 use ptxsan_abi::shadow::{Record, holds};
 
-use crate::case::{Case, Facts, set};
-use crate::shadow::Context;
-use crate::uses;
+use crate::case::{Case, Facts, get, set};
+use crate::context::Context;
+use crate::shadow::{Allocation, Glance};
 use crate::verdict::offset_in_symbol;
+use crate::{blocks, machine, uses};
 
 /// The one check. Returns 1 if the access should run, and 0 if it was reported and should be skipped.
 #[unsafe(no_mangle)]
@@ -24,71 +24,93 @@ pub extern "C" fn __asan_check(
     trail: u64,
     launch: u64,
 ) -> u32 {
-    let Some(context) = Context::get() else { return 1 };
     let mut facts = MaybeUninit::<Facts>::uninit();
-    let case = Case(NonNull::from(&mut facts).cast());
+    let case = Case::new(&mut facts);
     set!(case, report.trail = trail);
-    set!(case, report.launch = launch);
-    if is_plainly_fine(context, address, size, access, base, origin, launch) {
-        return 1;
-    }
-    set!(case, report.address = address);
-    set!(case, report.size = size);
     set!(case, report.access = access.0);
     set!(case, base = base);
     set!(case, origin = origin);
-    set!(case, report.fault = 0);
-    set!(case, report.tally = 0);
+    if is_plainly_fine(case, address, size, access, origin) {
+        return 1;
+    }
+    set!(case, report.launch = launch);
+    set!(case, report.address = address);
+    set!(case, report.size = size);
+    examine(case)
+}
+
+#[inline(never)]
+fn examine(case: Case) -> u32 {
+    let Some(context) = Context::get() else { return 1 };
     case.judge(context).is_none_or(|fault| case.report(fault, context)).into()
 }
 
 /// The quick way to say yes to most accesses.
 #[inline(always)]
-fn is_plainly_fine(
-    context: Context,
-    address: u64,
-    size: u64,
-    access: Access,
-    base: u64,
-    origin: Origin,
-    launch: u64,
-) -> bool {
-    let is_fine = |record: Record| {
-        is_open(context, &record, launch)
-            && record.holds(address, size)
-            && (origin != Origin::POINTER || record.holds(base, 0))
+fn is_plainly_fine(case: Case, address: u64, size: u64, access: Access, origin: Origin) -> bool {
+    let access = Access(u64::from(machine::high_half(access.0)) << 32);
+    if !access.is_aligned(address) {
+        return false;
+    }
+    if origin.0 > Origin::POINTER.0 {
+        let offset = offset_in_symbol(address, get!(case, base), access.space()) as u64;
+        return origin.as_symbol().is_some_and(|(_, extent)| holds(extent, offset, size));
+    }
+    let is_fine = |found: Glance| {
+        let (start, extent) = (found.base(), found.size());
+        holds(extent, address.wrapping_sub(start), size)
+            && (origin == Origin::UNKNOWN || get!(case, base).wrapping_sub(start) <= extent)
     };
-    access.is_aligned(address)
-        && match origin.as_symbol() {
-            Some((_, extent)) => holds(extent, offset_in_symbol(address, base, access.space()) as u64, size),
-            None => access.space() == Space::Generic && context.glance(address).is_some_and(is_fine),
-        }
+    access.space() == Space::Generic
+        && Context::get()
+            .and_then(|context| context.glance(address))
+            .is_some_and(|found| found.is_plain() && is_fine(found))
 }
 
 /// The bounds for the inline checks of addresses derived from `pointer`, which itself came from `base` and `origin`.
 /// Those checks count on the pointer being a multiple of `alignment`.
 #[unsafe(no_mangle)]
 extern "C" fn __asan_bounds(pointer: u64, base: u64, origin: Origin, alignment: u64, launch: u64) -> Bounds {
-    let of = |base: u64, size: u64| Bounds { start: base as i64, end: base.wrapping_add(size) as i64 };
-    if pointer & alignment.wrapping_sub(1) != 0 {
+    if pointer as u32 & (alignment as u32).wrapping_sub(1) != 0 {
         return Bounds::EMPTY;
     }
-    if let Some((_, size)) = origin.as_symbol() {
-        return of(base, size);
+    if origin.0 > Origin::POINTER.0 {
+        return origin.as_symbol().map_or(Bounds::EMPTY, |(_, size)| of(base, size));
     }
     let root = if origin == Origin::POINTER { base } else { pointer };
-    let open = |context: Context| context.glance(root).filter(|record| is_open(context, record, launch));
-    Context::get().and_then(open).map_or(Bounds::EMPTY, |record| of(record.base, record.size))
+    let Some(context) = Context::get() else { return Bounds::EMPTY };
+    match context.glance(root) {
+        Some(found) if found.is_plain() => of(found.base(), found.size()),
+        Some(found) => ordered_bounds(found.0, launch),
+        None if launch & Fault::FLEETING == 0 => block_bounds(root),
+        None => Bounds::EMPTY,
+    }
 }
 
-/// Whether a good access to the allocation calls for nothing to be written down.
 #[inline(always)]
-fn is_open(context: Context, record: &Record, launch: u64) -> bool {
-    match record.state {
-        Record::FREED => false,
-        Record::ORDERED => uses::is_noted(context, launch, record.id),
-        _ => true,
-    }
+fn of(base: u64, size: u64) -> Bounds {
+    Bounds { start: base as i64, end: base.wrapping_add(size) as i64 }
+}
+
+/// An ordered allocation has bounds once its use by this launch is in the log.
+#[inline(never)]
+extern "C" fn ordered_bounds(record: Allocation, launch: u64) -> Bounds {
+    noted(record, launch).map_or(Bounds::EMPTY, |record| of(record.base(), record.size()))
+}
+
+#[inline(never)]
+fn noted(record: Allocation, launch: u64) -> Option<Allocation> {
+    (record.state() == Record::ORDERED && uses::is_noted(Context::get()?, launch, record.id())).then_some(record)
+}
+
+#[inline(never)]
+extern "C" fn block_bounds(address: u64) -> Bounds {
+    live_block(address).map_or(Bounds::EMPTY, |block| of(block.base(), block.size()))
+}
+
+#[inline(never)]
+fn live_block(address: u64) -> Option<Allocation> {
+    blocks::find(Context::get()?, address).filter(|block| block.state() == Record::LIVE)
 }
 
 /// Reports a panic as abort mode would, and leaves the trap to the program. Of many threads, one returns.

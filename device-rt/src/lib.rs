@@ -8,9 +8,13 @@
 #![feature(asm_experimental_arch)]
 
 #[cfg(feature = "standalone")]
+mod blocks;
+#[cfg(feature = "standalone")]
 mod case;
 #[cfg(feature = "standalone")]
 mod check;
+#[cfg(feature = "standalone")]
+mod context;
 #[cfg(feature = "standalone")]
 mod faces;
 #[cfg(feature = "standalone")]
@@ -19,6 +23,8 @@ mod heap;
 mod kernel_api;
 #[cfg(feature = "standalone")]
 mod machine;
+#[cfg(feature = "standalone")]
+mod memory;
 #[cfg(feature = "standalone")]
 mod ring;
 #[cfg(feature = "standalone")]

@@ -1,6 +1,7 @@
 //! What the runtime needs of PTX that Rust has no words for.
 
 use core::arch::{asm, global_asm};
+use core::mem::transmute_copy;
 
 global_asm!(".extern .shared .align 1 .b8 __ptxsan_dynamic_shared[];");
 
@@ -41,8 +42,8 @@ pub fn thread() -> [u32; 3] {
 
 /// The block's linear id, modulo 2^32.
 pub fn linear_block() -> u32 {
-    let [x, y, z] = block();
-    z.wrapping_mul(special!("%nctaid.y")).wrapping_add(y).wrapping_mul(special!("%nctaid.x")).wrapping_add(x)
+    let row = special!("%ctaid.z").wrapping_mul(special!("%nctaid.y")).wrapping_add(special!("%ctaid.y"));
+    row.wrapping_mul(special!("%nctaid.x")).wrapping_add(special!("%ctaid.x"))
 }
 
 /// The address of the driver's workspace for `grid.sync()`, in a cooperative launch.
@@ -81,21 +82,119 @@ pub fn to_shared(address: u64) -> u32 {
     shared as u32
 }
 
-/// Makes this thread's earlier writes visible to the host before its later ones.
-pub fn fence_system() {
-    // SAFETY: a fence only orders accesses.
-    unsafe { asm!("membar.sys;", options(nostack)) };
+/// A pointer to the thread's own stack. It takes one register where a generic one takes four.
+#[derive(Clone, Copy)]
+pub struct Local(u32);
+
+impl Local {
+    #[inline(always)]
+    pub fn new<T>(pointer: *mut T) -> Self {
+        let local: u64;
+        // SAFETY: `cvta` only computes a number.
+        unsafe {
+            asm!("cvta.to.local.u64 {}, {};", out(reg64) local, in(reg64) pointer as u64, options(pure, nomem, nostack))
+        };
+        Self(local as u32)
+    }
+
+    #[inline(always)]
+    pub fn plus(self, bytes: u32) -> Self {
+        Self(self.0 + bytes)
+    }
+
+    /// # Safety
+    /// There must be a `T`, of 4 or 8 bytes, `OFFSET` bytes on.
+    #[inline(always)]
+    pub unsafe fn read<T, const OFFSET: usize>(self) -> T {
+        let (narrow, wide): (u32, u64);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { is_wide::<T>() } {
+                asm!("ld.local.u64 {}, [{}+{}];", out(reg64) wide, in(reg32) self.0, const OFFSET, options(nostack));
+                transmute_copy(&wide)
+            } else {
+                asm!("ld.local.u32 {}, [{}+{}];", out(reg32) narrow, in(reg32) self.0, const OFFSET, options(nostack));
+                transmute_copy(&narrow)
+            }
+        }
+    }
+
+    /// # Safety
+    /// There must be room for a `T`, of 4 or 8 bytes, `OFFSET` bytes on.
+    #[inline(always)]
+    pub unsafe fn write<T, const OFFSET: usize>(self, value: T) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { is_wide::<T>() } {
+                let wide: u64 = transmute_copy(&value);
+                asm!("st.local.u64 [{}+{}], {};", in(reg32) self.0, const OFFSET, in(reg64) wide, options(nostack));
+            } else {
+                let narrow: u32 = transmute_copy(&value);
+                asm!("st.local.u32 [{}+{}], {};", in(reg32) self.0, const OFFSET, in(reg32) narrow, options(nostack));
+            }
+        }
+    }
 }
 
-/// `0..count`, for a loop that neither LLVM nor the assembler may unroll: every kernel gets its own copy of this code.
+const fn is_wide<T>() -> bool {
+    assert!(matches!(size_of::<T>(), 4 | 8));
+    size_of::<T>() == 8
+}
+
+/// The address of the `u64` in `table` whose index is `count` bits of `word` from `start`. LLVM needs more instructions
+/// for it, and more registers.
+#[inline(always)]
+pub fn entry(table: u64, word: u32, start: u32, count: u32) -> u64 {
+    let index = word >> start & ((1 << count) - 1);
+    let place: u64;
+    // SAFETY: this only computes a number.
+    unsafe {
+        asm!("mad.wide.u32 {}, {}, 8, {};", out(reg64) place, in(reg32) index, in(reg64) table, options(pure, nomem, nostack))
+    };
+    place
+}
+
+/// Reads global memory `OFFSET` bytes past `at`. LLVM would merge neighbouring reads, into registers that are scarce.
+///
+/// # Safety
+/// There must be a `u64` there.
+#[inline(always)]
+pub unsafe fn load_cached<const OFFSET: usize>(at: *const u64) -> u64 {
+    let value: u64;
+    // SAFETY: the caller's promise.
+    unsafe {
+        asm!("ld.global.u64 {}, [{}+{}];", out(reg64) value, in(reg64) at, const OFFSET, options(pure, readonly, nostack))
+    };
+    value
+}
+
+/// In a form that LLVM does not widen again.
+#[inline(always)]
+pub fn high_half(number: u64) -> u32 {
+    let high: u32;
+    // SAFETY: this only computes a number.
+    unsafe {
+        asm!("{{ .reg .b32 low; mov.b64 {{low, {}}}, {}; }}", out(reg32) high, in(reg64) number, options(pure, nomem, nostack))
+    };
+    high
+}
+
+/// Both tests in one compare.
+#[inline(always)]
+pub fn is_even_and_nonzero(number: u64) -> bool {
+    let reversed: i64;
+    // SAFETY: this only computes a number.
+    unsafe { asm!("brev.b64 {}, {};", out(reg64) reversed, in(reg64) number, options(pure, nomem, nostack)) };
+    reversed > 0
+}
+
+/// `0..count`, for a loop that LLVM may not unroll: every kernel gets its own copy of this code.
 pub fn rolled(count: u32) -> impl Iterator<Item = u32> {
     let mut next = 0;
     core::iter::from_fn(move || {
         let index: u32;
         // SAFETY: this copies the counter, so that LLVM cannot tell how often the loop runs.
-        unsafe {
-            asm!(".pragma \"nounroll\"; mov.u32 {}, {};", out(reg32) index, in(reg32) next, options(nomem, nostack))
-        };
+        unsafe { asm!("mov.u32 {}, {};", out(reg32) index, in(reg32) next, options(nomem, nostack)) };
         next = index + 1;
         (index < count).then_some(index)
     })

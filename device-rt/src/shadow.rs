@@ -1,87 +1,110 @@
-//! The module's link to its context, and the walk from an address to its record.
+//! The walk from an address to its record.
 
+use core::mem::offset_of;
 use core::ptr::NonNull;
 
-use ptxsan_abi::control::{Control, Link};
-use ptxsan_abi::shadow::{ADDRESS_BITS, LEVEL_SHIFTS, RECORD_TAG, Record, holds, table_index};
+use ptxsan_abi::shadow::{ADDRESS_BITS, LEVEL_SHIFTS, RECORD_TAG, Record, holds, table_len};
 
-#[unsafe(export_name = "__ptxsan_link")]
-static mut LINK: Link = Link { shadow: 0, control: 0, module: 0 };
-
-fn link() -> Link {
-    // SAFETY: only the host writes the link, and before it launches any of the module's kernels.
-    unsafe { LINK }
-}
-
-/// Proof that the host has attached the module, so that the addresses in its link are good.
-#[derive(Clone, Copy)]
-pub struct Context(());
+use crate::context::Context;
+use crate::{blocks, machine};
 
 impl Context {
-    pub fn get() -> Option<Self> {
-        (link().shadow != 0).then_some(Self(()))
-    }
-
-    pub fn module(self) -> u64 {
-        link().module
-    }
-
-    /// Valid for as long as the module runs. Other threads change its counters.
-    pub fn control(self) -> *mut Control {
-        link().control as *mut Control
-    }
-
+    /// The bits of the address above [`ADDRESS_BITS`] are ignored.
     #[inline(always)]
     fn walk(self, address: u64, read: unsafe fn(*const u64) -> u64) -> Option<NonNull<Record>> {
-        if address >> ADDRESS_BITS != 0 {
-            return None;
-        }
-        let mut entry = link().shadow;
-        for level in 0..LEVEL_SHIFTS.len() {
+        let mut entry = self.shadow();
+        for (level, shift) in LEVEL_SHIFTS.into_iter().enumerate() {
+            let half = if shift >= 32 { address >> 32 } else { address } as u32;
+            let place = machine::entry(entry, half, shift % 32, table_len(level).ilog2());
             // SAFETY: a nonzero entry with no tag is a table of this level, and tables never move.
-            entry = unsafe { read((entry + 8 * table_index(level, address)) as *const u64) };
-            if entry & RECORD_TAG != 0 {
-                return NonNull::new((entry - RECORD_TAG) as *mut Record);
-            }
-            if entry == 0 {
+            entry = unsafe { read(place as *const u64) };
+            if !machine::is_even_and_nonzero(entry) {
                 break;
             }
         }
-        None
+        // SAFETY: the last level has no tables, so what is not 0 is the tagged address of a record.
+        (entry != 0).then(|| unsafe { NonNull::new_unchecked((entry - RECORD_TAG) as *mut Record) })
     }
 
-    /// The allocation whose bytes or redzones hold `address`, read through the caches. They may miss what the host
-    /// allocated while the kernel ran, so this is good only for letting an access pass.
+    /// The host's allocation whose bytes or redzones may hold `address`, read through the caches. They may miss what the
+    /// host allocated while the kernel ran, so this is good only for letting an access pass.
     #[inline(always)]
-    pub fn glance(self, address: u64) -> Option<Record> {
-        // SAFETY: a tagged entry points to a record, which the host wrote first.
-        self.walk(address, core::ptr::read).map(|record| unsafe { record.read() })
+    pub fn glance(self, address: u64) -> Option<Glance> {
+        self.walk(address, machine::load_cached::<0>).map(|record| Glance(Allocation(record)))
     }
 
-    /// The same, read past the caches. Nothing is reported on less.
-    #[inline(always)]
+    /// The allocation or heap block whose bytes or redzones hold `address`, read past the caches. Nothing is reported on
+    /// less.
+    #[inline(never)]
     pub fn lookup(self, address: u64) -> Option<Allocation> {
-        self.walk(address, core::ptr::read_volatile).map(Allocation)
+        if address >> ADDRESS_BITS != 0 {
+            return None;
+        }
+        self.walk(address, core::ptr::read_volatile).map(Allocation).or_else(|| blocks::find(self, address))
     }
 }
 
-/// A record in the shadow.
+/// A record in the shadow, read through the caches.
+#[derive(Clone, Copy)]
+pub struct Glance(pub Allocation);
+
+impl Glance {
+    #[inline(always)]
+    fn field<const OFFSET: usize>(self) -> u64 {
+        // SAFETY: a tagged entry points to a record, which the host wrote first, and records never move.
+        unsafe { machine::load_cached::<OFFSET>(self.0.0.as_ptr().cast()) }
+    }
+
+    pub fn base(self) -> u64 {
+        self.field::<{ offset_of!(Record, base) }>()
+    }
+
+    pub fn size(self) -> u64 {
+        self.field::<{ offset_of!(Record, size) }>()
+    }
+
+    /// Whether a good access to the allocation calls for nothing more.
+    pub fn is_plain(self) -> bool {
+        const _: () = assert!((Record::LIVE | Record::PIECE) & 1 == 0 && Record::FREED & Record::ORDERED & 1 == 1);
+        self.field::<{ offset_of!(Record, state) }>() & 1 == 0
+    }
+}
+
+/// A record in the shadow, or the head of a heap block.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Allocation(NonNull<Record>);
+#[repr(transparent)]
+pub struct Allocation(pub NonNull<Record>);
 
 macro_rules! fields {
     ($($field:ident)*) => {$(
         pub fn $field(self) -> u64 {
-            // SAFETY: a tagged entry points to a record, which the host wrote first, and records never move.
+            // SAFETY: the record was written before anything pointed to it, and records never move.
             unsafe { (&raw const (*self.0.as_ptr()).$field).read_volatile() }
         }
     )*};
 }
 
 impl Allocation {
-    fields!(base size id state);
+    fields!(base size id);
+
+    /// What [`Allocation::address`] was taken from; `None` for 0.
+    pub fn at(address: u64) -> Option<Self> {
+        NonNull::new(address as *mut Record).map(Self)
+    }
+
+    /// The address of the record.
+    pub fn address(self) -> u64 {
+        self.0.as_ptr() as u64
+    }
+
+    /// The state's low byte: a heap block keeps its end in the others.
+    pub fn state(self) -> u64 {
+        // SAFETY: as for the other fields. Devices are little-endian.
+        unsafe { (&raw const (*self.0.as_ptr()).state).cast::<u8>().read_volatile() }.into()
+    }
 
     pub fn holds(self, address: u64, size: u64) -> bool {
-        holds(self.size(), address.wrapping_sub(self.base()), size)
+        let offset = address.wrapping_sub(self.base());
+        holds(self.size(), offset, size)
     }
 }

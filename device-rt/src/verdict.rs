@@ -1,12 +1,14 @@
 //! What is wrong with an access, if anything, and which object to blame.
 
 use ptxsan_abi::check::{Origin, Space};
+use ptxsan_abi::heap::BlockId;
 use ptxsan_abi::ring::Fault;
 use ptxsan_abi::shadow::{Record, holds};
 
 use crate::case::{Case, get, set};
-use crate::shadow::{Allocation, Context};
-use crate::{heap, machine};
+use crate::context::{Context, setting};
+use crate::shadow::Allocation;
+use crate::{blocks, machine};
 
 /// Addresses this close to 0, on either side, count as null.
 const NULL_REACH: u64 = 1 << 16;
@@ -16,6 +18,8 @@ const RESERVED_SHARED: u64 = 2048;
 const SHARED_OFFSET_MASK: u32 = (1 << 24) - 1;
 /// Cooperative groups keep a size and a barrier in the driver's workspace.
 const GRID_WORKSPACE_SIZE: u64 = 64;
+/// This much of a heap block's redzone counts as being before the next block.
+const BEFORE_A_BLOCK: u64 = 8;
 /// Linux gives a process no address of more bits than this, unless it asks.
 const HOST_ADDRESS_BITS: u32 = 48;
 
@@ -28,13 +32,18 @@ pub fn offset_in_symbol(address: u64, base: u64, space: Space) -> i64 {
 
 impl Case {
     /// Returns the fault, and fills in the report's account of the object.
-    #[inline(always)]
+    #[inline(never)]
     pub fn judge(self, context: Context) -> Option<Fault> {
         self.blame_nothing();
-        set!(self, report.landed_in = 0);
+        set!(self, report.fault = 0);
+        set!(self, report.tally = 0);
         set!(self, report.space = self.access().space() as u32);
         if self.size() == 0 || get!(self, origin) == Origin::DRIVER {
             return None;
+        }
+        if get!(self, origin) == Origin::RETURNED {
+            set!(self, report.space = Space::Local as u32);
+            return Some(Fault::UseAfterFree);
         }
         if let Some((index, size)) = get!(self, origin).as_symbol() {
             return self.judge_symbol(index, size);
@@ -47,6 +56,7 @@ impl Case {
             Space::Generic if machine::is_constant(address) => (Space::Const, None),
             Space::Generic if machine::is_global(address) => return self.judge_global(context),
             // All that is left is the shared memory of another block of the cluster.
+            Space::Generic if self.access().is_brought_home() => (Space::Shared, Some(u32::MAX)),
             Space::Generic => (Space::Shared, None),
             space => (space, None),
         };
@@ -58,14 +68,6 @@ impl Case {
         }
     }
 
-    pub fn blame_nothing(self) {
-        set!(self, report.allocation = 0);
-        set!(self, report.symbol = 0);
-        set!(self, report.offset = 0);
-        set!(self, report.object_size = 0);
-        set!(self, report.through_root = 0);
-    }
-
     fn misalignment(self) -> Option<Fault> {
         (!self.access().is_aligned(self.address())).then_some(Fault::Misaligned)
     }
@@ -75,6 +77,7 @@ impl Case {
     }
 
     /// The verdict on an access at the report's offset in an object of the report's size.
+    #[inline(never)]
     fn judge_offset(self) -> Option<Fault> {
         if holds(get!(self, report.object_size), get!(self, report.offset) as u64, self.size()) {
             self.misalignment()
@@ -98,53 +101,95 @@ impl Case {
     fn is_in_shared_window(self, address: u32) -> bool {
         let reserved = if self.access().may_use_reserved_shared() { RESERVED_SHARED } else { 0 };
         let size = u64::from(machine::shared_end() & SHARED_OFFSET_MASK) + reserved;
-        holds(size, (address & SHARED_OFFSET_MASK).into(), self.size())
+        let is_elsewhere = self.access().is_brought_home() && (address ^ machine::shared_end()) > SHARED_OFFSET_MASK;
+        !is_elsewhere && holds(size, (address & SHARED_OFFSET_MASK).into(), self.size())
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn judge_global(self, context: Context) -> Option<Fault> {
-        let root = self.root().and_then(|root| context.lookup(root)).filter(|&root| self.comes_from(root));
-        let is_certain = root.is_some_and(|root| self.is_certain_of(root, context));
         let hit = context.lookup(self.address());
-        let inside = hit.filter(|hit| hit.holds(self.address(), 1));
-        if !is_certain && hit.is_none() && self.may_be_unlisted(context) {
-            return self.misalignment();
-        }
-        let Some(blamed) = (if is_certain { root } else { inside.or(root).or(hit) }) else {
-            return Some(if self.is_near_null() || self.root() == Some(0) {
-                Fault::NullPointer
+        set!(self, hit = hit.map_or(0, Allocation::address));
+        let Some(blamed) = self.object(context) else {
+            return if self.may_be_unlisted(context) {
+                self.misalignment()
+            } else if self.is_near_null() || self.root() == Some(0) {
+                Some(Fault::NullPointer)
             } else {
-                Fault::WildPointer
-            });
+                Some(Fault::WildPointer)
+            };
         };
-        if let Some(other) = inside.filter(|&other| other != blamed && other.state() != Record::FREED) {
-            set!(self, report.landed_in = other.id());
-        }
-        set!(self, report.allocation = blamed.id());
-        set!(self, report.offset = self.address().wrapping_sub(blamed.base()) as i64);
-        set!(self, report.object_size = blamed.size());
-        set!(self, report.through_root = self.comes_from(blamed).into());
-        if blamed.state() == Record::FREED && blamed.holds(self.address(), 1) {
+        set!(self, blamed = blamed.address());
+        self.blame(blamed);
+        self.judge_blamed(context)
+    }
+
+    #[inline(never)]
+    fn judge_blamed(self, context: Context) -> Option<Fault> {
+        let blamed = || Allocation::at(get!(self, blamed));
+        self.name_landing();
+        if blamed()?.state() == Record::FREED && blamed()?.holds(self.address(), 1) {
             return Some(Fault::UseAfterFree);
         }
-        let fault = if self.spans_pieces(blamed, context) { self.misalignment() } else { self.judge_offset() };
-        if fault.is_none() && blamed.state() == Record::ORDERED {
+        let fault = if self.spans_pieces(context) { self.misalignment() } else { self.judge_offset() };
+        if fault.is_none() && blamed()?.state() == Record::ORDERED {
             self.log_use(context);
         }
         fault
     }
 
-    /// Whether the access starts in `piece`, and every byte of it is live, in that piece or those that follow.
-    #[inline(always)]
-    fn spans_pieces(self, mut piece: Allocation, context: Context) -> bool {
-        let mut next = self.address();
-        while piece.state() == Record::PIECE && piece.holds(next, 1) {
-            next = piece.base() + piece.size();
-            if next - self.address() >= self.size() {
+    /// Names the live allocation in which the access lands, if another is to blame.
+    #[inline(never)]
+    fn name_landing(self) {
+        let is_other = |other: &Allocation| other.address() != get!(self, blamed) && other.state() != Record::FREED;
+        if let Some(other) = self.inside().filter(is_other) {
+            let landing = |block: BlockId| block.landing(other.size(), self.address() - other.base());
+            set!(self, report.landed_in = BlockId::of(other.id()).map_or_else(|| other.id(), landing));
+        }
+    }
+
+    /// The allocation whose bytes hold the address.
+    fn inside(self) -> Option<Allocation> {
+        Allocation::at(get!(self, hit)).filter(|hit| hit.holds(self.address(), 1))
+    }
+
+    /// The allocation that the access is meant for, as far as one can tell.
+    #[inline(never)]
+    fn object(self, context: Context) -> Option<Allocation> {
+        let root = self.root().and_then(|root| context.lookup(root)).filter(|&root| self.comes_from(root));
+        set!(self, root = root.map_or(0, Allocation::address));
+        let (root, hit) = (|| Allocation::at(get!(self, root)), || Allocation::at(get!(self, hit)));
+        if root() != hit() && root().is_some_and(|root| self.is_certain_of(root, context)) {
+            return root();
+        }
+        if hit().is_none() && self.may_be_unlisted(context) {
+            return None;
+        }
+        let is_next_block = |next: &Allocation| BlockId::of(next.id()).is_some() && next.base() > self.address();
+        let next_block = || context.lookup(self.address().wrapping_add(BEFORE_A_BLOCK)).filter(is_next_block);
+        self.inside().or_else(root).or_else(next_block).or_else(hit)
+    }
+
+    /// Fills in the report's account of the object.
+    #[inline(never)]
+    pub fn blame(self, allocation: Allocation) {
+        set!(self, report.allocation = allocation.id());
+        set!(self, report.offset = self.address().wrapping_sub(allocation.base()) as i64);
+        set!(self, report.object_size = allocation.size());
+        set!(self, report.through_root = self.comes_from(allocation).into());
+    }
+
+    /// Whether the access starts in a piece, and every byte of it is live, in that piece or those that follow.
+    #[inline(never)]
+    fn spans_pieces(self, context: Context) -> bool {
+        let mut found = Allocation::at(get!(self, blamed));
+        set!(self, next = self.address());
+        while let Some(piece) = found.filter(|piece| piece.state() == Record::PIECE && piece.holds(get!(self, next), 1))
+        {
+            set!(self, next = piece.base() + piece.size());
+            if get!(self, next) - self.address() >= self.size() {
                 return true;
             }
-            let Some(following) = context.lookup(next) else { break };
-            piece = following;
+            found = context.lookup(get!(self, next));
         }
         false
     }
@@ -156,22 +201,24 @@ impl Case {
 
     /// Whether the root can only stand for `allocation`: it is the exact base, and if the address is below it, not also
     /// the end of another object.
+    #[inline(never)]
     fn is_certain_of(self, allocation: Allocation, context: Context) -> bool {
-        let ends_here =
-            |before: Allocation| before != allocation && before.base().wrapping_add(before.size()) == get!(self, base);
+        let before = || get!(self, base).wrapping_sub(1);
+        let another_may_end_here = || match context.lookup(before()) {
+            Some(other) => other.holds(before(), 1),
+            None => blocks::may_be_untracked(context, before()),
+        };
         get!(self, base) == allocation.base()
             && allocation.state() != Record::PIECE
-            && (self.address() >= get!(self, base)
-                || !context.lookup(get!(self, base).wrapping_sub(1)).is_some_and(ends_here))
+            && (self.address() >= get!(self, base) || !another_may_end_here())
     }
 
     /// Whether an address that the shadow does not know may be good all the same.
+    #[inline(never)]
     fn may_be_unlisted(self, context: Context) -> bool {
-        // SAFETY: the control block outlives the module, and this field never changes.
-        let pageable = unsafe { (*context.control()).pageable } != 0;
         !self.is_near_null()
-            && (pageable && self.address() >> HOST_ADDRESS_BITS == 0
-                || heap::holds(context, self.address())
+            && (setting!(context, pageable) != 0 && self.address() >> HOST_ADDRESS_BITS == 0
+                || blocks::may_be_untracked(context, self.address())
                 || self.address().wrapping_sub(machine::grid_workspace()) < GRID_WORKSPACE_SIZE)
     }
 }

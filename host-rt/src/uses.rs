@@ -1,17 +1,13 @@
 //! The host's side of the log of uses: which launches touched which stream-ordered allocations.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use ptxsan_abi::ring;
-use ptxsan_abi::uses::{ENTRIES, Log};
 
 use crate::findings::describe;
-use crate::ring::read_published;
 use crate::{Kind, Report, Sanitizer};
 
 /// The first good access of one launch to one [`ORDERED`](ptxsan_abi::shadow::Record::ORDERED) allocation.
 #[derive(Clone, Copy, Debug)]
-pub struct Use(ring::Report);
+pub struct Use(pub(crate) ring::Report);
 
 impl Use {
     /// The launch's id. A launch that has none logs nothing.
@@ -32,25 +28,6 @@ pub struct Uses {
     pub new: Vec<Use>,
     /// Whether a use has ever gone unlogged in the context, for lack of room.
     pub overrun: bool,
-}
-
-/// # Safety
-/// `log` must be live, and no other thread of the host may be reading it.
-pub(crate) unsafe fn take(log: *mut Log) -> Uses {
-    // SAFETY: the device only reads `consumed`, writes `overrun` whole, and leaves a published entry alone until
-    // `consumed` has passed it.
-    unsafe {
-        let (consumed, mut new) = (AtomicU64::from_ptr(&raw mut (*log).consumed), Vec::new());
-        loop {
-            let number = consumed.load(Ordering::Relaxed);
-            let entry = &raw mut (*log).entries[(number % ENTRIES) as usize];
-            let Some(report) = read_published(entry) else { break };
-            (&raw mut (*entry).published).write_volatile(0);
-            consumed.store(number + 1, Ordering::Release);
-            new.push(Use(report));
-        }
-        Uses { new, overrun: AtomicU64::from_ptr(&raw mut (*log).overrun).load(Ordering::Relaxed) != 0 }
-    }
 }
 
 impl Sanitizer {

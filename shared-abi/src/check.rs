@@ -123,7 +123,9 @@ impl Access {
     /// Whether `address` has that alignment.
     #[inline(always)]
     pub const fn is_aligned(self, address: u64) -> bool {
-        address.wrapping_sub((self.0 >> 39) & 31) & (self.alignment() - 1) == 0
+        // In 32 bits, since the device pays for each half.
+        let high = (self.0 >> 32) as u32;
+        (address as u32).wrapping_sub(high >> 7 & 31) & !(u32::MAX << (high >> 4 & 7)) == 0
     }
 
     /// Whether the thread goes on after a fault.

@@ -46,4 +46,8 @@ pub struct Control {
     pub notes: u64,
     /// How many entries of the log kernels have ever taken.
     pub logged: u64,
+    /// The device address of the heap's [`Books`](crate::heap::Books), or 0 while `malloc` and `free` go unchecked.
+    pub heap: u64,
+    /// Nonzero once the heap may have blocks that its books lack. Unknown addresses in its extent then pass.
+    pub untracked: u64,
 }

@@ -6,6 +6,7 @@
 
 pub mod check;
 pub mod control;
+pub mod heap;
 pub mod ring;
 pub mod shadow;
 pub mod uses;

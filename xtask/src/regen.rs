@@ -29,7 +29,16 @@ const STAMP: &str = "// Do not edit: made by `cargo xtask regen` with ";
 const NO_SOURCES: &str = "rust-src is not installed, and neither rustup nor micromamba could get it";
 
 fn generate(compiler: &Compiler, krate: &Crate) -> Result<String> {
-    Ok(format!("{STAMP}{}\n{}", rustc_version()?, compiler.compile(krate)?))
+    let ptx = compiler.compile(krate)?;
+    let ptx = if krate.folder == "device-rt" { never_unrolled(&ptx) } else { ptx };
+    Ok(format!("{STAMP}{}\n{ptx}", rustc_version()?))
+}
+
+/// Every kernel gets its own copy of the runtime, so the assembler must not unroll its loops. The pragma counts only at
+/// the start of a loop's header, which Rust has no way to name.
+fn never_unrolled(ptx: &str) -> String {
+    let pragma = |line: &str| if line.starts_with("$L__BB") { "\t.pragma \"nounroll\";\n" } else { "" };
+    ptx.split_inclusive('\n').flat_map(|line| [line, pragma(line)]).collect()
 }
 
 fn checked_in(krate: &Crate) -> Result<String> {

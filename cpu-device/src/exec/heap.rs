@@ -23,10 +23,23 @@ impl Heap {
     }
 
     pub(crate) fn allocate(&self, size: u64) -> Option<u64> {
+        self.allocate_aligned(size, ALIGNMENT)
+    }
+
+    /// `None` if there is no room, or if the alignment is no power of two.
+    pub(crate) fn allocate_aligned(&self, size: u64, alignment: u64) -> Option<u64> {
+        let alignment = alignment.is_power_of_two().then_some(alignment)?;
         let size = size.max(1).checked_next_multiple_of(ALIGNMENT)?;
         let mut books = self.0.lock();
-        let (&start, &end) = books.free.iter().find(|&(start, end)| end - start >= size)?;
-        books.free.remove(&start);
+        let fit = |(&first, &end): (&u64, &u64)| {
+            let start = first.checked_next_multiple_of(alignment)?;
+            (end.checked_sub(start)? >= size).then_some((first, start, end))
+        };
+        let (first, start, end) = books.free.iter().find_map(fit)?;
+        books.free.remove(&first);
+        if first < start {
+            books.free.insert(first, start);
+        }
         if start + size < end {
             books.free.insert(start + size, end);
         }

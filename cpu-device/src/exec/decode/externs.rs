@@ -18,6 +18,9 @@ impl Decoder<'_> {
             "malloc" => |context, [size, ..], _| {
                 Ok(context.grid.environment.heap().and_then(|heap| heap.allocate(size)).unwrap_or(0))
             },
+            "__cuda_syscall_aligned_malloc" => |context, [size, alignment, ..], _| {
+                Ok(context.grid.environment.heap().and_then(|heap| heap.allocate_aligned(size, alignment)).unwrap_or(0))
+            },
             "free" => free,
             "__assertfail" => assert_fail,
             _ => return self.lacks(name),
