@@ -1,6 +1,7 @@
 //! The list as data, for whoever answers `cuGetProcAddress` or exports the driver's symbols.
 
 use std::ffi::CStr;
+use std::sync::LazyLock;
 
 use crate::CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 
@@ -100,8 +101,16 @@ impl Variant {
     /// The entry point that `cuGetProcAddress` picks for these arguments.
     pub fn look_up(name: &CStr, version: i32, flags: u64) -> Option<&'static Self> {
         let per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM != 0;
-        Self::all()
-            .filter(|variant| variant.name == name && variant.version <= version)
+        // Every process looks up every function as it starts.
+        static BY_NAME: LazyLock<Vec<&Variant>> = LazyLock::new(|| {
+            let mut all = Vec::from_iter(Variant::all());
+            all.sort_by_key(|variant| variant.name);
+            all
+        });
+        let named = BY_NAME[BY_NAME.partition_point(|variant| variant.name < name)..].iter().copied();
+        named
+            .take_while(|variant| variant.name == name)
+            .filter(|variant| variant.version <= version)
             .filter(|variant| per_thread || variant.default_stream == DefaultStream::Legacy)
             .max_by_key(|variant| (variant.version, variant.default_stream == DefaultStream::PerThread))
     }

@@ -104,17 +104,20 @@ impl<'m> CallStack<'m> {
         context: &Context<'_>,
     ) -> Result<usize, FaultKind> {
         let parent = self.frames[frame];
-        let local_base = below(parent.local_base, code);
+        // Lanes share their frame's address, so it lies below what any of them has allocated.
+        let allocated =
+            parent.code.allocated.and_then(|slot| each(lanes).map(|lane| context.registers.row(slot).0[lane]).max());
+        let local_base = below(parent.local_base.saturating_sub(allocated.unwrap_or(0)), code);
         let floor = LOCAL_END - context.grid.stack_size;
-        let is_short = |lane| local_base < floor + context.warp.allocated.0[lane];
         if parent.depth > FREE_DEPTH + context.grid.launch.stack_size / RETURN_ADDRESS_SIZE
-            || (code.local_size > 0 && each(lanes).any(is_short))
+            || (code.local_size > 0 && local_base < floor)
         {
             return Err(FaultKind::StackOverflow);
         }
         let latest = &mut self.frames[parent.latest_callee];
         let callee = if latest.lanes != 0
             && std::ptr::eq(latest.code, code)
+            && latest.local_base <= local_base
             && latest.caller.is_some_and(|caller| (caller.frame, caller.resume) == (frame, resume))
         {
             latest.lanes |= lanes;

@@ -12,12 +12,16 @@ pub struct Code {
     /// Its index among the module's functions.
     pub function: usize,
     pub ops: Vec<Op>,
+    /// For a kernel, what fills the registers that are the same in every warp (see `decode/invariants.rs`).
+    pub preamble: Vec<Step>,
     pub constants: Vec<Row>,
     /// The size of its frame: rows, predicates, and bytes of local memory.
     pub rows: usize,
     pub predicates: usize,
     pub local_size: u32,
     pub local_alignment: u32,
+    /// In a function with `alloca`, the bytes that each lane has taken below the local variables.
+    pub allocated: Option<Slot>,
     pub parameters: Vec<Span>,
     pub results: Vec<Span>,
 }
@@ -25,13 +29,22 @@ pub struct Code {
 pub struct Op {
     pub action: Action,
     pub guard: Predicate,
-    /// 1 for the first op of an instruction, else 0.
+    /// The instructions that start in it.
     pub issued: u32,
     pub line: u32,
 }
 
+/// One step of a run.
+pub struct Part {
+    pub step: Step,
+    pub line: u32,
+    /// The instructions of the run that had started by then.
+    pub issued: u32,
+}
+
 pub enum Action {
-    Step(Step),
+    /// Steps that follow one another, with no way in between them.
+    Run(Vec<Part>),
     /// Always forward. The lanes whose guard is false go to `otherwise`.
     Branch {
         taken: usize,
@@ -39,8 +52,8 @@ pub enum Action {
     },
     /// `brx.idx`; always forward.
     Switch(Slot, Vec<usize>),
-    /// The end of a loop, and the only way back to its head.
-    Repeat(usize),
+    /// The end of a loop, and the only way back to its head. With the fuel that one time round costs.
+    Repeat(usize, i64),
     Call(Box<Call>),
     Return,
     Exit,

@@ -59,10 +59,8 @@ pub struct WarpState {
     pub awaited: Activity,
     /// `CC.CF`
     pub carry: Mask,
-    /// The threads' stacks, one after another. Frames grow down from the top of each, and `alloca` up from its bottom.
+    /// The threads' stacks, one after another. Each grows down.
     pub local: Bytes,
-    /// Bytes that `alloca` has taken.
-    pub allocated: Row,
 }
 
 pub struct BlockState {

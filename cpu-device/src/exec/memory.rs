@@ -107,6 +107,15 @@ struct Region {
     global: bool,
 }
 
+/// One lane's word, and the bytes by which an address may be lower or higher and still be that of a word of its region.
+#[cfg(target_arch = "x86_64")]
+pub struct Reach {
+    pub word: *mut u8,
+    pub below: u32,
+    pub above: u32,
+    pub stride: u32,
+}
+
 /// Where some lanes' accesses go. It is filled in place, being too large to hand back cheaply.
 pub struct Located {
     pub host: *mut u8,
@@ -175,6 +184,17 @@ impl Context<'_> {
     ) -> Result<*mut u8, Stop> {
         let region = self.checked_region(space, address, size, access, lane)?;
         Ok(region.host.wrapping_add((address as u32 - region.start) as usize + lane * region.stride as usize))
+    }
+
+    /// Where the word that one lane accesses lies, and how far its region reaches. `None` for a fault.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn reach(&mut self, at: &Address, access: Access, lane: usize) -> Option<Reach> {
+        let address = self.address(at, lane);
+        let Region { host, start, len, stride, .. } = self.checked_region(at.space, address, 4, access, lane).ok()?;
+        let below = address as u32 - start;
+        let word = host.wrapping_add(below as usize + lane * stride as usize);
+        Some(Reach { word, below, above: (len - 4) as u32 - below, stride })
     }
 
     /// Reads 1, 2, 4 or 8 bytes for one lane.

@@ -115,7 +115,7 @@ pub struct Span {
 }
 
 /// A predicate register, its negation, or a constant: `(register & keep) ^ invert`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Predicate {
     index: u32,
     keep: Mask,

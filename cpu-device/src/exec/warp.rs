@@ -86,6 +86,8 @@ impl Group<'_> {
 pub struct Warp<'m> {
     state: WarpState,
     lanes: Lanes<'m>,
+    /// The rank in its cluster that the kernel's preamble last ran for.
+    prepared_for: Option<u32>,
 }
 
 #[derive(Default)]
@@ -113,9 +115,9 @@ impl<'m> Warp<'m> {
                 awaited: Activity::Running,
                 carry: 0,
                 local,
-                allocated: Row::ZERO,
             },
             lanes: Lanes::default(),
+            prepared_for: None,
         }
     }
 
@@ -123,7 +125,7 @@ impl<'m> Warp<'m> {
     pub fn start(&mut self, grid: &GridState<'m>, index: usize) {
         let threads = grid.launch.block.iter().product::<u32>() as usize - index * LANES;
         let alive = !0 >> LANES.saturating_sub(threads);
-        (self.state.index, self.state.fuel, self.state.allocated) = (index, FUEL, Row::ZERO);
+        (self.state.index, self.state.fuel) = (index, FUEL);
         (self.state.waited, self.state.has_waited) = (0, 0);
         let lanes = &mut self.lanes;
         lanes.stack.reset(grid.program.code(grid.kernel));
@@ -141,6 +143,12 @@ impl<'m> Warp<'m> {
     ) -> Result<Outcome, Box<Failure>> {
         let registers = self.lanes.stack.registers(0);
         let mut context = Context { registers, local_base: 0, warp: &mut self.state, block, cluster, grid, mappings };
+        if self.prepared_for.replace(block.rank) != Some(block.rank) {
+            let code = self.lanes.stack.enter(0, &mut context);
+            for step in &code.preamble {
+                step(&mut context, !0).map_err(|stop| failure(*stop, code, &code.ops[0], context.warp.index))?;
+            }
+        }
         let outcome = self.lanes.run(grid, &mut context);
         *executed += std::mem::take(&mut self.lanes.executed);
         outcome
@@ -291,7 +299,7 @@ impl<'m> Lanes<'m> {
     ) -> Result<bool, Box<Failure>> {
         let mut code = self.stack.enter(frame, context);
         let mut issued = 0;
-        let result = loop {
+        let result = 'ops: loop {
             if pc >= limit {
                 self.park(lanes, frame, pc, Wait::Ready);
                 break Ok(true);
@@ -307,18 +315,23 @@ impl<'m> Lanes<'m> {
                 continue;
             }
             // By far the commonest, so it is spared the jump table.
-            if let Action::Step(step) = &op.action {
-                match step(context, active) {
-                    Ok(()) => continue,
-                    Err(stop) => break Err(failure(*stop, code, op, context.warp.index)),
+            if let Action::Run(parts) = &op.action {
+                for part in parts {
+                    if let Err(stop) = (part.step)(context, active) {
+                        issued -= u64::from(op.issued - part.issued);
+                        break 'ops Err(Box::new(Failure {
+                            line: part.line,
+                            ..*failure(*stop, code, op, context.warp.index)
+                        }));
+                    }
                 }
+                continue;
             }
-            std::hint::cold_path();
             match &op.action {
                 &Action::Branch { taken, .. } if active == lanes => pc = taken,
-                &Action::Repeat(head) => {
-                    context.warp.fuel -= (std::mem::replace(&mut pc, head) - head) as i64;
-                    context.warp.fuel -= std::mem::take(&mut context.warp.toll);
+                &Action::Repeat(head, cost) => {
+                    pc = head;
+                    context.warp.fuel -= cost + std::mem::take(&mut context.warp.toll);
                     if context.warp.fuel < 0 {
                         self.park(lanes, frame, pc, Wait::Ready);
                         break Ok(false);
@@ -334,6 +347,10 @@ impl<'m> Lanes<'m> {
                 Action::Return if active == lanes && frame != 0 && self.groups.is_empty() => {
                     (frame, pc) = self.stack.leave(frame, lanes).unwrap_or((frame, pc));
                     code = self.stack.enter(frame, context);
+                }
+                Action::Return | Action::Exit if active == lanes && frame == 0 => {
+                    self.alive &= !lanes;
+                    break Ok(true);
                 }
                 Action::Collective(collective) if self.are_gathered(context, collective.members, active, lanes) => {
                     let mut exchange = Exchange::default();
@@ -391,7 +408,7 @@ impl<'m> Lanes<'m> {
             Action::Fail(kind) => return Err(stop(first(active), (**kind).clone())),
             Action::Collective(collective) => self.park(active, frame, pc, Wait::Collective(collective)),
             Action::Barrier(barrier) => self.park(active, frame, pc, Wait::Barrier(barrier)),
-            Action::Step(_) | Action::Repeat(_) => self.park(active, frame, pc, Wait::Ready),
+            Action::Run(_) | Action::Repeat(..) => self.park(active, frame, pc, Wait::Ready),
         }
         self.park(lanes & !active, frame, pc, Wait::Ready);
         if matches!(op.action, Action::Collective(_)) {

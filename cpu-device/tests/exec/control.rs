@@ -147,3 +147,22 @@ fn tangled_graphs_run_as_a_single_thread_would() {
         })
     });
 }
+
+#[test]
+fn the_stack_grows_down_past_what_alloca_took() {
+    let items = ".func wipe() { .local .align 16 .b32 own[4]; st.local.v4.u32 [own], {0, 0, 0, 0}; ret; }";
+    let body = "stacksave.u64 %d1; mad.wide.u32 %d2, %t, 8, 8; alloca.u64 %d3, %d2, 16; st.local.u32 [%d3], %t;
+        call wipe, (); ld.local.u32 %out, [%d3]; add.u64 %d4, %d3, %d2; setp.gt.u64 %p0, %d4, %d1;
+        stackrestore.u64 %d1; stacksave.u64 %d5; setp.ne.or.u64 %p0, %d5, %d1, %p0; @%p0 mov.u32 %out, 99;";
+    Kernel { items, body, ..WARP }.gives(|t| t);
+}
+
+#[test]
+fn values_that_are_the_same_for_every_warp_keep_their_meaning() {
+    let body = "bra DEFINE;
+        USE: mov.u32 %r5, 7; add.u32 %out, %r4, %r5; mov.u32 %r5, %t; add.u32 %out, %out, %r5;
+        mov.u32 %r6, 100; setp.eq.u32 %p0, %t, 3; @%p0 mov.u32 %r6, 200; add.u32 %out, %out, %r6;
+        mov.u32 %r7, 1000; @!%p0 bra JOIN; mov.u32 %r7, 2000; JOIN: add.u32 %out, %out, %r7; bra END;
+        DEFINE: mov.u32 %r3, %ntid.x; mul.lo.u32 %r4, %r3, 1000; bra USE; END:";
+    Kernel { body, blocks: 3, threads: 40, ..WARP }.gives(|t| 40_007 + t + if t == 3 { 2200 } else { 1100 });
+}

@@ -254,3 +254,32 @@ fn a_wait_with_a_time_limit_is_no_deadlock() {
         setp.gt.or.u64 %p1, %d2, 3600000000000, %p1; @!%p1 bra A;";
     assert_eq!(fault("", body), None);
 }
+
+/// The 32-bit result of one thread, for PTX that is newer than the rig's target.
+fn result_of(body: &str) -> u32 {
+    let (host, mut bytes) = (Host::default(), [0; 4]);
+    host.run(Kernel { body, ..WARP }).unwrap();
+    host.memory.read(RESULTS, &mut bytes).unwrap();
+    u32::from_le_bytes(bytes)
+}
+
+#[test]
+fn arithmetic_of_later_targets_follows_the_manual() {
+    let single = |body: &str| f32::from_bits(result_of(body));
+    let pairs = "mov.b64 %d1, {0f3fc00000, 0f40000000}; fma.rn.f32x2 %d2, %d1, %d1, %d1;";
+    assert_eq!(["{%out, _}", "{_, %out}"].map(|half| single(&format!("{pairs} mov.b64 {half}, %d2;"))), [3.75, 6.0]);
+    assert_eq!(single("mov.b16 %h0, 0x4200; fma.rn.f32.f16 %out, %h0, %h0, 0f3f000000;"), 9.5);
+    assert_eq!(single("mov.b16 %h0, 0x4040; sub.f32.bf16 %out, %h0, 0f3f000000;"), 2.5);
+    let reduced =
+        |how| single(&format!("sub.s32 %r1, 9, %t; cvt.rn.f32.s32 %r1, %r1; redux.sync.{how}.f32 %out, %r1, -1;"));
+    assert_eq!(["min", "max", "max.abs"].map(reduced), [-22.0, 9.0, 22.0]);
+    assert_eq!(result_of("mov.b64 %d1, -1; abs.f64 %d1, %d1; mov.b64 {_, %out}, %d1;"), !0);
+}
+
+#[test]
+fn words_either_side_of_a_carry_are_told_apart() {
+    // `%memory` is 64 bytes short of a multiple of 4 GiB, and the other lanes' addresses lack the carry.
+    let body =
+        "mov.b64 {%r1, %r2}, %memory; mad.lo.u32 %r1, %t, 4, %r1; mov.b64 %d1, {%r1, %r2}; ld.u32 %r3, [%d1+64];";
+    assert_eq!(fault("", body), Some(FaultKind::IllegalAddress(0x7_0000_0040)));
+}

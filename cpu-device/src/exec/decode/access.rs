@@ -138,6 +138,9 @@ impl Decoder<'_> {
         let step = match size {
             1 => mover::<u8, 1>(at, rows, access),
             2 => mover::<u16, 1>(at, rows, access),
+            #[cfg(target_arch = "x86_64")]
+            4 => mover::<u32, 1>(at, rows, access).map(|general| super::words::mover(at, rows[0], access, general)),
+            #[cfg(not(target_arch = "x86_64"))]
             4 => mover::<u32, 1>(at, rows, access),
             8 => mover::<u64, 2>(at, rows, access),
             16 => mover::<Sixteen, 4>(at, rows, access),

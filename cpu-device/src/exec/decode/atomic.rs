@@ -11,10 +11,11 @@ use super::integer::{field, width_of};
 use super::movement::rows_of;
 use super::operands::space_of;
 use super::real::extreme;
+use super::vector::{canonical, flushed};
 use super::{Decoder, last_type, one_of};
 use crate::exec::float::Format;
 use crate::exec::memory::{Access, Address, Located};
-use crate::exec::registers::{Slot, Value, each, is_signed};
+use crate::exec::registers::{Slot, Value, each, is_signed, lanes_where};
 
 pub const OPERATIONS: &str = "add min max and or xor exch cas inc dec";
 
@@ -27,16 +28,20 @@ pub type Update = Box<dyn Fn(u64, [u64; 2], bool) -> u64 + Send + Sync>;
 pub fn update(name: &str, ty: Type) -> Option<Update> {
     let (width, signed, greatest) = (width_of(ty), is_signed(ty), name == "max");
     Some(match (name, Format::of(ty)) {
+        ("add", Some((Format::F32, _))) => Box::new(|old, [value, _], global| {
+            let kept = |value: f32| if global { flushed(value) } else { value };
+            canonical(kept(kept(f32::from_bits(old as u32)) + kept(f32::from_bits(value as u32))))
+        }),
+        ("add", Some((Format::F64, _))) => {
+            Box::new(|old, [value, _], _| (f64::from_bits(old) + f64::from_bits(value)).to_bits())
+        }
         ("add" | "min" | "max", Some((format, count))) => {
             let adds = name == "add";
-            Box::new(move |old, [value, _], global| {
-                let flushes = global && format == Format::F32;
+            Box::new(move |old, [value, _], _| {
                 let element = |index| {
-                    let [a, b] =
-                        [old, value].map(|bits| format.decode(format.flushed(format.element(bits, index), flushes)));
+                    let [a, b] = [old, value].map(|bits| format.decode(format.element(bits, index)));
                     // Rounding a sum twice is harmless, as `f64` has over twice the precision of the others.
-                    let result = format.encode(if adds { a + b } else { extreme(a, b, greatest) });
-                    format.flushed(result, flushes) << (index * format.bits())
+                    format.encode(if adds { a + b } else { extreme(a, b, greatest) }) << (index * format.bits())
                 };
                 (0..count).map(element).sum()
             })
@@ -111,6 +116,10 @@ impl Decoder<'_> {
         if ty == Type::B128 {
             return self.wide_atomic(at, name, [&results, &first, &second].map(|values| rows_of(values, ty)));
         }
+        if name == "add" && matches!(ty, Type::U32 | Type::S32) && first.len() == 1 {
+            self.atomic_add(at, results[0].slot, first[0].slot, *result != Operand::Sink);
+            return Some(());
+        }
         let elements: Vec<_> = (0..first.len())
             .map(|index| [results[index], first[index], second[index]].map(|span| Value::new(span, ty)))
             .collect();
@@ -139,6 +148,33 @@ impl Decoder<'_> {
             Ok(())
         });
         Some(())
+    }
+
+    /// On 32-bit integers, which is what counters and histograms spend their time in.
+    fn atomic_add(&mut self, at: Address, result: Slot, addend: Slot, is_watched: bool) {
+        self.step(move |context, mut lanes| {
+            let (mut place, addends) = (Located::NOWHERE, *context.registers.row(addend));
+            if is_watched && lanes & lanes_where(|lane| addends.0[lane] == 0) != 0 {
+                context.poll();
+            }
+            context.cluster.has_progressed = true;
+            while lanes != 0 {
+                context.locate(&at, 4, Access::Atomic, lanes, &mut place)?;
+                for lane in each(place.lanes) {
+                    // SAFETY: `locate` vouches for this aligned word, and only this thread reaches one that is not global.
+                    let old = unsafe {
+                        let (cell, addend) = (place.pointer::<u32>(lane), addends.0[lane]);
+                        match place.global {
+                            true => AtomicU32::from_ptr(cell).fetch_add(addend, SeqCst),
+                            false => cell.replace(cell.read().wrapping_add(addend)),
+                        }
+                    };
+                    context.registers.set_word(result, lane, old);
+                }
+                lanes &= !place.lanes;
+            }
+            Ok(())
+        });
     }
 
     fn wide_atomic(&mut self, at: Address, name: &str, [result, first, second]: [Vec<Slot>; 3]) -> Option<()> {

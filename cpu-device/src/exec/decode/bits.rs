@@ -25,7 +25,7 @@ fn permutations(mode: &str) -> [u64; 4] {
     }
 }
 
-fn permute(bytes: u64, selectors: u64) -> u64 {
+pub fn permute(bytes: u64, selectors: u64) -> u64 {
     let pick = |at: u64| {
         let selector = selectors >> (4 * at);
         let byte = (bytes >> (8 * (selector & 7))) as u8;

@@ -1,13 +1,14 @@
 //! Instructions in which threads meet: barriers, and the exchanges within a warp.
 
-use ptxsan_ptx::Type::B32;
+use ptxsan_ptx::Type::{B32, F32, S32};
 use ptxsan_ptx::{Instruction, Operand};
 
-use super::integer::field;
 use super::operands::pair;
+use super::real::extreme;
+use super::vector::canonical;
 use super::{Decoder, last_type, one_of, only};
 use crate::exec::code::{Action, Barrier, Collective, Exchange, Offer, Reduction};
-use crate::exec::registers::{Mask, Registers, Row, Slot, Span, each, is_signed, lanes_where, words};
+use crate::exec::registers::{Mask, Registers, Row, Slot, Span, each, lanes_where, words};
 
 /// The lanes that `lane` exchanges with.
 fn peers(registers: &Registers, members: Slot, exchange: &Exchange, lane: usize) -> Mask {
@@ -148,25 +149,35 @@ impl Decoder<'_> {
 
     /// `redux`
     pub(super) fn reduce(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "sync add min max and or xor")?;
+        only(it, "sync add min max and or xor abs NaN")?;
         let (members, [result, value]) = self.members(it)? else { return None };
-        let signed = is_signed(last_type(it).filter(|ty| ty.is_integer())?);
-        let combine: fn(i128, i128) -> i128 = match one_of(it, "add min max and or xor")? {
-            "add" => |a, b| a + b,
-            "min" => i128::min,
-            "max" => i128::max,
-            "and" => |a, b| a & b,
-            "or" => |a, b| a | b,
-            _ => |a, b| a ^ b,
+        let (ty, name) = (last_type(it)?, one_of(it, "add min max and or xor")?);
+        let (kept, keeps_nan) = (if it.has("abs") { !0 >> 1 } else { !0 }, it.has("NaN"));
+        let combine = move |a: u32, b: u32| match (name, ty) {
+            (_, F32) => {
+                let [a, b] = [a, b].map(|bits| f64::from(f32::from_bits(bits & kept)));
+                let is_nan = keeps_nan && (a.is_nan() || b.is_nan());
+                canonical(if is_nan { f32::NAN } else { extreme(a, b, name == "max") as f32 }) as u32
+            }
+            ("add", _) => a.wrapping_add(b),
+            ("min", S32) => (a as i32).min(b as i32) as u32,
+            ("max", S32) => (a as i32).max(b as i32) as u32,
+            ("min", _) => a.min(b),
+            ("max", _) => a.max(b),
+            ("and", _) => a & b,
+            ("or", _) => a | b,
+            _ => a ^ b,
         };
         let (result, offer) =
             (self.target(result, B32)?.slot, Offer::Words(Span { words: 1, ..self.source(value, B32)? }));
         self.collective("redux", members, offer, move |registers, mut lanes, exchange| {
             while let Some(lane) = each(lanes).next() {
                 let team = peers(registers, members, exchange, lane);
-                let total = each(team).map(|peer| field(exchange.words[0].0[peer].into(), 32, signed)).reduce(combine);
+                let total = each(team).map(|peer| exchange.words[0].0[peer]).reduce(combine);
+                // A lone float, too, loses its sign or its NaN's payload.
+                let total = total.map(|total| if ty == F32 { combine(total, total) } else { total });
                 let served = lanes & (team | 1 << lane);
-                registers.write(result, &Row::splat(total.unwrap_or(0) as u32), served);
+                registers.write(result, &Row::splat(total.unwrap_or(0)), served);
                 lanes &= !served;
             }
         });

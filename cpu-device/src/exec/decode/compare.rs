@@ -51,6 +51,8 @@ impl Logic {
 struct Verdict {
     targets: [(Predicate, Logic); 2],
     other: Predicate,
+    /// Whether the second is wanted.
+    is_pair: bool,
 }
 
 impl Decoder<'_> {
@@ -117,6 +119,7 @@ impl Decoder<'_> {
         let verdict = |targets: [Predicate; 2]| Verdict {
             targets: [0, 1].map(|index| (targets[index], Logic::new(combine, negated != (index == 1)))),
             other,
+            is_pair: !is_packed && *second != Operand::Sink,
         };
         if is_packed {
             self.test(test, ty, (0, it.has("ftz")), sources, verdict([targets[0], sink]))?;
@@ -235,8 +238,10 @@ impl Decoder<'_> {
                     )
                 };
                 let other = registers.test(to.other);
-                for (target, logic) in &to.targets {
-                    registers.set_predicate(*target, logic.apply(result, other), lanes);
+                let [(first, logic), (second, opposite)] = &to.targets;
+                registers.set_predicate(*first, logic.apply(result, other), lanes);
+                if to.is_pair {
+                    registers.set_predicate(*second, opposite.apply(result, other), lanes);
                 }
                 Ok(())
             },

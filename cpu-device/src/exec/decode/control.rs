@@ -5,30 +5,22 @@ use ptxsan_ptx::{Constant, Instruction, Operand, Type};
 use super::{Decoder, last_type};
 use crate::exec::FaultKind;
 use crate::exec::code::{Action, Call, Callee};
-use crate::exec::context::stop;
+use crate::exec::context::{Context, stop};
 use crate::exec::memory::{Access, LOCAL_END};
 use crate::exec::program::Symbol;
 use crate::exec::registers::{Span, Value, each};
 
 impl Decoder<'_> {
     pub(super) fn prologue(&mut self) {
-        if let Some(saved) = self.frame.allocated {
-            self.step(move |context, lanes| {
-                context.registers.write(saved, &context.warp.allocated, lanes);
-                Ok(())
-            });
+        if let Some(allocated) = self.frame.allocated {
+            let zero = self.constant(0).slot;
+            self.copy(&[allocated], &[zero]);
         }
         self.spill_all(&self.function.params, Access::Write);
     }
 
     /// Returns from the function.
     pub(super) fn leave(&mut self) {
-        if let Some(saved) = self.frame.allocated {
-            self.step(move |context, lanes| {
-                context.warp.allocated = context.registers.row(saved).blend(lanes, &context.warp.allocated);
-                Ok(())
-            });
-        }
         self.spill_all(&self.function.results, Access::Read);
         self.emit(Action::Return);
     }
@@ -100,38 +92,48 @@ impl Decoder<'_> {
         self.frame.variables.get(name).copied()
     }
 
-    /// `alloca`, `stacksave` and `stackrestore`
+    /// `alloca`, `stacksave` and `stackrestore`. The stack pointer is the frame's base, less what it has allocated.
     pub(super) fn stack(&mut self, it: &Instruction) -> Option<()> {
         let ty = last_type(it)?;
         let first = Value::new(self.target(it.operands.first()?, ty)?, ty);
+        let allocated = self.frame.allocated;
+        let pointer = move |context: &Context<'_>, lane: usize| {
+            context.local_base - allocated.map_or(0, |slot| context.registers.row(slot).0[lane])
+        };
         let (size, alignment) = match (it.opcode(), &it.operands[1..]) {
+            ("stacksave", []) => {
+                self.step(move |context, lanes| {
+                    each(lanes).for_each(|lane| context.registers.set(first, lane, pointer(context, lane).into()));
+                    Ok(())
+                });
+                return Some(());
+            }
             ("stackrestore", []) => {
+                let Some(allocated) = allocated else { return Some(()) };
                 self.step(move |context, lanes| {
                     for lane in each(lanes) {
-                        let floor = LOCAL_END - context.grid.stack_size;
-                        let address = context.registers.get(first, lane) as u32;
-                        context.warp.allocated.0[lane] = address.clamp(floor, LOCAL_END) - floor;
+                        let bytes = context.local_base.saturating_sub(context.registers.get(first, lane) as u32);
+                        context.registers.set_word(allocated, lane, bytes);
                     }
                     Ok(())
                 });
                 return Some(());
             }
-            ("stacksave", []) => (Value::new(self.constant(0), ty), 1),
             ("alloca", [size]) => (self.value(size, ty)?, 8),
             ("alloca", [size, Operand::Constant(Constant::Int(alignment @ 1..=0x80_0000))]) => {
-                (self.value(size, ty)?, *alignment)
+                (self.value(size, ty)?, (*alignment as u64).next_power_of_two().max(8))
             }
             _ => return None,
         };
+        let allocated = allocated?;
         self.step(move |context, lanes| {
-            let floor = LOCAL_END - context.grid.stack_size;
             for lane in each(lanes) {
-                let start = u64::from(floor + context.warp.allocated.0[lane]).next_multiple_of(alignment as u64);
-                let end = start.saturating_add(context.registers.get(size, lane));
-                if end > context.local_base.max(floor).into() {
+                let start = u64::from(pointer(context, lane)).saturating_sub(context.registers.get(size, lane))
+                    & !(alignment - 1);
+                if start < (LOCAL_END - context.grid.stack_size).into() {
                     return Err(stop(lane, FaultKind::StackOverflow));
                 }
-                context.warp.allocated.0[lane] = end as u32 - floor;
+                context.registers.set_word(allocated, lane, context.local_base - start as u32);
                 context.registers.set(first, lane, start);
             }
             Ok(())

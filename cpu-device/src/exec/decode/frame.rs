@@ -69,7 +69,7 @@ pub struct Frame<'a> {
     pub locals: LocalLayout<'a>,
     pub parameters: Vec<Span>,
     pub results: Vec<Span>,
-    /// In a function with `alloca`, what the thread had allocated when it was called.
+    /// In a function with `alloca`, the bytes that it has taken below its local variables.
     pub allocated: Option<Slot>,
     pub rows: usize,
     pub predicates: usize,
@@ -91,7 +91,7 @@ fn rows_of(register: &Register) -> usize {
     words(register.ty.size()) * register.vector as usize
 }
 
-fn for_each_register(operands: &[Operand], mut visit: impl FnMut(Reg, bool)) {
+pub fn for_each_register(operands: &[Operand], mut visit: impl FnMut(Reg, bool)) {
     for operand in operands {
         operand.for_each_leaf(&mut |leaf| {
             leaf.register().into_iter().for_each(|reg| visit(reg, matches!(leaf, Operand::Register(_))));
@@ -100,7 +100,7 @@ fn for_each_register(operands: &[Operand], mut visit: impl FnMut(Reg, bool)) {
 }
 
 /// How many operands, from the first, every thread that runs `it` is sure to overwrite.
-fn overwritten(it: &Instruction) -> usize {
+pub fn overwritten(it: &Instruction) -> usize {
     let reads_first = matches!(it.opcode(), "bar" | "barrier" | "brx" | "call" | "nanosleep" | "stackrestore");
     let is_destination =
         matches!(it.operands.first(), Some(Operand::Register(_) | Operand::Vector(_) | Operand::Pair(_)));
@@ -128,7 +128,8 @@ fn lives(body: &Body, flow: &Flow<'_>) -> Vec<Life> {
 }
 
 impl<'a> Frame<'a> {
-    pub fn new(function: &'a Function, body: &'a Body, flow: &Flow<'_>) -> Self {
+    /// The registers from `first_fixed` on are the preamble's.
+    pub fn new(function: &'a Function, body: &'a Body, flow: &Flow<'_>, first_fixed: usize) -> Self {
         let mut frame = Self {
             registers: &body.registers,
             homes: vec![Home::Unplaced; body.registers.len()],
@@ -141,7 +142,7 @@ impl<'a> Frame<'a> {
             rows: 0,
             predicates: SCRATCH_PREDICATES,
         };
-        frame.place_registers(body, flow);
+        frame.place_registers(body, flow, first_fixed);
         if function.is_kernel {
             frame.kernel_parameters =
                 function.params.iter().map(|param| &param.name).zip(function.param_layout().0).collect();
@@ -163,14 +164,14 @@ impl<'a> Frame<'a> {
         self.rows - rows
     }
 
-    fn place_registers(&mut self, body: &Body, flow: &Flow<'_>) {
+    fn place_registers(&mut self, body: &Body, flow: &Flow<'_>, first_fixed: usize) {
         let mut lives = lives(body, flow);
         for (index, register) in body.registers.iter().enumerate() {
             if register.ty == Type::Pred {
                 self.homes[index] = Home::Predicate(self.predicates);
                 self.predicates += 1;
                 lives[index] = Life::Long;
-            } else if register.is_parameter || lives[index] == Life::Long {
+            } else if register.is_parameter || index >= first_fixed || lives[index] == Life::Long {
                 self.homes[index] = Home::Rows(self.take(rows_of(register)));
                 lives[index] = Life::Long;
             }

@@ -16,15 +16,19 @@ mod externs;
 mod frame;
 mod half;
 mod integer;
+mod invariants;
 mod matrix;
 mod mbarrier;
 mod movement;
 mod operands;
 mod order;
 mod real;
+mod runs;
 mod special;
 mod vector;
 mod video;
+#[cfg(target_arch = "x86_64")]
+mod words;
 
 use ptxsan_ptx::{Body, Function, Instruction, Type};
 use rustc_hash::FxHashMap;
@@ -34,10 +38,10 @@ use self::frame::{Frame, SCRATCH_PREDICATES};
 pub use self::operands::literal;
 use self::order::{Flow, Place};
 use super::FaultKind;
-use super::code::{Action, Code, Op, Step};
+use super::code::{Action, Code, Op, Part, Step};
 use super::context::{Context, Stop};
 use super::program::Program;
-use super::registers::{Mask, Predicate, Row};
+use super::registers::{Mask, Predicate, Row, Span};
 
 struct Decoder<'a> {
     program: &'a Program,
@@ -59,12 +63,21 @@ struct Decoder<'a> {
     line: u32,
     /// What the current instruction lacks, where that is not the instruction itself.
     missing: Option<String>,
+    /// Where a `mov` wants a value that would else be made in scratch rows.
+    destination: Option<Span>,
 }
 
 pub fn function(program: &Program, index: usize) -> Code {
+    decode(program, index, program.function(index).is_kernel)
+}
+
+fn decode(program: &Program, index: usize, hoists: bool) -> Code {
     let function = program.function(index);
     let no_body = Body::default();
     let body = function.body.as_ref().unwrap_or(&no_body);
+    let first_fixed = body.registers.len();
+    let hoisted = hoists.then(|| invariants::hoist(function, body));
+    let (body, invariants) = hoisted.as_ref().map_or((body, &[][..]), |(body, preamble)| (body, preamble));
     let flow = Flow::of(body);
     let mut decoder = Decoder {
         program,
@@ -72,7 +85,7 @@ pub fn function(program: &Program, index: usize) -> Code {
         function,
         body,
         flow: &flow,
-        frame: Frame::new(function, body, &flow),
+        frame: Frame::new(function, body, &flow, first_fixed),
         ops: Vec::new(),
         constants: Vec::new(),
         literals: FxHashMap::default(),
@@ -82,7 +95,10 @@ pub fn function(program: &Program, index: usize) -> Code {
         issued: 0,
         line: function.line.0,
         missing: None,
+        destination: None,
     };
+    // What we lack must fail where it stands.
+    let Some(preamble) = decoder.preamble(invariants) else { return decode(program, index, false) };
     if function.body.is_none() {
         decoder.fail(FaultKind::Unsupported(function.name.to_string()));
     }
@@ -90,7 +106,9 @@ pub fn function(program: &Program, index: usize) -> Code {
     decoder.blocks();
     Code {
         function: index,
-        ops: decoder.ops,
+        ops: runs::join(decoder.ops),
+        preamble,
+        allocated: decoder.frame.allocated,
         constants: decoder.constants,
         rows: decoder.frame.rows + decoder.most_scratch,
         predicates: decoder.frame.predicates.max(SCRATCH_PREDICATES),
@@ -102,6 +120,13 @@ pub fn function(program: &Program, index: usize) -> Code {
 }
 
 impl Decoder<'_> {
+    fn preamble(&mut self, invariants: &[Instruction]) -> Option<Vec<Step>> {
+        invariants.iter().for_each(|it| self.instruction(it, 0));
+        (self.issued, self.scratch) = (0, 0);
+        let runs = self.ops.drain(..).map(|op| if let Action::Run(parts) = op.action { Some(parts) } else { None });
+        Some(runs.collect::<Option<Vec<_>>>()?.into_iter().flatten().map(|part| part.step).collect())
+    }
+
     /// Decodes every reachable block. Branches name blocks at first, and ops once all are placed.
     fn blocks(&mut self) {
         let flow = self.flow;
@@ -121,18 +146,14 @@ impl Decoder<'_> {
                 }
                 Place::LoopEnd(head) => {
                     loop_ends[head] = self.ops.len();
-                    self.emit(Action::Repeat(starts[head]));
+                    self.emit(Action::Repeat(starts[head], (self.ops.len() + 1 - starts[head]) as i64));
                 }
             }
         }
-        for (pc, op) in self.ops.iter_mut().enumerate() {
-            let resolve =
-                |block: &mut usize| *block = if starts[*block] > pc { starts[*block] } else { loop_ends[*block] };
-            match &mut op.action {
-                Action::Branch { taken, otherwise } => [taken, otherwise].into_iter().for_each(resolve),
-                Action::Switch(_, targets) => targets.iter_mut().for_each(resolve),
-                _ => {}
-            }
+        for (pc, op) in self.ops.iter_mut().enumerate().filter(|(_, op)| !matches!(op.action, Action::Repeat(..))) {
+            runs::for_each_target(op, |block| {
+                *block = if starts[*block] > pc { starts[*block] } else { loop_ends[*block] }
+            });
         }
     }
 
@@ -150,15 +171,17 @@ impl Decoder<'_> {
             self.guard = guard.filter(|_| !matches!(it.opcode(), "bra" | "brx")).unwrap_or(Predicate::TRUE);
             self.fail(FaultKind::Unsupported(name));
         } else if self.ops.len() == start {
-            self.step(|_, _| Ok(()));
+            self.emit(Action::Run(Vec::new()));
         }
     }
 
     fn dispatch(&mut self, it: &Instruction, block: usize) -> Option<()> {
-        if let Some(decoded) = self.vector_form(it) {
+        if it.mnemonic == invariants::HOISTED {
+            return Some(());
+        } else if let Some(decoded) = self.vector_form(it) {
             return decoded;
         }
-        let is_real = || last_type(it).is_some_and(|ty| !ty.is_integer());
+        let is_real = || it.has("f32x2") || last_type(it).is_some_and(|ty| !ty.is_integer());
         match it.opcode() {
             "add" | "sub" | "mul" | "mad" | "div" | "abs" | "neg" | "min" | "max" if is_real() => self.real(it),
             "fma" | "rcp" | "sqrt" | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" | "copysign" => self.real(it),
@@ -206,6 +229,7 @@ impl Decoder<'_> {
             "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" | "griddepcontrol" | "setmaxnreg" => {
                 Some(())
             }
+            "vmad" => self.video_product(it),
             opcode if opcode.starts_with('v') => self.video(it),
             _ => None,
         }
@@ -216,7 +240,7 @@ impl Decoder<'_> {
     }
 
     fn push(&mut self, step: Step) {
-        self.emit(Action::Step(step));
+        self.emit(Action::Run(vec![Part { step, line: self.line, issued: self.issued }]));
     }
 
     fn step(&mut self, step: impl Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + Sync + 'static) {

@@ -37,7 +37,11 @@ impl Decoder<'_> {
             size => [Type::B8, Type::B16, Type::B32, Type::B64].into_iter().find(|part| part.size() == size),
         };
         let (to, from) = (part(result)?, part(source)?);
-        let (targets, sources) = (self.targets(result, to)?, self.sources(source, from)?);
+        let targets = self.targets(result, to)?;
+        self.destination = targets.first().copied().filter(|_| targets.len() == 1 && count(source) == 1 && to == from);
+        let sources = self.sources(source, from);
+        self.destination = None;
+        let sources = sources?;
         if to == from {
             self.copy(&rows_of(&targets, to), &rows_of(&sources, from));
             return Some(());
@@ -53,7 +57,11 @@ impl Decoder<'_> {
             self.copy(&between, sources);
             return self.copy(targets, &between);
         }
-        let pairs: Box<[_]> = targets.iter().copied().zip(sources.iter().copied()).collect();
+        let pairs: Box<[_]> =
+            targets.iter().copied().zip(sources.iter().copied()).filter(|(to, from)| to != from).collect();
+        if pairs.is_empty() {
+            return;
+        }
         self.push(vectorized(
             #[inline(always)]
             move |context, lanes| {
@@ -162,6 +170,10 @@ impl Decoder<'_> {
             _ => (self.source(source, Type::U64)?, space_of(it)?),
         };
         let (result, (start, _)) = (self.target(result, Type::U64)?.slot, self.window(space));
+        if start == 0 {
+            self.copy(&[result, result.word(1)], &[source.slot, source.slot.word(1)]);
+            return Some(());
+        }
         let shift = self.constant(if it.has("to") { start.wrapping_neg() } else { start }).slot;
         self.map_slots([result, source.slot, shift, shift], |address: Halves, shift: Halves, (): ()| {
             address.plus(shift)

@@ -67,7 +67,7 @@ impl Decoder<'_> {
 
     /// Rows that hold a value which is the same in all lanes, and is known only when the op runs.
     pub(super) fn uniform(&mut self, value: impl Fn(&mut Context<'_>) -> u64 + Send + Sync + 'static) -> Span {
-        let span = self.scratch(2);
+        let span = self.destination.take().unwrap_or_else(|| self.scratch(2));
         self.broadcast(span, Box::new(value));
         span
     }

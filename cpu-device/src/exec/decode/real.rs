@@ -1,9 +1,9 @@
 //! Floating-point arithmetic in every format. What PTX allows to be approximate is computed in `f64` and rounded, which
 //! is within the manual's error bounds but need not match a GPU's last bits.
 
-use ptxsan_ptx::Instruction;
+use ptxsan_ptx::{Instruction, Type};
 
-use super::{Decoder, last_type, only};
+use super::{Decoder, only};
 use crate::exec::float::{Format, Real, Rounding};
 
 /// The lesser or greater of two values: a NaN only if both are, and with -0 below +0.
@@ -68,9 +68,14 @@ fn extremum(it: &Instruction) -> Option<(usize, Operation)> {
 
 impl Decoder<'_> {
     pub(super) fn real(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "rn rz rm rp ftz sat relu approx full NaN xorsign abs")?;
-        let ty = last_type(it).filter(|_| it.types().count() == 1)?;
-        let (format, count) = Format::of(ty)?;
+        only(it, "rn rz rm rp ftz sat relu approx full NaN xorsign abs f32x2")?;
+        // In mixed precision, all sources but the last are narrower than the result.
+        let (ty, (format, count), narrow) = match it.types().collect::<Vec<_>>()[..] {
+            [] if it.has("f32x2") => (Type::B64, (Format::F32, 2), None),
+            [ty] => (ty, Format::of(ty)?, None),
+            [Type::F32, narrow @ (Type::F16 | Type::Bf16)] => (Type::F32, (Format::F32, 1), Some(narrow)),
+            _ => return None,
+        };
         if it.opcode() == "copysign" {
             return self.lanewise(&it.operands, &[ty; 3], move |[a, b, ..]| a & format.sign() | b & !format.sign());
         }
@@ -78,11 +83,19 @@ impl Decoder<'_> {
         let (rounding, flushes, saturates, rectifies) = (rounding_of(it), it.has("ftz"), it.has("sat"), it.has("relu"));
         // `rcp.approx.ftz.f64` and `rsqrt.approx.ftz.f64` read and write only the high word.
         let kept = if format == Format::F64 && flushes && it.has("approx") { !0 << 32 } else { !0 };
-        self.lanewise(&it.operands, &[ty; 4][..=sources], move |[a, b, c, _]| {
+        let (mut types, mut formats) = ([ty; 4], [format; 3]);
+        if let Some(narrow) = narrow {
+            types[1..sources].fill(narrow);
+            formats[..sources - 1].fill(Format::of(narrow)?.0);
+        }
+        self.lanewise(&it.operands, &types[..=sources], move |given| {
             let element = |index| {
-                let inputs =
-                    [a, b, c].map(|bits| format.decode(format.flushed(format.element(bits & kept, index), flushes)));
+                let inputs = [0, 1, 2].map(|source| {
+                    let format = formats[source];
+                    format.decode(format.flushed(format.element(given[source] & kept, index), flushes))
+                });
                 let result = format.flushed(format.round(operation(inputs, rounding), rounding), flushes);
+                let result = if kept != !0 && format.decode(result).is_nan() { format.nan() } else { result };
                 let result = if saturates { format.saturated(result) } else { result };
                 (if rectifies { format.rectified(result) } else { result }) << (index * format.bits())
             };

@@ -70,7 +70,7 @@ impl Decoder<'_> {
     }
 
     fn thread_id(&mut self, axis: usize) -> Span {
-        let span = self.scratch(1);
+        let span = self.destination.take().filter(|span| span.words == 1).unwrap_or_else(|| self.scratch(1));
         self.push(vectorized(
             #[inline(always)]
             move |context, lanes| {

@@ -90,4 +90,30 @@ impl Decoder<'_> {
             })
         })
     }
+
+    /// `vmad`
+    pub(super) fn video_product(&mut self, it: &Instruction) -> Option<()> {
+        only(it, "po sat shr7 shr15")?;
+        let [_, a_signed, b_signed] = it.types().map(is_signed).collect::<Vec<_>>()[..] else { return None };
+        let mut operands = it.operands.clone();
+        let [_, a, b, c] = &mut operands[..] else { return None };
+        let [negates_a, negates_b, negates_c] = [&mut *a, &mut *b, c].map(|operand| match operand.clone() {
+            Operand::Negated(inner) => {
+                *operand = *inner;
+                true
+            }
+            _ => false,
+        });
+        let (a_part, b_part) = (Selector::take(a, 32, 0..1)?, Selector::take(b, 32, 0..1)?);
+        let negates_product = negates_a != negates_b;
+        let signed = a_signed || b_signed || negates_product || negates_c;
+        let shift = one_of(it, "shr7 shr15").map_or(0, |name| if name == "shr7" { 7 } else { 15 });
+        let (one, saturates) = (i128::from(it.has("po")), it.has("sat"));
+        self.lanewise(&operands, &[Type::U32; 4], move |[a, b, c, _]| {
+            let (product, c) = (a_part.read(a, 0, a_signed) * b_part.read(b, 0, b_signed), field(c, 32, signed));
+            let sum =
+                (if negates_product { -product } else { product } + if negates_c { -c } else { c } + one) >> shift;
+            (if saturates { clamped(sum, 32, signed) } else { sum }) as u64
+        })
+    }
 }
