@@ -16,6 +16,9 @@ use crate::memory::Allocation;
 use crate::shared_event::SharedEvent;
 use crate::thread;
 
+/// Bytes that stay in the nearest cache while a fill copies them on.
+const CACHED: usize = 16 << 10;
+
 #[derive(Clone)]
 pub enum Work {
     Nothing,
@@ -89,6 +92,21 @@ impl Region {
         slices.saturating_add(self.pitch.saturating_mul(extent.height - 1)).saturating_add(extent.width)
     }
 
+    /// [`Self::open`], for a region that is about to be written. Faulting large pages in is many times cheaper.
+    fn open_target(self, extent: Extent, space: &AddressSpace) -> Result<Rows, Failure> {
+        const LARGE_PAGE: u64 = 2 << 20;
+        let rows = self.open(extent, space)?;
+        let (start, is_the_devices) = (rows.region.start, rows.region.start != self.start);
+        if is_the_devices && extent.width >= LARGE_PAGE / 2 {
+            let pages = start & !(LARGE_PAGE - 1)..(start + self.span(extent)).next_multiple_of(LARGE_PAGE);
+            // SAFETY: this advice changes no contents, and one that is refused does no harm.
+            unsafe {
+                libc::madvise(pages.start as *mut c_void, (pages.end - pages.start) as usize, libc::MADV_HUGEPAGE)
+            };
+        }
+        Ok(rows)
+    }
+
     fn open(self, extent: Extent, space: &AddressSpace) -> Result<Rows, Failure> {
         if self.pageable {
             return Ok(Rows { region: self, _mapping: None });
@@ -155,7 +173,7 @@ impl Work {
             Self::Nothing | Self::Allocate(_) | Self::Free(_) => {}
             Self::Launch(launch) => launch.run(context)?,
             &Self::Copy { to, from, extent } => {
-                let (to, from) = (to.open(extent, space)?, from.open(extent, space)?);
+                let (to, from) = (to.open_target(extent, space)?, from.open(extent, space)?);
                 for row in extent.rows() {
                     // SAFETY: `open` found every row mapped, or the program vouched for it.
                     unsafe { to.row(row).copy_from(from.row(row), extent.width as usize) };
@@ -163,16 +181,17 @@ impl Work {
             }
             Self::Staged { to, bytes } => space.write(*to, bytes).ok_or_else(|| gone(*to))?,
             &Self::Fill { to, extent, value, element } => {
-                let (to, width) = (to.open(extent, space)?, extent.width as usize);
+                let (to, width) = (to.open_target(extent, space)?, extent.width as usize);
                 for row in extent.rows().map(|row| to.row(row)) {
-                    // SAFETY: `open` found the row mapped, and it is a whole number of elements. Each copy doubles
-                    // the part that is filled.
+                    // SAFETY: `open` found the row mapped, and it is a whole number of elements. Each copy repeats
+                    // a part that is filled.
                     unsafe {
                         row.copy_from(value.to_le_bytes().as_ptr(), element);
                         let mut filled = element;
                         while filled < width {
-                            row.add(filled).copy_from(row, filled.min(width - filled));
-                            filled *= 2;
+                            let more = filled.min(width - filled).min(CACHED);
+                            row.add(filled).copy_from(row, more);
+                            filled += more;
                         }
                     }
                 }
