@@ -2,6 +2,7 @@
 
 mod ast;
 pub mod container;
+mod limits;
 pub mod link;
 mod parse;
 mod print;
@@ -9,6 +10,7 @@ mod query;
 mod types;
 
 pub use ast::*;
+pub use limits::MAX_MODULE_SIZE;
 pub use parse::{ParseError, parse};
 pub use query::Call;
 pub use types::{StateSpace, Type};

@@ -84,6 +84,17 @@ fn an_array_s_element_is_an_address() {
 }
 
 #[test]
+fn a_register_can_index_an_array() {
+    let body = "ld.u32 x, s[i+2]; @p st.global.u32 g[j], x; mov.u32 x, s[i]; cvta.shared.u64 j, s[x+-1];";
+    let start = ".version 8.0\n.target sm_80\n.address_size 64\n.global .u32 g[8];\n.entry k()";
+    let text = format!("{start} {{ .reg .b32 x, i; .reg .s64 j; .reg .pred p; .shared .u32 s[4]; {body} }}");
+    let module = parse(&text).unwrap();
+    assert_eq!(parse(&module.to_string()).unwrap(), module);
+    assemble(&text);
+    assemble(&module.to_string());
+}
+
+#[test]
 fn errors_name_the_line_and_the_cause() {
     let cases = [
         (".entry k() {\n.reg .b32 %r<2>;\nmov.b32 %r2, 0;\n}", "line 6: `%r2` is not declared"),
@@ -94,8 +105,8 @@ fn errors_name_the_line_and_the_cause() {
         ),
         (".entry k() {\nst.u32 [0];\n}", "line 5: this `st.u32` lacks an operand: it has 1 of 2"),
         (
-            ".global .u32 a[2]; .entry k() { .reg .b32 i; ld.global.u32 i, a[i]; }",
-            "line 4: ptxsan takes only a constant as the index of `a`; compute the address",
+            ".global .u32 a[2]; .entry k() { .reg .f32 i; ld.global.f32 i, a[i]; }",
+            "line 4: expected an integer register as the index, found `i`",
         ),
         (".entry k() {\nret;", "line 5: expected `}` to end the function, found the end of the file"),
         (".entry k() {\na: a: ret; }", "line 5: the label `a` is defined twice"),

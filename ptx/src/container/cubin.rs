@@ -68,10 +68,15 @@ pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<String>, Error> {
 pub(super) fn ptx(bytes: &[u8]) -> Result<Vec<String>, Error> {
     let elf = parse(bytes)?;
     let mut units = Vec::new();
-    let mut places = None;
+    let (mut places, mut total) = (None, 0);
     for section in elf.sections() {
         let Some(name) = section.name().ok().filter(|name| name.starts_with(PTX_SECTION)) else { continue };
         let stored = section.data().map_err(|error| broken("cubin", format!("section {name}: {error}")))?;
+        // Sections that overlap could make a small file yield any amount of text.
+        total += stored.len();
+        if total > bytes.len() {
+            return Err(broken("cubin", "its sections of PTX add up to more than the file"));
+        }
         // Tables that cannot be read cost the source lines, not the checks.
         let places = places.get_or_insert_with(|| line_table::places(&elf).unwrap_or_default());
         units.push(restore(&String::from_utf8_lossy(stored), &places.remove(name).unwrap_or_default()));
@@ -87,7 +92,7 @@ fn restore(stored: &str, places: &line_table::Places) -> String {
     let lines: Vec<&str> = stored.split(['\0', '\n']).collect();
     let (mut text, mut files, mut functions) = (String::new(), Vec::new(), Vec::new());
     let (mut in_section, mut in_statement) = (false, false);
-    let (mut current, drifts) = (None, super::drift::of(&lines));
+    let (mut current, mut searched, drifts) = (None, 0, super::drift::of(&lines));
     for (index, line) in lines.iter().enumerate() {
         let code = line.split("//").next().unwrap_or_default().trim();
         in_section |= code.starts_with(".section");
@@ -100,9 +105,10 @@ fn restore(stored: &str, places: &line_table::Places) -> String {
             (current, in_statement) = (None, true);
         } else if is_instruction && !in_statement && !code.ends_with(':') {
             // Instructions between two blanked `.loc`s share a place, also those that ptxas folded away.
-            let run = (index..lines.len()).take_while(|&at| !lines[at].trim().is_empty());
+            let run = (index.max(searched)..lines.len()).take_while(|&at| !lines[at].trim().is_empty());
             let starts_run = index == 0 || lines[index - 1].trim().is_empty() || current.is_none();
-            let place = run.take(if starts_run { usize::MAX } else { 1 }).find_map(|at| places.get(&(at as u64 + 1)));
+            let place_at = |at: usize| places.get(&(at as u64 + 1));
+            let place = if starts_run { run.inspect(|at| searched = *at).find_map(place_at) } else { place_at(index) };
             let is_python = |chain: &[Place]| chain.last().is_some_and(|place| place.file.ends_with(".py"));
             let place = place.map(|chain| (chain, if is_python(chain) { drifts[index] } else { 0 }));
             if let Some((chain, surplus)) = place.filter(|_| place != current) {

@@ -7,8 +7,10 @@ use std::cmp::Reverse;
 use std::io::Read;
 
 use bytemuck::{AnyBitPattern, pod_read_unaligned};
+use lz4_flex::block::DecompressError;
 
 use super::{Error, Reach, Target, broken, cubin, text};
+use crate::MAX_MODULE_SIZE;
 
 pub(super) const MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
 
@@ -18,8 +20,8 @@ const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
 const FLAG_EXACT: u64 = 0x10_0000;
 const FLAG_FAMILY: u64 = 0x20_0000;
-/// One byte of an LZ4 block yields at most this many.
-const LZ4_MAX_RATIO: u64 = 255;
+/// An LZ4 block of code seldom grows by more than this.
+const LZ4_USUAL_RATIO: usize = 16;
 /// No fatbin is this large, so a header that says so is not believed.
 const MAX_SIZE: u64 = 1 << 36;
 
@@ -74,13 +76,14 @@ impl<'a> Entry<'a> {
         };
         let packed = self.payload.get(..compressed_size as usize).ok_or_else(|| fail(&"it is cut short"))?;
         let wrong_size = || fail(&format_args!("it does not hold the {uncompressed_size} bytes that it claims"));
-        let mut plain = Vec::new();
-        if flags & FLAG_ZSTD != 0 {
-            let decoder = ruzstd::decoding::StreamingDecoder::new(packed).map_err(|error| fail(&error))?;
-            decoder.take(uncompressed_size.saturating_add(1)).read_to_end(&mut plain).map_err(|error| fail(&error))?;
-        } else if uncompressed_size <= u64::from(compressed_size) * LZ4_MAX_RATIO {
-            plain = lz4_flex::block::decompress(packed, uncompressed_size as usize).map_err(|error| fail(&error))?;
+        if uncompressed_size > MAX_MODULE_SIZE as u64 {
+            return Err(fail(&format_args!(
+                "the {uncompressed_size} bytes that it claims are over the limit of 1 GiB"
+            )));
         }
+        let plain =
+            if flags & FLAG_ZSTD != 0 { unzstd(packed, uncompressed_size) } else { unlz4(packed, uncompressed_size) };
+        let plain = plain.map_err(|error| fail(&error))?;
         if plain.len() as u64 == uncompressed_size { Ok(plain.into()) } else { Err(wrong_size()) }
     }
 
@@ -89,6 +92,29 @@ impl<'a> Entry<'a> {
             KIND_PTX => Ok(vec![text(&self.contents()?)]),
             KIND_CUBIN => cubin::ptx(&self.contents()?),
             _ => Err(Error::NoPtx),
+        }
+    }
+}
+
+/// Stops a byte past `claimed`. Like [`unlz4`], it takes memory as the data needs it, whatever is claimed.
+fn unzstd(packed: &[u8], claimed: u64) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let mut plain = Vec::new();
+    ruzstd::decoding::StreamingDecoder::new(packed)?.take(claimed + 1).read_to_end(&mut plain)?;
+    Ok(plain)
+}
+
+fn unlz4(packed: &[u8], claimed: u64) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let (mut plain, claimed) = (Vec::new(), claimed as usize);
+    loop {
+        let room = claimed.min(2 * plain.len() + LZ4_USUAL_RATIO * packed.len() + 1);
+        plain.try_reserve_exact(room - plain.len())?;
+        plain.resize(room, 0);
+        match lz4_flex::block::decompress_into(packed, &mut plain) {
+            Err(DecompressError::OutputTooSmall { .. }) if room < claimed => {}
+            size => {
+                plain.truncate(size?);
+                return Ok(plain);
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ use gimli::{DebugLine, DebugLineOffset, DwLne, EndianSlice, LineInstruction, Lin
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
 use super::cubin::{Elf, PTX_SECTION};
+use crate::limits::MAX_LINE_TABLE_SIZE;
 
 const LNE_NVIDIA_INLINED_CALL: DwLne = DwLne(0x90);
 
@@ -60,7 +61,7 @@ fn rows(elf: &Elf, name: &str) -> Option<Vec<(u64, Vec<Place>)>> {
     let strings = elf.section_by_name(".debug_str").and_then(|section| section.data().ok()).unwrap_or_default();
     let table = DebugLine::new(&bytes, LittleEndian);
     let mut rows: Vec<(u64, Vec<Place>)> = Vec::new();
-    let mut offset = 0;
+    let (mut offset, mut room) = (0, MAX_LINE_TABLE_SIZE);
     while offset < bytes.len() {
         let mut program = table.program(DebugLineOffset(offset), 8, None, None).ok()?;
         let header = program.header().clone();
@@ -97,7 +98,10 @@ fn rows(elf: &Elf, name: &str) -> Option<Vec<(u64, Vec<Place>)>> {
                 };
                 let outer = caller.checked_sub(1).and_then(|index| rows[sequence..].get(index));
                 let mut chain = outer.map(|(_, chain)| chain.clone()).unwrap_or_default();
+
                 chain.push(Place { file, line: row.line().map_or(0, u64::from), column, function: function.clone() });
+                let size = |place: &Place| size_of::<Place>() + place.file.len() + place.function.len();
+                room = room.checked_sub(chain.iter().map(size).sum())?;
                 rows.push((row.address(), chain));
             }
             row.reset(&header);

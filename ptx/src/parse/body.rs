@@ -1,7 +1,9 @@
 //! The statements of a function.
 
+use std::borrow::Cow;
+
 use super::scope::Scopes;
-use super::{ParseError, Parser, Result, Token};
+use super::{ParseError, Parser, Result, Token, element};
 use crate::*;
 
 /// How many operands every form of an opcode has. One that is not listed may have any number.
@@ -94,12 +96,13 @@ impl<'a> Parser<'a> {
                 cause: format!("expected an instruction, found {}", Token::Word(word)),
             });
         }
-        let mut mnemonic = Name::new(word);
+        let mut mnemonic = Cow::Borrowed(word);
         while let Token::Directive(modifier) = self.token {
-            mnemonic = format!("{mnemonic}.{modifier}").into();
+            mnemonic.to_mut().extend([".", modifier]);
             self.advance()?;
         }
-        let is_call = mnemonic.split('.').next() == Some("call");
+        let is_call = mnemonic == "call" || mnemonic.starts_with("call.");
+        let mnemonic = Name::new(mnemonic);
         let mut operands = Vec::new();
         if self.token != Token::Punctuation(';') {
             operands = self.separated(|parser| parser.operand(scopes, is_call))?;
@@ -109,14 +112,7 @@ impl<'a> Parser<'a> {
             return Err(ParseError { line: line.0, cause });
         }
         let mut instruction = Instruction { guard, mnemonic, operands, line };
-        // To these, `array[index]` is the element's address and not the element.
-        if matches!(instruction.opcode(), "mov" | "cvta")
-            && let [_, source] = &mut instruction.operands[..]
-            && let Operand::Address(base, offset) = source
-            && let Operand::Symbol(array, _) = &**base
-        {
-            *source = Operand::Symbol(array.clone(), *offset);
-        }
+        element::resolve(&mut instruction, scopes);
         let (least, found) = (least_operands(instruction.opcode()), instruction.operands.len());
         if found < least {
             let cause = format!("this `{}` lacks an operand: it has {found} of {least}", instruction.mnemonic);

@@ -55,10 +55,10 @@ impl Parser<'_> {
     }
 
     pub(super) fn loc(&mut self) -> Result<Loc> {
-        let rest_of_line = self.lexer.rest_of_line();
+        let comment = self.lexer.comment_after_numbers();
         let position = self.position()?;
         if !self.eat(',')? {
-            let callers = rest_of_line.split(" @[ ").skip(1).map_while(commented_call).collect();
+            let callers = comment.split(" @[ ").skip(1).map_while(commented_call).collect();
             return Ok(Loc { position, inlined: None, callers });
         }
         self.keyword("function_name")?;

@@ -1,14 +1,9 @@
 //! Variables, their initializers, and the signatures of functions.
 
 use super::{Parser, Result, Token};
+use crate::limits::{MAX_DEPTH, MAX_FILLED, MAX_VARIABLE_SIZE};
 use crate::query::vector_length;
 use crate::*;
-
-/// The largest variable or alignment, in bytes: beyond any device, and small enough that sums of sizes cannot wrap.
-const MAX_SIZE: u64 = (1 << 40) - 1;
-
-/// How far the gaps of a nested initializer may be filled, in scalars.
-const MAX_FILLED: u64 = 1 << 24;
 
 impl Parser<'_> {
     pub(super) fn linkage(&mut self) -> Result<Linkage> {
@@ -43,7 +38,7 @@ impl Parser<'_> {
 
     fn alignment(&mut self) -> Result<u64> {
         let align: u64 = self.unsigned()?;
-        if align.is_power_of_two() && align <= MAX_SIZE {
+        if align.is_power_of_two() && align <= MAX_VARIABLE_SIZE {
             Ok(align)
         } else {
             self.fail(format!("{align} is no alignment: it must be a power of two"))
@@ -90,12 +85,16 @@ impl Parser<'_> {
         let mut variable = Variable { name: self.word("a name")?.into(), ..of.clone() };
         while self.eat('[')? {
             let length = if self.token == Token::Punctuation(']') { 0 } else { self.integer()? as u64 };
+            if variable.dimensions.len() == MAX_DEPTH as usize - 1 {
+                return self.fail(format!("`{}` has {MAX_DEPTH} or more dimensions", variable.name));
+            }
             variable.dimensions.push(length);
             self.expect(']')?;
         }
         let mut shape = variable.dimensions.clone();
         shape.extend((variable.vector > 1).then_some(u64::from(variable.vector)));
-        if shape.iter().fold(variable.ty.size(), |size, &length| size.saturating_mul(length.max(1))) > MAX_SIZE {
+        if shape.iter().fold(variable.ty.size(), |size, &length| size.saturating_mul(length.max(1))) > MAX_VARIABLE_SIZE
+        {
             return self.fail(format!("`{}` is larger than 1 TiB", variable.name));
         }
         if self.eat('=')? {
@@ -117,7 +116,7 @@ impl Parser<'_> {
         let of = self.variable_type(linkage)?;
         let variables = self.separated(|parser| parser.declarator(&of))?;
         self.expect(';')?;
-        self.types.extend(variables.iter().map(|variable| (variable.name.clone(), variable.ty)));
+        self.types.extend(variables.iter().map(|variable| (variable.name.clone(), (variable.ty, variable.space))));
         Ok(variables)
     }
 
@@ -132,8 +131,10 @@ impl Parser<'_> {
         self.list('}', |parser| {
             let at = start.saturating_add(stride.saturating_mul(index));
             if at > scalars.len() as u64 {
-                if at > MAX_FILLED {
-                    return parser.fail(format!("this initializer leaves gaps beyond {MAX_FILLED} elements"));
+                parser.filled = parser.filled.saturating_add(at - scalars.len() as u64);
+                if parser.filled > MAX_FILLED {
+                    return parser
+                        .fail(format!("the initializers so far leave gaps of more than {MAX_FILLED} elements"));
                 }
                 scalars.resize(at as usize, Initial::Constant(Constant::Int(0)));
             }

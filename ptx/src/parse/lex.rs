@@ -49,11 +49,10 @@ impl<'a> Lexer<'a> {
         Self { text: text.trim_start_matches('\u{feff}').trim_end_matches('\0'), at: 0, line: 1, in_inline_asm: false }
     }
 
-    /// What follows the token last returned on its line, as far as a comment can matter.
-    pub fn rest_of_line(&self) -> &'a str {
-        let rest = &self.text[self.at..];
-        let end = rest.bytes().take(1 << 16).position(|byte| matches!(byte, b'\n' | b';'));
-        &rest[..end.unwrap_or(0)]
+    /// The comment that ends this line, if only numbers stand before it.
+    pub fn comment_after_numbers(&self) -> &'a str {
+        let rest = self.text[self.at..].trim_start_matches(|found: char| matches!(found, '0'..='9' | ' ' | '\t'));
+        rest.strip_prefix("//").and_then(|comment| comment.lines().next()).unwrap_or_default()
     }
 
     fn byte(&self, ahead: usize) -> u8 {

@@ -7,17 +7,16 @@ mod body;
 mod constant;
 mod debug;
 mod declaration;
+mod element;
 mod lex;
 mod operand;
 mod scope;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::limits::MAX_DEPTH;
 use crate::*;
 use lex::{Lexer, Token};
-
-/// How deep braces, brackets and parentheses may nest; compilers stay below ten.
-const MAX_DEPTH: u32 = 128;
 
 /// Why a text is not PTX.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,8 +32,12 @@ type Result<T, E = ParseError> = std::result::Result<T, E>;
 
 /// Reads a module. A byte-order mark, CRLF line ends and trailing NULs make no difference.
 pub fn parse(text: &str) -> Result<Module> {
-    let mut parser =
-        Parser { lexer: Lexer::new(text), token: Token::End, depth: 0, used: Vec::new(), types: FxHashMap::default() };
+    if text.len() > MAX_MODULE_SIZE {
+        let cause = format!("the module has {} bytes, and ptxsan takes at most 1 GiB", text.len());
+        return Err(ParseError { line: 1, cause });
+    }
+    let (lexer, types) = (Lexer::new(text), FxHashMap::default());
+    let mut parser = Parser { lexer, token: Token::End, depth: 0, filled: 0, used: Vec::new(), types };
     parser.advance()?;
     parser.module()
 }
@@ -44,10 +47,12 @@ struct Parser<'a> {
     /// The next token to be used.
     token: Token<'a>,
     depth: u32,
+    /// How many scalars initializers have left out so far.
+    filled: u64,
     /// The module-scope names that were used, with their lines.
     used: Vec<(Name, u32)>,
     /// The types of the module-scope variables so far.
-    types: FxHashMap<Name, Type>,
+    types: FxHashMap<Name, (Type, StateSpace)>,
 }
 
 impl<'a> Parser<'a> {

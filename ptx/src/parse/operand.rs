@@ -79,19 +79,6 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// What follows `array[`, as an address. ptxas counts the index in scalars, even in an array of vectors or rows.
-    fn element(&mut self, array: Name, scopes: &Scopes<'a>) -> Result<Operand> {
-        let Some(size) = scopes.types.get(&array).or(self.types.get(&array)).map(|ty| ty.size()) else {
-            return self.fail(format!("`{array}` is indexed, but is not declared as a variable"));
-        };
-        if matches!(self.token, Token::Word(word) if word != "WARP_SZ") {
-            return self.fail(format!("ptxsan takes only a constant as the index of `{array}`; compute the address"));
-        }
-        let offset = self.integer()?.wrapping_mul(size as i64);
-        self.expect(']')?;
-        Ok(Operand::Address(Box::new(Operand::Symbol(array, 0)), offset))
-    }
-
     /// What follows `[`.
     fn address(&mut self, scopes: &mut Scopes<'a>) -> Result<Operand> {
         let base = self.single(scopes, false)?;

@@ -5,6 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::element::{self, Element};
 use crate::*;
 
 /// A `.reg` declaration: one name, or with `count` the names `stem0`, `stem1` and so on.
@@ -42,7 +43,9 @@ pub(super) struct Scopes<'a> {
     pub body: Body,
     parameters: FxHashMap<Name, Option<Reg>>,
     /// The types of the parameters and variables, by their names in the flat body.
-    pub types: FxHashMap<Name, Type>,
+    pub types: FxHashMap<Name, (Type, StateSpace)>,
+    /// Of the instruction that is being read.
+    pub elements: Vec<Element>,
     stack: Vec<Scope<'a>>,
     declared: Vec<Declared>,
     /// The targets of each `.branchtargets`, as operands until they are resolved, by statement.
@@ -50,6 +53,7 @@ pub(super) struct Scopes<'a> {
     /// Names of the flattened body that hold a `$`, as all invented ones do.
     taken: FxHashSet<Name>,
     invented: u32,
+    has_temporaries: bool,
 }
 
 impl<'a> Scopes<'a> {
@@ -59,7 +63,7 @@ impl<'a> Scopes<'a> {
             let Variable { name, ty, vector, .. } = parameter.clone();
             let reg = (parameter.space == StateSpace::Reg)
                 .then(|| scopes.add_register(Register { name: name.clone(), ty, vector, is_parameter: true }));
-            scopes.types.insert(name.clone(), ty);
+            scopes.types.insert(name.clone(), (ty, parameter.space));
             scopes.parameters.insert(name, reg);
         }
         scopes
@@ -68,6 +72,13 @@ impl<'a> Scopes<'a> {
     fn add_register(&mut self, register: Register) -> Reg {
         self.body.registers.push(register);
         Reg(self.body.registers.len() as u32 - 1)
+    }
+
+    /// A register that the text does not have.
+    pub fn temporary(&mut self, ty: Type) -> Reg {
+        self.has_temporaries = true;
+        let name = self.flat_name("%element", 1);
+        self.add_register(Register { name, ty, vector: 1, is_parameter: false })
     }
 
     /// The name in the flat body of what is declared as `name` at `depth`. The outermost scope keeps its names.
@@ -99,18 +110,23 @@ impl<'a> Scopes<'a> {
     /// Closes a scope. From the outermost one, returns the names that are left for the module to declare.
     pub fn close(&mut self) -> Vec<Pending<'a>> {
         let Some(Scope { labels, mut pending, .. }) = self.stack.pop() else { return Vec::new() };
+        let mut resolved = None;
         pending.retain(|pending| {
-            let Some(&label) = labels.get(pending.name) else { return true };
-            let operands = match &mut self.body.statements[pending.statement] {
-                Statement::Instruction(instruction) => &mut instruction.operands,
-                _ => self.branch_targets.entry(pending.statement).or_default(),
-            };
-            for operand in operands {
-                if matches!(operand, Operand::Symbol(name, _) if name == pending.name) {
-                    *operand = Operand::Label(label);
+            let is_label = labels.contains_key(pending.name);
+            if is_label && resolved.replace(pending.statement) != Some(pending.statement) {
+                let operands = match self.body.statements.get_mut(pending.statement) {
+                    Some(Statement::Instruction(instruction)) => &mut instruction.operands,
+                    _ => self.branch_targets.entry(pending.statement).or_default(),
+                };
+                for operand in operands {
+                    if let Operand::Symbol(name, _) = operand
+                        && let Some(&label) = labels.get(name.as_str())
+                    {
+                        *operand = Operand::Label(label);
+                    }
                 }
             }
-            false
+            !is_label
         });
         if let Some(outer) = self.stack.last_mut() {
             outer.pending.append(&mut pending);
@@ -131,7 +147,7 @@ impl<'a> Scopes<'a> {
     pub fn declare_variable(&mut self, name: &'a str, mut variable: Variable) {
         variable.name = self.flat_name(name, self.depth());
         self.innermost().names.insert(name, Binding::Variable(variable.name.clone()));
-        self.types.insert(variable.name.clone(), variable.ty);
+        self.types.insert(variable.name.clone(), (variable.ty, variable.space));
         self.body.statements.push(Statement::Variable(Box::new(variable)));
     }
 
@@ -155,6 +171,9 @@ impl<'a> Scopes<'a> {
                 let label = |operand| if let Operand::Label(label) = operand { Some(label) } else { None };
                 *targets = operands.into_iter().map(label).collect::<Option<_>>()?;
             }
+        }
+        if self.has_temporaries {
+            element::renumber(&mut self.body);
         }
         Some(self.body)
     }
