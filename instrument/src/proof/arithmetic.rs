@@ -31,6 +31,8 @@ pub(super) struct Numbers {
     pub is_guessing: bool,
     /// The quotient and remainder of each division so far, and what ties them to it.
     divisions: FxHashMap<(Form, i128), (Form, Form, Fact)>,
+    /// The numbers that are known to be another, times a constant, shifted right.
+    scaled: FxHashMap<Form, (Form, i128, u32)>,
 }
 
 pub(super) fn type_range(bits: u8, is_signed: bool) -> Range {
@@ -56,6 +58,7 @@ impl Numbers {
     pub fn reset(&mut self, budget: i64) {
         self.all.reset(budget);
         self.divisions.clear();
+        self.scaled.clear();
         (self.known, self.is_guessing) = (Fact::TRUE, false);
     }
 
@@ -194,6 +197,7 @@ impl Numbers {
             _ => {
                 let (a, b) = (self.exact(a, bits, is_signed)?, self.exact(b, bits, is_signed)?);
                 match code {
+                    Code::MulHigh => self.high_word(&a, b.as_constant()?),
                     Code::Min => self.minimum(&a, &b),
                     Code::Max => self.minimum(&a.times(-1)?, &b.times(-1)?)?.times(-1),
                     _ => self.truncating_division(code == Code::Rem, &a, &b),
@@ -233,10 +237,45 @@ impl Numbers {
         }
         let form = self.exact(form, bits, is_signed)?;
         if fewest == most {
-            return Some(self.divide(&form, 1 << most)?.0);
+            return self.shift_right(&form, most as u32);
         }
         let (low, high) = self.all.range(&form);
         self.all.atom(hull((low >> fewest, high >> fewest), (low >> most, high >> most)), 0)
+    }
+
+    fn shift_right(&mut self, form: &Form, by: u32) -> Option<Form> {
+        let scale = u64::try_from(form.offset()).map_or(1, |offset| gcd(form.stride(), offset).max(1)).into();
+        let (of, scale, earlier) = self.scaled.get(form).copied().or_else(|| Some((form.divided(scale)?, scale, 0)))?;
+        if let Some(divisor) = self.divisor_behind(&of, scale, earlier + by) {
+            return Some(self.divide(&of, divisor)?.0);
+        }
+        let (quotient, _) = self.divide(form, 1 << by)?;
+        if scale > 1 {
+            self.scaled.insert(quotient, (of, scale, earlier + by));
+        }
+        Some(quotient)
+    }
+
+    /// The upper half of a product of 64-bit numbers.
+    fn high_word(&mut self, form: &Form, scale: i128) -> Option<Form> {
+        if let Some(divisor) = self.divisor_behind(form, scale, 64) {
+            return Some(self.divide(form, divisor)?.0);
+        }
+        let (low, high) = self.all.range(form);
+        let (low, high) = (low.checked_mul(scale)? >> 64, high.checked_mul(scale)? >> 64);
+        let word = self.all.atom(hull((low, low), (high, high)), 0)?;
+        self.scaled.insert(word, (*form, scale, 64));
+        Some(word)
+    }
+
+    /// Compilers divide by a constant by multiplying and shifting. This is the constant, if that is exact for `form`.
+    fn divisor_behind(&self, form: &Form, scale: i128, shift: u32) -> Option<i128> {
+        let (low, high) = self.all.range(form);
+        if scale < 2 || shift > 120 || low < 0 {
+            return None;
+        }
+        let divisor = ((1 << shift) + scale - 1) / scale;
+        ((scale * divisor - (1 << shift)).checked_mul(high)? < 1 << shift).then_some(divisor)
     }
 
     fn truncating_division(&mut self, wants_remainder: bool, a: &Form, b: &Form) -> Option<Form> {
@@ -304,6 +343,21 @@ impl Numbers {
         Some(sum)
     }
 
+    /// `a | b` where both may be negative, which is how compilers test that neither is.
+    fn either_negative(&mut self, a: &Form, b: &Form, bits: u8) -> Option<Form> {
+        let (a, b) = (self.exact(a, bits, true)?, self.exact(b, bits, true)?);
+        let (low, high) = hull(self.all.range(&a), self.all.range(&b));
+        let weight = i128::from(up_to(high.max(!low).max(0))) + 1;
+        let is_negative = self.defined((0, 1), [&a, &b], |all, is_negative| {
+            let [a, b] = [a, b].map(|part| {
+                let raised = part.plus_times(weight, is_negative);
+                all.relate(raised.and_then(|raised| raised.times(-1)), Relation::AtMostZero)
+            });
+            all.both(a, b)
+        })?;
+        self.all.atom((0, weight - 1), 0)?.plus_times(-weight, &is_negative)
+    }
+
     fn or(&mut self, is_exclusive: bool, a: &Form, b: &Form, bits: u8) -> Option<Form> {
         let (of_a, of_b) = (self.possible_bits(a, bits), self.possible_bits(b, bits));
         match b.as_constant().map(|b| (a, b)).or(a.as_constant().map(|a| (b, a))) {
@@ -312,6 +366,10 @@ impl Numbers {
             Some((form, constant)) if constant == -1 || form.as_constant().is_some() => {
                 Form::of(constant).plus(form)?.plus_times(-2, &self.masked(form, constant as u64, bits)?)
             }
+            Some((form, bit)) if (bit as u64).is_power_of_two() => {
+                self.masked(form, !bit as u64, bits)?.shifted(bit)?.minus(&self.masked(form, bit as u64, bits)?)
+            }
+            _ if !is_exclusive && (of_a & of_b) >> (bits - 1) != 0 => self.either_negative(a, b, bits),
             _ => {
                 // Above the smaller operand, the larger one's bits come through.
                 let low = up_to(of_a.min(of_b).into());

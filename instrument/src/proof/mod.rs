@@ -22,6 +22,8 @@ mod machine;
 mod program;
 mod prover;
 mod slice;
+#[cfg(test)]
+mod tests;
 mod translate;
 mod trial;
 

@@ -79,6 +79,8 @@ pub(super) enum Code {
     Add,
     Sub,
     Mul,
+    /// The upper half of a product of 64-bit numbers.
+    MulHigh,
     Div,
     Rem,
     Shl,

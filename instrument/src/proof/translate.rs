@@ -355,7 +355,9 @@ impl<'a> Translator<'a> {
     fn product(&mut self, instruction: &Instruction, ty: Type, factors: [Slot; 2]) -> Option<(Slot, u8)> {
         let (bits, signed, is_24) = (bits_of(ty), is_signed(ty), instruction.opcode().ends_with("24"));
         let is_double = instruction.has("wide") || instruction.has("hi");
-        if is_double && (is_24 || bits > 32) {
+        if bits == 64 && instruction.has("hi") {
+            return Some((self.op(Code::MulHigh, bits, signed, &factors), bits));
+        } else if is_double && (is_24 || bits > 32) {
             return None;
         }
         let own = if is_24 { 24 } else { bits };

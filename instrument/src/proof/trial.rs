@@ -8,8 +8,8 @@ use super::machine::{Argument, Shape, Workspace};
 use super::program::{Code, Input, Op, Proof};
 use super::prover::{BUDGET, evaluate};
 
-/// A round size, as vector accesses need; and a small one, for a count that a fixed array limits.
-const SCALARS: [u64; 2] = [64, 4];
+/// A round size, as vector accesses need; and a small odd one, for the tails of loops and for small fixed arrays.
+const SCALARS: [u64; 2] = [64, 3];
 /// Each pointer has room for any index made of those scalars, and for none that is any 32-bit number.
 const ROOM: u64 = 1 << 29;
 /// So that instrumenting takes time in proportion to the code.
@@ -48,8 +48,10 @@ pub(super) fn likely_goals(proof: &Proof) -> Vec<bool> {
     let mut is_anchor = vec![false; proof.slots()];
     proof.ops.iter().filter(|op| op.0 == Code::Access).for_each(|op| is_anchor[op.4[2] as usize] = true);
     let is_opaque = opaque_goals(proof);
-    let mut is_likely = vec![false; proof.goals.len()];
-    for (attempt, scalar) in SCALARS.into_iter().enumerate() {
+    // Whether some trial proved it; `None` if none reached it.
+    let mut outcomes = vec![None; proof.goals.len()];
+    let mut are_done = true;
+    for scalar in SCALARS {
         let slots = (proof.carried.len()..).zip(&proof.inputs).filter(|(_, input)| input.is_argument());
         let arguments: Vec<Argument> = (0..)
             .zip(slots)
@@ -59,18 +61,18 @@ pub(super) fn likely_goals(proof: &Proof) -> Vec<bool> {
             })
             .collect();
         let budget = BUDGET.min(BUDGET_FOR_AN_OP * proof.ops.len() as i64);
-        let is_done = evaluate((proof, &liveness), (&shape, &arguments), (budget, true), |at: &Workspace, is_done| {
-            for ((is_likely, outcome), is_opaque) in is_likely.iter_mut().zip(&at.outcomes).zip(&is_opaque) {
-                // Other arguments may reach what these did not. A launch would not finish where a trial does not.
-                *is_likely |= outcome.unwrap_or(attempt == 0 && is_done && !is_opaque);
-            }
+        let note = |at: &Workspace, is_done| {
+            outcomes.iter_mut().zip(&at.outcomes).for_each(|(best, outcome)| *best = Option::max(*best, *outcome));
             is_done
-        });
-        if is_done != Some(true)
-            || is_likely.iter().zip(&is_opaque).all(|(&is_likely, &is_opaque)| is_likely || is_opaque)
-        {
+        };
+        are_done = evaluate((proof, &liveness), (&shape, &arguments), (budget, true), note) == Some(true);
+        let is_settled = |(outcome, &is_opaque): (&Option<bool>, &bool)| {
+            outcome.map_or(!is_opaque, |is_proved| is_proved || is_opaque)
+        };
+        if !are_done || outcomes.iter().zip(&is_opaque).all(is_settled) {
             break;
         }
     }
-    is_likely
+    // Other arguments may reach what these did not; but a launch would not get further than a trial that gave up.
+    outcomes.into_iter().zip(is_opaque).map(|(outcome, is_opaque)| outcome.unwrap_or(are_done && !is_opaque)).collect()
 }
