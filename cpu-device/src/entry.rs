@@ -41,6 +41,10 @@ pub fn look_up(
     status: Option<Out<CUdriverProcAddressQueryResult>>,
 ) -> Result {
     require(flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)?;
+    if version > api::DRIVER_VERSION {
+        address.set(std::ptr::null_mut())?;
+        return Err(CUresult::INVALID_VALUE);
+    }
     let found = Variant::look_up(name, version, flags);
     if let Some(status) = status {
         status.set(match (found, Variant::look_up(name, c_int::MAX, flags)) {

@@ -9,6 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_uint, c_void};
 use std::fs::File;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
@@ -28,6 +29,7 @@ const ADDRESSES_PER_BYTE: u64 = 4;
 /// A freed allocation of this size gives its pages back to the system.
 const LARGE: u64 = 4 << 20;
 
+const REGISTER_READ_ONLY: c_uint = 8;
 const DEVICES_VARIABLE: &str = "PTXSAN_CPU_DEVICES";
 const MOST_DEVICES: u64 = 16;
 /// What virtual memory is mapped in multiples of.
@@ -143,6 +145,8 @@ pub struct Allocation {
     pub id: u64,
     /// Where its bytes are, once it has been exported.
     pub file: Mutex<Option<File>>,
+    /// `CU_POINTER_ATTRIBUTE_SYNC_MEMOPS`: whether copies and fills without a stream return only when they are done.
+    pub synchronous: AtomicBool,
     memory: &'static Memory,
 }
 
@@ -314,8 +318,9 @@ impl Memory {
     }
 
     fn list(&'static self, base: u64, size: u64, kind: Kind, context: CUcontext, device: CUdevice) -> Arc<Allocation> {
-        let (id, file) = (handles::fresh() as u64, Mutex::default());
-        let allocation = Arc::new(Allocation { base, size, kind, context, device, id, file, memory: self });
+        let (id, (file, synchronous)) = (handles::fresh() as u64, Default::default());
+        let allocation =
+            Arc::new(Allocation { base, size, kind, context, device, id, file, synchronous, memory: self });
         let grants = self.grants.read();
         self.follow(&grants, &allocation);
         self.live.write().insert(base, allocation.clone());
@@ -332,7 +337,8 @@ impl Memory {
         for device in self.devices() {
             let is_granted = || grants.iter().any(|grant| (grant.source, grant.device) == (source, device));
             if device == allocation.device || allocation.kind.host_can_touch() || is_granted() {
-                self.show(allocation, device, true);
+                let read_only = matches!(allocation.kind, Kind::Registered(flags) if flags & REGISTER_READ_ONLY != 0);
+                self.show(allocation, device, !read_only);
             } else {
                 self.hide(allocation, device);
             }

@@ -77,6 +77,10 @@ macro_rules! for_each_function {
                 dev: CUdevice)
                 = cuCtxCreate 12050 cuCtxCreate_v4;
             fn cuCtxDestroy(ctx: CUcontext) = cuCtxDestroy 4000 cuCtxDestroy_v2;
+            fn cuCtxAttach(pctx: *mut CUcontext, flags: c_uint) = cuCtxAttach 2000 cuCtxAttach;
+            fn cuCtxSetFlags(flags: c_uint) = cuCtxSetFlags 12010 cuCtxSetFlags;
+            fn cuCtxFromGreenCtx(pctx: *mut CUcontext, green: *mut c_void) = cuCtxFromGreenCtx 12040 cuCtxFromGreenCtx;
+            fn cuGreenCtxDestroy(green: *mut c_void) = cuGreenCtxDestroy 12040 cuGreenCtxDestroy;
             fn cuCtxDetach(ctx: CUcontext) = cuCtxDetach 2000 cuCtxDetach;
             fn cuCtxPushCurrent(ctx: CUcontext) = cuCtxPushCurrent 4000 cuCtxPushCurrent_v2;
             fn cuCtxPopCurrent(pctx: *mut CUcontext) = cuCtxPopCurrent 4000 cuCtxPopCurrent_v2;

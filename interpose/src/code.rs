@@ -250,6 +250,9 @@ pub unsafe fn find_variable(
     size: *mut usize,
     find: impl FnOnce(*mut u64, *mut usize) -> CUresult,
 ) -> Status {
+    if address.is_null() && size.is_null() {
+        return find(address, size).ok();
+    }
     let found: (u64, usize) = answer(|found: &mut (u64, usize)| find(&mut found.0, &mut found.1))?;
     if session.heap.find(found.0).is_none() {
         session.contexts.cover(session, found.0, found.1 as u64);

@@ -249,7 +249,24 @@ fn end(call: &Call, handle: CUcontext, survives: Option<&dyn Fn() -> bool>) -> S
 }
 
 pub fn destroy(call: &Call, handle: CUcontext) -> Status {
-    end(call, handle, None)
+    // The driver refuses to destroy a primary context.
+    let is_primary = call.session.contexts.primary.lock().values().any(|(primary, _)| *primary == handle);
+    if is_primary { detach(call, handle) } else { end(call, handle, None) }
+}
+
+/// The context lives on if `cuCtxAttach` has given it other users.
+pub fn detach(call: &Call, handle: CUcontext) -> Status {
+    // SAFETY: the result is valid for a write, and the driver checks a handle that it has taken back.
+    let id = || answer(|id| unsafe { call.driver.cuCtxGetId(handle, id) }).ok();
+    let before = id();
+    end(call, handle, Some(&|| before.is_some() && id() == before))
+}
+
+/// A green context may have been used as a plain one.
+pub unsafe fn destroy_green(call: &Call, green: *mut std::ffi::c_void) -> Status {
+    // SAFETY: the result is valid for a write, and the handle is the program's.
+    let handle = answer(|handle| unsafe { call.driver.cuCtxFromGreenCtx(handle, green) });
+    end(call, handle.unwrap_or_default(), None)
 }
 
 pub unsafe fn retain(call: &Call, context: *mut CUcontext, device: CUdevice) -> Status {

@@ -14,7 +14,8 @@ crate::call::hooks! { |call|
     cuDevicePrimaryCtxReset_v1(device) => contexts::reset(call, device);
     cuDevicePrimaryCtxReset(device) => contexts::reset(call, device);
     cuCtxDestroy(context) => contexts::destroy(call, context);
-    cuCtxDetach(context) => contexts::destroy(call, context);
+    cuCtxDetach(context) => contexts::detach(call, context);
+    cuGreenCtxDestroy(green) => contexts::destroy_green(call, green);
 
     cuModuleLoad(module, path) => modules::load_file(call, module, path);
     cuModuleLoadData(module, image) => modules::load(call, module, image, None);

@@ -6,13 +6,30 @@ use std::sync::atomic::Ordering;
 use ptxsan_driver::{CUpointer_attribute, CUresult, CUstream};
 use ptxsan_host_rt::{Access, Extent, FreeWith, Freed, Memory, Need, Owner, Stack};
 
-use crate::call::{Call, Status};
+use crate::call::{Call, Status, answer};
 use crate::foreign;
+
+/// Fails, and spoils the capture, where the driver would. Our own calls are relaxed, and would go through.
+fn refuse_in_capture(call: &Call) -> Status {
+    let (driver, refusal) = (call.driver, CUresult::STREAM_CAPTURE_UNSUPPORTED);
+    if !call.session.is_capturing() {
+        return Ok(());
+    }
+    // Asking about an event is forbidden by the same rule, and has no other effect.
+    // SAFETY: the result is valid for a write, and the event is ours.
+    let asked = answer(|event| unsafe { driver.cuEventCreate(event, 0) }).map(|event| unsafe {
+        let status = driver.cuEventQuery(event);
+        let _ = driver.cuEventDestroy(event);
+        status
+    });
+    if asked == Ok(refusal) { Err(refusal) } else { Ok(()) }
+}
 
 pub unsafe fn allocate(call: &Call, result: *mut u64, memory: Memory, size: usize) -> Status {
     // SAFETY: the program passes null or a place for the address.
     let Some(result) = unsafe { result.as_mut() }.filter(|_| size > 0) else { return call.forward() };
     let context = call.session.contexts.current(call.session)?;
+    refuse_in_capture(call)?;
     *result = call.session.answer(context.sanitizer.allocate(memory, size as u64, Stack::capture()))?;
     Ok(())
 }
@@ -31,6 +48,7 @@ pub unsafe fn allocate_pitched(
         return call.forward();
     };
     let context = call.session.contexts.current(call.session)?;
+    refuse_in_capture(call)?;
     let rows =
         call.session.answer(context.sanitizer.allocate_pitched(width as u64, height as u64, Stack::capture()))?;
     (*result, *pitch) = (rows.0, rows.1 as usize);
@@ -66,6 +84,7 @@ pub fn free(call: &Call, address: u64, with: FreeWith) -> Status {
     if address == 0 || foreign::is_covered(call, address) {
         return call.forward();
     }
+    refuse_in_capture(call)?;
     match call.session.answer(call.session.heap.free(address, with, Stack::capture()))? {
         Freed::Done => call.session.contexts.poll(call.session),
         Freed::Foreign => call.forward()?,
@@ -89,7 +108,9 @@ pub unsafe fn info(call: &Call, free: *mut usize) -> Status {
     call.forward()?;
     // SAFETY: the program passes null or a place for the number.
     if let Some(free) = unsafe { free.as_mut() } {
-        *free += call.session.heap.quarantined_bytes() as usize;
+        // SAFETY: the result is valid for a write.
+        let device = answer(|device| unsafe { call.driver.cuCtxGetDevice(device) })?;
+        *free += call.session.heap.quarantined_on(device) as usize;
     }
     Ok(())
 }

@@ -73,3 +73,12 @@ fn both_versions_export_what_programs_import_and_a_missing_function_is_named() {
     let (status, stderr) = outcome("versions.cu", &[], &names, false);
     assert!(status == Some(2) && stderr.contains("does not support cudaMallocArray"), "{status:?}: {stderr}");
 }
+
+#[test]
+fn calls_fail_as_the_headers_say() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runtime/rules.cu");
+    let program = nvcc(&source, &["-arch=sm_80", "-lineinfo", "-cudart", "shared"]);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ptxsan"));
+    let output = command.env("PTXSAN_CPU_DEVICES", "2").args(["run", "--device", "cpu"]).arg(program).output().unwrap();
+    assert!(output.status.success() && output.stdout.ends_with(b"ok\n"), "{}", String::from_utf8_lossy(&output.stderr));
+}

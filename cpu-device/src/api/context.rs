@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use super::prelude::*;
 use super::stream::Streams;
@@ -38,7 +38,10 @@ pub struct Context {
     pub(super) timeout: OnceLock<std::time::Duration>,
     /// What `ptxsanCtxGetStoppedThreads` gives.
     pub(super) stopped: OnceLock<[CString; 3]>,
-    flags: c_uint,
+    flags: AtomicU32,
+    /// One more than the `cuCtxAttach`s that have not been undone.
+    users: AtomicU32,
+    has_printed: AtomicBool,
     failure: OnceLock<Failure>,
     limits: Mutex<BTreeMap<u32, usize>>,
     cache_config: Mutex<c_uint>,
@@ -59,6 +62,11 @@ static PRIMARIES: Mutex<BTreeMap<CUdevice, Primary>> = Mutex::new(BTreeMap::new(
 fn primary_of(device: Device) -> parking_lot::MappedMutexGuard<'static, Primary> {
     let new = || Primary { handle: CUcontext(handles::fresh()), references: 0, flags: 0 };
     parking_lot::MutexGuard::map(PRIMARIES.lock(), |all| all.entry(device.0).or_insert_with(new))
+}
+
+/// The lowest three bits choose one way to wait, or none.
+fn require_flags(flags: c_uint) -> Result {
+    require(flags <= 0xff && (flags & 7).count_ones() <= 1)
 }
 
 fn is_primary(context: CUcontext) -> bool {
@@ -83,7 +91,9 @@ impl Context {
             executed: AtomicU64::new(0),
             timeout: OnceLock::new(),
             stopped: OnceLock::new(),
-            flags,
+            flags: flags.into(),
+            users: 1.into(),
+            has_printed: false.into(),
             failure: OnceLock::new(),
             limits: Mutex::new(DEFAULT_LIMITS.iter().map(|&(limit, value)| (limit.0, value)).collect()),
             cache_config: Mutex::default(),
@@ -192,6 +202,7 @@ impl Environment for Context {
     }
 
     fn print(&self, text: &[u8]) {
+        self.has_printed.store(true, Ordering::Relaxed);
         let mut printed = self.printed.lock();
         printed.extend_from_slice(text);
         let full = Some(printed.len()) > self.limit(CUlimit::PRINTF_FIFO_SIZE);
@@ -235,8 +246,10 @@ pub fn cuDevicePrimaryCtxReset(device: Device) -> Result {
 
 pub use cuDevicePrimaryCtxSetFlags as cuDevicePrimaryCtxSetFlags_v1;
 pub fn cuDevicePrimaryCtxSetFlags(device: Device, flags: c_uint) -> Result {
-    require(flags <= 0xff)?;
-    primary_of(device).flags = flags;
+    require_flags(flags)?;
+    let mut primary = primary_of(device);
+    primary.flags = flags;
+    Context::get(primary.handle).iter().for_each(|active| active.flags.store(flags, Ordering::Relaxed));
     Ok(())
 }
 
@@ -247,7 +260,7 @@ pub fn cuDevicePrimaryCtxGetState(device: Device, flags: Out<c_uint>, active: Ou
 }
 
 pub fn cuCtxCreate(context: Out<CUcontext>, flags: c_uint, device: Device) -> Result {
-    require(flags <= 0xff)?;
+    require_flags(flags)?;
     let handle = CUcontext(handles::fresh());
     Context::create(handle, flags, device)?;
     thread::push_context(handle);
@@ -323,7 +336,27 @@ pub fn cuCtxGetDevice_v2(device: Out<CUdevice>, context: Arc<Context>) -> Result
 }
 
 pub fn cuCtxGetFlags(flags: Out<c_uint>) -> Result {
-    flags.set(Context::current()?.flags)
+    flags.set(Context::current()?.flags.load(Ordering::Relaxed))
+}
+
+pub fn cuCtxSetFlags(flags: c_uint) -> Result {
+    let context = Context::current()?;
+    require_flags(flags).map(|()| context.flags.store(flags, Ordering::Relaxed))
+}
+
+pub fn cuCtxAttach(out: Out<CUcontext>, flags: c_uint) -> Result {
+    let context = Context::current()?;
+    require(flags == 0)?;
+    context.users.fetch_add(1, Ordering::Relaxed);
+    out.set(context.handle)
+}
+
+pub fn cuCtxDetach(handle: CUcontext) -> Result {
+    let context = Context::current_even_if_failed().ok().filter(|current| current.handle == handle);
+    let leave = |users: u32| (users > 1).then(|| users - 1);
+    let left =
+        context.ok_or(CUresult::INVALID_CONTEXT)?.users.fetch_update(Ordering::Relaxed, Ordering::Relaxed, leave);
+    left.map(drop).or_else(|_| cuCtxDestroy(handle))
 }
 
 pub fn cuCtxGetId(context: Arc<Context>, id: Out<u64>) -> Result {
@@ -348,6 +381,7 @@ pub fn cuCtxSetLimit(limit: CUlimit, value: usize) -> Result {
     context.synchronize()?;
     require(limit != CUlimit::STACK_SIZE || value <= MAX_STACK_SIZE)?;
     require(limit != CUlimit::MALLOC_HEAP_SIZE || context.heap.get().is_none())?;
+    require(limit != CUlimit::PRINTF_FIFO_SIZE || !context.has_printed.load(Ordering::Relaxed))?;
     context.limits.lock().insert(limit.0, value);
     Ok(())
 }

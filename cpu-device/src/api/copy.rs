@@ -7,6 +7,8 @@
 //! | other work on pinned or managed memory, without a stream argument | when it is done |
 //! | all else | at once |
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::device::MAX_PITCH;
 use super::prelude::*;
 use crate::work::{Extent, Region};
@@ -80,8 +82,13 @@ fn issue(work: Work, stream: Option<Arc<Stream>>) -> Result {
     }
     let host_sees = |region| kind_of(region).is_none_or(Kind::host_can_touch);
     let on_host = |region| kind_of(region).is_none_or(Kind::is_host);
+    let insists = |region: Region| {
+        memory().ok().and_then(|memory| memory.find(region.start)).is_some_and(|found| found.synchronous.load(Relaxed))
+    };
     match work {
         _ if stream.is_capturing() => stream.submit(work),
+        Work::Copy { to, from, .. } if blocking && (insists(to) || insists(from)) => stream.complete(work),
+        Work::Fill { to, .. } if blocking && insists(to) => stream.complete(work),
         Work::Copy { to, from, .. } if to.pageable || (on_host(to) && on_host(from)) => stream.complete(work),
         Work::Copy { to, .. } | Work::Fill { to, .. } if blocking && host_sees(to) => stream.complete(work),
         Work::Copy { to, from, extent } if from.pageable => stage(&stream, to, from, extent, blocking),

@@ -133,6 +133,7 @@ pub fn cuDeviceGetAttribute(value: Out<c_int>, attribute: CUdevice_attribute, de
         | A::CLUSTER_LAUNCH
         | A::HOST_REGISTER_SUPPORTED
         | A::MEMORY_POOLS_SUPPORTED
+        | A::READ_ONLY_HOST_REGISTER_SUPPORTED
         | A::IPC_EVENT_SUPPORTED
         | A::VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED
         | A::HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED

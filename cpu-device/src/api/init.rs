@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::prelude::*;
 pub use crate::entry::look_up as cuGetProcAddress;
 
-const DRIVER_VERSION: c_int = 13000;
+pub const DRIVER_VERSION: c_int = 13000;
 
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
 /// Whether this process is a fork of one that had called `cuInit`. Its queues have lost their threads.

@@ -34,7 +34,10 @@ impl Library {
         if let Some(module) = modules.get(&context).and_then(|module| MODULES.get(module.0).ok()) {
             return Ok(module);
         }
-        let module = Module::load(&self.code, context).map_err(|why| Jit::default().refuse(why))?;
+        let others = modules.iter().filter(|(other, _)| other.is_some() && context.is_some());
+        let managed =
+            others.filter_map(|(_, module)| MODULES.get(module.0).ok()).find_map(|other| other.managed.clone());
+        let module = Module::load(&self.code, context, managed).map_err(|why| Jit::default().refuse(why))?;
         modules.insert(context, module.handle);
         Ok(module)
     }
@@ -49,6 +52,11 @@ impl Library {
         let kernel = || LibraryKernel { library: self.clone(), name: name.into(), attributes: Mutex::default() };
         Ok(*self.kernels.lock().entry(name.into()).or_insert_with(|| CUkernel(KERNELS.add(kernel()))))
     }
+}
+
+/// Whether the module is a library's.
+pub(super) fn owns(module: CUmodule) -> bool {
+    LIBRARIES.all().iter().any(|library| library.modules.lock().values().any(|&own| own == module))
 }
 
 impl LibraryKernel {

@@ -21,6 +21,8 @@ pub struct Module {
     /// What tells why a name is missing.
     code: Code,
     storage: Vec<Arc<Allocation>>,
+    /// Its managed variables, which may be those of the library's module in another context.
+    pub(super) managed: Option<(Arc<Allocation>, u64)>,
     functions: Mutex<BTreeMap<usize, Arc<Entry>>>,
 }
 
@@ -53,7 +55,12 @@ fn check_limits(loaded: &exec::Module, constant_size: u64) -> std::result::Resul
 }
 
 impl Module {
-    pub(super) fn load(code: &Code, context: Option<usize>) -> std::result::Result<Arc<Self>, Refusal> {
+    /// With `managed`, those are its managed variables, and they keep their values.
+    pub(super) fn load(
+        code: &Code,
+        context: Option<usize>,
+        managed: Option<(Arc<Allocation>, u64)>,
+    ) -> std::result::Result<Arc<Self>, Refusal> {
         let text = code.linked()?;
         let mut module = Self {
             handle: CUmodule(handles::fresh()),
@@ -62,6 +69,7 @@ impl Module {
             loaded: None,
             code: if text.is_some() { Code::Ptx(Vec::new()) } else { code.clone() },
             storage: Vec::new(),
+            managed,
             functions: Mutex::default(),
         };
         if let Some(text) = text {
@@ -74,8 +82,19 @@ impl Module {
 
     fn compile(&mut self, text: &str) -> std::result::Result<(), Refusal> {
         let space = &memory().map_err(|error| (error, error.to_string()))?.space;
+        let kept = self.managed.as_ref().map(|(block, _)| {
+            let mut bytes = vec![0; block.size as usize];
+            space.read(block.base, &mut bytes);
+            (block.base, bytes)
+        });
         let mut allocate = |storage, size, alignment| {
+            if let Some((_, address)) = self.managed.as_ref().filter(|_| storage == Storage::Managed) {
+                return Some(*address);
+            }
             let (block, address) = place(storage, size, alignment)?;
+            if storage == Storage::Managed {
+                self.managed = Some((block.clone(), address));
+            }
             self.storage.push(block);
             self.constant_size += if storage == Storage::Const { size } else { 0 };
             Some(address)
@@ -84,6 +103,7 @@ impl Module {
             LoadError::OutOfMemory => (CUresult::OUT_OF_MEMORY, error.to_string()),
             _ => (CUresult::INVALID_PTX, error.to_string()),
         })?;
+        kept.and_then(|(base, bytes)| space.write(base, &bytes));
         check_limits(&loaded, self.constant_size).map_err(|why| (CUresult::INVALID_PTX, why))?;
         self.loaded = Some(Arc::new(loaded));
         Ok(())
@@ -125,7 +145,7 @@ pub(super) fn unload_modules_of(context: &Context) {
 
 fn load(module: Out<CUmodule>, jit: &Jit, code: std::result::Result<Code, Refusal>) -> Result {
     let context = Context::current()?;
-    let loaded = code.and_then(|code| Module::load(&code, Some(context.id))).map_err(|why| jit.refuse(why))?;
+    let loaded = code.and_then(|code| Module::load(&code, Some(context.id), None)).map_err(|why| jit.refuse(why))?;
     module.set(loaded.handle)
 }
 
@@ -152,6 +172,9 @@ pub unsafe fn cuModuleLoadDataEx(
 
 pub fn cuModuleUnload(module: Arc<Module>) -> Result {
     Context::current()?;
+    if super::library::owns(module.handle) {
+        return Err(CUresult::NOT_PERMITTED);
+    }
     module.release();
     Ok(())
 }
@@ -166,6 +189,7 @@ pub fn cuModuleGetGlobal(
     module: Arc<Module>,
     name: &CStr,
 ) -> Result {
+    require(address.is_some() || size.is_some())?;
     let variable = module.variable(name)?;
     offer(address, variable.address)?;
     offer(size, variable.size as usize)

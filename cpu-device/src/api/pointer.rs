@@ -1,5 +1,7 @@
 //! Questions about pointers, and hints about managed memory. The hints are checked, and have nothing to move.
 
+use std::sync::atomic::Ordering;
+
 use super::prelude::*;
 
 type Attribute = CUpointer_attribute;
@@ -61,9 +63,8 @@ unsafe fn answer(out: Out<c_void>, attribute: Attribute, address: u64, found: Op
         Attribute::ACCESS_FLAGS => Narrow(if found.is_some() && is_reachable(address) { 3 } else { 0 }),
         Attribute::DEVICE_ORDINAL => Narrow(found.map_or(-2, |found| found.device) as u32),
         Attribute::IS_LEGACY_CUDA_IPC_CAPABLE => narrow(|kind| (kind == Kind::Device).into()),
-        Attribute::SYNC_MEMOPS | Attribute::IS_GPU_DIRECT_RDMA_CAPABLE | Attribute::IS_HW_DECOMPRESS_CAPABLE => {
-            Narrow(0)
-        }
+        Attribute::SYNC_MEMOPS => Narrow(found.is_some_and(|found| found.synchronous.load(Ordering::Relaxed)).into()),
+        Attribute::IS_GPU_DIRECT_RDMA_CAPABLE | Attribute::IS_HW_DECOMPRESS_CAPABLE => Narrow(0),
         _ => return Err(CUresult::INVALID_VALUE),
     };
     // SAFETY: the caller has room for the attribute's type, whose size the arms above give.
@@ -78,9 +79,19 @@ unsafe fn answer(out: Out<c_void>, attribute: Attribute, address: u64, found: Op
 pub unsafe fn cuPointerGetAttribute(out: Out<c_void>, attribute: Attribute, pointer: CUdeviceptr) -> Result {
     let found = find(pointer)?;
     require(attribute != Attribute::HOST_POINTER || found.kind.host_can_touch())?;
-    require(attribute != Attribute::DEVICE_POINTER || is_reachable(pointer))?;
+    if attribute == Attribute::DEVICE_POINTER {
+        Context::current_even_if_failed()?;
+        require(is_reachable(pointer))?;
+    }
     // SAFETY: the caller has room for the attribute.
     unsafe { answer(out, attribute, pointer, Some(&found)) }
+}
+
+pub unsafe fn cuPointerSetAttribute(value: *const c_void, attribute: Attribute, pointer: CUdeviceptr) -> Result {
+    require(attribute == Attribute::SYNC_MEMOPS && !value.is_null())?;
+    // SAFETY: this attribute is a boolean, which programs pass as a `bool` or an `int`. The first byte serves for both.
+    find(pointer)?.synchronous.store(unsafe { value.cast::<u8>().read() } != 0, Ordering::Relaxed);
+    Ok(())
 }
 
 pub unsafe fn cuPointerGetAttributes(
@@ -103,6 +114,7 @@ fn require_managed(address: u64, len: usize) -> Result {
 }
 
 fn require_location(location: CUmemLocation) -> Result {
+    require((1..=4).contains(&location.kind))?;
     if location.kind == CU_MEM_LOCATION_TYPE_DEVICE { Device::at(location).map(drop) } else { Ok(()) }
 }
 
@@ -127,14 +139,20 @@ pub fn cuMemAdvise(pointer: CUdeviceptr, len: usize, advice: c_uint, device: CUd
     cuMemAdvise_v2(pointer, len, advice, CUmemLocation::of_device(device))
 }
 
-pub fn cuMemAdvise_v2(pointer: CUdeviceptr, len: usize, advice: c_uint, _: CUmemLocation) -> Result {
+pub fn cuMemAdvise_v2(pointer: CUdeviceptr, len: usize, advice: c_uint, location: CUmemLocation) -> Result {
     Context::current()?;
     require((1..=6).contains(&advice))?;
+    // Setting a preferred location, and setting and unsetting "accessed by", are the advice that reads it.
+    if matches!(advice, 3 | 5 | 6) {
+        require_location(location)?;
+    }
     require_managed(pointer, len)
 }
 
 pub fn cuStreamAttachMemAsync(stream: Arc<Stream>, pointer: CUdeviceptr, len: usize, flags: c_uint) -> Result {
     require(matches!(flags, CU_MEM_ATTACH_GLOBAL | CU_MEM_ATTACH_HOST | CU_MEM_ATTACH_SINGLE))?;
     require_managed(pointer, len)?;
+    let found = find(pointer)?;
+    require(found.kind != Kind::Managed || (pointer == found.base && [0, found.size].contains(&(len as u64))))?;
     stream.enqueue(Work::Nothing, None).map(drop)
 }

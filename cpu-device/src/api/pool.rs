@@ -144,6 +144,8 @@ pub unsafe fn cuMemPoolSetAttribute(pool: Arc<Pool>, attribute: Attribute, value
     let setting = match attribute {
         Attribute::RESERVED_MEM_CURRENT | Attribute::USED_MEM_CURRENT => return Err(CUresult::INVALID_VALUE),
         Attribute::RESERVED_MEM_HIGH | Attribute::USED_MEM_HIGH => {
+            // SAFETY: these have 64 bits, and can only be reset.
+            require(unsafe { value.cast::<u64>().read_unaligned() } == 0)?;
             let mut used = pool.used.lock();
             used.most = used.now;
             return Ok(());

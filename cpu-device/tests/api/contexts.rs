@@ -7,7 +7,7 @@ fn every_function_is_found_and_one_that_is_missing_fails() {
     let _rig = Rig::new();
     assert!(Function::ALL.iter().all(|&function| CU.has(function)));
     assert!(CU.look_up(c"cuNoSuchThing", 13000, 0).is_null());
-    expect!(NOT_SUPPORTED, cuIpcCloseMemHandle(0));
+    expect!(NOT_SUPPORTED, cuGreenCtxDestroy(null_mut()));
     expect!(NOT_SUPPORTED, cuGetExportTable(&mut std::ptr::null(), &CUuuid::default()));
     let pageable: i32 = get!(cuDeviceGetAttribute(CUdevice_attribute::PAGEABLE_MEMORY_ACCESS, 0));
     assert_eq!(pageable, 0);

@@ -39,6 +39,7 @@ macro_rules! get {
 
 mod contexts;
 mod graphs;
+mod mappings;
 mod memory;
 mod modules;
 mod streams;

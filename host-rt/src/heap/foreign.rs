@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ptxsan_abi::shadow::{ADDRESS_BITS, Record};
+use ptxsan_driver::CUdevice;
 
 use super::{Allocation, Extent, Heap, Memory, Owner, is_host_memory};
 use crate::{Context, Kind, Report, Result, Sanitizer, Space, Stack};
@@ -35,6 +36,15 @@ impl Heap {
         let wait = |context: &Arc<Context>| context.enter()?.wait_for_all();
         others.iter().for_each(|other| drop(wait(other)));
         wait(&allocation.context)
+    }
+
+    /// The bytes of one device's own memory that wait in quarantine.
+    pub fn quarantined_on(&self, device: CUdevice) -> u64 {
+        let table = self.table.lock();
+        let is_there = |one: &&Allocation| {
+            (one.extent.owner, one.extent.memory, one.context.ordinal()) == (Owner::Heap, Memory::Device, device)
+        };
+        table.quarantine.iter().filter_map(|&id| table.held(id)).filter(is_there).map(|one| one.extent.outer_size).sum()
     }
 
     /// Follows a change in which devices can reach which others' memory.

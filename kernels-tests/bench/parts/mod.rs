@@ -2,6 +2,7 @@
 
 mod gpu;
 mod kernels;
+mod memory;
 
 use crate::{Bench, Result};
 
@@ -11,5 +12,6 @@ type Part = fn(&mut Bench) -> Result<()>;
 #[rustfmt::skip]
 pub const ALL: &[(&str, Part)] = &[
     ("kernels", kernels::measure),
+    ("memory", memory::measure),
     ("gpu", gpu::measure),
 ];
