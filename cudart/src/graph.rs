@@ -5,6 +5,8 @@ use crate::prelude::*;
 use crate::registry::function;
 
 type Node = CUgraphNode;
+type Fill = CUDA_MEMSET_NODE_PARAMS;
+type HostNode = CUDA_HOST_NODE_PARAMS;
 type Status = CUstreamCaptureStatus;
 /// `cudaKernelNodeParams`, whose `func` is a host address.
 type KernelNode = CUDA_KERNEL_NODE_PARAMS_v1;
@@ -74,6 +76,30 @@ functions! {
         cu.cuGraphKernelNodeSetParams(node, &for_driver(cu, get(kernel)?)?)
     }
 
+    fn cudaGraphMemcpyNodeSetParams(node: Node, copy: *const Copy3D) {
+        cu.cuGraphMemcpyNodeSetParams(node, &get(copy)?.for_driver()?)
+    }
+    fn cudaGraphMemcpyNodeSetParams1D(node: Node, to: u64, from: u64, len: usize, direction: Direction) {
+        cu.cuGraphMemcpyNodeSetParams(node, &Linear::new(to, from, len, direction).for_driver()?)
+    }
+    fn cudaGraphMemsetNodeGetParams(node: Node, fill: *mut Fill) { cu.cuGraphMemsetNodeGetParams(node, fill) }
+    fn cudaGraphMemsetNodeSetParams(node: Node, fill: *const Fill) { cu.cuGraphMemsetNodeSetParams(node, fill) }
+    fn cudaGraphHostNodeGetParams(node: Node, host: *mut HostNode) { cu.cuGraphHostNodeGetParams(node, host) }
+    fn cudaGraphHostNodeSetParams(node: Node, host: *const HostNode) { cu.cuGraphHostNodeSetParams(node, host) }
+    fn cudaGraphChildGraphNodeGetGraph(node: Node, child: *mut CUgraph) {
+        cu.cuGraphChildGraphNodeGetGraph(node, child)
+    }
+    fn cudaGraphMemAllocNodeGetParams(node: Node, wish: *mut CUDA_MEM_ALLOC_NODE_PARAMS) {
+        cu.cuGraphMemAllocNodeGetParams(node, wish)
+    }
+    fn cudaGraphMemFreeNodeGetParams(node: Node, pointer: *mut CUdeviceptr) {
+        cu.cuGraphMemFreeNodeGetParams(node, pointer)
+    }
+
+    fn cudaGraphInstantiateWithParams | cudaGraphInstantiateWithParams_ptsz
+        (out: *mut CUgraphExec, graph: CUgraph, wish: *mut CUDA_GRAPH_INSTANTIATE_PARAMS) {
+        cu.cuGraphInstantiateWithParams(out, graph, wish)
+    }
     fn cudaGraphInstantiate(out: *mut CUgraphExec, graph: CUgraph, flags: u64) {
         cu.cuGraphInstantiateWithFlags(out, graph, flags)
     }
@@ -82,6 +108,29 @@ functions! {
     }
     fn cudaGraphExecKernelNodeSetParams(graph: CUgraphExec, node: Node, kernel: *const KernelNode) {
         cu.cuGraphExecKernelNodeSetParams(graph, node, &for_driver(cu, get(kernel)?)?)
+    }
+    fn cudaGraphExecMemcpyNodeSetParams(graph: CUgraphExec, node: Node, copy: *const Copy3D) {
+        cu.cuGraphExecMemcpyNodeSetParams(graph, node, &get(copy)?.for_driver()?, ask!(cu.cuCtxGetCurrent())?)
+    }
+    fn cudaGraphExecMemcpyNodeSetParams1D
+        (graph: CUgraphExec, node: Node, to: u64, from: u64, len: usize, direction: Direction) {
+        let copy = Linear::new(to, from, len, direction).for_driver()?;
+        cu.cuGraphExecMemcpyNodeSetParams(graph, node, &copy, ask!(cu.cuCtxGetCurrent())?)
+    }
+    fn cudaGraphExecMemsetNodeSetParams(graph: CUgraphExec, node: Node, fill: *const Fill) {
+        cu.cuGraphExecMemsetNodeSetParams(graph, node, fill, ask!(cu.cuCtxGetCurrent())?)
+    }
+    fn cudaGraphExecHostNodeSetParams(graph: CUgraphExec, node: Node, host: *const HostNode) {
+        cu.cuGraphExecHostNodeSetParams(graph, node, host)
+    }
+    fn cudaGraphExecChildGraphNodeSetParams(graph: CUgraphExec, node: Node, child: CUgraph) {
+        cu.cuGraphExecChildGraphNodeSetParams(graph, node, child)
+    }
+    fn cudaGraphNodeSetEnabled(graph: CUgraphExec, node: Node, is_enabled: c_uint) {
+        cu.cuGraphNodeSetEnabled(graph, node, is_enabled)
+    }
+    fn cudaGraphNodeGetEnabled(graph: CUgraphExec, node: Node, is_enabled: *mut c_uint) {
+        cu.cuGraphNodeGetEnabled(graph, node, is_enabled)
     }
     fn cudaGraphExecUpdate(graph: CUgraphExec, model: CUgraph, outcome: *mut CUgraphExecUpdateResultInfo) {
         cu.cuGraphExecUpdate(graph, model, outcome)

@@ -64,6 +64,7 @@ pub const CU_MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
 pub const CU_MEM_ATTACH_GLOBAL: c_uint = 1;
 pub const CU_MEM_ATTACH_HOST: c_uint = 2;
 pub const CU_MEM_ATTACH_SINGLE: c_uint = 4;
+pub const CU_MEM_ALLOCATION_TYPE_PINNED: c_uint = 1;
 pub const CU_MEM_LOCATION_TYPE_DEVICE: c_uint = 1;
 pub const CU_MEM_LOCATION_TYPE_HOST: c_uint = 2;
 pub const CU_LAUNCH_PARAM_END: usize = 0;

@@ -38,9 +38,10 @@ pub(crate) fn frame_of(frame: &ptxsan_instrument::Frame) -> Frame {
 }
 
 /// The reports in their printing order, with the copies of one fault merged.
-pub(crate) fn describe_all(heap: &Heap, raws: &[Raw]) -> Vec<Report> {
+pub(crate) fn describe_all(heap: &Heap, raws: &[Raw], weigh: impl Fn(&Raw, &mut Report)) -> Vec<Report> {
     let kind = |raw: &Raw| Fault::from_code(raw.report.fault).map_or(Kind::WildPointer, kind_of);
     let mut reports: Vec<Report> = raws.iter().map(|raw| describe(heap, raw, kind(raw))).collect();
+    raws.iter().zip(&mut reports).for_each(|(raw, report)| weigh(raw, report));
     reports.sort_by_cached_key(|report| (report.identity(), report.block, report.thread, report.address));
     reports.dedup_by(|copy, first| {
         let same = copy.identity() == first.identity();

@@ -27,10 +27,11 @@ mod uses;
 
 pub use context::{Context, Entered, device_name, find_gpu};
 pub use error::{DriverCall, Error, Result, driver_code};
-pub use heap::{Declaration, Extent, FreeWith, Freed, Heap, Memory, Need, Owner};
+pub use heap::{Declaration, Extent, FreeWith, Freed, Heap, Hold, Memory, Need, Owner};
 pub use launch::Launch;
 pub use module::{Kernel, Module, instrument};
 pub use names::Name;
+pub use order::{Graph, GraphReader, HostFunction, Order, Parameters, Point, PoolUsage, Span, Stream};
 pub use report::*;
 pub use sanitizer::{Drained, Sanitizer};
 pub use settings::{Checks, Settings};

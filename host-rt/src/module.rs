@@ -30,7 +30,7 @@ pub fn instrument(ptx: &str, settings: &Settings, suppressions: &Suppressions) -
 pub struct Module {
     pub(crate) id: u64,
     handle: CUmodule,
-    table: Arc<SiteTable>,
+    pub(crate) table: Arc<SiteTable>,
     pub(crate) has_runtime: bool,
     /// Whether its kernels may report and go on: in recover mode, or at a suppressed fault.
     pub(crate) uses_slots: bool,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use ptxsan_abi::ring;
-use ptxsan_driver::{CUcontext, CUevent, CUresult, CUstream};
+use ptxsan_driver::{CUcontext, CUevent, CUresult};
 use ptxsan_instrument::SiteTable;
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,7 @@ use crate::findings::{Raw, describe_all};
 use crate::in_flight::{InFlight, has_passed};
 use crate::launch::Launched;
 use crate::ring::Ring;
-use crate::{Context, Error, Extent, Freed, Heap, Memory, Owner, Report, Result, Stack};
+use crate::{Context, Error, Extent, Heap, Memory, Owner, Report, Result, Stack};
 
 /// The pitch that `cuMemAllocPitch` rounds to.
 const PITCH: u64 = 512;
@@ -48,6 +48,7 @@ pub(crate) struct State {
     pub uses_slots: bool,
     pub launches: VecDeque<Launched>,
     pub last_launch: u64,
+    pub points: crate::order::Points,
     pub in_flight: InFlight,
     slots: FxHashMap<u32, Slot>,
     dropped: u32,
@@ -101,18 +102,13 @@ impl Sanitizer {
 
     /// Allocates between redzones. Kernels see the allocation as soon as this returns. A size of 0 is allowed.
     pub fn allocate(&self, memory: Memory, size: u64, stack: Stack) -> Result<u64> {
-        self.heap.allocate(&self.context, memory, size, stack)
+        self.heap.allocate_from(&self.context, memory, None, size, stack)
     }
 
     /// Allocates `height` rows of device memory, and returns the address and the pitch.
     pub fn allocate_pitched(&self, width: u64, height: u64, stack: Stack) -> Result<(u64, u64)> {
         let pitch = width.checked_next_multiple_of(PITCH).unwrap_or(u64::MAX);
         Ok((self.allocate(Memory::Device, pitch.saturating_mul(height), stack)?, pitch))
-    }
-
-    /// Frees in the order of `stream`, which must not be capturing. It waits only when the quarantine overflows.
-    pub fn free_on(&self, stream: CUstream, address: u64, stack: Stack) -> Result<Freed> {
-        self.heap.free_on(&self.context, stream, address, stack)
     }
 
     /// Makes memory that we did not allocate known to the checks. It has no redzones, and never counts as a leak.
@@ -144,6 +140,10 @@ impl Sanitizer {
         let mut drained = Drained::default();
         let mut raws = Vec::new();
         let mut state = self.state.lock();
+        if state.ring.as_ref().and_then(Ring::fatal).is_none() {
+            self.judge_logged(&mut state, all);
+        }
+        state.aborted |= self.heap.order.has_aborted();
         let fatal = state.ring.as_ref().and_then(Ring::fatal).filter(|_| !state.aborted);
         if state.ring.as_ref().is_some_and(Ring::is_raised) && !state.aborted {
             drained.dropped = self.read_slots(&mut state, all || fatal.is_some(), &mut raws);
@@ -156,7 +156,7 @@ impl Sanitizer {
         }
         // The lock stays held, so that a thread which learns of an abort finds its report written.
         if !raws.is_empty() {
-            drained.reports = describe_all(&self.heap, &raws);
+            drained.reports = describe_all(&self.heap, &raws, |raw, report| self.weigh(&state, raw, report));
             drained.reports.retain(|report| self.heap.reporter().submit(report));
         }
         if fatal.is_some() && drained.reports.is_empty() {

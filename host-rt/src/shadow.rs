@@ -117,10 +117,6 @@ impl Shadow {
         self.records.get(&id).map(|record| record + offset_of!(Record, state) as u64)
     }
 
-    pub fn poison(&self, backing: &impl Backing, id: u64) -> Result<()> {
-        self.set_state(backing, id, Record::FREED)
-    }
-
     pub fn set_state(&self, backing: &impl Backing, id: u64, state: u64) -> Result<()> {
         self.state_address(id).map_or(Ok(()), |address| backing.write(&[(address, vec![state])]))
     }

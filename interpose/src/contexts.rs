@@ -227,6 +227,7 @@ fn end(call: &Call, handle: CUcontext, survives: Option<&dyn Fn() -> bool>) -> S
         session.contexts.all.write().remove(&handle);
         session.look_for_leaks(|| context.sanitizer.report_leaks());
         context.sanitizer.abandon();
+        session.heap.order().ended(&session.heap.order().tail_of_context(Some(handle)));
         session.handles.lock().forget_context(handle);
     };
     context.conclude(session);
@@ -295,16 +296,10 @@ pub fn reset(call: &Call, device: CUdevice) -> Status {
     end(call, handle.unwrap_or_default(), None)
 }
 
-/// Waits for a whole context; for the current one if none, or null, is named.
-pub fn synchronize(call: &Call, handle: Option<CUcontext>) -> Status {
-    let handle = handle.filter(|handle| !handle.is_null()).or_else(|| current_handle(call.session));
-    match handle.and_then(|handle| call.session.contexts.known(handle)) {
+/// Forwards a call that waits for a whole context.
+pub fn synchronize(call: &Call, handle: CUcontext) -> Status {
+    match call.session.contexts.known(handle) {
         Some(context) => context.drain_after(call.session, || call.forward()),
         None => call.forward(),
     }
-}
-
-/// Forwards a call after which some kernels may have ended.
-pub fn wait(call: &Call) -> Status {
-    call.forward().inspect(|()| call.session.contexts.poll(call.session))
 }

@@ -1,47 +1,70 @@
-//! Copies and fills: each range is checked before the driver sees it.
+//! Copies and fills: each range, and its place in the order of streams, is checked before the driver sees it.
 
-use ptxsan_driver::{CUDA_MEMCPY3D, CUmemorytype, Memcpy3DSide};
-use ptxsan_host_rt::{Access, Need, Stack};
+use ptxsan_driver::{CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUstream};
+use ptxsan_host_rt::{Access, Memory, Need, Span, Stack};
 
 use crate::call::{Call, Status};
-use crate::{contexts, foreign};
+use crate::{foreign, order};
 
-fn check(call: &Call, (address, need): (u64, Need), size: usize, access: Access) -> Status {
-    if foreign::is_covered(call, address) {
-        return Ok(());
+/// When a copy or a fill is carried out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum When {
+    /// On the default stream, by a function that is called synchronous.
+    Now,
+    On(CUstream),
+    InGraph,
+}
+
+/// Whether the call returns only once the work is done. Within device memory, not even a synchronous one waits.
+fn waits(call: &Call, spans: &[Span], when: When) -> bool {
+    let memory = |span: &Span| call.session.heap.find(span.address).map(|extent| extent.memory);
+    match when {
+        When::Now => spans.iter().any(|span| memory(span) != Some(Memory::Device)),
+        // Programs count on it for pageable memory, though NVIDIA only says that it might.
+        _ => {
+            spans.iter().any(|span| span.access == Access::Write && span.need != Need::Device && memory(span).is_none())
+        }
     }
-    call.session.answer(call.session.heap.check_range(address, size as u64, access, need, Stack::capture))
 }
 
-/// The bytes from the start of the first of `count` rows to the end of the last.
-fn span(row: usize, count: usize, pitch: usize) -> usize {
-    if row == 0 || count == 0 { 0 } else { (count - 1).saturating_mul(pitch).saturating_add(row) }
-}
-
-pub fn linear(call: &Call, to: (u64, Need), from: (u64, Need), size: usize) -> Status {
-    check(call, from, size, Access::Read)?;
-    check(call, to, size, Access::Write)?;
-    contexts::wait(call)
-}
-
-pub fn pitched(call: &Call, copy: Option<CUDA_MEMCPY3D>) -> Status {
-    let Some(copy) = copy else { return call.forward() };
-    let side = |side: &Memcpy3DSide, access| {
-        let need = match side.memory_type {
-            CUmemorytype::HOST => Need::Host,
-            CUmemorytype::DEVICE => Need::Device,
-            _ => Need::Any,
-        };
-        let layer = span(copy.width_in_bytes, copy.height, side.pitch);
-        let size = span(layer, copy.depth, side.pitch.saturating_mul(side.height));
-        side.start().map_or(Ok(()), |start| check(call, (start, need), size, access))
+fn transfer(call: &Call, spans: &[Span], when: When) -> Status {
+    let heap = &call.session.heap;
+    let stream = match when {
+        When::Now => order::stream(call, CUstream::NULL),
+        When::On(stream) => order::stream(call, stream),
+        When::InGraph => None,
     };
-    side(&copy.src, Access::Read)?;
-    side(&copy.dst, Access::Write)?;
-    contexts::wait(call)
+    let point = stream.map(|stream| heap.order().submit(stream));
+    for &span in spans.iter().filter(|span| !foreign::is_covered(call, span.address)) {
+        call.session.answer(match &point {
+            Some(point) => heap.check_span(span, point, Stack::capture),
+            None if heap.is_graph_memory(span.address) => Ok(()),
+            None => heap.check_bytes(span, Stack::capture),
+        })?;
+    }
+    order::wait(call, point.filter(|_| waits(call, spans, when)))
 }
 
-pub fn fill(call: &Call, to: u64, element_size: usize, width: usize, height: usize, pitch: usize) -> Status {
-    check(call, (to, Need::Device), span(width.saturating_mul(element_size), height, pitch), Access::Write)?;
-    call.forward()
+pub fn linear(call: &Call, to: (u64, Need), from: (u64, Need), size: usize, when: When) -> Status {
+    let span = |(address, need), access| Span { address, size: size as u64, access, need, gaps: None };
+    transfer(call, &[span(from, Access::Read), span(to, Access::Write)], when)
+}
+
+/// Such a copy comes after all the work of both contexts, and before all that follows.
+pub fn between_contexts(call: &Call, to: u64, from: u64, size: usize) -> Status {
+    let order = call.session.heap.order();
+    order.ended(&order.tail_of_context(None));
+    linear(call, (to, Need::Device), (from, Need::Device), size, When::Now)?;
+    order.ended(&order.tail_of_context(None));
+    Ok(())
+}
+
+pub fn pitched(call: &Call, copy: Option<CUDA_MEMCPY3D>, when: When) -> Status {
+    transfer(call, &copy.iter().flat_map(Span::of_copy).collect::<Vec<_>>(), when)
+}
+
+/// `shape` is the width in elements, the height and the pitch.
+pub fn fill(call: &Call, dst: u64, element_size: u32, [width, height, pitch]: [usize; 3], when: When) -> Status {
+    let fill = CUDA_MEMSET_NODE_PARAMS { dst, pitch, value: 0, element_size, width, height };
+    transfer(call, &[Span::of_fill(&fill)], when)
 }

@@ -1,14 +1,27 @@
-//! Stream capture and graphs. Their kernels check themselves against the shadow, so a replay needs only draining.
+//! Stream capture and graphs. Each executable graph is read back from the driver, and kept in step with its updates.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use parking_lot::Mutex;
 use ptxsan_driver::{
-    CUDA_KERNEL_NODE_PARAMS, CUDA_MEM_ALLOC_NODE_PARAMS, CUgraphNodeParams, CUgraphNodeType, CUstream,
+    CUDA_KERNEL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS_v1, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeParams,
+    CUgraphNodeType, CUstream,
 };
+use ptxsan_host_rt::{Graph, GraphReader, Hold, Kernel, Parameters, Result, Stack};
+use rustc_hash::FxHashMap;
 
 use crate::call::{Call, Status};
+use crate::graph_memory::{self, Place};
 use crate::kernels::{list_unchecked, named};
-use crate::{foreign, launch};
+use crate::{launch, order};
+
+#[derive(Default)]
+pub struct Graphs {
+    /// The memory that a graph allocates, and that a captured one points to.
+    pub holds: FxHashMap<CUgraph, Vec<Hold>>,
+    executables: FxHashMap<CUgraphExec, Arc<Mutex<Graph>>>,
+}
 
 fn set_capturing(call: &Call, begins: bool) {
     let step = |count: usize| if begins { count.checked_add(1) } else { count.checked_sub(1) };
@@ -24,8 +37,12 @@ pub fn begin_capture(call: &Call) -> Status {
 }
 
 pub fn end_capture(call: &Call, stream: CUstream) -> Status {
-    let was_captured = call.is_captured(stream);
+    let (was_captured, graph) = (call.is_captured(stream), graph_memory::captured_graph(call, stream));
     let status = call.forward();
+    if let Some(graph) = graph.filter(|_| status.is_ok()) {
+        let holds = with_reader(call, |reader| reader.read(graph)).map(Graph::into_holds).unwrap_or_default();
+        call.session.graphs.lock().holds.entry(graph).or_default().extend(holds);
+    }
     // A capture that was invalidated ends with an error, and some errors end nothing.
     if was_captured && (status.is_ok() || !call.is_captured(stream)) {
         set_capturing(call, false);
@@ -33,54 +50,131 @@ pub fn end_capture(call: &Call, stream: CUstream) -> Status {
     status
 }
 
-pub fn handle_in(node: &CUDA_KERNEL_NODE_PARAMS) -> usize {
-    if node.v1.func.is_null() { node.kern.0 } else { node.v1.func.0 }
+pub fn destroy(call: &Call, graph: CUgraph) -> Status {
+    let _holds = call.session.graphs.lock().holds.remove(&graph);
+    call.forward()
 }
 
-/// Forwards a call that puts a kernel into a graph. `handle` is asked once the driver has accepted it.
-pub fn kernel_node(call: &Call, handle: impl FnOnce() -> usize) -> Status {
+pub fn destroy_executable(call: &Call, executable: CUgraphExec) -> Status {
+    let _graph = call.session.graphs.lock().executables.remove(&executable);
+    call.forward()
+}
+
+pub fn widened(v1: CUDA_KERNEL_NODE_PARAMS_v1) -> CUDA_KERNEL_NODE_PARAMS {
+    CUDA_KERNEL_NODE_PARAMS { v1, ..Default::default() }
+}
+
+/// The node's kernel, ready to run. It is listed if it is not wholly checked.
+fn kernel_of(call: &Call, node: &CUDA_KERNEL_NODE_PARAMS) -> Option<Arc<Kernel>> {
+    let handles = [node.v1.func.0, node.kern.0];
+    let named = handles.into_iter().find_map(|handle| named(call, handle));
+    let Some(checked) = named.as_deref().filter(|named| named.code.table.is_ok()) else {
+        list_unchecked(call, handles.into_iter().find(|&handle| handle != 0)?, named.as_deref());
+        return None;
+    };
+    let Ok(context) = launch::context_for(call, Some(checked), CUstream::NULL) else {
+        call.session.reporter().unchecked(&checked.symbol, "it was put in a graph with no context current");
+        return None;
+    };
+    let kernel = checked.code.kernel(call.session, &context, &checked.symbol).ok()?;
+    context.sanitizer.list_gaps(&kernel);
+    Some(kernel)
+}
+
+fn with_reader<T>(call: &Call, read: impl FnOnce(&GraphReader) -> T) -> T {
+    // A captured kernel was prepared and listed at its launch, and may be named here by a handle that we never saw.
+    let kernel = |node: &CUDA_KERNEL_NODE_PARAMS| {
+        [node.v1.func.0, node.kern.0].into_iter().find_map(|handle| named(call, handle)).and(Some(node))?;
+        kernel_of(call, node)
+    };
+    read(&GraphReader { heap: &call.session.heap, kernel: &kernel })
+}
+
+/// Forwards a call that puts a kernel into a graph. `node` is asked once the driver has accepted it.
+pub fn kernel_node(call: &Call, node: impl FnOnce() -> CUDA_KERNEL_NODE_PARAMS) -> Status {
     call.forward()?;
-    prepare(call, handle())
-}
-
-fn prepare(call: &Call, handle: usize) -> Status {
-    let named = named(call, handle);
-    match named.as_deref().filter(|named| named.code.table.is_ok()) {
-        None => list_unchecked(call, handle, named.as_deref()),
-        Some(named) => match launch::context_for(call, Some(named), CUstream::NULL) {
-            Ok(context) => context.sanitizer.list_gaps(&*named.code.kernel(call.session, &context, &named.symbol)?),
-            Err(_) => call.session.reporter().unchecked(&named.symbol, "it was put in a graph with no context current"),
-        },
-    }
+    kernel_of(call, &node());
     Ok(())
 }
 
-pub unsafe fn any_node(call: &Call, node: *const CUgraphNodeParams) -> Status {
-    call.forward()?;
-    // SAFETY: the driver has just read the node, whose kind says which structure its parameters are.
+/// Forwards a call that adds a node of any kind at `place`, or changes one.
+pub unsafe fn any_node(call: &Call, place: Option<Place>, node: *mut CUgraphNodeParams) -> Status {
+    // SAFETY: the program passes null or a node, whose kind says which structure its parameters are.
     unsafe {
-        let params = &raw const (*node).params;
-        match (*node).kind {
-            CUgraphNodeType::KERNEL => prepare(call, handle_in(&*params.cast()))?,
-            CUgraphNodeType::MEM_ALLOC => {
-                let allocation = &*params.cast::<CUDA_MEM_ALLOC_NODE_PARAMS>();
-                foreign::adopt(call, (allocation.dptr, allocation.bytesize as u64));
+        match (node.as_ref().map(|node| node.kind), place) {
+            (Some(CUgraphNodeType::KERNEL), _) => kernel_node(call, || *(&raw const (*node).params).cast()),
+            (Some(CUgraphNodeType::MEM_ALLOC), Some(place)) => {
+                graph_memory::add_allocation(call, place, (&raw mut (*node).params).cast())
             }
-            CUgraphNodeType::MEMCPY | CUgraphNodeType::MEMSET => call.note_gap("copy and fill nodes are not checked"),
-            _ => {}
+            (Some(CUgraphNodeType::MEM_FREE), Some(place)) => graph_memory::add_free(call, place, (*node).params[0]),
+            _ => call.forward(),
         }
     }
+}
+
+pub unsafe fn instantiate(call: &Call, executable: *mut CUgraphExec, graph: CUgraph) -> Status {
+    call.forward()?;
+    if let Ok(graph) = with_reader(call, |reader| reader.read(graph)) {
+        // SAFETY: the driver has just written it.
+        call.session.graphs.lock().executables.insert(unsafe { *executable }, Arc::new(graph.into()));
+    }
     Ok(())
 }
 
-pub fn launch(call: &Call, stream: CUstream) -> Status {
+/// Forwards a call that changes an executable graph, and has `change` follow. If it cannot, the graph is forgotten.
+fn follow(call: &Call, executable: CUgraphExec, change: impl FnOnce(&mut Graph, &GraphReader) -> Result<()>) -> Status {
+    call.forward()?;
+    let graph = call.session.graphs.lock().executables.get(&executable).cloned();
+    if graph.is_some_and(|graph| with_reader(call, |reader| change(&mut graph.lock(), reader)).is_err()) {
+        call.session.graphs.lock().executables.remove(&executable);
+    }
+    Ok(())
+}
+
+pub fn update(call: &Call, executable: CUgraphExec, model: CUgraph) -> Status {
+    follow(call, executable, |graph, reader| reader.read(model).map(|model| graph.update(model)))
+}
+
+pub fn enable(call: &Call, executable: CUgraphExec, node: CUgraphNode, is_enabled: bool) -> Status {
+    follow(call, executable, |graph, _| {
+        graph.enable(node, is_enabled);
+        Ok(())
+    })
+}
+
+/// `parameters` is asked once the driver has accepted them.
+pub unsafe fn set(
+    call: &Call,
+    executable: CUgraphExec,
+    node: CUgraphNode,
+    parameters: impl Fn() -> Parameters,
+) -> Status {
+    // SAFETY: the driver has accepted them by then.
+    follow(call, executable, |graph, reader| unsafe { graph.set(reader, node, &parameters()) })?;
+    if let Parameters::Kernel(node) = parameters() {
+        kernel_of(call, &node);
+    }
+    Ok(())
+}
+
+pub fn launch(call: &Call, executable: CUgraphExec, stream: CUstream) -> Status {
     let session = call.session;
     let Ok(context) = session.contexts.of_stream(call, stream) else { return call.forward() };
     if let Some(selection) = &session.selection {
         selection.check_everything(call)?;
     }
     launch::around(call, &context, stream, || {
-        let status = context.sanitizer.launch_opaque(call.stream(stream), || call.forward().into());
-        status.ok().inspect(|()| session.reporter().count_launch())
+        let graph = session.graphs.lock().executables.get(&executable).cloned();
+        if let Some((graph, stream)) = graph.as_ref().zip(order::stream(call, stream)) {
+            graph.lock().replay(&session.heap, stream, &Stack::capture());
+            session.heed(&context.sanitizer.poll());
+        }
+        context.sanitizer.launch_opaque(call.stream(stream), || call.forward().into()).ok()?;
+        session.reporter().count_launch();
+        if graph.is_none() {
+            call.note_gap("the driver would not describe the graph, so its copies and its order are not checked");
+            session.heap.order().lose_track(call.function.name());
+        }
+        Ok(())
     })
 }

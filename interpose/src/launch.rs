@@ -3,12 +3,13 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use ptxsan_driver::{CUfunction, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream};
+use ptxsan_driver::{CUevent, CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream};
 use ptxsan_host_rt::{Launch, Stack};
 
 use crate::call::{Call, Status};
 use crate::contexts::Context;
 use crate::kernels::{Named, list_unchecked, named};
+use crate::order;
 
 /// What decides how a kernel is launched, whichever function the program called.
 pub struct Shape {
@@ -18,13 +19,33 @@ pub struct Shape {
     pub cooperative: bool,
 }
 
+/// # Safety
+/// The configuration has as many attributes as it says.
+unsafe fn attributes(config: &CUlaunchConfig) -> impl Iterator<Item = &CUlaunchAttribute> {
+    let count = if config.attrs.is_null() { 0 } else { config.num_attrs as usize };
+    // SAFETY: as the caller promises.
+    (0..count).map(|index| unsafe { &*config.attrs.add(index) })
+}
+
+/// Notes the events that a launch has recorded. They may pass before its kernel ends, which is not followed.
+///
+/// # Safety
+/// The configuration has as many attributes as it says.
+pub unsafe fn note_events(call: &Call, config: &CUlaunchConfig) {
+    // SAFETY: as the caller promises.
+    for attribute in unsafe { attributes(config) } {
+        if let CUlaunchAttributeID::PROGRAMMATIC_EVENT | CUlaunchAttributeID::LAUNCH_COMPLETION_EVENT = attribute.id {
+            order::recorded(call, CUevent(attribute.value[0] as usize), config.stream);
+        }
+    }
+}
+
 impl Shape {
     /// # Safety
     /// The configuration has as many attributes as it says.
     pub unsafe fn of(config: &CUlaunchConfig) -> Self {
-        let count = if config.attrs.is_null() { 0 } else { config.num_attrs as usize };
         // SAFETY: as the caller promises.
-        let mut attributes = (0..count).map(|index| unsafe { &*config.attrs.add(index) });
+        let mut attributes = unsafe { attributes(config) };
         // A cluster, like a cooperative grid, was sized for the registers of the kernel under its own name.
         let cooperative = attributes.any(|attribute| {
             matches!(attribute.id, CUlaunchAttributeID::COOPERATIVE | CUlaunchAttributeID::CLUSTER_DIMENSION)
@@ -53,7 +74,7 @@ pub unsafe fn kernel(
     let Ok(context) = context_for(call, named.as_deref(), shape.stream) else { return call.forward() };
     around(call, &context, shape.stream, || {
         let Some(Named { code, symbol, .. }) = named.as_deref().filter(|named| named.code.table.is_ok()) else {
-            call.forward()?;
+            order::work(call, shape.stream)?;
             session.reporter().count_launch();
             list_unchecked(call, handle.0, named.as_deref());
             return Ok(());

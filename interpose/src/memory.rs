@@ -1,7 +1,6 @@
 //! Allocations that get redzones, their frees, and the questions whose answers must not give the redzones away.
 
 use std::ffi::{c_uint, c_void};
-use std::sync::atomic::Ordering;
 
 use ptxsan_driver::{CUpointer_attribute, CUresult, CUstream};
 use ptxsan_host_rt::{Access, Extent, FreeWith, Freed, Memory, Need, Owner, Stack};
@@ -55,31 +54,6 @@ pub unsafe fn allocate_pitched(
     Ok(())
 }
 
-/// A pool hands an address out again while kernels still use it, which a shadow cannot follow. So stream-ordered
-/// memory comes from our heap, where it is ready early and is reused late. It must be the driver's own
-/// in a graph, and once the program has shown that it minds which pool its memory is from.
-pub unsafe fn allocate_on(call: &Call, result: *mut u64, size: usize, stream: CUstream) -> Status {
-    if result.is_null() || size == 0 {
-        return call.forward();
-    }
-    if call.is_captured(stream) || call.session.minds_pools.load(Ordering::Acquire) {
-        // SAFETY: the driver has written the address by then.
-        return foreign::obtain(call, || (unsafe { *result }, size as u64));
-    }
-    let context = call.session.contexts.of_stream(call, stream)?;
-    let address = call.session.answer(context.sanitizer.allocate(Memory::Device, size as u64, Stack::capture()))?;
-    // SAFETY: the program passes a place for the address.
-    unsafe { *result = address };
-    call.note_gap("a use on a stream that is not ordered after the allocation, or before the free, is not found");
-    Ok(())
-}
-
-/// Forwards a call about a pool. `matters` is whether memory from our heap would not live up to it.
-pub fn mind_pools(call: &Call, matters: bool) -> Status {
-    call.session.minds_pools.fetch_or(matters, Ordering::AcqRel);
-    call.forward()
-}
-
 pub fn free(call: &Call, address: u64, with: FreeWith) -> Status {
     if address == 0 || foreign::is_covered(call, address) {
         return call.forward();
@@ -90,17 +64,6 @@ pub fn free(call: &Call, address: u64, with: FreeWith) -> Status {
         Freed::Foreign => call.forward()?,
     }
     Ok(())
-}
-
-pub fn free_on(call: &Call, address: u64, stream: CUstream) -> Status {
-    if address == 0 || foreign::is_covered(call, address) || call.is_captured(stream) {
-        return call.forward();
-    }
-    let context = call.session.contexts.of_stream(call, stream)?;
-    match call.session.answer(context.sanitizer.free_on(call.stream(stream), address, Stack::capture()))? {
-        Freed::Done => Ok(()),
-        Freed::Foreign => call.forward(),
-    }
 }
 
 /// Counts the quarantine as free, since it gives way before an allocation fails.

@@ -7,7 +7,7 @@ use ptxsan_driver::{CUdriverProcAddressQueryResult, CUresult, Function, Variant}
 
 use crate::backend::{Backend, say, trace};
 use crate::session::Session;
-use crate::{exports, hooks};
+use crate::{exports, hooks, order};
 
 const UNCHECKED_COPY: &str = "the ranges of this kind of copy are not checked";
 const UNCHECKED_LAUNCH: &str = "kernels that are launched this way are not counted, and may run unchecked";
@@ -74,6 +74,9 @@ pub fn by_symbol(symbol: &str) -> *mut c_void {
     if let Some((reason, session)) = gap(symbol).zip(Session::started()) {
         session.reporter().unchecked_call(symbol, reason);
     }
+    if let Some(session) = Session::started().filter(|_| order::is_unfollowed(symbol)) {
+        session.heap.order().lose_track(symbol);
+    }
     hook.unwrap_or(own)
 }
 
@@ -119,7 +122,8 @@ fn substitute(backend: &Backend, name: &CStr, version: c_int, flags: u64, own: *
         return None;
     }
     // An export notices its first call, which a bare address would not.
-    let name = name.to_str().ok().filter(|name| !own.is_null() && gap(name).is_some())?;
+    let name =
+        name.to_str().ok().filter(|name| !own.is_null() && (gap(name).is_some() || order::is_unfollowed(name)))?;
     let mut candidates = exports::ALL.iter().filter(|export| export.symbol.starts_with(name));
     candidates.find(|export| backend.exported(export.symbol) == own).map(|export| export.entry as *mut c_void)
 }

@@ -12,6 +12,7 @@ use ptxsan_host_rt::{Drained, Error, Heap, Report, Reporter, Suppressions, drive
 use crate::backend::{Backend, say};
 use crate::call::Status;
 use crate::contexts::{Context, Contexts, current_handle};
+use crate::graphs::Graphs;
 use crate::kernels::Handles;
 use crate::linker::Links;
 use crate::selection::Selection;
@@ -26,8 +27,8 @@ pub struct Session {
     pub selection: Option<Selection>,
     /// The stream captures under way. While there is one, nothing may wait for a whole context.
     pub captures: AtomicUsize,
-    /// Whether stream-ordered memory must really come from the driver's pools.
-    pub minds_pools: AtomicBool,
+    pub graphs: Mutex<Graphs>,
+    pub stream_pools: Mutex<crate::stream_memory::Pools>,
     /// Whether a kernel has failed.
     ruined: AtomicBool,
     /// `None` once the summary is written.
@@ -65,16 +66,19 @@ impl Session {
         let plan = &backend.plan;
         let reporter = Reporter::new(plan.device(), Suppressions::parse(&plan.suppressions)?, plan.output()?);
         plan.tell_test_runner(&reporter)?;
+        let heap = Heap::new(backend.driver.clone(), plan.settings, Arc::new(reporter))?;
+        heap.order().follow();
         Ok(Self {
             plan,
             driver: &backend.driver,
-            heap: Heap::new(backend.driver.clone(), plan.settings, Arc::new(reporter))?,
+            heap,
             contexts: Contexts::default(),
             handles: Mutex::default(),
             links: Mutex::default(),
             selection: Selection::of(&plan.launches)?,
             captures: AtomicUsize::new(0),
-            minds_pools: AtomicBool::new(false),
+            graphs: Mutex::default(),
+            stream_pools: Mutex::default(),
             ruined: AtomicBool::new(false),
             journal: Mutex::new(Some(Journal::create(plan)?)),
         })

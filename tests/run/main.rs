@@ -8,6 +8,7 @@ mod endless;
 mod pools;
 mod processes;
 mod runtime_api;
+mod stream_order;
 
 use std::ffi::OsStr;
 use std::fs;

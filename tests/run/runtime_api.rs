@@ -13,8 +13,9 @@ fn correct_programs_are_clean_in_every_mode() {
 #[test]
 fn what_is_not_checked_about_a_call_is_named() {
     assert_eq!(scenarios("", "clean").listed("unchecked_calls", "call"), [""; 0]);
-    let ran = scenarios("--require-checked", "pool graph");
-    assert_eq!(ran.assert_clean().listed("unchecked_calls", "call"), ["cuMemAllocFromPoolAsync", "cuMemAllocAsync"]);
+    assert_eq!(scenarios("", "pool graph").assert_clean().listed("unchecked_calls", "call"), [""; 0]);
+    let ran = scenarios("--require-checked", "limited-pool");
+    assert_eq!(ran.assert_clean().listed("unchecked_calls", "call"), ["cuMemAllocFromPoolAsync"]);
     ran.assert_says(0, "not fully checked: cuMemAllocFromPoolAsync: this memory has no redzones");
 }
 

@@ -8,6 +8,7 @@ use super::launch::KernelLaunch;
 use super::pool;
 use super::prelude::*;
 use crate::handles::Handles;
+use crate::queue::Point;
 
 #[derive(Default)]
 pub struct Graph {
@@ -16,12 +17,42 @@ pub struct Graph {
 }
 
 pub struct Node {
-    work: Mutex<Work>,
-    after: Mutex<Vec<CUgraphNode>>,
+    pub(super) work: Mutex<Work>,
+    pub(super) after: Mutex<Vec<CUgraphNode>>,
+    /// The graph that it runs, which may change until its own is instantiated.
+    pub(super) child: Option<Child>,
+    /// Pointers to a kernel's arguments, once they have been asked for.
+    pub(super) arguments: Mutex<Vec<usize>>,
+}
+
+/// A graph that lives as long as its node.
+pub(super) struct Child(pub CUgraph);
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        let _ = GRAPHS.remove(self.0.0);
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Step {
+    node: CUgraphNode,
+    pub work: Work,
+    pub is_enabled: bool,
 }
 
 /// The nodes in the order in which they run.
-pub struct Executable(Mutex<Vec<(CUgraphNode, Work)>>);
+pub struct Executable {
+    steps: Mutex<Vec<Step>>,
+    /// The end of its last launch, which the next waits for.
+    last: Mutex<Option<Point>>,
+}
+
+impl Executable {
+    pub(super) fn change(&self, node: CUgraphNode, change: impl FnOnce(&mut Step) -> Result) -> Result {
+        change(self.steps.lock().iter_mut().find(|step| step.node == node).ok_or(CUresult::INVALID_VALUE)?)
+    }
+}
 
 handle_table!(GRAPHS: CUgraph => Graph);
 handle_table!(NODES: CUgraphNode => Node);
@@ -32,9 +63,35 @@ const UPDATE_NODE_TYPE_CHANGED: c_uint = 3;
 
 impl Graph {
     pub fn add(&self, work: Work, after: &[CUgraphNode]) -> Result<CUgraphNode> {
+        let Work::Graph(works) = work else { return self.insert(work, None, after) };
+        let chain = Self::default();
+        works.iter().try_fold(None, |last, work| chain.add(work.clone(), Option::as_slice(&last)).map(Some))?;
+        self.add_child(chain, after)
+    }
+
+    fn add_child(&self, child: Self, after: &[CUgraphNode]) -> Result<CUgraphNode> {
+        self.insert(Work::Graph([].into()), Some(Child(CUgraph(GRAPHS.add(child)))), after)
+    }
+
+    fn copy(&self) -> Result<Self> {
+        let (copy, mut twins) = (Self::default(), BTreeMap::new());
+        for step in self.schedule()? {
+            let node = NODES.get(step.node.0)?;
+            let after: Vec<_> = node.after.lock().iter().map(|other| twins[other]).collect();
+            let twin = match &node.child {
+                Some(child) => copy.add_child(GRAPHS.get(child.0.0)?.copy()?, &after),
+                None => copy.add(step.work, &after),
+            };
+            twins.insert(step.node, twin?);
+        }
+        Ok(copy)
+    }
+
+    fn insert(&self, work: Work, child: Option<Child>, after: &[CUgraphNode]) -> Result<CUgraphNode> {
         let mut nodes = self.nodes.lock();
         require(after.iter().all(|node| nodes.contains_key(node)))?;
-        let node = Arc::new(Node { work: Mutex::new(work), after: Mutex::new(after.to_vec()) });
+        let node =
+            Arc::new(Node { work: work.into(), after: after.to_vec().into(), child, arguments: Mutex::default() });
         let handle = CUgraphNode(NODES.add(node.clone()));
         nodes.insert(handle, node);
         Ok(handle)
@@ -53,8 +110,13 @@ impl Graph {
     }
 
     /// Fails on a cycle.
-    fn schedule(&self) -> Result<Vec<(CUgraphNode, Work)>> {
+    pub(super) fn schedule(&self) -> Result<Vec<Step>> {
         let mut waiting = self.nodes.lock().clone();
+        for node in waiting.values() {
+            if let Some(child) = &node.child {
+                *node.work.lock() = as_work(&GRAPHS.get(child.0.0)?.schedule()?);
+            }
+        }
         let (mut order, mut placed) = (Vec::new(), BTreeSet::new());
         while !waiting.is_empty() {
             let before = order.len();
@@ -62,7 +124,7 @@ impl Graph {
                 let ready = node.after.lock().iter().all(|other| placed.contains(other));
                 if ready {
                     placed.insert(handle);
-                    order.push((handle, node.work.lock().clone()));
+                    order.push(Step { node: handle, work: node.work.lock().clone(), is_enabled: true });
                 }
                 !ready
             });
@@ -78,8 +140,8 @@ impl Drop for Graph {
     }
 }
 
-fn as_work(order: &[(CUgraphNode, Work)]) -> Work {
-    Work::Graph(order.iter().map(|(_, work)| work.clone()).collect())
+pub(super) fn as_work(steps: &[Step]) -> Work {
+    Work::Graph(steps.iter().filter(|step| step.is_enabled).map(|step| step.work.clone()).collect())
 }
 
 pub fn cuGraphCreate(graph: Out<CUgraph>, flags: c_uint) -> Result {
@@ -88,12 +150,7 @@ pub fn cuGraphCreate(graph: Out<CUgraph>, flags: c_uint) -> Result {
 }
 
 pub fn cuGraphClone(clone: Out<CUgraph>, original: Arc<Graph>) -> Result {
-    let (copy, mut twins) = (Graph::default(), BTreeMap::new());
-    for (handle, work) in original.schedule()? {
-        let after: Vec<_> = NODES.get(handle.0)?.after.lock().iter().map(|other| twins[other]).collect();
-        twins.insert(handle, copy.add(work, &after)?);
-    }
-    clone.set(CUgraph(GRAPHS.add(copy)))
+    clone.set(CUgraph(GRAPHS.add(original.copy()?)))
 }
 
 fn destroy<T>(table: &Handles<T>, handle: usize) -> Result {
@@ -133,9 +190,22 @@ add_node! {
     cuGraphAddMemAllocNode(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS) => allocation_work(wish)?;
     cuGraphAddMemFreeNode(pointer: CUdeviceptr)
         => Work::Free(memory()?.find(pointer).filter(|found| found.base == pointer).ok_or(CUresult::INVALID_VALUE)?);
-    cuGraphAddChildGraphNode(child: Arc<Graph>) => as_work(&child.schedule()?);
-    cuGraphAddHostNode(host: &CUDA_HOST_NODE_PARAMS)
-        => Work::HostFunction(host.function.ok_or(CUresult::INVALID_VALUE)?, host.user_data as usize);
+    cuGraphAddHostNode(host: &CUDA_HOST_NODE_PARAMS) => host_work(host)?;
+}
+
+pub unsafe fn cuGraphAddChildGraphNode(
+    node: Out<CUgraphNode>,
+    graph: Arc<Graph>,
+    after: *const CUgraphNode,
+    count: usize,
+    child: Arc<Graph>,
+) -> Result {
+    // SAFETY: the caller passes `count` nodes.
+    node.set(graph.add_child(child.copy()?, unsafe { array(after, count) }?)?)
+}
+
+pub(super) fn host_work(host: &CUDA_HOST_NODE_PARAMS) -> Result<Work> {
+    Ok(Work::HostFunction(host.function.ok_or(CUresult::INVALID_VALUE)?, host.user_data as usize))
 }
 
 fn allocation_work(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS) -> Result<Work> {
@@ -144,51 +214,14 @@ fn allocation_work(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS) -> Result<Work> {
     Ok(Work::Allocate(allocation))
 }
 
-fn as_v1(kernel: &CUDA_KERNEL_NODE_PARAMS) -> CUDA_KERNEL_NODE_PARAMS_v1 {
+pub(super) fn as_v1(kernel: &CUDA_KERNEL_NODE_PARAMS) -> CUDA_KERNEL_NODE_PARAMS_v1 {
     let func = if kernel.v1.func.is_null() { CUfunction(kernel.kern.0) } else { kernel.v1.func };
     CUDA_KERNEL_NODE_PARAMS_v1 { func, ..kernel.v1 }
 }
 
-unsafe fn kernel_work(kernel: &CUDA_KERNEL_NODE_PARAMS_v1) -> Result<Work> {
+pub(super) unsafe fn kernel_work(kernel: &CUDA_KERNEL_NODE_PARAMS_v1) -> Result<Work> {
     // SAFETY: the caller vouches for the arguments.
     unsafe { KernelLaunch::prepare(kernel, false) }.map(|launch| Work::Launch(launch.into()))
-}
-
-unsafe fn replace_kernel(work: &mut Work, kernel: &CUDA_KERNEL_NODE_PARAMS_v1) -> Result {
-    require(matches!(work, Work::Launch(_)))?;
-    // SAFETY: the caller vouches for the arguments.
-    *work = unsafe { kernel_work(kernel) }?;
-    Ok(())
-}
-
-pub unsafe fn cuGraphKernelNodeSetParams_v1(node: Arc<Node>, kernel: &CUDA_KERNEL_NODE_PARAMS_v1) -> Result {
-    // SAFETY: the caller vouches for the arguments.
-    unsafe { replace_kernel(&mut node.work.lock(), kernel) }
-}
-
-pub unsafe fn cuGraphKernelNodeSetParams(node: Arc<Node>, kernel: &CUDA_KERNEL_NODE_PARAMS) -> Result {
-    // SAFETY: the caller vouches for the arguments.
-    unsafe { cuGraphKernelNodeSetParams_v1(node, &as_v1(kernel)) }
-}
-
-pub unsafe fn cuGraphExecKernelNodeSetParams_v1(
-    executable: Arc<Executable>,
-    node: CUgraphNode,
-    kernel: &CUDA_KERNEL_NODE_PARAMS_v1,
-) -> Result {
-    let mut order = executable.0.lock();
-    let (_, work) = order.iter_mut().find(|(handle, _)| *handle == node).ok_or(CUresult::INVALID_VALUE)?;
-    // SAFETY: the caller vouches for the arguments.
-    unsafe { replace_kernel(work, kernel) }
-}
-
-pub unsafe fn cuGraphExecKernelNodeSetParams(
-    executable: Arc<Executable>,
-    node: CUgraphNode,
-    kernel: &CUDA_KERNEL_NODE_PARAMS,
-) -> Result {
-    // SAFETY: the caller vouches for the arguments.
-    unsafe { cuGraphExecKernelNodeSetParams_v1(executable, node, &as_v1(kernel)) }
 }
 
 pub unsafe fn cuGraphAddDependencies(
@@ -217,8 +250,9 @@ pub unsafe fn cuGraphAddDependencies_v2(
     unsafe { cuGraphAddDependencies(graph, from, to, count) }
 }
 
-unsafe fn list(graph: &Graph, out: Option<Out<CUgraphNode>>, count: &mut usize, wanted: fn(&Node) -> bool) -> Result {
-    let nodes: Vec<_> = graph.nodes.lock().iter().filter(|(_, node)| wanted(node)).map(|(&handle, _)| handle).collect();
+/// # Safety
+/// `out` has room for `count` nodes.
+pub(super) unsafe fn list(nodes: &[CUgraphNode], out: Option<Out<CUgraphNode>>, count: &mut usize) -> Result {
     let Some(out) = out else {
         *count = nodes.len();
         return Ok(());
@@ -230,22 +264,31 @@ unsafe fn list(graph: &Graph, out: Option<Out<CUgraphNode>>, count: &mut usize, 
 }
 
 pub unsafe fn cuGraphGetNodes(graph: Arc<Graph>, out: Option<Out<CUgraphNode>>, count: &mut usize) -> Result {
+    let nodes: Vec<_> = graph.nodes.lock().keys().copied().collect();
     // SAFETY: the caller says how much room there is.
-    unsafe { list(&graph, out, count, |_| true) }
+    unsafe { list(&nodes, out, count) }
 }
 
 pub unsafe fn cuGraphGetRootNodes(graph: Arc<Graph>, out: Option<Out<CUgraphNode>>, count: &mut usize) -> Result {
+    let mut roots = graph.nodes.lock().clone();
+    roots.retain(|_, node| node.after.lock().is_empty());
     // SAFETY: the caller says how much room there is.
-    unsafe { list(&graph, out, count, |node| node.after.lock().is_empty()) }
-}
-
-pub fn cuGraphNodeGetType(node: Arc<Node>, kind: Out<CUgraphNodeType>) -> Result {
-    kind.set(node.work.lock().node_type())
+    unsafe { list(&roots.into_keys().collect::<Vec<_>>(), out, count) }
 }
 
 pub fn cuGraphInstantiateWithFlags(executable: Out<CUgraphExec>, graph: Arc<Graph>, _: u64) -> Result {
     Context::current()?;
-    executable.set(CUgraphExec(EXECUTABLES.add(Executable(Mutex::new(graph.schedule()?)))))
+    executable.set(CUgraphExec(EXECUTABLES.add(Executable { steps: graph.schedule()?.into(), last: Mutex::default() })))
+}
+
+pub fn cuGraphInstantiateWithParams(
+    executable: Out<CUgraphExec>,
+    graph: Arc<Graph>,
+    wish: &mut CUDA_GRAPH_INSTANTIATE_PARAMS,
+) -> Result {
+    let status = cuGraphInstantiateWithFlags(executable, graph, wish.flags);
+    (wish.error_node, wish.result) = (CUgraphNode::NULL, status.is_err().into());
+    status
 }
 
 pub use cuGraphInstantiate as cuGraphInstantiate_v1;
@@ -283,14 +326,14 @@ pub fn cuGraphExecUpdate_v1(
 
 /// Gives a `CUgraphExecUpdateResult`.
 fn update(executable: &Executable, graph: &Graph) -> Result<c_uint> {
-    let (mut old, new) = (executable.0.lock(), graph.schedule()?);
+    let (mut old, new) = (executable.steps.lock(), graph.schedule()?);
     if old.len() != new.len() {
         return Ok(UPDATE_TOPOLOGY_CHANGED);
     }
-    if old.iter().zip(&new).any(|(old, new)| old.1.node_type() != new.1.node_type()) {
+    if old.iter().zip(&new).any(|(old, new)| old.work.node_type() != new.work.node_type()) {
         return Ok(UPDATE_NODE_TYPE_CHANGED);
     }
-    old.iter_mut().zip(new).for_each(|(old, new)| old.1 = new.1);
+    old.iter_mut().zip(new).for_each(|(old, new)| old.work = new.work);
     Ok(0)
 }
 
@@ -299,11 +342,15 @@ pub fn cuGraphUpload(_: Arc<Executable>, stream: Arc<Stream>) -> Result {
 }
 
 pub fn cuGraphLaunch(executable: Arc<Executable>, stream: Arc<Stream>) -> Result {
-    let order = executable.0.lock().clone();
-    stream.submit(as_work(&order))?;
+    let order = executable.steps.lock().clone();
+    if stream.is_capturing() {
+        return stream.submit(as_work(&order));
+    }
+    let mut last = executable.last.lock();
+    *last = Some(stream.enqueue(as_work(&order), last.clone())?);
     // To the host, stream-ordered memory comes and goes when the work is submitted.
-    for (_, work) in order {
-        match work {
+    for step in order {
+        match step.work {
             Work::Allocate(allocation) if stream.context.memory.revive(&allocation) => pool::count(&allocation, true),
             Work::Free(allocation) => drop(pool::free(&stream.context, allocation.base)),
             _ => {}

@@ -87,6 +87,21 @@ impl KernelLaunch {
         Ok(Self { function, grid, block, cluster, dynamic_shared, parameters, cooperative })
     }
 
+    /// The launch as a graph's node, with the pointers to its arguments in `pointers`.
+    pub(super) fn describe(&self, pointers: &mut Vec<usize>) -> CUDA_KERNEL_NODE_PARAMS_v1 {
+        let offsets = self.function.kernel().parameters.iter().map(|parameter| parameter.offset as usize);
+        pointers.clear();
+        pointers.extend(offsets.map(|offset| self.parameters.as_ptr() as usize + offset));
+        CUDA_KERNEL_NODE_PARAMS_v1 {
+            func: self.function.handle,
+            grid: self.grid,
+            block: self.block,
+            shared_mem_bytes: self.dynamic_shared,
+            kernel_params: pointers.as_mut_ptr().cast(),
+            extra: std::ptr::null_mut(),
+        }
+    }
+
     pub fn run(&self, context: &Context) -> std::result::Result<(), Failure> {
         let allocate = || context.memory.allocate(GRID_WORKSPACE_SIZE, Kind::Internal(Storage::Global), context.handle);
         let workspace = self.cooperative.then(allocate).transpose();

@@ -8,7 +8,6 @@ use super::prelude::*;
 use crate::memory::{Grant, Source};
 
 type Attribute = CUmemPool_attribute;
-const ALLOCATION_TYPE_PINNED: c_uint = 1;
 const READ_AND_WRITE: c_uint = 3;
 
 pub struct Pool {
@@ -109,7 +108,7 @@ pub fn cuDeviceSetMemPool(Device(device): Device, pool: Arc<Pool>) -> Result {
 }
 
 pub fn cuMemPoolCreate(pool: Out<CUmemoryPool>, properties: &CUmemPoolProps) -> Result {
-    if properties.alloc_type != ALLOCATION_TYPE_PINNED
+    if properties.alloc_type != CU_MEM_ALLOCATION_TYPE_PINNED
         || properties.location.kind != CU_MEM_LOCATION_TYPE_DEVICE
         || properties.handle_types != 0
     {

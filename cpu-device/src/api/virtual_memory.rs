@@ -9,7 +9,6 @@ use super::prelude::*;
 use crate::memory::{GRANULE, Memory};
 use crate::pages::shared_file;
 
-const ALLOCATION_TYPE_PINNED: c_uint = 1;
 const FILE_DESCRIPTOR: c_uint = 1;
 const READ: c_uint = 1;
 const READ_AND_WRITE: c_uint = 3;
@@ -84,7 +83,7 @@ impl Books {
 }
 
 fn device_of(properties: &CUmemAllocationProp) -> Result<CUdevice> {
-    require(properties.kind == ALLOCATION_TYPE_PINNED && properties.location.kind != 0)?;
+    require(properties.kind == CU_MEM_ALLOCATION_TYPE_PINNED && properties.location.kind != 0)?;
     if properties.location.kind != CU_MEM_LOCATION_TYPE_DEVICE {
         return Err(lacking("virtual memory management of host memory"));
     }
@@ -208,7 +207,7 @@ pub fn cuMemRetainAllocationHandle(out: Out<u64>, address: *mut c_void) -> Resul
 pub fn cuMemGetAllocationPropertiesFromHandle(out: Out<CUmemAllocationProp>, handle: u64) -> Result {
     let physical = BOOKS.lock().physical(handle)?;
     out.set(CUmemAllocationProp {
-        kind: ALLOCATION_TYPE_PINNED,
+        kind: CU_MEM_ALLOCATION_TYPE_PINNED,
         requested_handle_types: physical.handle_types,
         location: CUmemLocation::of_device(physical.device),
         ..Default::default()

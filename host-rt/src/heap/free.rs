@@ -1,17 +1,10 @@
-//! Frees, the quarantine that freed memory waits in, and what was never freed.
+//! Frees, and what was never freed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use ptxsan_abi::shadow::Record;
-use ptxsan_driver::CUstream;
-
-use super::{Allocation, Heap, Memory, Owner, is_host_memory};
-use crate::{Access, Context, DriverCall, Error, Kind, Report, Result, Space, Stack};
-
-/// The most allocations in quarantine, however small: each costs host memory for its two stacks.
-const MOST_QUARANTINED: usize = 1 << 15;
+use super::{Allocation, Heap, Memory, Owner, Tracked, is_host_memory};
+use crate::{Access, Error, Kind, Report, Result, Space, Stack};
 
 /// The function that the program frees with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,38 +29,28 @@ pub enum Freed {
 }
 
 impl Heap {
+    /// Whether any stream is being captured.
+    pub(crate) fn is_capturing(&self) -> bool {
+        self.captures.load(Ordering::Acquire) > 0
+    }
+
     /// Frees as `cuMemFree` does, which waits for the context's work. A bad free is reported, and is an error.
     pub fn free(&self, address: u64, with: FreeWith, stack: Stack) -> Result<Freed> {
         let Some(allocation) = self.claim(address, with, stack)? else { return Ok(Self::unclaimed(address)) };
-        // Waiting would ruin a capture. Kernels may then still be using the memory, so it is not poisoned.
-        if self.captures.load(Ordering::Acquire) > 0 {
-            self.table.lock().quarantine.push_back(allocation.id);
-            return Ok(Freed::Done);
+        self.end_life_now(Tracked::of(&allocation).as_ref());
+        // Waiting would ruin a capture. Kernels may then still be using the memory, so it is poisoned afterwards.
+        if self.is_capturing() {
+            self.table.lock().unpoisoned.push(allocation.id);
+            return self.log_uses(&allocation).map(|()| Freed::Done);
         }
-        let waited = self.wait_for_users(&allocation);
-        let poisoned = waited.and_then(|()| self.table.lock().poison(&allocation));
-        self.quarantine(&allocation);
-        poisoned.map(|()| Freed::Done)
+        self.retire(&allocation).map(|()| Freed::Done)
     }
 
-    pub(crate) fn free_on(
-        &self,
-        context: &Arc<Context>,
-        stream: CUstream,
-        address: u64,
-        stack: Stack,
-    ) -> Result<Freed> {
-        let Some(allocation) = self.claim(address, FreeWith::Device, stack)? else {
-            return Ok(Self::unclaimed(address));
-        };
-        let state = self.table.lock().state_address(context, allocation.id);
-        let poisoned = state.map_or(Ok(()), |state| {
-            // SAFETY: the address is the low byte of a record's state, and the driver checks the stream.
-            unsafe { context.enter()?.driver().cuMemsetD8Async(state, Record::FREED as u8, 1, stream) }
-                .of("cuMemsetD8Async")
-        });
-        self.quarantine(&allocation);
-        poisoned.map(|()| Freed::Done)
+    fn retire(&self, allocation: &Allocation) -> Result<()> {
+        let waited = self.wait_for_users(allocation);
+        let poisoned = waited.and_then(|()| self.table.lock().poison(allocation));
+        self.quarantine(allocation);
+        poisoned
     }
 
     /// Marks a registered range as freed. It stays so until its address is registered again, or it grows old.
@@ -82,19 +65,22 @@ impl Heap {
     pub fn set_capturing(&self, begins: bool) {
         let step = |count: usize| if begins { count.checked_add(1) } else { count.checked_sub(1) };
         let _ = self.captures.fetch_update(Ordering::AcqRel, Ordering::Acquire, step);
+        while !self.is_capturing() {
+            let mut table = self.table.lock();
+            let Some(id) = table.unpoisoned.pop() else { break };
+            let freed = table.held(id).filter(|held| held.freed.is_some()).cloned();
+            drop(table);
+            // It fails only in a ruined context, where no kernel runs.
+            let _ = freed.map(|freed| self.retire(&freed));
+        }
     }
 
-    /// The bytes that the program has freed and the driver has not got back.
-    pub fn quarantined_bytes(&self) -> u64 {
-        self.table.lock().quarantined_bytes
-    }
-
-    fn unclaimed(address: u64) -> Freed {
+    pub(super) fn unclaimed(address: u64) -> Freed {
         if address == 0 { Freed::Done } else { Freed::Foreign }
     }
 
     /// Marks the allocation at `address` as freed, so that of two racing frees one is the double free.
-    fn claim(&self, address: u64, with: FreeWith, stack: Stack) -> Result<Option<Allocation>> {
+    pub(super) fn claim(&self, address: u64, with: FreeWith, stack: Stack) -> Result<Option<Allocation>> {
         let mut table = self.table.lock();
         let (kind, note, culprit) = match table.at_mut(address) {
             Some(found) => match objection(found, address, with) {
@@ -129,43 +115,6 @@ impl Heap {
             ..Report::new(kind, space, Access::None, address, 0)
         })?;
         Err(Error::Invalid(format!("cannot free {address:#x}: {kind}, whose report is suppressed")))
-    }
-
-    fn quarantine(&self, allocation: &Allocation) {
-        let mut table = self.table.lock();
-        // One that could never fit leaves at once, and does not push all the others out.
-        if allocation.extent.outer_size > self.settings.quarantine && allocation.extent.owner == Owner::Heap {
-            table.quarantine.push_front(allocation.id);
-        } else {
-            table.quarantine.push_back(allocation.id);
-        }
-        drop(table);
-        self.shrink_quarantine(self.settings.quarantine);
-    }
-
-    /// Gives all quarantined memory back to the driver, and says whether there was any.
-    pub fn empty_quarantine(&self) -> bool {
-        self.shrink_quarantine(0)
-    }
-
-    fn shrink_quarantine(&self, bytes: u64) -> bool {
-        let mut shrunk = false;
-        while self.captures.load(Ordering::Acquire) == 0 {
-            let mut table = self.table.lock();
-            let over = table.quarantined_bytes > bytes || table.quarantine.len() > MOST_QUARANTINED;
-            let Some(id) = table.quarantine.pop_front_if(|_| over) else { break };
-            let memory = table.held(id).filter(|oldest| oldest.extent.owner == Owner::Heap);
-            let context = memory.map(|oldest| oldest.context.clone());
-            drop(table);
-            // It may have been freed in stream order, behind kernels that are still to run.
-            if let Some(context) = context {
-                let _ = context.enter().and_then(|entered| entered.wait_for_all());
-            }
-            let removed = self.table.lock().remove(id);
-            removed.inspect(Allocation::release);
-            shrunk = true;
-        }
-        shrunk
     }
 
     /// Reports each live allocation that has not been reported so before. Those of one size and stack share a report.

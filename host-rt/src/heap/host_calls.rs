@@ -89,6 +89,13 @@ impl Heap {
         })
     }
 
+    /// Whether the range lies within an allocation that has parts.
+    pub(crate) fn is_divided(&self, address: u64, size: u64) -> bool {
+        let table = self.table.lock();
+        let holds = |found: &Allocation| address.saturating_add(size) <= found.extent.outer().end;
+        table.at(address).is_some_and(holds) && table.parts.at(address).is_some()
+    }
+
     /// Submits a host call's report, and fails the call unless a suppression hides it.
     pub(super) fn object_to(&self, report: Report) -> Result<()> {
         if self.reporter.submit(&report) { Err(Error::Reported(Box::new(report))) } else { Ok(()) }

@@ -5,8 +5,10 @@
 mod foreign;
 mod free;
 mod host_calls;
+mod ordered;
 mod parts;
 mod pools;
+mod quarantine;
 mod table;
 
 use std::sync::Arc;
@@ -14,16 +16,18 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use ptxsan_abi::shadow::ADDRESS_BITS;
-use ptxsan_driver::{CUdevice_attribute, CUresult, Driver};
+use ptxsan_driver::{CUdevice_attribute, CUmemoryPool, CUresult, Driver};
 
 pub use free::{FreeWith, Freed};
 pub use host_calls::Need;
 pub(crate) use host_calls::is_host_memory;
+pub(crate) use ordered::Tracked;
 pub use pools::Declaration;
+pub use quarantine::Hold;
 pub(crate) use table::Allocation;
 use table::Table;
 
-use crate::{Context, DriverCall, Error, Reporter, Result, Settings, Space, Stack, driver_code};
+use crate::{Context, DriverCall, Error, Order, Reporter, Result, Settings, Space, Stack, driver_code};
 
 /// What `cuMemAlloc` gives in practice, and textures need.
 const ALIGNMENT: u64 = 512;
@@ -97,6 +101,7 @@ impl Extent {
 pub struct Heap {
     pub(crate) driver: Arc<Driver>,
     pub(crate) settings: Settings,
+    pub(crate) order: Order,
     reporter: Arc<Reporter>,
     table: Mutex<Table>,
     captures: AtomicUsize,
@@ -114,6 +119,7 @@ impl Heap {
             driver,
             settings,
             reporter,
+            order: Order::default(),
             table: Mutex::default(),
             captures: 0.into(),
             pageable: false.into(),
@@ -124,6 +130,11 @@ impl Heap {
     /// Where findings go.
     pub fn reporter(&self) -> &Reporter {
         &self.reporter
+    }
+
+    /// What the program has ordered before what.
+    pub fn order(&self) -> &Order {
+        &self.order
     }
 
     /// The live allocation that holds `address`, in its bytes or its redzones.
@@ -182,7 +193,14 @@ impl Heap {
         }
     }
 
-    pub(crate) fn allocate(&self, context: &Arc<Context>, memory: Memory, size: u64, stack: Stack) -> Result<u64> {
+    pub(crate) fn allocate_from(
+        &self,
+        context: &Arc<Context>,
+        memory: Memory,
+        pool: Option<CUmemoryPool>,
+        size: u64,
+        stack: Stack,
+    ) -> Result<u64> {
         let too_large = || Error::Driver { call: "cuMemAlloc", code: CUresult::OUT_OF_MEMORY.0 };
         if (size | self.settings.padding) >> ADDRESS_BITS != 0 {
             return Err(too_large());
@@ -192,9 +210,10 @@ impl Heap {
         let left = redzone.next_multiple_of(if memory != Memory::Device && size >= PAGE { PAGE } else { ALIGNMENT });
         let outer_size = (left + size + redzone).next_multiple_of(ALIGNMENT);
         let address = self.with_room(|| {
-            let (outer_base, device_view) = obtain(context, memory, outer_size)?;
+            let (outer_base, device_view) = obtain(context, memory, pool, outer_size)?;
             let extent = Extent { base: outer_base + left, size, outer_base, outer_size, memory, owner: Owner::Heap };
             let mut allocation = Allocation::new(context, extent, stack.clone());
+            (allocation.is_pooled, allocation.is_logged) = (pool.is_some(), pool.is_some());
             let mut table = self.table.lock();
             // Write-combined memory has a second address on the device.
             let view = Extent { base: device_view + left, outer_base: device_view, owner: Owner::Program, ..extent };
@@ -236,12 +255,17 @@ impl Heap {
 }
 
 /// Memory from the driver: its address, and the one that kernels use.
-fn obtain(context: &Context, memory: Memory, size: u64) -> Result<(u64, u64)> {
+fn obtain(context: &Context, memory: Memory, pool: Option<CUmemoryPool>, size: u64) -> Result<(u64, u64)> {
     let entered = context.enter()?;
     let (mut address, mut host) = (0, std::ptr::null_mut());
     // SAFETY: `address` and `host` are valid for a write, and `host` is then the driver's own pointer.
     unsafe {
         match memory {
+            Memory::Device if let Some(pool) = pool => {
+                let asked =
+                    entered.driver().cuMemAllocFromPoolAsync(&mut address, size as usize, pool, entered.stream());
+                asked.of("cuMemAllocFromPoolAsync").and_then(|()| entered.wait())?;
+            }
             Memory::Device => address = entered.allocate(size)?,
             Memory::Managed(flags) => {
                 entered.driver().cuMemAllocManaged(&mut address, size as usize, flags).of("cuMemAllocManaged")?;

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::parts::{Part, Parts};
 use super::{Extent, Memory, Owner};
+use crate::order::Lifetime;
 use crate::shadow::Shadow;
 use crate::{Context, Entered, Object, Result, Stack};
 
@@ -32,13 +33,41 @@ pub(crate) struct Allocation {
     pub joined: bool,
     /// What a report about it should add.
     pub note: Option<&'static str>,
+    pub lifetime: Lifetime,
+    /// Whether kernels log their uses of it.
+    pub is_logged: bool,
+    /// Whether it is from one of the driver's pools, whose access rights it has.
+    pub is_pooled: bool,
+    /// If a graph allocates it, the address of its state in the shadow of that graph's context.
+    pub mark: Option<u64>,
+    /// How many [`Hold`](super::Hold)s it has.
+    pub holds: u32,
+    /// Whether it is freed, and kept out of the quarantine's queue.
+    pub is_parked: bool,
 }
 
 impl Allocation {
     pub fn new(context: &Arc<Context>, extent: Extent, allocated: Stack) -> Self {
         let context = context.clone();
         let (name, freed, view, note) = (None, None, None, None);
-        Self { id: 0, extent, context, name, allocated, freed, view, leak_reported: false, joined: false, note }
+        Self {
+            id: 0,
+            extent,
+            context,
+            name,
+            allocated,
+            freed,
+            view,
+            leak_reported: false,
+            joined: false,
+            note,
+            lifetime: Lifetime::default(),
+            is_logged: false,
+            is_pooled: false,
+            mark: None,
+            holds: 0,
+            is_parked: false,
+        }
     }
 
     /// The allocation as a report about `address` shows it.
@@ -66,7 +95,13 @@ impl Allocation {
     /// The state of its record until it is freed.
     pub(super) fn live_state(&self) -> u64 {
         let joined = self.joined || matches!(self.extent.owner, Owner::Piece | Owner::Reserved);
-        if joined { Record::PIECE } else { Record::LIVE }
+        if joined {
+            Record::PIECE
+        } else if self.is_logged {
+            Record::ORDERED
+        } else {
+            Record::LIVE
+        }
     }
 
     fn record(&self) -> Record {
@@ -80,12 +115,14 @@ impl Allocation {
         // SAFETY: this attribute is a device address.
         let mut ask =
             || unsafe { entered.driver().cuPointerGetAttribute((&raw mut view).cast(), attribute, outer_base) };
-        entered.ordinal() == self.context.ordinal() || ask() != CUresult::INVALID_VALUE
+        self.is_pooled || entered.ordinal() == self.context.ordinal() || ask() != CUresult::INVALID_VALUE
     }
 
     /// Enters it in a shadow as it is now, with its parts.
     fn show(&self, entered: &Entered, shadow: &mut Shadow, parts: &Parts) -> Result<()> {
-        let state = self.freed.as_ref().map_or(self.live_state(), |_| Record::FREED);
+        // A graph's replays change the state in its own context alone.
+        let is_freed = self.freed.is_some() && self.mark.is_none();
+        let state = if is_freed { Record::FREED } else { self.live_state() };
         shadow.insert(entered, self.extent.outer(), Record { state, ..self.record() })?;
         let mut parts = parts.overlapping(self.extent.outer());
         parts.try_for_each(|part| shadow.insert(entered, part.range.clone(), part.record(self)))
@@ -104,6 +141,10 @@ pub(super) struct Table {
     /// The ids of freed allocations, oldest first. One may have been removed since.
     pub quarantine: VecDeque<u64>,
     pub quarantined_bytes: u64,
+    /// The ids of those that were freed during a capture.
+    pub unpoisoned: Vec<u64>,
+    /// The base of each graph's memory, by its mark.
+    pub marks: FxHashMap<u64, u64>,
 }
 
 impl Table {
@@ -124,6 +165,10 @@ impl Table {
     /// The allocation with this id, if it is live or in quarantine.
     pub fn held(&self, id: u64) -> Option<&Allocation> {
         self.allocations.get(&id)
+    }
+
+    pub fn held_mut(&mut self, id: u64) -> Option<&mut Allocation> {
+        self.allocations.get_mut(&id)
     }
 
     pub fn by_id(&self, id: u64) -> Option<&Allocation> {
@@ -169,7 +214,8 @@ impl Table {
         if let Some(view) = allocation.view {
             self.remove(view);
         }
-        if allocation.freed.is_some() && allocation.extent.owner == Owner::Heap {
+        allocation.mark.and_then(|mark| self.marks.remove(&mark));
+        if allocation.freed.is_some() && allocation.extent.owner == Owner::Heap && !allocation.is_parked {
             self.quarantined_bytes -= allocation.extent.outer_size;
         }
         if self.history.len() == HISTORY {
@@ -181,10 +227,15 @@ impl Table {
 
     /// Marks the allocation as freed in every shadow.
     pub fn poison(&mut self, allocation: &Allocation) -> Result<()> {
+        self.set_state(allocation, Record::FREED)
+    }
+
+    pub fn set_state(&mut self, allocation: &Allocation, state: u64) -> Result<()> {
         self.undivide(allocation.id);
-        self.shadows.iter().try_for_each(|(context, shadow)| {
+        let follows = |context| allocation.mark.is_none() || Arc::ptr_eq(context, &allocation.context);
+        self.shadows.iter().filter(|(context, _)| follows(context)).try_for_each(|(context, shadow)| {
             let entered = context.enter()?;
-            [allocation.id].into_iter().chain(allocation.view).try_for_each(|id| shadow.poison(&entered, id))
+            [allocation.id].into_iter().chain(allocation.view).try_for_each(|id| shadow.set_state(&entered, id, state))
         })
     }
 

@@ -193,6 +193,15 @@ int main(int count, char **names) {
       {"clean", [] { fill_with(N); }},
       {"streams", two_streams},
       {"pool", pool},
+      {"limited-pool", [] {
+         cudaMemPoolProps properties = {cudaMemAllocationTypePinned, {}, {cudaMemLocationTypeDevice}, {}, 32 << 20};
+         cudaMemPool_t pool;
+         int *data;
+         CHECK(cudaMemPoolCreate(&pool, &properties));
+         CHECK(cudaMallocFromPoolAsync(&data, N * sizeof(int), pool, 0));
+         fill<<<1, N>>>(data, 1);
+         CHECK(cudaFreeAsync(data, 0));
+       }},
       {"pool-usage", [] {
          cudaMemPool_t pool;
          uint64_t before, after;

@@ -1,0 +1,144 @@
+//! Reading and changing the nodes of a graph, and of an executable graph.
+
+use super::copy::{copy_work, fill_work};
+use super::graph::{Executable, Graph, Node, as_v1, as_work, host_work, kernel_work, list};
+use super::prelude::*;
+use crate::work::Region;
+
+fn replace(work: &mut Work, new: Work) -> Result {
+    require(work.node_type() == new.node_type())?;
+    *work = new;
+    Ok(())
+}
+
+/// Defines the functions that change a node in its graph and in an executable, from the work that they describe.
+macro_rules! setters {
+    ($($in_graph:ident $in_executable:ident($given:ident: $ty:ty $(, $context:ty)?) => $work:expr;)*) => {$(
+        #[allow(unused_unsafe)]
+        pub unsafe fn $in_graph(node: Arc<Node>, $given: $ty) -> Result {
+            // SAFETY: the caller passes a valid description of the work.
+            replace(&mut node.work.lock(), unsafe { $work }?)
+        }
+
+        #[allow(unused_unsafe)]
+        pub unsafe fn $in_executable(
+            executable: Arc<Executable>,
+            node: CUgraphNode,
+            $given: $ty,
+            $(_: $context)?
+        ) -> Result {
+            // SAFETY: the caller passes a valid description of the work.
+            let work = unsafe { $work }?;
+            executable.change(node, |step| replace(&mut step.work, work))
+        }
+    )*};
+}
+
+setters! {
+    cuGraphKernelNodeSetParams_v1 cuGraphExecKernelNodeSetParams_v1(kernel: &CUDA_KERNEL_NODE_PARAMS_v1)
+        => kernel_work(kernel);
+    cuGraphKernelNodeSetParams cuGraphExecKernelNodeSetParams(kernel: &CUDA_KERNEL_NODE_PARAMS)
+        => kernel_work(&as_v1(kernel));
+    cuGraphMemcpyNodeSetParams cuGraphExecMemcpyNodeSetParams(copy: &CUDA_MEMCPY3D, CUcontext) => copy_work(copy);
+    cuGraphMemsetNodeSetParams cuGraphExecMemsetNodeSetParams(fill: &CUDA_MEMSET_NODE_PARAMS, CUcontext)
+        => fill_work(fill);
+    cuGraphHostNodeSetParams cuGraphExecHostNodeSetParams(host: &CUDA_HOST_NODE_PARAMS) => host_work(host);
+}
+
+pub fn cuGraphExecChildGraphNodeSetParams(executable: Arc<Executable>, node: CUgraphNode, child: Arc<Graph>) -> Result {
+    let work = as_work(&child.schedule()?);
+    executable.change(node, |step| replace(&mut step.work, work))
+}
+
+fn can_be_disabled(work: &Work) -> Result {
+    require(matches!(work.node_type(), CUgraphNodeType::KERNEL | CUgraphNodeType::MEMCPY | CUgraphNodeType::MEMSET))
+}
+
+pub fn cuGraphNodeSetEnabled(executable: Arc<Executable>, node: CUgraphNode, is_enabled: c_uint) -> Result {
+    executable.change(node, |step| can_be_disabled(&step.work).map(|()| step.is_enabled = is_enabled != 0))
+}
+
+pub fn cuGraphNodeGetEnabled(executable: Arc<Executable>, node: CUgraphNode, is_enabled: Out<c_uint>) -> Result {
+    executable.change(node, |step| can_be_disabled(&step.work).and_then(|()| is_enabled.set(step.is_enabled.into())))
+}
+
+pub fn cuGraphNodeGetType(node: Arc<Node>, kind: Out<CUgraphNodeType>) -> Result {
+    kind.set(node.work.lock().node_type())
+}
+
+pub unsafe fn cuGraphNodeGetDependencies(node: Arc<Node>, out: Option<Out<CUgraphNode>>, count: &mut usize) -> Result {
+    // SAFETY: the caller says how much room there is.
+    unsafe { list(&node.after.lock(), out, count) }
+}
+
+/// No edge keeps its data, whose default is 8 bytes of zeros.
+pub unsafe fn cuGraphNodeGetDependencies_v2(
+    node: Arc<Node>,
+    out: Option<Out<CUgraphNode>>,
+    edges: *mut c_void,
+    count: &mut usize,
+) -> Result {
+    require(out.is_some() || edges.is_null())?;
+    // SAFETY: the caller says how much room there is in each.
+    unsafe {
+        if !edges.is_null() {
+            edges.cast::<[u8; 8]>().write_bytes(0, *count);
+        }
+        cuGraphNodeGetDependencies(node, out, count)
+    }
+}
+
+/// The arguments stay the node's, and last until it changes.
+fn describe_kernel(node: &Node) -> Result<CUDA_KERNEL_NODE_PARAMS_v1> {
+    let Work::Launch(launch) = &*node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    Ok(launch.describe(&mut node.arguments.lock()))
+}
+
+pub fn cuGraphKernelNodeGetParams_v1(node: Arc<Node>, out: Out<CUDA_KERNEL_NODE_PARAMS_v1>) -> Result {
+    out.set(describe_kernel(&node)?)
+}
+
+pub fn cuGraphKernelNodeGetParams(node: Arc<Node>, out: Out<CUDA_KERNEL_NODE_PARAMS>) -> Result {
+    out.set(CUDA_KERNEL_NODE_PARAMS { v1: describe_kernel(&node)?, ..Default::default() })
+}
+
+pub fn cuGraphMemcpyNodeGetParams(node: Arc<Node>, out: Out<CUDA_MEMCPY3D>) -> Result {
+    let Work::Copy { to, from, extent } = *node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    let memory = memory()?;
+    let side = |region: Region| {
+        let on_host = region.pageable || memory.find(region.start).is_some_and(|found| found.kind.is_host());
+        let memory_type = if on_host { CUmemorytype::HOST } else { CUmemorytype::DEVICE };
+        let height = region.slice_pitch.checked_div(region.pitch).unwrap_or(0);
+        Memcpy3DSide::linear(memory_type, region.start, region.pitch as usize, height as usize)
+    };
+    let [width_in_bytes, height, depth] = [extent.width, extent.height, extent.depth].map(|size| size as usize);
+    out.set(CUDA_MEMCPY3D { src: side(from), dst: side(to), width_in_bytes, height, depth })
+}
+
+pub fn cuGraphMemsetNodeGetParams(node: Arc<Node>, out: Out<CUDA_MEMSET_NODE_PARAMS>) -> Result {
+    let Work::Fill { to, extent, value, element } = *node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    let (pitch, width, height) = (to.pitch as usize, extent.width as usize / element, extent.height as usize);
+    out.set(CUDA_MEMSET_NODE_PARAMS { dst: to.start, pitch, value, element_size: element as c_uint, width, height })
+}
+
+pub fn cuGraphHostNodeGetParams(node: Arc<Node>, out: Out<CUDA_HOST_NODE_PARAMS>) -> Result {
+    let Work::HostFunction(function, data) = *node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    out.set(CUDA_HOST_NODE_PARAMS { function: Some(function), user_data: data as *mut c_void })
+}
+
+pub fn cuGraphChildGraphNodeGetGraph(node: Arc<Node>, out: Out<CUgraph>) -> Result {
+    out.set(node.child.as_ref().ok_or(CUresult::INVALID_VALUE)?.0)
+}
+
+pub fn cuGraphMemAllocNodeGetParams(node: Arc<Node>, out: Out<CUDA_MEM_ALLOC_NODE_PARAMS>) -> Result {
+    let Work::Allocate(memory) = &*node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    let location = CUmemLocation::of_device(Context::current()?.device);
+    let pool_props = CUmemPoolProps { alloc_type: CU_MEM_ALLOCATION_TYPE_PINNED, location, ..Default::default() };
+    let (bytesize, dptr) = (memory.size as usize, memory.base);
+    out.set(CUDA_MEM_ALLOC_NODE_PARAMS { pool_props, bytesize, dptr, ..Default::default() })
+}
+
+pub fn cuGraphMemFreeNodeGetParams(node: Arc<Node>, out: Out<CUdeviceptr>) -> Result {
+    let Work::Free(memory) = &*node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    out.set(memory.base)
+}

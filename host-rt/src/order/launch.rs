@@ -1,0 +1,162 @@
+//! Kernels as users of memory.
+//!
+//! A kernel logs its first access to each stream-ordered allocation, but only from the exact check, which an argument
+//! with bounds never reaches. So a launch that is out of order gets no bounds. One that is in order keeps them, and is
+//! presumed to use each argument that its code dereferences, in case a free turns out to race with it.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ptxsan_abi::ring;
+use ptxsan_instrument::Touch;
+use smallvec::SmallVec;
+
+use super::Point;
+use super::lifetime::{Disorder, Use, User, Verdict};
+use crate::findings::Raw;
+use crate::heap::Tracked;
+use crate::in_flight::StreamKey;
+use crate::launch::Launched;
+use crate::sanitizer::State;
+use crate::{Heap, Kernel, Kind, Launch, Report, Sanitizer};
+
+/// More launches than a GPU queues, so that the one behind a logged use is still remembered.
+const REMEMBERED: usize = 4096;
+
+/// Recent launches and their places in the order, in rising order of id.
+#[derive(Default)]
+pub(crate) struct Points(VecDeque<(Launched, Point)>);
+
+impl Points {
+    fn insert(&mut self, launch: Launched, point: Point) {
+        if self.0.len() == REMEMBERED {
+            self.0.pop_front();
+        }
+        self.0.reserve(REMEMBERED - self.0.len());
+        // Another thread's later launch may have got here first.
+        let later = self.0.iter().rev().take_while(|(other, _)| other.id > launch.id).count();
+        self.0.insert(self.0.len() - later, (launch, point));
+    }
+
+    fn get(&self, report: &ring::Report) -> Option<&(Launched, Point)> {
+        let id = ring::Fault::launch_id(report.launch);
+        self.0.get(self.0.binary_search_by_key(&id, |(launch, _)| launch.id).ok()?)
+    }
+}
+
+/// A launch's place in the order of streams.
+pub(crate) struct Placed<'a> {
+    heap: &'a Heap,
+    withheld: SmallVec<[std::ops::RangeInclusive<u64>; 8]>,
+    presumed: SmallVec<[(Tracked, Use); 8]>,
+}
+
+impl Placed<'_> {
+    /// Whether the launch may reach the object at `base` without the exact check.
+    pub fn may_have_bounds(&self, base: u64) -> bool {
+        !self.withheld.iter().any(|withheld| withheld.contains(&base))
+    }
+
+    /// The driver has accepted the launch.
+    pub fn commit(self) {
+        self.presumed.into_iter().for_each(|(tracked, one)| drop(self.heap.note_use(&tracked, one)));
+    }
+}
+
+/// The pointers that `kernel` dereferences, among these arguments.
+///
+/// # Safety
+/// `params` is null, or as `cuLaunchKernel` takes it for this kernel.
+pub(super) unsafe fn touched(kernel: &Kernel, params: *mut *mut c_void) -> impl Iterator<Item = (Touch, u64)> {
+    let fits = |touch: &&Touch| {
+        kernel.params().get(touch.param as usize).is_some_and(|param| u64::from(touch.field) + 8 <= param.size)
+    };
+    kernel.described().touches.iter().filter(move |_| !params.is_null()).filter(fits).map(move |touch| {
+        // SAFETY: there is a pointer for each parameter, and the field lies within its value.
+        (*touch, unsafe {
+            params.add(touch.param as usize).read().byte_add(touch.field as usize).cast::<u64>().read_unaligned()
+        })
+    })
+}
+
+pub(super) fn presumed(launch: &Launched, touch: Touch, address: u64, tracked: &Tracked) -> User {
+    let access = ring::Report {
+        module: launch.kernel.module.id,
+        access: touch.access,
+        address,
+        size: touch.size,
+        allocation: tracked.id,
+        through_root: 1,
+        ..ring::Report::default()
+    };
+    User::Kernel { launch: launch.clone(), access, is_seen: false }
+}
+
+impl Sanitizer {
+    /// Puts a launch in the order of streams. Only a direct launch knows its id, and so can log its uses.
+    ///
+    /// # Safety
+    /// As for [`Sanitizer::launch`].
+    pub(crate) unsafe fn place_launch(&self, id: u64, launch: &Launch, captured: bool, direct: bool) -> Placed<'_> {
+        let heap = &*self.heap;
+        let mut placed = Placed { heap, withheld: SmallVec::new(), presumed: SmallVec::new() };
+        if captured || !heap.order.is_told.load(Ordering::Relaxed) {
+            return placed;
+        }
+        let point = heap.order.submit(self.stream(launch.stream));
+        let (kernel, stream) = (Arc::clone(launch.kernel), StreamKey::new(launch.stream));
+        let launched = Launched { id, kernel, stream, stack: launch.stack.clone() };
+        let has_windows = launch.kernel.module.table.checks == ptxsan_instrument::Checks::Inline;
+        // SAFETY: as the caller promises.
+        for (touch, address) in unsafe { touched(launch.kernel, launch.params) } {
+            let Some(tracked) = heap.tracked_at(address) else { continue };
+            let verdict = tracked.lifetime.lock().judge(&point);
+            if direct && tracked.is_logged && (verdict != Verdict::Fine || !has_windows) {
+                placed.withheld.push(tracked.base..=tracked.base + tracked.size);
+            } else if verdict != Verdict::Bad(Disorder::AfterFree) {
+                let user = presumed(&launched, touch, address, &tracked);
+                placed.presumed.push((tracked, Use { point: point.clone(), user }));
+            }
+        }
+        self.state.lock().points.insert(launched, point);
+        placed
+    }
+
+    /// Judges the uses that kernels have logged. `is_idle` says that all of them have ended.
+    pub(crate) fn judge_logged(&self, state: &mut State, is_idle: bool) {
+        let uses = state.ring.as_mut().map(crate::ring::Ring::take_uses).unwrap_or_default();
+        for crate::Use(access) in uses.new {
+            let launch = state.points.get(&access);
+            if let Some(((launch, point), tracked)) = launch.zip(self.heap.tracked(access.allocation)) {
+                let user = User::Kernel { launch: launch.clone(), access, is_seen: true };
+                self.heap.note_use(&tracked, Use { point: point.clone(), user });
+            }
+        }
+        if uses.overrun {
+            let why = "kernels used too many stream-ordered allocations at once for all their races to be found";
+            self.heap.reporter().unchecked_call("cuMemAllocAsync", why);
+        }
+        self.heap.decide(is_idle);
+    }
+
+    /// A kernel that finds memory freed may only have lost a race, and must then be reported as if it had won.
+    pub(crate) fn weigh(&self, state: &State, raw: &Raw, report: &mut Report) {
+        if report.kind != Kind::UseAfterFree || self.heap.order.lost_at.get().is_some() {
+            return;
+        }
+        let released = || self.heap.released_at(report.address).and_then(|old| Tracked::of(&old));
+        let Some(tracked) = self.heap.tracked(raw.report.allocation).or_else(released) else { return };
+        let life = &mut *tracked.lifetime.lock();
+        let disorder = match state.points.get(&raw.report).map(|(_, point)| life.judge(point)) {
+            Some(Verdict::Bad(disorder)) => disorder,
+            Some(Verdict::Open) => Disorder::BesideFree,
+            None if life.has_raced => Disorder::BesideFree,
+            _ => return,
+        };
+        life.has_raced |= disorder != Disorder::AfterFree;
+        report.kind = disorder.kind();
+        report.note = disorder.note().map(String::from).or(report.note.take());
+    }
+}

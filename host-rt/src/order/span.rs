@@ -1,0 +1,65 @@
+//! The bytes that a copy or a fill touches, from its description.
+
+use ptxsan_driver::{CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUmemorytype, Memcpy3DSide};
+
+use crate::{Access, Heap, Need, Result, Stack};
+
+/// The bytes that a copy or a fill reads or writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// The first.
+    pub address: u64,
+    /// From there to the last.
+    pub size: u64,
+    /// What is done with them.
+    pub access: Access,
+    /// The memory that they must be.
+    pub need: Need,
+    /// The bytes in a row and from one row to the next, if there are gaps between.
+    pub gaps: Option<(u64, u64)>,
+}
+
+/// The bytes from the start of the first of `count` rows to the end of the last.
+fn rows(row: usize, count: usize, pitch: usize) -> usize {
+    if row == 0 || count == 0 { 0 } else { (count - 1).saturating_mul(pitch).saturating_add(row) }
+}
+
+fn gaps(row: usize, pitch: usize) -> Option<(u64, u64)> {
+    (row < pitch).then_some((row as u64, pitch as u64))
+}
+
+impl Span {
+    /// The source and then the destination, but for a side that is an array.
+    pub fn of_copy(copy: &CUDA_MEMCPY3D) -> impl Iterator<Item = Self> {
+        let side = |(side, access): (&Memcpy3DSide, Access)| {
+            let need = match side.memory_type {
+                CUmemorytype::HOST => Need::Host,
+                CUmemorytype::DEVICE => Need::Device,
+                _ => Need::Any,
+            };
+            let layer = rows(copy.width_in_bytes, copy.height, side.pitch);
+            let size = rows(layer, copy.depth, side.pitch.saturating_mul(side.height)) as u64;
+            Some(Self { address: side.start()?, size, access, need, gaps: gaps(copy.width_in_bytes, side.pitch) })
+        };
+        [(&copy.src, Access::Read), (&copy.dst, Access::Write)].into_iter().filter_map(side)
+    }
+
+    /// The destination.
+    pub fn of_fill(fill: &CUDA_MEMSET_NODE_PARAMS) -> Self {
+        let row = fill.width.saturating_mul(fill.element_size as usize);
+        let size = rows(row, fill.height, fill.pitch) as u64;
+        Self { address: fill.dst, size, access: Access::Write, need: Need::Device, gaps: gaps(row, fill.pitch) }
+    }
+}
+
+impl Heap {
+    /// [`Heap::check_range`] for a span. Where a pool or a mapping has divided the memory, its gaps may be holes.
+    pub fn check_bytes(&self, span: Span, stack: impl Fn() -> Stack) -> Result<()> {
+        let Span { address, size, access, need, gaps } = span;
+        let Some((row, pitch)) = gaps.filter(|_| self.is_divided(address, size)) else {
+            return self.check_range(address, size, access, need, stack);
+        };
+        let mut starts = (address..address + size).step_by(pitch as usize);
+        starts.try_for_each(|start| self.check_range(start, row, access, need, &stack))
+    }
+}

@@ -1,0 +1,115 @@
+//! Stream-ordered memory and graphs. Each fault has a fixed twin, and is found whichever stream runs first.
+
+use super::*;
+
+const RACE: &str = "stream-order";
+const FREED: &str = "use-after-free";
+
+/// A scenario of `order.cu`, its finding, and the marker of its line.
+type Case = (&'static str, &'static str, &'static str);
+
+const IN_STREAMS: [Case; 29] = [
+    ("early-kernel", RACE, "store"),
+    ("early-table", RACE, "through"),
+    ("early-fill", RACE, "early-fill"),
+    ("early-free", RACE, "early-free"),
+    ("early-cooperative", RACE, "store"),
+    ("stale-event", RACE, "store"),
+    ("own-pool", RACE, "store"),
+    ("legacy", RACE, "store"),
+    ("legacy-between", RACE, "store"),
+    ("per-thread", RACE, "store"),
+    ("event", RACE, "store"),
+    ("stream-wait", RACE, "store"),
+    ("event-wait", RACE, "store"),
+    ("stream-query", RACE, "store"),
+    ("event-query", RACE, "store"),
+    ("waiting-free", RACE, "store"),
+    ("waiting-thread", RACE, "store"),
+    ("waiting-copy", RACE, "store"),
+    ("callback", RACE, "store"),
+    ("gate", RACE, "store"),
+    ("destroyed-stream", RACE, "store"),
+    ("plain-memory", RACE, "pair"),
+    ("racing-table", RACE, "through"),
+    ("racing-copy", RACE, "racing-copy"),
+    ("unused-field", RACE, "pair"),
+    ("beside-free", RACE, "pair"),
+    ("copy-beside-free", RACE, "copy-beside-free"),
+    ("after-free", FREED, "pair"),
+    ("fill-after-free", FREED, "fill-after-free"),
+];
+
+const IN_GRAPHS: [Case; 13] = [
+    ("graph-kernel", FREED, "store"),
+    ("graph-copy", FREED, "replay"),
+    ("graph-child", FREED, "replay"),
+    ("graph-set", FREED, "replay"),
+    ("graph-update", FREED, "replay"),
+    ("graph-disabled", FREED, "replay"),
+    ("graph-beside-free", RACE, "store"),
+    ("free-in-capture", FREED, "store"),
+    ("node-overflow", "out-of-bounds", "store"),
+    ("node-after-free", FREED, "pair"),
+    ("node-beside-free", RACE, "store"),
+    ("node-outlives", FREED, "store"),
+    ("node-leak", "leak", "node-leak"),
+];
+
+/// Options, flags for nvcc, and the stream that runs first.
+const SETUPS: [(&str, &[&str], &str); 4] =
+    [("", &[], "a"), ("--recover", &[], "b"), ("--checks calls --recover", &[], "a"), ("--checks calls", &["-G"], "b")];
+
+fn each_is_found(cases: &[Case]) {
+    for (options, flags, first) in SETUPS {
+        let program = build("order.cu", flags);
+        for (scenario, kind, marker) in cases {
+            run(ptxsan_run(options), &program, ["faulty", first, scenario]).assert_found(kind, marker);
+        }
+    }
+}
+
+#[test]
+fn faults_in_streams_are_found() {
+    each_is_found(&IN_STREAMS);
+}
+
+#[test]
+fn faults_in_graphs_are_found() {
+    each_is_found(&IN_GRAPHS);
+}
+
+#[test]
+fn their_fixed_twins_are_clean_and_wholly_checked() {
+    for (options, flags, first) in SETUPS {
+        let names = IN_STREAMS.iter().chain(&IN_GRAPHS).map(|(scenario, ..)| *scenario);
+        let ran = run(ptxsan_run(options), build("order.cu", flags), ["fixed", first].into_iter().chain(names));
+        assert_eq!(ran.assert_clean().listed("unchecked_calls", "call"), [""; 0]);
+    }
+}
+
+#[test]
+fn a_race_has_its_access_its_launch_and_its_free() {
+    for flags in [&[][..], &["-G"]] {
+        for (scenario, marker) in [("event", "store"), ("racing-table", "through")] {
+            let ran = run(ptxsan_run(""), build("order.cu", flags), ["faulty", "b", scenario]);
+            let race = ran.assert_says(1, "no event or wait puts this before the free").assert_found(RACE, marker);
+            assert_eq!(
+                (&race["access"], &race["size"], &race["space"]),
+                (&"write".into(), &4.into(), &"global".into())
+            );
+            let stacks = [&race["launched"], &race["object"]["allocated"], &race["object"]["freed"]];
+            assert!(stacks.iter().all(|stack| stack[0]["line"].is_u64()), "{race}");
+        }
+    }
+}
+
+#[test]
+fn memory_that_a_kernel_is_in_order_with_keeps_its_inline_checks() {
+    let executed = |scenario| {
+        let ran = run(ptxsan_run("--stats"), build("order.cu", &[]), ["fixed", "a", scenario]);
+        ran.assert_clean().summary()["stats"]["executed_instructions"].as_u64().unwrap()
+    };
+    // The same launch, on `cudaMalloc`'s memory and on `cudaMallocAsync`'s.
+    assert_eq!(executed("plain-memory"), executed("unused-field"));
+}
