@@ -20,6 +20,8 @@
 
 mod arg;
 mod buffer;
+#[cfg(feature = "cust")]
+mod cust;
 mod device;
 mod kernel;
 mod module;

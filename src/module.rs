@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ptxsan_driver::{CUjit_option, CUmodule, CUresult};
 use ptxsan_host_rt::{DriverCall, Escaped, Name, Suppressions};
-use ptxsan_instrument::Origins;
+use ptxsan_instrument::{Origins, SiteTable};
 
 use crate::{Device, Error, Kernel, Options, Result};
 
@@ -71,7 +71,14 @@ impl Device {
     /// `module` must be loaded in this device's context, and stay so while the result or its kernels live.
     pub unsafe fn attach(&self, module: *mut c_void) -> Result<Module> {
         // SAFETY: the caller answers for the module.
-        let attached = unsafe { self.0.sanitizer.attach(CUmodule(module as usize), None) }?;
+        unsafe { self.attach_with(CUmodule(module as usize), None) }
+    }
+
+    /// # Safety
+    /// As for [`Device::attach`].
+    pub(crate) unsafe fn attach_with(&self, module: CUmodule, table: Option<Arc<SiteTable>>) -> Result<Module> {
+        // SAFETY: the caller answers for the module.
+        let attached = unsafe { self.0.sanitizer.attach(module, table) }?;
         Ok(Module(Arc::new(Loaded { device: self.clone(), attached, ptx: None, origins: Origins::default() })))
     }
 

@@ -28,6 +28,8 @@ pub struct Drained {
     pub dropped: u64,
     /// Whether a kernel has reported in abort mode, now or earlier. It traps, which ruins the context.
     pub aborted: bool,
+    /// Whether that report is of a panic, at which the kernel would have stopped without ptxsan too.
+    pub panicked: bool,
 }
 
 /// How far a published slot has got.
@@ -151,6 +153,8 @@ impl Sanitizer {
         raws.extend(fatal.map(|report| state.raw(report, None)));
         state.aborted |= fatal.is_some();
         drained.aborted = state.aborted;
+        let is_panic = |report: ring::Report| report.fault == ring::Fault::Panic as u32;
+        drained.panicked = state.aborted && state.ring.as_ref().and_then(Ring::fatal).is_some_and(is_panic);
         if all {
             state.launches.clear();
         }

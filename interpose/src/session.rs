@@ -115,9 +115,9 @@ impl Session {
         })
     }
 
-    /// Ends the process if a kernel has aborted.
+    /// Ends the process if a kernel has aborted. In recover mode the program gets to see its own kernel's panic.
     pub fn heed(&self, drained: &Drained) {
-        if drained.aborted {
+        if drained.aborted && !(drained.panicked && self.plan.settings.recover) {
             self.abort();
         }
     }
@@ -132,9 +132,10 @@ impl Session {
 
     /// The same, where the kernel's context is known.
     pub fn blame(&self, context: &Context, code: CUresult) {
-        self.heed(&context.sanitizer.drain());
+        let drained = context.sanitizer.drain();
+        self.heed(&drained);
         // A failed `assert` is the program's own business, and the driver has printed it.
-        if !self.ruined.swap(true, Ordering::AcqRel) && code != CUresult::ASSERT {
+        if !self.ruined.swap(true, Ordering::AcqRel) && code != CUresult::ASSERT && !drained.panicked {
             context.sanitizer.uncaught_fault(code);
         }
     }

@@ -42,7 +42,12 @@ fn dispatch() -> Result<()> {
         ["test", ref args @ ..] => {
             toolkit::get()?;
             regen::check()?;
-            run(cargo().args(["test", "--workspace", "--no-fail-fast"]).args(args))
+            let mut cargo = cargo();
+            // The examples' build script compiles kernels.
+            if let Some(compiler) = nvptx::Compiler::find()? {
+                compiler.lend_sources(&mut cargo);
+            }
+            run(cargo.args(["test", "--workspace", "--no-fail-fast"]).args(args))
         }
         ["bench", ref args @ ..] => bench::run(args),
         ["gpu-bundle"] => bundle::make("dev"),

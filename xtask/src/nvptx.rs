@@ -1,4 +1,4 @@
-//! Compiles Rust to PTX on a stable toolchain, with the same bytes on every machine.
+//! Compiles Rust to PTX as `ptxsan-build` does, but with the same bytes on every machine.
 //!
 //! Two things would differ. Paths are remapped. Symbol hashes come from cargo's `-C metadata`, which depends on the
 //! host and on the version of every build dependency, so this program stands in for rustc and drops that flag.
@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use ptxsan_build::nvptx::{Build, TARGET};
 use ptxsan_test_toolkit::{repository, target_folder};
 
-use crate::process::{cargo, output, run};
+use crate::process::{output, run};
 
-const TARGET: &str = "nvptx64-nvidia-cuda";
 const WRAPPER_VARIABLE: &str = "XTASK_WRAPS_RUSTC";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
@@ -68,49 +68,44 @@ impl Compiler {
         Ok(look().map(|library| Self { library }))
     }
 
+    /// Has `cargo`, and any build script under it, take `core` from these sources.
+    pub fn lend_sources<'a>(&self, cargo: &'a mut Command) -> &'a mut Command {
+        cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library)
+    }
+
     /// The crate's PTX, as rustc writes it.
     pub fn compile(&self, krate: &Crate) -> Result<String> {
-        let ptx = target_folder().join("nvptx").join(krate.ptx.replace('/', "-"));
-        let mut emit = OsString::from("--emit=asm=");
-        emit.push(&ptx);
-        let mut cargo = self.cargo("rustc", krate)?;
-        cargo.env("RUSTC_WRAPPER", env::current_exe()?).env(WRAPPER_VARIABLE, "1");
-        run(cargo.args(["--crate-type", "staticlib", "--"]).arg(emit))?;
-        std::fs::read_to_string(&ptx).with_context(|| format!("cannot read {}", ptx.display()))
+        let wrapper = env::current_exe()?;
+        self.with_build(krate, |build| {
+            Ok(build.compile(|cargo| {
+                self.lend_sources(cargo).env("RUSTC_WRAPPER", wrapper).env(WRAPPER_VARIABLE, "1");
+            })?)
+        })
     }
 
     /// Fails on any warning of clippy's in the crate.
     pub fn clippy(&self, krate: &Crate) -> Result<()> {
-        run(self.cargo("clippy", krate)?.args(["--", "-D", "warnings", "-D", "clippy::undocumented_unsafe_blocks"]))
+        let lints = ["--", "-D", "warnings", "-D", "clippy::undocumented_unsafe_blocks"];
+        self.with_build(krate, |build| run(self.lend_sources(&mut build.cargo("clippy")).args(lints)))
     }
 
-    fn cargo(&self, subcommand: &str, krate: &Crate) -> Result<Command> {
+    fn with_build<T>(&self, krate: &Crate, work: impl FnOnce(&Build) -> Result<T>) -> Result<T> {
         let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from).or(env::home_dir().map(|it| it.join(".cargo")));
         let remap = |from: &Path, to: &str| format!("--remap-path-prefix={}={to}", from.display());
-        // Of two prefixes that match, the later wins.
-        let flags = [
-            format!("-Ctarget-cpu={}", krate.architecture),
-            "-Zno-generate-arange-section".to_owned(),
-            remap(repository(), ""),
-            remap(&cargo_home.context("no home folder")?, "/cargo"),
-            remap(&self.library, "/rustc/library"),
-        ];
-        let mut cargo = cargo();
-        cargo
-            .args([subcommand, "--quiet", "--release", "--lib", "-Zbuild-std=core", "--target", TARGET])
-            .args(["--features", krate.features, "--manifest-path"])
-            .arg(repository().join(krate.folder).join("Cargo.toml"))
-            .env("CARGO_TARGET_DIR", target_folder().join("nvptx"))
-            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-            .env("CARGO_INCREMENTAL", "0")
-            .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "3")
-            .env("CARGO_PROFILE_RELEASE_LTO", "fat")
-            .env("CARGO_PROFILE_RELEASE_PANIC", "abort")
-            .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1")
-            .env("CARGO_PROFILE_RELEASE_DEBUG", if krate.line_tables { "line-tables-only" } else { "none" })
-            .env("RUSTC_BOOTSTRAP", "1")
-            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
-        Ok(cargo)
+        work(&Build {
+            folder: &repository().join(krate.folder),
+            features: krate.features,
+            architecture: krate.architecture,
+            libraries: "core",
+            line_tables: krate.line_tables,
+            target_folder: &target_folder().join("nvptx"),
+            // Of two prefixes that match, the later wins.
+            rustflags: &[
+                remap(repository(), ""),
+                remap(&cargo_home.context("no home folder")?, "/cargo"),
+                remap(&self.library, "/rustc/library"),
+            ],
+        })
     }
 }
 

@@ -47,7 +47,9 @@ fn is_in(frame: &Frame, libraries: &[&str]) -> bool {
 
 fn is_ptxsan(frame: &Frame) -> bool {
     let name = frame.function.as_deref().unwrap_or_default().trim_start_matches('<');
-    name.starts_with("ptxsan::") || name.starts_with("ptxsan_host_rt::")
+    // The `cust` feature's functions have the driver's names.
+    let is_hook = name.starts_with("cu") && frame.file.as_ref().is_some_and(|file| file.ends_with("src/cust.rs"));
+    name.starts_with("ptxsan::") || name.starts_with("ptxsan_host_rt::") || is_hook
 }
 
 fn is_runtime(frame: &Frame) -> bool {
