@@ -70,7 +70,7 @@ impl Device {
         let (mut device, mut context) = (0, CUcontext::NULL);
         // SAFETY: the results are valid for a write. A new context is current, and the pop hands it back.
         unsafe {
-            driver.cuDeviceGet(&mut device, 0).of("cuDeviceGet")?;
+            driver.cuDeviceGet(&mut device, options.ordinal as i32).of("cuDeviceGet")?;
             driver.cuCtxCreate(&mut context, 0, device).of("cuCtxCreate")?;
             driver.cuCtxPopCurrent(&mut context).of("cuCtxPopCurrent")?;
         }

@@ -22,6 +22,7 @@ pub enum DeviceChoice {
 #[must_use]
 pub struct Options {
     pub(crate) device: DeviceChoice,
+    pub(crate) ordinal: u32,
     pub(crate) settings: Settings,
     pub(crate) suppressions: String,
 }
@@ -29,7 +30,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let settings = Settings { recover: true, ..Settings::default() };
-        Self { device: DeviceChoice::Auto, settings, suppressions: String::new() }
+        Self { device: DeviceChoice::Auto, ordinal: 0, settings, suppressions: String::new() }
     }
 }
 
@@ -37,6 +38,11 @@ impl Options {
     /// Where kernels run. The default is [`DeviceChoice::Auto`].
     pub fn device(self, device: DeviceChoice) -> Self {
         Self { device, ..self }
+    }
+
+    /// Which of several such devices, as CUDA numbers them. The default is 0.
+    pub fn ordinal(self, ordinal: u32) -> Self {
+        Self { ordinal, ..self }
     }
 
     /// How device code is checked. The default is [`Checks::Inline`].

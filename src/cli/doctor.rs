@@ -27,7 +27,7 @@ pub fn run() -> Result<u8> {
     let mut output = Output::stderr();
     let mut line = |topic: &str, text: &str| output.say(format_args!("{topic:<12}{}", Escaped(text)));
     let mut broken = false;
-    let mut tried = |device| match probe(device) {
+    let mut tried = |device, ordinal| match probe(device, ordinal) {
         Ok(name) => format!("ok: {name} ran a test kernel and caught its overflow"),
         Err(error) => {
             broken = true;
@@ -36,14 +36,16 @@ pub fn run() -> Result<u8> {
     };
 
     line("ptxsan", env!("CARGO_PKG_VERSION"));
-    line("CPU device", &tried(DeviceChoice::Cpu));
+    for ordinal in ordinals(&ptxsan_cpu_device::driver()) {
+        line("CPU device", &tried(DeviceChoice::Cpu, ordinal));
+    }
     match find_gpu() {
         Ok(driver) => {
-            line("GPU", &tried(DeviceChoice::Gpu));
-            describe_gpu(&driver)
-                .unwrap_or_else(|error| vec![error.to_string()])
-                .iter()
-                .for_each(|fact| line("", fact));
+            for ordinal in ordinals(&driver) {
+                line(&format!("GPU {ordinal}"), &tried(DeviceChoice::Gpu, ordinal));
+                let facts = describe_gpu(&driver, ordinal).unwrap_or_else(|error| vec![error.to_string()]);
+                facts.iter().for_each(|fact| line("", fact));
+            }
         }
         Err(error) => {
             line("GPU", &error.to_string());
@@ -66,9 +68,17 @@ pub fn run() -> Result<u8> {
     Ok(if broken { TROUBLE } else { 0 })
 }
 
+/// At least one, so that a driver which cannot count still has its test, and fails it.
+fn ordinals(driver: &Driver) -> std::ops::Range<u32> {
+    let mut count = 0;
+    // SAFETY: `count` is valid for a write.
+    let _ = unsafe { (driver.cuInit(0), driver.cuDeviceGetCount(&mut count)) };
+    0..count.max(1) as u32
+}
+
 /// The device's name, if it computes the right values and reports the one overflow.
-fn probe(choice: DeviceChoice) -> Result<String> {
-    let device = Device::open(&Options::default().device(choice))?;
+fn probe(choice: DeviceChoice, ordinal: u32) -> Result<String> {
+    let device = Device::open(&Options::default().device(choice).ordinal(ordinal))?;
     let out = device.alloc::<u32>(3)?;
     let outcome = device.load(PROBE)?.kernel("probe")?.launch(Shape::linear(1, 4), &[out.arg()])?;
     let found: Vec<_> = outcome.reports.iter().map(|report| (report.kind, report.thread)).collect();
@@ -77,11 +87,14 @@ fn probe(choice: DeviceChoice) -> Result<String> {
     Ok(device.name().into())
 }
 
-fn describe_gpu(driver: &Driver) -> ptxsan::Result<Vec<String>> {
+fn describe_gpu(driver: &Driver, ordinal: u32) -> ptxsan::Result<Vec<String>> {
+    let mut device = 0;
+    // SAFETY: `device` is valid for a write.
+    unsafe { driver.cuDeviceGet(&mut device, ordinal as i32) }.of("cuDeviceGet")?;
     let attribute = |attribute| {
         let mut value = 0;
         // SAFETY: `value` is valid for a write.
-        unsafe { driver.cuDeviceGetAttribute(&mut value, attribute, 0) }.of("cuDeviceGetAttribute").map(|()| value)
+        unsafe { driver.cuDeviceGetAttribute(&mut value, attribute, device) }.of("cuDeviceGetAttribute").map(|()| value)
     };
     let mut version = 0;
     // SAFETY: `version` is valid for a write.

@@ -36,6 +36,14 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     fs::write(path, content).with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Writes on standard output. A reader that has seen enough, as `head` does, is no error.
+pub fn print(content: impl AsRef<[u8]>) -> Result<()> {
+    match std::io::Write::write_all(&mut std::io::stdout(), content.as_ref()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write on standard output"),
+    }
+}
+
 fn is_same_file(one: &Path, other: &Path) -> bool {
     let identity = |path| fs::metadata(path).ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()));
     identity(one).is_some_and(|one| Some(one) == identity(other))

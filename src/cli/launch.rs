@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use ptxsan::{Arg, Buffer, Device, Kernel, Module, Shape};
-use ptxsan_host_rt::{Escaped, Name, Output};
+use ptxsan_host_rt::run::Destination;
+use ptxsan_host_rt::{Escaped, Name, Output, Process};
 
 use super::arg_spec::{BufferSpec, Spec};
 use super::options::CheckOptions;
@@ -60,21 +61,23 @@ fn destination(text: &str) -> Result<(usize, PathBuf), &'static str> {
 impl Launch {
     pub fn run(self) -> Result<u8> {
         let options = &self.options;
+        let report = options.report.as_ref().map(Destination::path);
         let inputs = [Some(&self.file), options.suppressions.as_ref()].into_iter().flatten();
-        let outputs: Vec<&PathBuf> = self.saves.iter().map(|(_, path)| path).chain(&options.report).collect();
+        let outputs: Vec<&PathBuf> = self.saves.iter().map(|(_, path)| path).chain(&report).collect();
         for (index, output) in outputs.iter().enumerate() {
             inputs.clone().try_for_each(|input| files::keep_apart(output, input))?;
             outputs[..index].iter().try_for_each(|other| files::keep_distinct(output, other))?;
         }
         // `--save` may update an array in place, but the report would empty it before it is read.
-        if let Some(report) = &options.report {
+        if let Some(report) = &report {
             self.args
                 .iter()
                 .flat_map(|text| Spec::files(text))
                 .try_for_each(|array| files::keep_apart(report, array))?;
         }
         let mut output = Output { gen_suppressions: options.gen_suppressions, ..Output::stderr() };
-        if let Some(path) = &options.report {
+        if let Some(path) = &report {
+            output.process = Some(Process::current());
             output.json =
                 Some(Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?));
         }

@@ -4,11 +4,13 @@ mod arg_spec;
 mod doctor;
 mod element;
 mod environment;
+mod examples;
 mod files;
 mod instrument;
 mod launch;
 mod npy;
 mod options;
+mod report;
 mod run;
 
 use std::process::ExitCode;
@@ -22,16 +24,29 @@ const TROUBLE: u8 = 2;
 /// AddressSanitizer for NVIDIA GPU kernels
 #[derive(Parser)]
 #[command(name = "ptxsan", version, args_override_self = true)]
-#[command(after_help = "Every option can also be set as PTXSAN_OPTIONS=recover=1:max_reports=10")]
+#[command(after_help = examples::ALL)]
 enum Command {
     /// Check an unmodified CUDA program
+    #[command(after_help = examples::RUN)]
     Run(Box<run::Run>),
     /// Launch one kernel of a PTX file, with checks
+    #[command(after_help = examples::LAUNCH)]
     Launch(launch::Launch),
     /// Write self-contained PTX with the checks in it
+    #[command(after_help = examples::INSTRUMENT)]
     Instrument(instrument::Instrument),
+    /// Merge the files that --report wrote into text, SARIF or JUnit XML
+    #[command(after_help = examples::REPORT)]
+    Report(report::Report),
     /// Say what this machine can run, and how to mend what it cannot
+    #[command(after_help = examples::DOCTOR)]
     Doctor,
+    /// Print a folder that holds lib64/libcuda.so, to link with where there is no NVIDIA driver
+    #[command(after_help = examples::DRIVER_FOLDER)]
+    DriverFolder,
+    /// Print a shell's script for completing ptxsan's commands and options
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -39,7 +54,16 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.run(),
         Command::Launch(launch) => launch.run(),
         Command::Instrument(instrument) => instrument.run(),
+        Command::Report(report) => report.run(),
         Command::Doctor => doctor::run(),
+        Command::DriverFolder => {
+            files::print([run::Libraries::to_link_with()?.as_os_str().as_encoded_bytes(), b"\n"].concat()).map(|()| 0)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "ptxsan", &mut script);
+            files::print(script).map(|()| 0)
+        }
     });
     ExitCode::from(status.unwrap_or_else(|error| {
         Output::stderr().say(format_args!("ptxsan: error: {}", Escaped(&format!("{error:#}"))));

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, value_parser};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueHint, value_parser};
 use ptxsan::{Checks, DeviceChoice, Summary};
+use ptxsan_host_rt::run::Destination;
 use ptxsan_host_rt::{Escaped, Output, Settings, Suppressions};
 
 use super::{TROUBLE, files};
@@ -60,9 +61,10 @@ pub struct CheckOptions {
     /// The least redzone on each side of an allocation
     #[arg(long, value_name = "BYTES", default_value_t = Settings::default().padding)]
     pub padding: u64,
-    /// Also write JSON Lines to this file
-    #[arg(long, value_name = "FILE")]
-    pub report: Option<PathBuf>,
+    /// Also write JSON Lines to this file; %p is ptxsan's process id, %q{NAME} a variable, %% a percent sign
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(value_parser = PathBufValueParser::new().map(|pattern| Destination::parse(&pattern).0))]
+    pub report: Option<Destination>,
     /// Exit status when there are findings
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub error_exitcode: u8,

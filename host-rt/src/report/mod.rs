@@ -3,7 +3,9 @@
 //! The types in this file are the public library's, and their serialized form is the JSON Lines schema: fields may
 //! be added, never changed.
 
+mod merge;
 mod output;
+mod process;
 mod reporter;
 mod stopped;
 mod suppressions;
@@ -11,13 +13,15 @@ mod text;
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use merge::{Folded, Merge, Merged};
 pub use output::Output;
+pub use process::Process;
 pub use reporter::Reporter;
 pub(crate) use stopped::describe_stopped;
 pub use suppressions::{Suppressions, glob_matches, suppression_for};
-pub use text::{Escaped, stderr_wants_color};
+pub use text::{Escaped, shortened, stderr_wants_color};
 pub(crate) use text::{counted, grouped};
 
 use crate::names::Name;
@@ -26,7 +30,7 @@ use crate::names::Name;
 macro_rules! worded {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum $name {
             $($(#[$variant_doc])* #[serde(rename = $word)] $variant,)*
@@ -115,7 +119,7 @@ worded! {
 }
 
 /// One level of a device or host call stack. An inlined call is a level of its own.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Frame {
     /// The demangled name, without parameters.
@@ -154,8 +158,15 @@ impl Frame {
         };
         let header = file.rsplit_once("/include/").map_or("", |(_, header)| header);
         ["library/core/src/", "library/alloc/src/", "library/std/src/"].iter().any(|folder| file.contains(folder))
+            || file.split('/').any(is_rust_binding)
             || TOOLCHAIN_HEADERS.split_whitespace().any(|start| header.starts_with(start))
     }
+}
+
+/// Whether a folder is one into which cargo has unpacked a crate that wraps CUDA, such as `cudarc-0.19.0`.
+fn is_rust_binding(folder: &str) -> bool {
+    let is_version = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit());
+    ["cuda_std-", "cudarc-", "cust-"].iter().any(|name| folder.strip_prefix(name).is_some_and(is_version))
 }
 
 /// Not all of `core::`, which is also a common namespace in C++.
@@ -167,7 +178,8 @@ const TOOLCHAIN_HEADERS: &str = "__clang_cuda c++/ cccl/ cooperative_groups crt/
     cuda_bf16 cuda_fp cuda_pipeline cuda_runtime device_atomic_functions device_functions sm_ thrust/ vector_functions";
 
 /// The allocation, array or variable that a report is about.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Object {
     /// The variable's name, or the name given to the buffer.
@@ -183,7 +195,7 @@ pub struct Object {
 }
 
 /// One finding. Its `Display` is the text that the `ptxsan` command prints; `{:#}` adds terminal colours.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// What went wrong.
@@ -195,7 +207,7 @@ pub struct Report {
     /// The size of the access in bytes, or of the leaked allocation; 0 for a free.
     pub size: u64,
     /// The first byte of the access.
-    #[serde(serialize_with = "hexadecimal")]
+    #[serde(serialize_with = "hexadecimal", deserialize_with = "from_hexadecimal")]
     pub address: u64,
     /// Hits, one per thread and execution: exact in recover mode, a lower bound in abort mode.
     pub count: u64,
@@ -213,7 +225,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub landed_in: Option<Object>,
     /// The host stack that launched the kernel.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub launched: Vec<Frame>,
     /// The kernel parameter that the address was derived from.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -226,6 +238,9 @@ pub struct Report {
     /// The parameter and the symbol behind the access, which tell apart the faults of one line.
     #[serde(skip)]
     pub(crate) root: (Option<u32>, u32),
+    /// In a merged report, the sentence that names its processes.
+    #[serde(skip)]
+    pub(crate) hit_by: Option<String>,
 }
 
 impl Report {
@@ -250,6 +265,7 @@ impl Report {
             note: None,
             kernel_name: None,
             root: (None, 0),
+            hit_by: None,
         }
     }
 
@@ -297,6 +313,11 @@ fn first_user_frame(frames: &[Frame]) -> usize {
 
 fn hexadecimal<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{address:#x}"))
+}
+
+fn from_hexadecimal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(|_| serde::de::Error::custom("a bad `address`"))
 }
 
 /// A kernel that ran wholly or partly unchecked.
@@ -393,6 +414,13 @@ impl Summary {
         if self.unchecked_calls.iter().all(|known| known.call != call) {
             self.unchecked_calls.push(UncheckedCall { call: call.into(), reason: reason.into() });
         }
+    }
+
+    /// Each kernel and host function that was not wholly checked, and why.
+    #[doc(hidden)]
+    pub fn gaps(&self) -> impl Iterator<Item = (&str, &str)> {
+        let calls = self.unchecked_calls.iter().map(|entry| (&*entry.call, &*entry.reason));
+        self.unchecked.iter().map(|entry| (&*entry.kernel, &*entry.reason)).chain(calls)
     }
 
     /// The unchecked kernels whose mangled, plain or full name matches `glob`.

@@ -7,11 +7,11 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{Report, Summary, stderr_wants_color, suppression_for};
+use super::{Process, Report, Summary, stderr_wants_color, suppression_for};
 use crate::status_line;
 
 /// Raised when a field of the JSON Lines changes its meaning.
-const SCHEMA: u32 = 1;
+pub(super) const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -24,6 +24,14 @@ enum Line<'a> {
     },
 }
 
+#[derive(Serialize)]
+struct Signed<'a> {
+    #[serde(flatten)]
+    line: &'a Line<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    process: Option<&'a Process>,
+}
+
 /// The destinations of a run's findings and summary. The default writes nothing.
 #[derive(Default)]
 pub struct Output {
@@ -33,6 +41,8 @@ pub struct Output {
     pub color: bool,
     /// Takes the JSON Lines.
     pub json: Option<Box<dyn Write + Send>>,
+    /// The process that each of those lines names.
+    pub process: Option<Process>,
     /// How many more findings print as text, if that is limited. JSON Lines has no limit.
     pub print_limit: Option<u64>,
     /// Whether each finding is followed by the suppression that would hide it.
@@ -74,6 +84,6 @@ impl Output {
 
     fn record(&mut self, line: &Line) -> io::Result<()> {
         let Some(json) = &mut self.json else { return Ok(()) };
-        json.write_all((serde_json::to_string(line)? + "\n").as_bytes())
+        json.write_all((serde_json::to_string(&Signed { line, process: self.process.as_ref() })? + "\n").as_bytes())
     }
 }

@@ -53,7 +53,7 @@ pub(crate) fn grouped(number: u64) -> String {
 }
 
 pub(crate) fn counted(number: u64, noun: &str) -> String {
-    let ending = match (number, noun.ends_with('h')) {
+    let ending = match (number, noun.ends_with(['h', 's'])) {
         (1, _) => "",
         (_, true) => "es",
         (_, false) => "s",
@@ -69,7 +69,8 @@ fn sized(size: u64) -> String {
     format!("{article} {digits}-byte")
 }
 
-fn shortened(path: &str) -> String {
+/// The path from the current folder, if it is under that.
+pub fn shortened(path: &str) -> String {
     let inside = std::env::current_dir().ok().and_then(|here| Path::new(path).strip_prefix(here).ok());
     inside.map_or_else(|| path.into(), |inside| inside.display().to_string())
 }
@@ -118,7 +119,9 @@ fn history(notes: &mut Vec<Vec<String>>, event: &str, frames: &[Frame]) {
 }
 
 impl Report {
-    fn headline(&self) -> String {
+    /// What went wrong, in one line.
+    #[doc(hidden)]
+    pub fn headline(&self) -> String {
         let Self { kind, space, access, size, .. } = self;
         match (kind, access) {
             (Kind::Leak, _) => {
@@ -130,6 +133,12 @@ impl Report {
             (_, Access::Atomic) => format!("{kind} atomic access of {} in {space} memory", counted(*size, "byte")),
             _ => format!("{kind} {access} of {} in {space} memory", counted(*size, "byte")),
         }
+    }
+
+    /// The file, line and function of [`Report::location`], not yet escaped.
+    #[doc(hidden)]
+    pub fn place(&self) -> Option<String> {
+        self.location().map(short_place)
     }
 
     fn hits(&self) -> Option<String> {
@@ -174,7 +183,9 @@ impl Report {
         Some(position + &root.unwrap_or_default())
     }
 
-    fn notes(&self) -> Vec<Vec<String>> {
+    /// What follows the source line, as groups of lines that are not yet escaped.
+    #[doc(hidden)]
+    pub fn notes(&self) -> Vec<Vec<String>> {
         let (inner, outer) = self.frames.split_at(first_user_frame(&self.frames));
         let callers = outer.iter().skip(1).filter(|frame| !frame.is_toolchain());
         let mut lines: Vec<String> = Vec::new();
@@ -185,7 +196,7 @@ impl Report {
         {
             lines.push(format!("in kernel {}", kernel.signature));
         }
-        lines.extend([self.hits(), self.whereabouts(), self.note.clone()].into_iter().flatten());
+        lines.extend([self.hit_by.clone(), self.hits(), self.whereabouts(), self.note.clone()].into_iter().flatten());
 
         let mut notes: Vec<_> = lines.into_iter().map(|line| vec![line]).collect();
         if let Some(object) = self.object.as_ref().filter(|_| self.kind != Kind::Leak) {
@@ -245,11 +256,8 @@ impl Display for Report {
 
 impl Display for Summary {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        for entry in &self.unchecked {
-            writeln!(f, "ptxsan: not fully checked: {}: {}", Escaped(&entry.kernel), Escaped(&entry.reason))?;
-        }
-        for entry in &self.unchecked_calls {
-            writeln!(f, "ptxsan: not fully checked: {}: {}", entry.call, entry.reason)?;
+        for (name, reason) in self.gaps() {
+            writeln!(f, "ptxsan: not fully checked: {}: {}", Escaped(name), Escaped(reason))?;
         }
         for rule in &self.suppressions {
             writeln!(f, "ptxsan: suppression `{}` hid {}", Escaped(&rule.rule), counted(rule.findings, "finding"))?;

@@ -72,6 +72,11 @@ pub struct ProcessFilter {
 }
 
 impl ProcessFilter {
+    /// Checks no process, since none has this parent.
+    pub fn nobody() -> Self {
+        Self { parent: Some(u32::MAX), names: Vec::new() }
+    }
+
     /// Compiles the names, or says which is wrong.
     pub fn names(&self) -> Result<NameFilter, String> {
         let exact = |name| format!("^{}$", regex_lite::escape(name));

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use crate::{Name, Reporter, Summary, Unchecked};
+use crate::{Name, Process, Reporter, Summary, Unchecked};
 
 const PREFIX: &str = "process-";
 
@@ -23,6 +23,7 @@ struct Entry {
     /// The symbols and reasons of those that no earlier entry has.
     unchecked: Vec<(String, String)>,
     finished: bool,
+    rank: Option<u32>,
 }
 
 /// The writing end.
@@ -31,12 +32,15 @@ pub struct Journal {
     launches: &'static AtomicU64,
     revision: u64,
     listed: BTreeSet<String>,
+    rank: Option<u32>,
 }
 
 /// What a process has left behind.
 pub struct Account {
     /// Its id.
     pub process: u32,
+    /// Its rank, if it has one.
+    pub rank: Option<u32>,
     /// Its totals.
     pub summary: Summary,
     /// Whether it wrote its summary itself.
@@ -66,7 +70,8 @@ impl Journal {
                 mapped => AtomicU64::from_ptr(mapped.cast()),
             }
         };
-        Ok(Self { file, launches, revision: 0, listed: BTreeSet::new() })
+        let mut journal = Self { file, launches, revision: 0, listed: BTreeSet::new(), rank: Process::current().rank };
+        journal.write(Summary { device: plan.device().into(), ..Summary::default() }, false).map(|()| journal)
     }
 
     /// Records what has changed, which is cheap if nothing has.
@@ -92,7 +97,9 @@ impl Journal {
     fn write(&mut self, mut summary: Summary, finished: bool) -> io::Result<()> {
         let all = summary.unchecked.drain(..).map(|entry| (entry.name.symbol, entry.reason));
         let unchecked = all.filter(|(symbol, _)| self.listed.insert(symbol.clone())).collect();
-        self.file.write_all((serde_json::to_string(&Entry { summary, unchecked, finished })? + "\n").as_bytes())
+        self.file.write_all(
+            (serde_json::to_string(&Entry { summary, unchecked, finished, rank: self.rank })? + "\n").as_bytes(),
+        )
     }
 
     /// Reads the journals of a run. For a process that still lives it calls `waiting`, and waits.
@@ -127,10 +134,10 @@ impl Journal {
 fn account(plan: &Plan, process: u32, bytes: &[u8]) -> Account {
     let (launches, lines) = bytes.split_first_chunk().unwrap_or((&[0; 8], &[]));
     let summary = Summary { device: plan.device().into(), ..Summary::default() };
-    let (mut account, mut unchecked) = (Account { process, summary, finished: false }, Vec::new());
+    let (mut account, mut unchecked) = (Account { process, rank: None, summary, finished: false }, Vec::new());
     // A kill may have cut the last line short.
     for entry in lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Entry>(line).ok()) {
-        (account.summary, account.finished) = (entry.summary, entry.finished);
+        (account.summary, account.finished, account.rank) = (entry.summary, entry.finished, entry.rank);
         unchecked
             .extend(entry.unchecked.into_iter().map(|(symbol, reason)| Unchecked::new(Name::new(&symbol), reason)));
     }

@@ -4,22 +4,23 @@
 //! is a stored format.
 
 mod allocators;
+mod destination;
 mod filter;
 mod journal;
 mod test_runner;
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 pub use allocators::{CACHING_ALLOCATORS, CachingAllocator};
+pub use destination::Destination;
 pub use filter::{LaunchFilter, NameFilter, ProcessFilter};
 pub use journal::{Account, Journal};
 pub use test_runner::FINDINGS_VARIABLE;
 
-use crate::{Output, Settings};
+use crate::{Output, Process, Settings};
 
 /// The environment variable that names the folder.
 pub const FOLDER_VARIABLE: &str = "PTXSAN_RUN_FOLDER";
@@ -51,9 +52,9 @@ pub struct Plan {
     /// The status with which abort mode ends a process.
     pub error_exitcode: u8,
     /// The file for text, in place of standard error.
-    pub log_file: Option<PathBuf>,
+    pub log_file: Option<Destination>,
     /// The file for JSON Lines.
-    pub report: Option<PathBuf>,
+    pub report: Option<Destination>,
     /// The most findings that a process prints.
     pub print_limit: Option<u64>,
     /// Whether each finding is followed by its suppression.
@@ -87,15 +88,13 @@ impl Plan {
 
     /// Opens the destinations, which all processes append to.
     pub fn output(&self) -> io::Result<Output> {
-        let open = |path: &PathBuf| -> io::Result<Box<dyn Write + Send>> {
-            let failed = |error| io::Error::other(format!("cannot open {}: {error}", path.display()));
-            Ok(Box::new(File::options().append(true).create(true).open(path).map_err(failed)?))
-        };
+        let open = |destination: &Destination| destination.open(&self.folder);
         let text = match &self.log_file {
             Some(path) => Output { text: Some(open(path)?), ..Output::default() },
             None => Output::stderr(),
         };
         let json = self.report.as_ref().map(open).transpose()?;
-        Ok(Output { json, print_limit: self.print_limit, gen_suppressions: self.gen_suppressions, ..text })
+        let process = Some(Process::current());
+        Ok(Output { json, process, print_limit: self.print_limit, gen_suppressions: self.gen_suppressions, ..text })
     }
 }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use ptxsan_host_rt::run::{LaunchFilter, ProcessFilter};
+use ptxsan_host_rt::run::{Destination, LaunchFilter, ProcessFilter};
 
 #[derive(Args)]
 #[command(next_help_heading = "From compute-sanitizer (its other flags are accepted too)")]
@@ -44,7 +44,7 @@ pub struct Flags {
     force_synchronization_limit: u64,
     /// Write text to this file; %p is ptxsan's process id, %q{NAME} a variable, %% a percent sign
     #[arg(long, value_name = "FILE")]
-    log_file: Option<String>,
+    log_file: Option<PathBuf>,
     /// Print at most N findings for each process; 0 is all
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub print_limit: u64,
@@ -232,22 +232,12 @@ impl Flags {
         self.force_blocking_launches == Some(true) || self.force_synchronization_limit > 0
     }
 
-    pub fn log_file(&self) -> Result<Option<PathBuf>> {
+    pub fn log_file(&self) -> Result<Option<Destination>> {
         let Some(pattern) = &self.log_file else { return Ok(None) };
-        let (mut path, mut rest) = (OsString::new(), pattern.as_str());
-        while let Some((before, after)) = rest.split_once('%') {
-            let variable = after.strip_prefix("q{").and_then(|after| after.split_once('}'));
-            let (value, after) = match (after.split_at_checked(1), variable) {
-                (Some(("%", after)), _) => ("%".into(), after),
-                (Some(("p", after)), _) => (std::process::id().to_string().into(), after),
-                (_, Some((name, after))) => (std::env::var_os(name).unwrap_or_default(), after),
-                _ => bail!("--log-file {pattern}: a % must start %p, %q{{NAME}} or %%"),
-            };
-            path.extend([before.into(), value]);
-            rest = after;
+        match Destination::parse(pattern) {
+            (_, true) => bail!("--log-file {}: a % must start %p, %q{{NAME}} or %%", pattern.display()),
+            (destination, false) => Ok(Some(destination)),
         }
-        path.push(rest);
-        Ok(Some(path.into()))
     }
 }
 

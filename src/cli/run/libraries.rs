@@ -38,6 +38,15 @@ impl Libraries {
         Ok(Self { folder })
     }
 
+    /// Unpacks them for good, and gives a folder that has the driver as `lib64/libcuda.so`, as a toolkit would.
+    pub fn to_link_with() -> anyhow::Result<PathBuf> {
+        let scratch = tempfile::tempdir()?;
+        let Self { folder } = Self::unpack(scratch.path())?;
+        anyhow::ensure!(!folder.starts_with(&scratch), "there is no cache; set PTXSAN_CACHE_DIR to a writable folder");
+        link("driver", &folder.join("lib64"))?;
+        Ok(folder)
+    }
+
     /// The folder that holds the driver.
     pub fn driver(&self) -> PathBuf {
         self.folder.join("driver")
@@ -86,15 +95,19 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
             unfinished.persist(&path)?;
         }
         for alias in &names[1..] {
-            match std::os::unix::fs::symlink(names[0], libraries.path(alias)) {
-                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-                _ => {}
-            }
+            link(names[0], &libraries.path(alias))?;
         }
     }
     // A cache that cannot be written is still good to read.
     let _ = fs::File::open(&libraries.folder).and_then(|folder| folder.set_modified(SystemTime::now()));
     Ok(libraries.folder)
+}
+
+fn link(target: &str, path: &Path) -> io::Result<()> {
+    match std::os::unix::fs::symlink(target, path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made,
+    }
 }
 
 fn remove_stale(cache: &Path) {

@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
-use clap::Args;
-use ptxsan_host_rt::run::{Account, Journal, Plan};
-use ptxsan_host_rt::{Escaped, Output, Settings};
+use clap::{Args, ValueHint};
+use ptxsan_host_rt::run::{Account, Destination, Journal, Plan, ProcessFilter};
+use ptxsan_host_rt::{Escaped, Output, Process, Settings};
 
 pub use compute_sanitizer::drop_old_style_values;
 pub use libraries::Libraries;
@@ -28,8 +28,11 @@ use super::{TROUBLE, files};
 #[derive(Args)]
 pub struct Run {
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+    /// Check nothing, and only supply the driver: for a program that checks itself with the ptxsan library
+    #[arg(long)]
+    driver_only: bool,
     #[command(flatten)]
     options: CheckOptions,
     /// Turn off the caching allocators of PyTorch and JAX, so that each array has bounds of its own
@@ -72,8 +75,9 @@ impl Run {
         if status.success() {
             plan.excuse_charged(&mut accounts);
         }
+        let verdict = self.conclude(&plan, &accounts, status, &mut output)?;
         drop(folder);
-        match (self.conclude(&plan, &accounts, status, &mut output)?, status.signal()) {
+        match (verdict, status.signal()) {
             (Some(verdict), _) => Ok(verdict),
             (None, Some(signal)) => child::die_of(signal),
             (None, None) => Ok(status.code().map_or(TROUBLE, |code| code as u8)),
@@ -84,12 +88,16 @@ impl Run {
         let (options, compatible) = (&self.options, &self.compatible);
         let (launches, processes) = compatible.filters()?;
         let suppressions = options.read_suppressions()?;
-        let fresh = |path: &PathBuf| {
+        let log_file = compatible.log_file()?;
+        if let Some((log_file, report)) = log_file.as_ref().zip(options.report.as_ref()) {
+            files::keep_distinct(&log_file.path(), &report.path())?;
+        }
+        let fresh = |destination: Destination| {
+            let path = &destination.path();
             let inputs = self.command.iter().map(Path::new).chain(options.suppressions.as_deref());
             inputs.into_iter().try_for_each(|input| files::keep_apart(path, input))?;
-            File::create(path)
-                .and_then(|_| std::path::absolute(path))
-                .with_context(|| format!("cannot write {}", path.display()))
+            let made = if destination.is_shared() { File::create(path).map(drop) } else { Ok(()) };
+            made.and_then(|()| destination.absolute()).with_context(|| format!("cannot write {}", path.display()))
         };
         let made = |path: &PathBuf| {
             fs::create_dir_all(path)
@@ -112,11 +120,11 @@ impl Run {
             suppressions,
             leak_check: options.leak_check,
             launches,
-            processes,
+            processes: if self.driver_only { ProcessFilter::nobody() } else { processes },
             blocking_launches: compatible.blocks_launches(),
             error_exitcode: options.error_exitcode,
-            log_file: compatible.log_file()?.as_ref().map(fresh).transpose()?,
-            report: options.report.as_ref().map(fresh).transpose()?,
+            log_file: log_file.map(fresh).transpose()?,
+            report: options.report.clone().map(fresh).transpose()?,
             print_limit: Some(compatible.print_limit).filter(|&limit| limit > 0),
             gen_suppressions: options.gen_suppressions,
             stats: options.stats,
@@ -140,13 +148,14 @@ impl Run {
             if accounts.len() > 1 {
                 output.say(format_args!("ptxsan: process {} ended abruptly:", account.process));
             }
+            output.process = Some(Process { pid: account.process, rank: account.rank, ..Process::current() });
             output.summary(&account.summary).context("cannot write the report file")?;
         }
         if accounts.len() > 1 {
             let failing = accounts.iter().filter(|account| !account.summary.is_clean()).count();
             output.say(format_args!("ptxsan: {} processes checked, {failing} with errors", accounts.len()));
         }
-        if accounts.is_empty() {
+        if accounts.is_empty() && !self.driver_only {
             return self.never_reached(plan, status, output);
         }
         let mut summaries: Vec<_> = accounts.iter().map(|account| &account.summary).collect();
