@@ -1,13 +1,17 @@
 //! `ptxsan run`, on programs that nvcc built. The corpus has its own script.
 
 mod allocators;
+mod clusters;
 mod cmake;
 mod compute_sanitizer;
 mod driver_api;
 mod endless;
+mod llvm;
+mod panics;
 mod pools;
 mod processes;
 mod runtime_api;
+mod rust;
 mod stream_order;
 
 use std::ffi::OsStr;
@@ -15,13 +19,40 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use ptxsan_test_toolkit::nvcc;
+use ptxsan_test_toolkit::{nvcc, repository};
 use serde_json::Value;
 
 const CHECKABLE: [&str; 5] = ["-arch=sm_80", "-lineinfo", "-g", "-cudart", "shared"];
 
 fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/run/programs").join(name)
+}
+
+fn example(path: &str) -> PathBuf {
+    repository().join("examples").join(path)
+}
+
+/// The first block of code in this language that holds `text`, on a page of the docs.
+fn block(page: &str, language: &str, text: &str) -> String {
+    let page = fs::read_to_string(repository().join(format!("docs/{page}.md"))).unwrap();
+    let fence = format!("```{language}\n");
+    let blocks = page.split(&fence).skip(1).filter_map(|rest| Some(rest.split_once("```")?.0.to_owned()));
+    blocks.into_iter().find(|block| block.contains(text)).unwrap()
+}
+
+/// The command, with the `ptxsan` under test first on its `PATH`.
+fn with_ptxsan(mut command: Command) -> Command {
+    let folder = Path::new(env!("CARGO_BIN_EXE_ptxsan")).parent().unwrap();
+    command.env("PATH", format!("{}:{}", folder.display(), std::env::var("PATH").unwrap()));
+    command.env("PTXSAN_CACHE_DIR", cache()).env("PTXSAN_OPTIONS", "device=cpu");
+    command
+}
+
+#[track_caller]
+fn assert_marked(file: &str, line: u64, marker: &str) {
+    let text = fs::read_to_string(file).unwrap();
+    let line = text.lines().nth(line as usize - 1).unwrap();
+    assert!(line.ends_with(&format!("// @{marker}")), "{line}");
 }
 
 fn build(name: &str, more_flags: &[&str]) -> PathBuf {
@@ -98,16 +129,15 @@ impl Ran {
         self
     }
 
-    /// The one finding is of this kind, and its innermost line in `programs/` ends with `// @marker`.
+    /// The one finding is of this kind, and its innermost line in `programs/` or `examples/` ends with `// @marker`.
     #[track_caller]
     fn assert_found(&self, kind: &str, marker: &str) -> &Value {
         assert_eq!((self.status.code(), self.kinds()), (Some(1), vec![kind]));
         let frames = self.findings[0]["frames"].as_array().unwrap();
-        let frame = frames.iter().find(|frame| frame["file"].as_str().is_some_and(|file| file.contains("/programs/")));
+        let is_ours = |file: &str| file.contains("/programs/") || file.contains("/examples/");
+        let frame = frames.iter().find(|frame| frame["file"].as_str().is_some_and(is_ours));
         let frame = frame.expect("a frame is in the program");
-        let text = fs::read_to_string(frame["file"].as_str().unwrap()).unwrap();
-        let line = text.lines().nth(frame["line"].as_u64().unwrap() as usize - 1).unwrap();
-        assert!(line.ends_with(&format!("// @{marker}")), "{line}");
+        assert_marked(frame["file"].as_str().unwrap(), frame["line"].as_u64().unwrap(), marker);
         &self.findings[0]
     }
 

@@ -1,0 +1,130 @@
+//! The routes of `docs/rust.md`, on the programs in `examples/`. Cargo builds them, so they need rust-src and crates.io.
+
+use std::sync::{LazyLock, Mutex};
+
+use ptxsan_test_toolkit::{assemble, target_folder};
+
+use super::*;
+
+/// Cargo in a folder of `examples/`, with ptxsan's driver for cust to link with.
+fn cargo(folder: &str, args: &str) -> Command {
+    static DRIVER: LazyLock<String> = LazyLock::new(|| {
+        let printed = with_ptxsan(Command::new("ptxsan")).arg("driver-folder").output().unwrap().stdout;
+        String::from_utf8(printed).unwrap().trim_end().into()
+    });
+    let mut cargo = with_ptxsan(Command::new(env!("CARGO")));
+    cargo.current_dir(example(folder)).args(args.split_whitespace()).env("CUDA_LIBRARY_PATH", &*DRIVER);
+    cargo.env("CARGO_TARGET_DIR", target_folder().join("examples"));
+    cargo
+}
+
+/// Builds a program, and gives a copy that the next build leaves alone.
+fn built(package: &str, features: &str) -> PathBuf {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let status = cargo("rust", "build --quiet").args(["--package", package, "--features", features]).status();
+    assert!(status.unwrap().success());
+    // A link, since a file that this process has open for writing could not be run.
+    let copy = tempfile::Builder::new().tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep().join(package);
+    fs::hard_link(target_folder().join("examples/debug").join(package), &copy).unwrap();
+    copy
+}
+
+static ABORTING: LazyLock<PathBuf> = LazyLock::new(|| built("build-script", "ptxsan"));
+static RECOVERING: LazyLock<PathBuf> = LazyLock::new(|| built("build-script", "ptxsan-recover"));
+
+fn ptx_of(program: &Path) -> String {
+    String::from_utf8(Command::new(program).arg("ptx").output().unwrap().stdout).unwrap()
+}
+
+#[test]
+fn a_feature_chooses_the_mode_whatever_the_run_asks_for() {
+    run(ptxsan_run("--require-checked"), &*ABORTING, [""; 0]).assert_clean();
+    let ran = run(ptxsan_run("--recover"), &*ABORTING, ["overflow"]);
+    assert_eq!((&ran.assert_found("out-of-bounds", "scale")["access"], &*ran.stdout), (&"read".into(), ""));
+
+    let ran = run(ptxsan_run(""), &*RECOVERING, ["overflow"]);
+    assert_eq!(ran.kinds(), ["out-of-bounds"; 2]);
+    assert_eq!(ran.stdout, "scaled [10.0, 20.0, 30.0]\nfirst 10.0\nfound [10.0, 30.0]\nok\n");
+    [&ABORTING, &RECOVERING].iter().for_each(|program| assemble(&ptx_of(program)));
+}
+
+#[test]
+fn without_a_feature_the_ptx_is_plain_and_runs() {
+    let plain = built("build-script", "");
+    let ptx = ptx_of(&plain);
+    assert!(
+        ptx.contains(".entry scale") && ["__asan", "__ptxsan_table", "debug"].iter().all(|word| !ptx.contains(word))
+    );
+    assemble(&ptx);
+    let ran = run(ptxsan_run("--driver-only"), &plain, ["range"]);
+    assert!(ran.assert_passed().stdout.contains("first 10.0"));
+    // Checked as it is loaded, it has no lines.
+    let ran = run(ptxsan_run(""), &plain, ["table"]);
+    assert_eq!(ran.assert_says(1, ", in look_up\n").kinds(), ["panic"]);
+}
+
+#[test]
+fn a_kernel_calls_a_check_itself_and_gets_its_verdict() {
+    let ran = run(ptxsan_run(""), &*RECOVERING, ["range"]);
+    assert_eq!(ran.assert_found("out-of-bounds", "first")["size"], 16);
+    assert!(ran.stdout.contains("first -1.0\n"));
+    run(ptxsan_run(""), &*ABORTING, ["range"]).assert_found("out-of-bounds", "first");
+}
+
+#[test]
+fn a_panic_is_reported_with_its_place() {
+    let ran = run(ptxsan_run(""), &*ABORTING, ["keys"]);
+    assert_eq!(ran.assert_found("panic", "keys")["thread"], serde_json::json!([2, 0, 0]));
+    ran.assert_says(1, "= inside core::panicking::panic_bounds_check");
+    // In recover mode the program sees the failure, as it would without ptxsan.
+    let ran = run(ptxsan_run("--recover"), &*RECOVERING, ["table"]);
+    ran.assert_says(1, "CUDA_ERROR_LAUNCH_FAILED").assert_found("panic", "table");
+}
+
+#[test]
+fn unmodified_cust_and_cudarc_programs_are_checked() {
+    for program in ["with-cust", "with-cudarc"].map(|package| built(package, "")) {
+        assert_eq!(run(ptxsan_run(""), &program, [""; 0]).assert_clean().stdout, "[0, 1, 4, 9]\nok\n");
+        let ran = run(ptxsan_run(""), &program, ["tight"]);
+        assert_eq!(ran.assert_says(1, "kernels/src/lib.rs:17, in squares").kinds(), ["out-of-bounds"]);
+        assert_history(&ran.stderr);
+    }
+}
+
+/// The report's host lines are the program's own, past those of cust and cudarc.
+#[track_caller]
+fn assert_history(report: &str) {
+    for event in ["allocated", "launched"] {
+        let place = report.rsplit_once(&format!("= {event} at ")).unwrap().1.split_once(',').unwrap().0;
+        let (file, line) = place.rsplit_once(':').unwrap();
+        assert_marked(file, line.parse().unwrap(), event);
+    }
+}
+
+#[test]
+fn as_cargos_runner_ptxsan_fails_a_test_that_passes_by_itself() {
+    let test = |args| {
+        let output = cargo("rust/cudarc", args).output().unwrap();
+        (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+    };
+    let (passed, log) = test("test");
+    assert!(passed && log.contains("1 passed") && log.contains("ptxsan: no errors in 1 launch"), "{log}");
+    let (passed, log) = test("test -- --include-ignored");
+    assert!(!passed && log.contains("2 passed") && log.contains("ptxsan: 1 error in 2 launches"), "{log}");
+    assert!(log.contains("in_a_tight_buffer\n"), "{log}");
+    let (passed, log) = test("test -- no_test_has_this_name");
+    assert!(passed, "{log}");
+}
+
+#[test]
+fn two_lines_give_a_cust_program_reports() {
+    // With --workspace and in the same target folder, only the root crate is built anew.
+    let mut cargo = cargo("..", "build --quiet --workspace --features cust --example cust");
+    assert!(
+        cargo.env("CARGO_TARGET_DIR", target_folder()).env("PTXSAN_SKIP_LIBRARIES", "1").status().unwrap().success()
+    );
+    let ran = run(ptxsan_run("--driver-only"), target_folder().join("debug/examples/cust"), [""; 0]);
+    ran.assert_passed().assert_says(0, "= freed at examples/cust.rs:");
+    assert_history(&ran.stderr);
+}
