@@ -22,6 +22,8 @@ mod heap;
 #[cfg(not(feature = "standalone"))]
 mod kernel_api;
 #[cfg(feature = "standalone")]
+mod live;
+#[cfg(feature = "standalone")]
 mod machine;
 #[cfg(feature = "standalone")]
 mod memory;

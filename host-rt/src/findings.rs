@@ -99,7 +99,7 @@ fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
         report.space = match kind {
             SymbolKind::Global => Space::Global,
             SymbolKind::Shared | SymbolKind::DynamicShared => Space::Shared,
-            SymbolKind::Local => Space::Local,
+            SymbolKind::Local | SymbolKind::LocalVariable => Space::Local,
             SymbolKind::Const => Space::Const,
         };
         let name = (*kind != SymbolKind::Local).then(|| variable_name(name));

@@ -36,6 +36,9 @@ pub(crate) struct Node {
 
 pub(crate) struct CallGraph {
     pub nodes: Vec<Node>,
+    /// The functions that an indirect call can reach.
+    pub pointed_to: Vec<FunctionId>,
+    kernels: Vec<FunctionId>,
     ids: FxHashMap<Name, FunctionId>,
 }
 
@@ -86,7 +89,9 @@ impl CallGraph {
         for callee in nodes.iter().flat_map(|node| node.callees.clone()).collect::<Vec<_>>() {
             nodes[callee].is_extended = !nodes[callee].is_address_taken && !functions[callee].is_kernel;
         }
-        let mut graph = Self { nodes, ids };
+        let (kernels, others): (Vec<_>, Vec<_>) = (0..nodes.len()).partition(|&id| functions[id].is_kernel);
+        let pointed_to = others.into_iter().filter(|&id| nodes[id].is_address_taken).collect();
+        let mut graph = Self { nodes, pointed_to, kernels, ids };
         graph.number_trails();
         graph
     }
@@ -131,11 +136,32 @@ impl CallGraph {
         reaches
     }
 
-    /// The functions that can run under `kernel`, itself included. `may_be_pointed_to` are those that an indirect
-    /// call can reach.
-    pub fn reachable(&self, kernel: FunctionId, may_be_pointed_to: &[FunctionId]) -> Vec<FunctionId> {
+    /// For each function, whether it is one of `roots` or one that they call by name, however indirectly.
+    pub fn below(&self, roots: impl IntoIterator<Item = FunctionId>) -> Vec<bool> {
+        let mut is_below = vec![false; self.nodes.len()];
+        for id in reverse_post_order(self.nodes.len(), roots, |id| &self.nodes[id].callees) {
+            is_below[id] = true;
+        }
+        is_below
+    }
+
+    /// For each function, whether it can run in a kernel in which any function `is_wanted`.
+    pub fn beside(&self, is_wanted: impl Fn(FunctionId) -> bool) -> Vec<bool> {
+        let asks: Vec<bool> = (0..self.nodes.len()).map(is_wanted).collect();
+        let mut beside = asks.clone();
+        for &kernel in if asks.contains(&true) { &self.kernels[..] } else { &[] } {
+            let reachable = self.reachable(kernel);
+            if reachable.iter().any(|&id| asks[id]) {
+                reachable.into_iter().for_each(|id| beside[id] = true);
+            }
+        }
+        beside
+    }
+
+    /// The functions that can run under `kernel`, itself included.
+    pub fn reachable(&self, kernel: FunctionId) -> Vec<FunctionId> {
         let mut found = indexmap::IndexSet::<_, rustc_hash::FxBuildHasher>::from_iter([kernel]);
-        let (mut next, mut pointed_to) = (0, may_be_pointed_to);
+        let (mut next, mut pointed_to) = (0, &self.pointed_to[..]);
         while let Some(&id) = found.get_index(next) {
             found.extend(&self.nodes[id].callees);
             if self.nodes[id].calls_indirectly {

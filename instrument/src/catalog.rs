@@ -5,6 +5,7 @@ use std::hash::Hash;
 use indexmap::IndexSet;
 use ptxsan_ptx::Name;
 use rustc_hash::FxBuildHasher;
+use smol_str::format_smolstr;
 
 use crate::analysis::symbols::Object;
 use crate::table::{Place, Site};
@@ -45,7 +46,17 @@ impl Catalog {
     }
 
     pub fn symbol(&mut self, object: &Object, kind: SymbolKind) -> u32 {
-        intern(&mut self.symbols, (object.name.clone(), kind, object.size))
+        let (name, kind) = match &object.label {
+            Some(label) => (label.clone(), SymbolKind::LocalVariable),
+            None if object.offset != 0 => (format_smolstr!("{}+{}", object.name, object.offset), kind),
+            None => (object.name.clone(), kind),
+        };
+        intern(&mut self.symbols, (name, kind, object.size))
+    }
+
+    /// Stands for every block that `alloca` gives.
+    pub fn stack_block(&mut self) -> u32 {
+        intern(&mut self.symbols, ("alloca".into(), SymbolKind::Local, 0))
     }
 
     /// A table with these parts, and no others.

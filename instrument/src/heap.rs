@@ -138,12 +138,13 @@ pub(crate) fn find_fleeting_roots(
     for (subject, plan) in subjects.iter().zip(plans).filter(|(subject, _)| beside_free[subject.id]) {
         let mut accesses: FxHashMap<Root, Vec<usize>> = FxHashMap::default();
         for (statement, step) in &plan.steps {
-            if let Step::Check(check) = step
-                && let Some(Limits::Root(root @ (Root::Parameter(_) | Root::Loaded(_)))) = check.limits
-            {
-                accesses.entry(root).or_default().push(*statement);
+            for check in step.checks() {
+                if let Some(Limits::Root(root @ (Root::Parameter(_) | Root::Loaded(_)))) = check.limits {
+                    accesses.entry(root).or_default().push(*statement);
+                }
             }
         }
+        plan.is_beside_free = true;
         let disturbing: Vec<usize> = (0..subject.body.statements.len())
             .filter(|&index| is_disturbing(&subject.body.statements[index]))
             .collect();

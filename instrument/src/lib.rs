@@ -11,6 +11,7 @@ mod module;
 mod origins;
 mod plan;
 mod prepare;
+mod proof;
 mod runtime;
 mod rust;
 mod source;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use locate::locate;
 pub use origins::Origins;
+pub use proof::{Proof, ProvedEntry, Prover, Shape};
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,
 };

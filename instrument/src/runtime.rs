@@ -7,10 +7,12 @@ use ptxsan_abi::control::LINK_SYMBOL;
 use ptxsan_ptx::{Function, Instruction, Item, Linkage, Module, Name, Operand, Statement, Variable};
 use rustc_hash::FxHashSet;
 
+use crate::emit::{STALLED, stalled_clusters};
 use crate::{embed, heap};
 
 pub(crate) const CHECK: &str = "__asan_check";
 pub(crate) const BOUNDS: &str = "__asan_bounds";
+pub(crate) const RESOLVE: &str = "__asan_resolve";
 pub(crate) const MOVE: &str = "__asan_move";
 pub(crate) const FILL: &str = "__asan_fill";
 pub(crate) const PANIC: &str = "__asan_panic";
@@ -86,12 +88,15 @@ fn for_each_symbol<'a>(function: &'a Function, mut visit: impl FnMut(&'a Name)) 
 
 /// Puts the parts of the runtime that `module` names in front of it, in place of its own declarations of them.
 pub(crate) fn link(module: &mut Module) {
-    let mut work: Vec<&str> = vec![LINK_SYMBOL, CHECK];
+    let (mut work, mut may_stall) = (vec![LINK_SYMBOL, CHECK], false);
     let callable: Vec<&str> =
-        [BOUNDS, MOVE, FILL, PANIC].into_iter().chain(heap::FUNCTIONS.map(|found| found.checked)).collect();
+        [BOUNDS, RESOLVE, MOVE, FILL, PANIC].into_iter().chain(heap::FUNCTIONS.map(|found| found.checked)).collect();
     for function in module.functions() {
         work.extend(defines(&function.name).then_some(function.name.as_str()));
-        for_each_symbol(function, |name| work.extend(callable.iter().find(|&known| name == known)));
+        for_each_symbol(function, |name| {
+            work.extend(callable.iter().find(|&known| name == known));
+            may_stall |= name == STALLED;
+        });
     }
     let mut needed: FxHashSet<Name> = FxHashSet::default();
     while let Some(name) = work.pop() {
@@ -126,7 +131,7 @@ pub(crate) fn link(module: &mut Module) {
     let is_supplied =
         |name: &Name| linked.iter().any(|item| matches!(item, Item::Function(function) if function.name == *name));
     module.items.retain(|item| !matches!(item, Item::Function(function) if is_supplied(&function.name)));
-    module.items.splice(0..0, linked);
+    module.items.splice(0..0, linked.into_iter().chain(may_stall.then(stalled_clusters)));
     // ptxas gives a function whose address is taken the standard calling convention. With the one that it tailors
     // otherwise, it runs out of predicate registers in some large kernels, and refuses them (error C7600).
     let called = [CHECK].into_iter().chain(callable).filter(|&name| needed.contains(name));

@@ -8,7 +8,7 @@ use ptxsan_abi::ABI_VERSION;
 use ptxsan_abi::check::Bounds;
 use serde::{Deserialize, Serialize};
 
-use crate::{Checks, Error};
+use crate::{Checks, Error, ProvedEntry};
 
 /// The `.global` variable that holds a module's [`SiteTable`].
 pub const TABLE_SYMBOL: &str = "__ptxsan_table";
@@ -45,6 +45,9 @@ pub struct Kernel {
     pub params: Vec<Param>,
     /// A faster entry with the same behaviour.
     pub direct: Option<DirectEntry>,
+    /// One that is faster still, for the launches that satisfy its proof.
+    #[serde(default)]
+    pub proved: Option<ProvedEntry>,
     /// Why parts of it are unchecked; empty when all of it is checked.
     pub gaps: Vec<String>,
     /// The pointers among its parameters that it dereferences.
@@ -146,8 +149,10 @@ pub enum SymbolKind {
     Shared,
     /// The launch's dynamic shared memory.
     DynamicShared,
-    /// A function's local frame, or an argument that it was passed by value. Its name is the compiler's.
+    /// A function's local frame, an array in it, or an argument that it was passed by value. Its name is the compiler's.
     Local,
+    /// An array in a local frame that debug data names.
+    LocalVariable,
     /// A `__constant__` variable, or a kernel's parameter.
     Const,
 }
@@ -245,8 +250,12 @@ impl SiteTable {
             };
             direct.words() <= DirectEntry::MAX_WORDS && direct.windows.iter().all(holds)
         };
+        let is_sound = |kernel: &Kernel, proved: &ProvedEntry| {
+            fits(kernel, &proved.entry) && proved.proof.is_consistent(&kernel.params)
+        };
         self.variables.iter().all(|&index| (index as usize) < self.symbols.len())
             && self.kernels.iter().all(|kernel| kernel.direct.iter().all(|direct| fits(kernel, direct)))
+            && self.kernels.iter().all(|kernel| kernel.proved.iter().all(|proved| is_sound(kernel, proved)))
     }
 
     /// The stack of a report's site and trail.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::provenance::Root;
-use crate::plan::{Lineage, Plan, Step};
+use crate::plan::{Check, Lineage, Plan};
 
 /// The first access in a kernel's text through one of its pointers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,11 +23,10 @@ pub struct Touch {
 
 pub(crate) fn of(plan: &Plan) -> Vec<Touch> {
     let mut seen = FxHashSet::default();
-    let first = |(_, step): &(usize, Step)| {
-        let Step::Check(check) = step else { return None };
+    let first = |check: &Check| {
         let Lineage::Pointer(Root::Parameter(root)) = check.lineage else { return None };
         let size = check.access.used.end - check.access.used.start;
         seen.insert(root).then_some(Touch { param: root.param, field: root.offset, access: check.word.0, size })
     };
-    plan.steps.iter().filter_map(first).collect()
+    plan.steps.iter().flat_map(|(_, step)| step.checks()).filter_map(first).collect()
 }

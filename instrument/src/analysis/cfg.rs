@@ -29,7 +29,7 @@ pub(crate) struct Cfg {
     pub blocks: Vec<Block>,
 }
 
-fn is_branch(instruction: &Instruction) -> bool {
+pub(crate) fn is_branch(instruction: &Instruction) -> bool {
     matches!(instruction.opcode(), "bra" | "brx" | "ret" | "exit")
 }
 

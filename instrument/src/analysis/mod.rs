@@ -2,6 +2,41 @@
 
 pub(crate) mod access;
 pub(crate) mod cfg;
+pub(crate) mod frame;
 pub(crate) mod provenance;
 pub(crate) mod symbols;
+pub(crate) mod transfers;
 pub(crate) mod values;
+
+use ptxsan_ptx::{Body, Function};
+
+use crate::source::StackVariable;
+
+/// All that analysis knows of a function.
+pub(crate) struct Analysis {
+    pub cfg: cfg::Cfg,
+    pub frame: frame::Frame,
+    pub values: values::Values,
+    pub provenance: provenance::Provenance,
+}
+
+impl Analysis {
+    /// `variables` are those that debug data puts in the function's depot.
+    pub fn new(
+        function: &Function,
+        body: &Body,
+        module_objects: &symbols::Objects,
+        variables: &[StackVariable],
+    ) -> Self {
+        let (cfg, own) = (cfg::Cfg::new(body), symbols::of_function(function));
+        let frame = frame::Frame::new(body, &own, variables);
+        let values = values::Values::new(function, body, &cfg, [&own, module_objects], &frame);
+        let provenance = provenance::Provenance::new(&values, &cfg, function.is_kernel);
+        Self { cfg, frame, values, provenance }
+    }
+
+    /// How many loops a statement is in.
+    pub fn loop_depth(&self, statement: usize) -> u32 {
+        self.cfg.blocks[self.cfg.block_of(statement)].loop_depth
+    }
+}

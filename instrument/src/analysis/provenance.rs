@@ -8,9 +8,9 @@
 use ptxsan_ptx::{Name, StateSpace};
 use rustc_hash::FxHashSet;
 
-use super::cfg::Cfg;
+use super::cfg::{BlockId, Cfg};
 use super::symbols::Object;
-use super::values::{Channel, Field, Node, Value, Values};
+use super::values::{Channel, Choice, Field, Node, Value, Values};
 
 /// Where an address comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -20,7 +20,23 @@ pub(crate) enum Root {
     Parameter(Field),
     /// A [`Node::Wide`].
     Loaded(Value),
+    /// Known only at run time: that of whichever input a [`Node::Merge`] took, or a [`Node::Allocated`].
+    Chosen(Value),
     Driver,
+}
+
+impl Root {
+    /// Where it gets its value, unless it has had that since the function started.
+    pub fn block(self, values: &Values, cfg: &Cfg) -> Option<BlockId> {
+        let (Self::Loaded(value) | Self::Chosen(value)) = self else { return None };
+        match *values.node(value) {
+            Node::Merge { by: Choice::Way { block, .. }, .. } => Some(block),
+            Node::Merge { by: Choice::Select(statement) | Choice::Guard(statement), .. }
+            | Node::Wide { statement, .. }
+            | Node::Allocated(statement) => Some(cfg.block_of(statement)),
+            _ => None,
+        }
+    }
 }
 
 /// Of two values that are added, the likelier pointer gives the root.
@@ -48,6 +64,8 @@ impl Inputs {
     const SYMBOL: u8 = 16;
     /// Something of which nothing is known.
     const ANYTHING: u8 = 32;
+    /// Something was subtracted, or a negative constant added.
+    const LOWERED: u8 = 64;
 
     fn of(channel: Channel) -> u8 {
         match channel {
@@ -61,7 +79,7 @@ impl Inputs {
     }
 
     fn negated(self) -> Self {
-        Self(self.0 & !Self::DISTANCE | (self.0 & Self::ADDED) << 1 | (self.0 & Self::TAKEN) >> 1)
+        Self(self.0 & !Self::DISTANCE | (self.0 & Self::ADDED) << 1 | (self.0 & Self::TAKEN) >> 1 | Self::LOWERED)
     }
 
     fn is_distance(self) -> bool {
@@ -105,6 +123,11 @@ impl Distances {
         }
     }
 
+    /// Whether the address of the symbol may have left a function.
+    pub fn has_escaped(&self, symbol: &Name) -> bool {
+        self.escaped.contains(symbol)
+    }
+
     fn note_escapes(&mut self, values: &Values, provenance: &Provenance) {
         let (mut roots, mut may_be_any) = (FxHashSet::default(), false);
         for &(value, _) in &values.escaping {
@@ -118,7 +141,7 @@ impl Distances {
         }
         let escaped = values.objects.iter().filter(|object| may_be_any || roots.contains(object));
         self.escaped.extend(escaped.map(|object| object.name.clone()));
-        let is_paired = |one: &&&Object| roots.iter().any(|other| other.space == one.space && other.name != one.name);
+        let is_paired = |one: &&&Object| roots.iter().any(|other| other.space == one.space && other != *one);
         self.escaped_in_pairs.extend(roots.iter().filter(is_paired).map(|object| object.name.clone()));
     }
 }
@@ -136,6 +159,8 @@ pub(crate) struct Fact {
     is_masked: bool,
     /// Whether it may be an address in a space of its own rather than a generic one.
     pub is_in_space: bool,
+    /// Whether it may be in the shared memory of another block.
+    pub is_remote: bool,
     /// The value less its root, where that is a constant.
     pub exact: Option<i64>,
     /// The value less its root has at least this many trailing zero bits.
@@ -153,6 +178,7 @@ impl Fact {
         root_inputs: 0,
         is_masked: false,
         is_in_space: false,
+        is_remote: false,
         exact: None,
         zeros: 0,
     };
@@ -191,6 +217,21 @@ impl Fact {
             }
         }
         self.root.is_some() && !self.is_masked && !is_distance && self.inputs.0 & channels == 0
+    }
+
+    /// Whether it may be a pointer to before its object, such as `p - 1`, and so happen to equal another's address.
+    pub fn may_precede_its_object(&self, values: &Values) -> bool {
+        let may_be_pointer = match self.root {
+            Some(Root::Symbol(index)) => values.objects[index as usize].space != StateSpace::Global,
+            // An odd step is a count's, such as `n - 1`.
+            Some(_) => self.zeros > 0,
+            None => self.rank == Rank::Pointer,
+        };
+        may_be_pointer && self.inputs.0 & Inputs::LOWERED != 0 && self.exact.is_none_or(i64::is_negative)
+    }
+
+    fn is_null(self) -> bool {
+        self.rank == Rank::Number && self.exact == Some(0)
     }
 
     fn as_number(self) -> Self {
@@ -258,8 +299,7 @@ impl Fact {
     /// One or the other. A null pointer takes the root of whatever it is merged with.
     fn or(self, other: Self) -> Self {
         let (mut merged, lesser) = self.ranked(other);
-        let is_null = lesser.rank == Rank::Number && lesser.exact == Some(0);
-        if merged.root != lesser.root && !is_null {
+        if merged.root != lesser.root && !lesser.is_null() {
             merged = merged.without_root();
         }
         Self {
@@ -267,6 +307,7 @@ impl Fact {
             root_inputs: merged.root_inputs | lesser.root_inputs,
             is_masked: merged.is_masked || lesser.is_masked,
             is_in_space: merged.is_in_space || lesser.is_in_space,
+            is_remote: merged.is_remote || lesser.is_remote,
             exact: merged.exact.filter(|_| merged.root == lesser.root && merged.exact == lesser.exact),
             zeros: merged.zeros.min(lesser.zeros),
             ..merged
@@ -278,7 +319,14 @@ impl Fact {
 pub(crate) struct Provenance {
     /// `None` for a value that is undefined, or not yet reached.
     facts: Vec<Option<Fact>>,
+    /// The merges that are roots of their own.
+    chosen: FxHashSet<Value>,
+    /// Those that lost their root for want of being one.
+    wanting: FxHashSet<Value>,
 }
+
+/// Each round can only find the merges that the roots of the round before run into.
+const MAX_ROUNDS: usize = 8;
 
 fn for_each_input(node: &Node, mut visit: impl FnMut(Value)) {
     match *node {
@@ -287,6 +335,7 @@ fn for_each_input(node: &Node, mut visit: impl FnMut(Value)) {
         }
         Node::And(a, b) | Node::Or(a, b) | Node::Xor(a, b) => [a, b].into_iter().for_each(visit),
         Node::Wide { from: of, .. } | Node::Resize { of, .. } | Node::Convert { of, .. } => visit(of),
+        Node::Remote(of) => visit(of),
         Node::Merge { ref inputs, .. } => inputs.iter().copied().for_each(visit),
         _ => {}
     }
@@ -294,21 +343,40 @@ fn for_each_input(node: &Node, mut visit: impl FnMut(Value)) {
 
 impl Provenance {
     pub fn new(values: &Values, cfg: &Cfg, is_kernel: bool) -> Self {
-        let count = values.nodes.len() as u32;
         let mut users: Vec<(Value, Value)> = Vec::new();
         for (user, node) in (0..).zip(&values.nodes) {
             for_each_input(node, |input| users.push((input, Value(user))));
         }
         users.sort_unstable();
 
-        // Facts only ever get weaker, and each can do so only a few times.
-        let mut provenance = Self { facts: vec![None; count as usize] };
+        let mut provenance = Self { facts: Vec::new(), chosen: FxHashSet::default(), wanting: FxHashSet::default() };
+        for _ in 0..MAX_ROUNDS {
+            provenance.settle(values, cfg, is_kernel, &users);
+            let is_lost = |value| {
+                Some(provenance.fact(value)).is_some_and(|fact| fact.root.is_none() && fact.rank != Rank::Number)
+            };
+            if provenance.wanting.is_empty() || !values.pointers().any(is_lost) {
+                break;
+            }
+            provenance.chosen.extend(provenance.wanting.drain());
+        }
+        provenance
+    }
+
+    /// Finds all facts afresh. They only ever get weaker, and each can do so only a few times.
+    fn settle(&mut self, values: &Values, cfg: &Cfg, is_kernel: bool, users: &[(Value, Value)]) {
+        let count = values.nodes.len() as u32;
+        self.facts = vec![None; count as usize];
         let mut is_queued = vec![true; count as usize];
         let mut work: std::collections::VecDeque<Value> = (0..count).map(Value).collect();
         while let Some(value) = work.pop_front() {
             is_queued[value.0 as usize] = false;
-            let Some(new) = provenance.derive(value, values, cfg, is_kernel) else { continue };
-            let old = &mut provenance.facts[value.0 as usize];
+            let new = match values.node(value) {
+                Node::Merge { inputs, by } => self.merge(value, inputs, by, values, cfg),
+                _ => self.derive(value, values, is_kernel),
+            };
+            let Some(new) = new else { continue };
+            let old = &mut self.facts[value.0 as usize];
             let new = Some(old.map_or(new, |old| old.or(new)));
             if std::mem::replace(old, new) != new {
                 let first = users.partition_point(|&(input, _)| input < value);
@@ -319,22 +387,44 @@ impl Provenance {
                 }
             }
         }
-        provenance
+    }
+
+    fn merge(&mut self, value: Value, inputs: &[Value], by: &Choice, values: &Values, cfg: &Cfg) -> Option<Fact> {
+        let facts = || inputs.iter().filter_map(|&input| self.facts[input.0 as usize]);
+        let can_be_followed = |fact: Fact| fact.is_null() || fact.root.is_some_and(|root| root != Root::Driver);
+        let can_choose =
+            facts().all(can_be_followed) && !facts().all(Fact::is_null) && !matches!(by, Choice::Comparison);
+        if can_choose && self.chosen.contains(&value) {
+            return facts().map(|fact| Fact { root: Some(Root::Chosen(value)), ..fact }).reduce(Fact::or);
+        }
+        let mut merged = facts().reduce(Fact::or)?;
+        // Unless the root is found first on every way here, the value may stem from an earlier time round a loop, and
+        // the checks know only the latest.
+        if let (Some(found), &Choice::Way { block, .. }) = (merged.root.and_then(|root| root.block(values, cfg)), by)
+            && (found == block || !cfg.dominates(found, block))
+        {
+            merged = merged.without_root();
+        }
+        if can_choose && merged.root.is_none() {
+            self.wanting.insert(value);
+        }
+        Some(merged)
     }
 
     pub fn fact(&self, value: Value) -> Fact {
         self.facts[value.0 as usize].unwrap_or(Fact::UNKNOWN)
     }
 
-    fn derive(&self, value: Value, values: &Values, cfg: &Cfg, is_kernel: bool) -> Option<Fact> {
+    fn derive(&self, value: Value, values: &Values, is_kernel: bool) -> Option<Fact> {
         let of = |value: Value| self.facts[value.0 as usize];
         Some(match *values.node(value) {
-            Node::Undefined => return None,
+            Node::Undefined | Node::Merge { .. } => return None,
             Node::Unknown => Fact::UNKNOWN,
             Node::Number => Fact::NUMBER,
             Node::Received(channel) => Fact { inputs: Inputs(Inputs::of(channel)), ..Fact::NUMBER },
             Node::Constant(constant) => {
-                Fact { exact: Some(constant), zeros: constant.trailing_zeros().min(MAX_ZEROS), ..Fact::NUMBER }
+                let inputs = Inputs(if constant < 0 { Inputs::LOWERED } else { 0 });
+                Fact { inputs, exact: Some(constant), zeros: constant.trailing_zeros().min(MAX_ZEROS), ..Fact::NUMBER }
             }
             Node::Symbol(index) => {
                 let object = &values.objects[index as usize];
@@ -399,14 +489,9 @@ impl Provenance {
                 };
                 if from.root.is_some() { pointer } else { pointer.without_root() }
             }
-            Node::Merge { ref inputs, block } => {
-                let merged = inputs.iter().filter_map(|&input| of(input)).reduce(Fact::or)?;
-                // Unless the load comes first on every way here, the value may stem from an earlier run of it, and the
-                // checks know only the latest.
-                let is_stale = matches!((merged.root, block), (Some(Root::Loaded(root)), Some(block))
-                    if matches!(*values.node(root), Node::Wide { statement, .. }
-                        if cfg.block_of(statement) == block || !cfg.dominates(cfg.block_of(statement), block)));
-                if is_stale { merged.without_root() } else { merged }
+            Node::Remote(from) => Fact { is_remote: true, exact: None, ..of(from)? },
+            Node::Allocated(_) => {
+                Fact { is_in_space: true, ..Fact::rooted(Root::Chosen(value), Rank::Pointer, Inputs::SYMBOL) }
             }
         })
     }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::SymbolKind;
 
-/// A variable whose address can be a root.
+/// A variable, or an array in a function's frame, whose address can be a root.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Object {
     pub name: Name,
@@ -13,8 +13,12 @@ pub(crate) struct Object {
     pub space: StateSpace,
     /// `None` where another module has the last word on its size.
     pub kind: Option<SymbolKind>,
+    /// Where it starts in the variable. That is 0 but for an array of a frame.
+    pub offset: u64,
     pub size: u64,
     pub alignment: u64,
+    /// What debug data calls an array of a frame.
+    pub label: Option<Name>,
 }
 
 impl Object {
@@ -29,7 +33,7 @@ impl Object {
             StateSpace::Reg | StateSpace::Tex => None,
         };
         let size = if kind == Some(SymbolKind::DynamicShared) { 0 } else { variable.size() };
-        Self { name: variable.name.clone(), space, kind, size, alignment: variable.alignment() }
+        Self { name: variable.name.clone(), space, kind, offset: 0, size, alignment: variable.alignment(), label: None }
     }
 }
 

@@ -7,8 +7,9 @@ use indexmap::IndexSet;
 use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Operand, Reg, StateSpace, Type};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::access::{address_of, for_each_written};
+use super::access::{MAX_ADDRESSES, address_of, addresses, for_each_written};
 use super::cfg::{BlockId, Cfg};
+use super::frame::Frame;
 use super::symbols::{Object, Objects};
 
 /// An index into [`Values::nodes`].
@@ -72,11 +73,28 @@ pub(crate) enum Node {
         of: Value,
         to_generic: bool,
     },
-    /// One of the inputs: chosen by an instruction, or by the way into `block`.
+    /// `mapa`: the same place in the shared memory of another block.
+    Remote(Value),
+    /// What the `alloca` at this statement gives.
+    Allocated(usize),
+    /// One of the inputs.
     Merge {
         inputs: Vec<Value>,
-        block: Option<BlockId>,
+        by: Choice,
     },
+}
+
+/// What decides which input a [`Node::Merge`] takes.
+#[derive(Clone, Debug)]
+pub(crate) enum Choice {
+    /// The way into `block`. Each input comes from the block at its place in `from`.
+    Way { block: BlockId, from: Vec<BlockId> },
+    /// The `selp` at this statement.
+    Select(usize),
+    /// The guard of this statement: the second input where it runs.
+    Guard(usize),
+    /// The inputs themselves, as in `min`.
+    Comparison,
 }
 
 const UNDEFINED: Value = Value(0);
@@ -86,8 +104,10 @@ const NUMBER: Value = Value(2);
 /// The values that an instruction with an address reads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Uses {
-    /// The base of its address.
-    pub address: Value,
+    /// The base of each of its addresses.
+    pub addresses: [Value; MAX_ADDRESSES],
+    /// The operand that gives its size or stride, where that is a constant.
+    pub amount: Option<u32>,
     /// Its guard's predicate.
     pub guard: Value,
 }
@@ -106,11 +126,12 @@ pub(crate) struct Values {
 }
 
 impl Values {
-    pub fn new(function: &Function, body: &Body, cfg: &Cfg, scopes: [&Objects; 2]) -> Self {
+    pub fn new(function: &Function, body: &Body, cfg: &Cfg, scopes: [&Objects; 2], frame: &Frame) -> Self {
         let mut builder = Builder {
             function,
             body,
             scopes,
+            frame,
             values: Self::default(),
             current: vec![UNDEFINED; body.registers.len()],
             undo: Vec::new(),
@@ -129,7 +150,13 @@ impl Values {
 
     /// Of an unreachable statement, nothing is known.
     pub fn uses(&self, statement: usize) -> Uses {
-        self.uses.get(&statement).copied().unwrap_or(Uses { address: UNKNOWN, guard: UNKNOWN })
+        self.uses.get(&statement).copied().unwrap_or(Uses { addresses: [UNKNOWN; _], amount: None, guard: UNKNOWN })
+    }
+
+    /// All that is used as an address, or passed to a function.
+    pub fn pointers(&self) -> impl Iterator<Item = Value> {
+        let passed = self.arguments.values().flatten().map(|&(_, value)| value);
+        self.uses.values().flat_map(|uses| uses.addresses).chain(passed).filter(|&value| value != UNKNOWN)
     }
 
     /// The value as another plus a constant; `None` where that other stands for many different numbers.
@@ -137,9 +164,9 @@ impl Values {
         Some(self.linear[value.0 as usize]).filter(|&(base, _)| base > NUMBER)
     }
 
-    /// The object that a statement addresses by name.
-    pub fn object_at(&self, statement: usize) -> Option<&Object> {
-        if let Node::Symbol(index) = *self.node(self.uses(statement).address) {
+    /// The object that a statement's address number `position` names.
+    pub fn object_at(&self, statement: usize, position: usize) -> Option<&Object> {
+        if let Node::Symbol(index) = *self.node(self.uses(statement).addresses[position]) {
             self.objects.get_index(index as usize)
         } else {
             None
@@ -156,13 +183,14 @@ struct Builder<'a> {
     body: &'a Body,
     /// The function's objects, then the module's.
     scopes: [&'a Objects; 2],
+    frame: &'a Frame,
     values: Values,
     /// What each register holds where the walk is.
     current: Vec<Value>,
     undo: Vec<(Reg, Value)>,
     /// The merges at the start of each block.
     merges: Vec<Vec<(Reg, Value)>>,
-    symbols: FxHashMap<&'a Name, Value>,
+    symbols: FxHashMap<&'a Object, Value>,
     /// The 64-bit values in the `.param` variables of the next call, by offset.
     stored: FxHashMap<&'a Name, Vec<(u32, Value)>>,
     last_callee: Option<&'a Name>,
@@ -226,7 +254,8 @@ impl<'a> Builder<'a> {
             while let Some(block) = work.pop() {
                 for &meeting in &cfg.blocks[block].frontier {
                     if merged[meeting].replace(reg) != Some(reg) {
-                        let merge = self.add(Node::Merge { inputs: Vec::new(), block: Some(meeting) });
+                        let by = Choice::Way { block: meeting, from: Vec::new() };
+                        let merge = self.add(Node::Merge { inputs: Vec::new(), by });
                         self.merges[meeting].push((reg, merge));
                         work.push(meeting);
                     }
@@ -253,8 +282,9 @@ impl<'a> Builder<'a> {
             }
             self.stored.clear();
             for &(reg, merge) in block.successors.iter().flat_map(|&successor| &self.merges[successor]) {
-                if let Node::Merge { inputs, .. } = &mut self.values.nodes[merge.0 as usize] {
+                if let Node::Merge { inputs, by: Choice::Way { from, .. } } = &mut self.values.nodes[merge.0 as usize] {
                     inputs.push(self.current[reg.0 as usize]);
+                    from.push(id);
                 }
             }
             stack.extend(block.dominated.iter().rev().map(|&below| (below, self.undo.len())));
@@ -283,15 +313,40 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn symbol(&mut self, name: &'a Name) -> Value {
-        if let Some(&value) = self.symbols.get(name) {
+    fn symbol(&mut self, name: &Name) -> Value {
+        self.scopes.iter().find_map(|objects| objects.get(name)).map_or(UNKNOWN, |object| self.object(object))
+    }
+
+    fn object(&mut self, object: &'a Object) -> Value {
+        if let Some(&value) = self.symbols.get(object) {
             return value;
         }
-        let Some(object) = self.scopes.iter().find_map(|objects| objects.get(name)) else { return UNKNOWN };
         let (index, _) = self.values.objects.insert_full(object.clone());
         let value = self.add(Node::Symbol(index as u32));
-        self.symbols.insert(name, value);
+        self.symbols.insert(object, value);
         value
+    }
+
+    /// Notes what an instruction with addresses reads, and returns the first of them.
+    fn note_uses(&mut self, index: usize, instruction: &'a Instruction) -> Option<(Value, i64)> {
+        let (_, offset) = address_of(instruction)?;
+        let mut bases = [UNKNOWN; _];
+        for (value, (base, _)) in bases.iter_mut().zip(addresses(instruction)) {
+            *value = self.read(base, 8);
+        }
+        let amount = match instruction.opcode() {
+            "cp" => instruction.operands.get(if instruction.has("bulk") { 2 } else { 3 }),
+            "wmma" => instruction.operands.get(2),
+            "st" if instruction.has("bulk") => instruction.operands.get(1),
+            _ => None,
+        };
+        let amount = amount.map(|operand| self.read(operand, 8)).and_then(|value| match *self.values.node(value) {
+            Node::Constant(constant) => u32::try_from(constant).ok(),
+            _ => None,
+        });
+        let guard = instruction.guard.map_or(NUMBER, |guard| self.current[guard.predicate.0 as usize]);
+        self.values.uses.insert(index, Uses { addresses: bases, amount, guard });
+        Some((bases[0], offset))
     }
 
     /// Something of all the registers and symbols in `operands`.
@@ -310,11 +365,7 @@ impl<'a> Builder<'a> {
 
     fn instruction(&mut self, index: usize, instruction: &'a Instruction) {
         let ty = instruction.types().next_back();
-        let address = address_of(instruction).map(|(base, offset)| (self.read(base, 8), offset));
-        if let Some((address, _)) = address {
-            let guard = instruction.guard.map_or(NUMBER, |guard| self.current[guard.predicate.0 as usize]);
-            self.values.uses.insert(index, Uses { address, guard });
-        }
+        let address = self.note_uses(index, instruction);
         let sources = instruction.operands.get(1..).unwrap_or_default();
         let is_integer = ty.is_some_and(Type::is_integer);
         match (instruction.opcode(), address) {
@@ -340,10 +391,12 @@ impl<'a> Builder<'a> {
             (opcode, _) => {
                 let is_address_arithmetic = is_integer && !matches!(opcode, "setp" | "set");
                 let value = match ty {
-                    Some(ty) if is_address_arithmetic => match self.arithmetic(instruction, sources, ty.size()) {
-                        Some(value) => value,
-                        None => self.mixture(sources),
-                    },
+                    Some(ty) if is_address_arithmetic => {
+                        match self.arithmetic(index, instruction, sources, ty.size()) {
+                            Some(value) => value,
+                            None => self.mixture(sources),
+                        }
+                    }
                     // Guards are told apart by their values, so each needs one of its own.
                     _ => self.add(Node::Number),
                 };
@@ -352,15 +405,16 @@ impl<'a> Builder<'a> {
                         Operand::Register(_) => value,
                         _ => self.add(Node::Mixed(value, NUMBER)),
                     };
-                    self.write_guarded(instruction, reg, value);
+                    self.write_guarded(index, instruction, reg, value);
                 });
             }
         }
     }
 
-    fn write_guarded(&mut self, instruction: &Instruction, reg: Reg, mut value: Value) {
+    fn write_guarded(&mut self, statement: usize, instruction: &Instruction, reg: Reg, mut value: Value) {
         if instruction.guard.is_some() {
-            value = self.add(Node::Merge { inputs: vec![self.current[reg.0 as usize], value], block: None });
+            value = self
+                .add(Node::Merge { inputs: vec![self.current[reg.0 as usize], value], by: Choice::Guard(statement) });
         }
         self.write(reg, value);
     }
@@ -371,15 +425,25 @@ impl<'a> Builder<'a> {
             let register = self.body.register(reg);
             if may_be_wide && register.ty.is_integer() && register.ty.size() == 8 && register.vector == 1 {
                 let wide = self.add(Node::Wide { statement, reg, from });
-                self.write_guarded(instruction, reg, wide);
+                self.write_guarded(statement, instruction, reg, wide);
             } else {
                 let narrow = self.add(Node::Mixed(from, NUMBER));
-                self.write_guarded(instruction, reg, narrow);
+                self.write_guarded(statement, instruction, reg, narrow);
             }
         });
     }
 
-    fn arithmetic(&mut self, instruction: &Instruction, sources: &'a [Operand], bytes: u64) -> Option<Value> {
+    fn arithmetic(
+        &mut self,
+        statement: usize,
+        instruction: &Instruction,
+        sources: &'a [Operand],
+        bytes: u64,
+    ) -> Option<Value> {
+        if let Some((array, is_generic)) = self.frame.array_named_by(instruction) {
+            let array = self.object(array);
+            return Some(if is_generic { self.add(Node::Convert { of: array, to_generic: true }) } else { array });
+        }
         if instruction.has("sat") || instruction.has("hi") {
             return None;
         }
@@ -392,7 +456,12 @@ impl<'a> Builder<'a> {
             "and" => Node::And(read(0)?, read(1)?),
             "or" => Node::Or(read(0)?, read(1)?),
             "xor" => Node::Xor(read(0)?, read(1)?),
-            "selp" | "slct" | "min" | "max" => Node::Merge { inputs: vec![read(0)?, read(1)?], block: None },
+            "selp" => Node::Merge { inputs: vec![read(0)?, read(1)?], by: Choice::Select(statement) },
+            "slct" | "min" | "max" => Node::Merge { inputs: vec![read(0)?, read(1)?], by: Choice::Comparison },
+            "mapa" => Node::Remote(read(0)?),
+            "alloca" if instruction.guard.is_none() && bytes == 8 && *sources.first()? != instruction.operands[0] => {
+                Node::Allocated(statement)
+            }
             "cvta" => Node::Convert { of: read(0)?, to_generic: !instruction.has("to") || instruction.has("global") },
             "cvt" => {
                 let to = instruction.types().next().filter(|to| to.is_integer() && sources.len() == 1)?;
@@ -450,7 +519,7 @@ impl<'a> Builder<'a> {
                         let field = Field { param: param as u32, offset };
                         self.add(Node::Parameter { field, is_pointer: declared.pointer.is_some() })
                     });
-                    self.write_guarded(instruction, reg, value);
+                    self.write_guarded(index, instruction, reg, value);
                 });
             }
             _ if is_result && self.last_callee.is_some_and(|name| name.contains("GetParameterBuffer")) => {

@@ -128,6 +128,14 @@ impl Code {
         wide
     }
 
+    /// An unsigned operand of any width, in 64 bits.
+    pub fn as_wide(&mut self, value: &Operand) -> Operand {
+        match value.register().map(|reg| self.body.register(reg).ty.size()) {
+            None | Some(8) => value.clone(),
+            Some(bytes) => self.widen(value.clone(), bytes),
+        }
+    }
+
     pub fn branch(&mut self, guard: Option<Guard>, target: Label) {
         self.guarded(guard, "bra", [Operand::Label(target)]);
     }

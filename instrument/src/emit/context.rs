@@ -1,19 +1,21 @@
 //! The values that checks pass to the runtime: addresses, roots, and what the function's caller handed down.
 
-use ptxsan_abi::check::Origin;
-use ptxsan_ptx::{Name, Operand, StateSpace, Type, Variable};
+use ptxsan_abi::check::{Origin, Space};
+use ptxsan_ptx::{Name, Operand, StateSpace, Statement, Type, Variable};
 use smol_str::format_smolstr;
 
-use super::code::{at, symbol, unsigned};
+use super::choice::Part;
+use super::code::{at, unsigned, when};
 use super::{Emitter, Flavor};
-use crate::SymbolKind;
 use crate::analysis::access::MemoryAccess;
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Object;
 use crate::analysis::values::Field;
-use crate::plan::Lineage;
+use crate::plan::{Check, Lineage, Live, Plan};
+use crate::{Checks, SymbolKind};
 
 const TRAIL: &str = "__ptxsan_trail";
+pub(super) const CHAIN: &str = "__ptxsan_chain";
 /// In a direct entry, the launch id is followed by the windows.
 pub(super) const LAUNCH: &str = "__ptxsan_launch";
 
@@ -22,8 +24,9 @@ fn inherited_names(index: usize) -> [Name; 2] {
 }
 
 /// The parameters that come before an extended function's own.
-pub(crate) fn added_params(inherited: usize) -> Vec<Variable> {
-    let names = [TRAIL, LAUNCH].map(Name::from).into_iter().chain((0..inherited).flat_map(inherited_names));
+pub(crate) fn added_params(plan: &Plan) -> Vec<Variable> {
+    let context = [TRAIL, LAUNCH].into_iter().chain(matches!(plan.live, Live::Listed(_)).then_some(CHAIN));
+    let names = context.map(Name::from).chain((0..plan.inherited.len()).flat_map(inherited_names));
     names.map(|name| Variable::scalar(StateSpace::Param, Type::B64, name)).collect()
 }
 
@@ -32,7 +35,7 @@ fn constant(origin: Origin) -> Operand {
 }
 
 impl Emitter<'_> {
-    fn load_param(&mut self, name: &str, offset: u64) -> Operand {
+    pub(super) fn load_param(&mut self, name: &str, offset: u64) -> Operand {
         self.code.compute(Type::U64, "ld.param", [at(name, offset)])
     }
 
@@ -52,7 +55,8 @@ impl Emitter<'_> {
 
     /// The address of `object` as an access to `space` spells it.
     pub(super) fn address_of(&mut self, object: &Object, space: Option<StateSpace>, bytes: u64) -> Operand {
-        let address = self.code.compute(unsigned(bytes), "mov", [symbol(&object.name)]);
+        let address =
+            self.code.compute(unsigned(bytes), "mov", [Operand::Symbol(object.name.clone(), object.offset as i64)]);
         if space.is_some() { address } else { self.make_generic(address, object.space) }
     }
 
@@ -71,7 +75,7 @@ impl Emitter<'_> {
     /// The base of the access's address in a 64-bit register or a constant.
     pub(super) fn wide_base(&mut self, statement: usize, access: &MemoryAccess) -> Operand {
         match (&access.base, self.address_bytes(access)) {
-            (Operand::Symbol(..), _) => match self.subject.analysis.values.object_at(statement) {
+            (Operand::Symbol(..), _) => match self.subject.analysis.values.object_at(statement, access.position) {
                 Some(object) => self.address_of(object, access.space, 8),
                 None => self.code.compute(Type::U64, "mov", [access.base.clone()]),
             },
@@ -87,6 +91,7 @@ impl Emitter<'_> {
                 self.load_param(&self.subject.function.params[param as usize].name, offset.into())
             }
             Root::Loaded(value) => Operand::Register(self.captured[&value]),
+            Root::Chosen(_) => self.part(Lineage::Pointer(root), Part::Base),
             Root::Symbol(_) | Root::Driver => Operand::int(0),
         }
     }
@@ -95,27 +100,118 @@ impl Emitter<'_> {
         self.code.compute(Type::U32, "mov", [Operand::Special("%dynamic_smem_size".into())])
     }
 
+    pub(super) fn size_of(&mut self, object: &Object) -> Operand {
+        if object.kind != Some(SymbolKind::DynamicShared) {
+            return Operand::int(object.size as i64);
+        }
+        let size = self.dynamic_shared_size();
+        self.code.widen(size, 4)
+    }
+
     /// The runtime's `base` and `origin` for an address in `space`.
     pub(super) fn lineage(&mut self, lineage: Lineage, space: Option<StateSpace>) -> [Operand; 2] {
+        [self.base(lineage, space), self.origin(lineage)]
+    }
+
+    pub(super) fn base(&mut self, lineage: Lineage, space: Option<StateSpace>) -> Operand {
         match lineage {
-            Lineage::Unknown => [Operand::int(0), constant(Origin::UNKNOWN)],
-            Lineage::Driver => [Operand::int(0), constant(Origin::DRIVER)],
-            Lineage::Pointer(root) => [self.pointer(root), constant(Origin::POINTER)],
-            Lineage::Inherited(field) => {
-                let index = self.inherited.iter().position(|&found| found == field).unwrap_or(0);
-                inherited_names(index).map(|name| self.load_param(&name, 0))
-            }
-            Lineage::Symbol { object, index } => {
-                let object = &self.subject.analysis.values.objects[object as usize];
-                let mut origin = constant(Origin::symbol(index, object.size));
-                if object.kind == Some(SymbolKind::DynamicShared) {
-                    let (size, sized) = (self.dynamic_shared_size(), self.code.scratch(Type::U64));
-                    let shift = Operand::int(1 << Origin::SIZE_SHIFT);
-                    self.code.guarded(None, "mad.wide.u32", [Operand::Register(sized), size, shift, origin]);
-                    origin = Operand::Register(sized);
-                }
-                [self.address_of(object, space, 8), origin]
+            Lineage::Unknown | Lineage::Driver => Operand::int(0),
+            Lineage::Pointer(root) => self.pointer(root),
+            Lineage::Inherited(field) => self.inherited(field, 0),
+            Lineage::Symbol { object, .. } => {
+                self.address_of(&self.subject.analysis.values.objects[object as usize], space, 8)
             }
         }
+    }
+
+    pub(super) fn origin(&mut self, lineage: Lineage) -> Operand {
+        match lineage {
+            Lineage::Unknown => constant(Origin::UNKNOWN),
+            Lineage::Driver => constant(Origin::DRIVER),
+            Lineage::Pointer(Root::Chosen(_)) => self.part(lineage, Part::Origin),
+            Lineage::Pointer(_) => self.pointer_origin(),
+            Lineage::Inherited(field) => self.inherited(field, 1),
+            Lineage::Symbol { object, index } => {
+                self.origin_of(&self.subject.analysis.values.objects[object as usize], index)
+            }
+        }
+    }
+
+    /// The baseline does not hold an access to its pointer's allocation.
+    pub(super) fn pointer_origin(&self) -> Operand {
+        constant(if self.plan.checks == Checks::Inline { Origin::POINTER } else { Origin::UNKNOWN })
+    }
+
+    fn inherited(&mut self, field: Field, which: usize) -> Operand {
+        let index = self.plan.inherited.iter().position(|&found| found == field).unwrap_or(0);
+        self.load_param(&inherited_names(index)[which], 0)
+    }
+
+    /// `index` is the object's in the site table.
+    pub(super) fn origin_of(&mut self, object: &Object, index: u32) -> Operand {
+        let origin = constant(Origin::symbol(index, object.size));
+        if object.kind != Some(SymbolKind::DynamicShared) {
+            return origin;
+        }
+        let (size, sized) = (self.dynamic_shared_size(), Operand::Register(self.code.scratch(Type::U64)));
+        self.code.guarded(None, "mad.wide.u32", [sized.clone(), size, Operand::int(1 << Origin::SIZE_SHIFT), origin]);
+        sized
+    }
+
+    /// How far the base of the check's address is from a root that would otherwise have to be kept, if that is fixed.
+    pub(super) fn distance_from_root(&self, check: &Check) -> Option<i64> {
+        check.fact.exact.filter(|_| match check.lineage {
+            Lineage::Pointer(Root::Chosen(value)) => self.plan.candidates[&value].are_pointers,
+            lineage => matches!(lineage, Lineage::Pointer(Root::Loaded(_))),
+        })
+    }
+
+    /// The first byte of the access, as the check's word describes it.
+    pub(super) fn exact_address(&mut self, statement: usize, check: &Check) -> Operand {
+        let (access, base) = (&check.access, self.wide_base(statement, &check.access));
+        let mut address = self.code.plus(Type::U64, base, access.offset.wrapping_add(access.used.start as i64));
+        if check.word.is_brought_home() {
+            address = self.bring_home(address, access.space.is_some(), 8);
+        }
+        match (check.word.space(), access.space) {
+            (Space::Generic, Some(space)) => self.make_generic(address, space),
+            _ => address,
+        }
+    }
+
+    /// The `base` and `origin` that go with that `address`.
+    pub(super) fn lineage_of(&mut self, check: &Check, address: &Operand) -> [Operand; 2] {
+        let access = &check.access;
+        if let Some(distance) = self.distance_from_root(check) {
+            let distance = distance.wrapping_add(access.offset).wrapping_add(access.used.start as i64);
+            return [self.code.plus(Type::U64, address.clone(), distance.wrapping_neg()), self.pointer_origin()];
+        }
+        let [base, origin] = self.lineage(check.lineage, access.space);
+        let may_be_remote =
+            check.word.is_brought_home() && matches!(check.lineage, Lineage::Pointer(_) | Lineage::Inherited(_));
+        [if may_be_remote { self.bring_home(base, false, 8) } else { base }, origin]
+    }
+
+    /// An address in the shared memory of a block of the cluster, as the same place in this block's. Any other stays.
+    pub(super) fn bring_home(&mut self, address: Operand, is_in_space: bool, bytes: u64) -> Operand {
+        let (ty, space) = (unsigned(bytes), if is_in_space { ".shared::cluster" } else { "" });
+        let (home, done) = (self.code.compute(ty, "mov", [address]), self.code.label());
+        let is_remote = self.code.scratch(Type::Pred);
+        if !is_in_space {
+            self.code.guarded(None, "isspacep.shared::cluster", [Operand::Register(is_remote), home.clone()]);
+            self.code.branch(when(is_remote, false), done);
+        }
+        let rank = Operand::Register(self.code.scratch(Type::U32));
+        self.code.guarded(None, format_smolstr!("getctarank{space}.{}", ty.name()), [rank.clone(), home.clone()]);
+        let [own, blocks] = ["%cluster_ctarank", "%cluster_nctarank"]
+            .map(|name| self.code.compute(Type::U32, "mov", [Operand::Special(name.into())]));
+        self.code.guarded(None, "setp.lt.u32", [Operand::Register(is_remote), rank, blocks]);
+        self.code.guarded(
+            when(is_remote, true),
+            format_smolstr!("mapa{space}.{}", ty.name()),
+            [home.clone(), home.clone(), own],
+        );
+        self.code.push(Statement::Label(done));
+        home
     }
 }

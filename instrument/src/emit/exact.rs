@@ -2,11 +2,10 @@
 
 use ptxsan_abi::check::Access;
 use ptxsan_ptx::{Guard, Instruction, Operand, Reg, Statement, Type};
-use smol_str::format_smolstr;
 
 use super::Emitter;
-use super::code::{symbol, when};
-use crate::analysis::access::{for_each_written, is_param, overwrites};
+use super::code::{at, symbol};
+use crate::analysis::access::{Amount, MemoryAccess, WARP_SIZE, is_param};
 use crate::call_graph::Trail;
 use crate::heap::HeapFunction;
 use crate::plan::{Check, Lineage};
@@ -23,71 +22,92 @@ impl Emitter<'_> {
         }
     }
 
-    /// The check of `instruction`, then the instruction; in recover mode a bad one is skipped, and yields 0.
-    pub(super) fn exactly_checked(&mut self, statement: usize, instruction: &Instruction, check: &Check) {
+    /// Calls a function of the runtime that returns two words.
+    pub(super) fn call_for_pair(&mut self, callee: &str, arguments: Vec<Operand>, pair: [Reg; 2]) {
+        let (result, pair) = (self.code.result(16), Operand::Vector(pair.map(Operand::Register).into()));
+        self.keeping_carry(|emitter| {
+            emitter.code.call(None, vec![symbol(&result)], symbol(callee), arguments);
+            emitter.code.guarded(None, "ld.param.v2.u64", [pair, at(&result, 0)]);
+        });
+    }
+
+    /// The checks of `instruction`, then the instruction; in recover mode a bad one is skipped.
+    pub(super) fn exactly_checked(&mut self, statement: usize, instruction: &Instruction, checks: &[Check]) {
         let skip = instruction.guard.map(|guard| {
             let skip = self.code.label();
             self.code.branch(Some(Guard { negated: !guard.negated, ..guard }), skip);
             skip
         });
-        let access = &check.access;
-        let base = self.wide_base(statement, access);
-        let mut address = self.code.plus(Type::U64, base, access.offset.wrapping_add(access.used.start as i64));
-        if let (Lineage::Inherited(_), Some(space)) = (check.lineage, access.space) {
-            address = self.make_generic(address, space);
+        let mut passes = Vec::new();
+        for check in checks {
+            let verdict = self.verdict(statement, check);
+            if check.word.recovers() {
+                let is_good = self.code.scratch(Type::Pred);
+                self.code.guarded(None, "setp.ne.u32", [Operand::Register(is_good), verdict, Operand::int(0)]);
+                passes.push((&check.access, is_good));
+            }
         }
-        let size = Operand::int((access.used.end - access.used.start) as i64);
-        let [base, origin] = self.lineage(check.lineage, access.space);
-        let arguments =
-            vec![address, size, word(check.word), base, origin, self.trail(), self.launch(check.suppressed)];
-        let verdict = Operand::Register(self.code.scratch(Type::U32));
-        self.keeping_carry(|emitter| emitter.code.call(None, vec![verdict.clone()], symbol(runtime::CHECK), arguments));
-
-        if check.word.recovers() {
-            let may_run = self.code.scratch(Type::Pred);
-            self.code.guarded(None, "setp.ne.u32", [Operand::Register(may_run), verdict, Operand::int(0)]);
-            // Two guarded writes look to ptxas as if the old value could survive, and keep its register busy. So the
-            // zero comes first and unguarded, unless the access still needs that register.
-            let reads_its_result = overwrites(instruction, &instruction.operands[1..]);
-            if !reads_its_result {
-                self.zero_results(instruction, None);
-            }
-            self.original(statement, Instruction { guard: when(may_run, true), ..instruction.clone() });
-            if reads_its_result {
-                self.zero_results(instruction, when(may_run, false));
-            }
-        } else {
+        if passes.is_empty() {
             self.original(statement, Instruction { guard: None, ..instruction.clone() });
+        } else {
+            self.skip_if_bad(statement, instruction, &passes);
         }
         self.code.body.statements.extend(skip.map(Statement::Label));
     }
 
-    fn zero_results(&mut self, instruction: &Instruction, guard: Option<Guard>) {
-        let mut written: Vec<Reg> = Vec::new();
-        for_each_written(instruction, |reg| written.push(reg));
-        for reg in written {
-            let register = self.code.body.register(reg);
-            let parts: Vec<Operand> = match &instruction.operands[0] {
-                Operand::Register(_) if register.vector > 1 => ["x", "y", "z", "w"]
-                    .iter()
-                    .take(register.vector as usize)
-                    .map(|&part| Operand::Part(reg, part.into()))
-                    .collect(),
-                part @ Operand::Part(..) => vec![part.clone()],
-                _ => vec![Operand::Register(reg)],
-            };
-            let (mnemonic, zero) = match register.ty.size() {
-                1 => ("cvt.u8.u32".into(), Operand::int(0)),
-                16 => (
-                    "mov.b128".into(),
-                    Operand::Vector(vec![self.code.compute(Type::B64, "mov", [Operand::int(0)]); 2]),
-                ),
-                bytes => (format_smolstr!("mov.b{}", 8 * bytes), Operand::int(0)),
-            };
-            for part in parts {
-                self.code.guarded(guard, mnemonic.clone(), [part, zero.clone()]);
-            }
+    fn verdict(&mut self, statement: usize, check: &Check) -> Operand {
+        let address = self.exact_address(statement, check);
+        let mut lineage = self.lineage_of(check, &address);
+        if check.is_adrift {
+            lineage = self.resolve(&address, check.access.used.end - check.access.used.start, lineage);
         }
+        let ([base, origin], size) = (lineage, self.size(&check.access));
+        let arguments =
+            vec![address, size, word(check.word), base, origin, self.trail(), self.launch(check.suppressed)];
+        let verdict = Operand::Register(self.code.scratch(Type::U32));
+        self.keeping_carry(|emitter| emitter.code.call(None, vec![verdict.clone()], symbol(runtime::CHECK), arguments));
+        verdict
+    }
+
+    /// The bytes that this thread's access touches.
+    fn size(&mut self, access: &MemoryAccess) -> Operand {
+        let (whole, none) = (Operand::int((access.used.end - access.used.start) as i64), Operand::int(0));
+        let size = match &access.amount {
+            Amount::Fixed => whole,
+            Amount::Bytes(size) => self.code.as_wide(size),
+            Amount::Prefix(size) => {
+                let size = self.code.as_wide(size);
+                self.code.compute(Type::U64, "min", [size, whole])
+            }
+            Amount::Unless(Operand::Not(read)) => {
+                self.code.compute(Type::U64, "selp", [whole, none.clone(), Operand::Register(*read)])
+            }
+            Amount::Unless(ignored) => self.code.compute(Type::U64, "selp", [none.clone(), whole, ignored.clone()]),
+            Amount::Lines { stride, bits } => {
+                let last = self.last_line(stride, *bits);
+                self.code.compute(Type::U64, "add", [last, whole])
+            }
+        };
+        if access.lanes >= WARP_SIZE {
+            return size;
+        }
+        let (lane, has_row) = (self.lane(), Operand::Register(self.code.scratch(Type::Pred)));
+        self.code.guarded(None, "setp.lt.u32", [has_row.clone(), lane, Operand::int(access.lanes.into())]);
+        self.code.compute(Type::U64, "selp", [size, none, has_row])
+    }
+
+    pub(super) fn lane(&mut self) -> Operand {
+        self.code.compute(Type::U32, "mov", [Operand::Special("%laneid".into())])
+    }
+
+    /// The offset of the last line of [`Amount::Lines`].
+    pub(super) fn last_line(&mut self, stride: &Operand, bits: u64) -> Operand {
+        let stride = self.code.as_wide(stride);
+        if bits.is_multiple_of(8) {
+            return self.code.compute(Type::U64, "mul.lo", [stride, Operand::int(bits as i64 / 8)]);
+        }
+        let bits = self.code.compute(Type::U64, "mul.lo", [stride, Operand::int(bits as i64)]);
+        self.code.compute(Type::U64, "shr", [bits, Operand::int(3)])
     }
 
     /// Replaces a call with one to `callee`. `arguments` makes its arguments from the original's, and the code that
@@ -120,6 +140,7 @@ impl Emitter<'_> {
         trail: Trail,
         suppressed: u64,
         lineages: &[Lineage],
+        takes_chain: bool,
     ) {
         self.redirect(call, callee, None, |emitter, own| {
             let trail = match trail {
@@ -131,6 +152,7 @@ impl Emitter<'_> {
                 Trail::Lost => Operand::int(0),
             };
             let mut arguments = vec![trail, emitter.launch(suppressed)];
+            arguments.extend(takes_chain.then(|| emitter.chain()));
             for &lineage in lineages {
                 arguments.extend(emitter.lineage(lineage, None));
             }

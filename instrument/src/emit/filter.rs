@@ -3,26 +3,27 @@
 //! It only ever lets accesses pass. Whatever it turns away goes to the exact check, so its bounds may be too narrow, or
 //! those of the wrong object, and only time is lost.
 
-use ptxsan_abi::check::Origin;
-use ptxsan_abi::ring::Fault;
-use ptxsan_ptx::{Guard, Label, Operand, Reg, StateSpace, Type};
+use ptxsan_ptx::{Guard, Operand, Reg, StateSpace, Type};
 use smol_str::format_smolstr;
 
-use super::code::{at, symbol, unsigned, when};
+use super::Emitter;
+use super::code::{at, symbol, unsigned};
 use super::context::LAUNCH;
-use super::{Emitter, Flavor};
 use crate::SymbolKind;
+use crate::analysis::access::{Amount, WARP_SIZE};
 use crate::analysis::provenance::Root;
-use crate::analysis::values::Field;
-use crate::plan::{Check, Limits, Lineage};
-use crate::runtime::{self, DYNAMIC_SHARED};
-use crate::table::Window;
+use crate::plan::{Check, Limits, Lineage, MAX_COMPARED_OFFSET};
+use crate::runtime::DYNAMIC_SHARED;
+
+/// The bits of a shared address that name a block of the cluster.
+const BLOCK_BITS: i64 = 0xff00_0000;
 
 /// Accesses at constant distances from one another, which one compare covers.
 pub(super) struct Group<'a> {
     /// The first of them.
     pub statement: usize,
     pub leader: &'a Check,
+    pub limits: Limits,
     pub guard: Option<Guard>,
     /// The bytes that they touch, from the base of the leader's address.
     pub first: i64,
@@ -49,50 +50,102 @@ struct Failure {
 }
 
 impl Emitter<'_> {
-    /// Branches to `cold` unless every access of the group is inside its limits and aligned.
-    pub(super) fn filter(&mut self, group: &Group<'_>, limits: Limits, cold: Label) {
-        let access = &group.leader.access;
-        let (mut address, bytes) = match (&access.base, self.address_bytes(access), limits) {
-            (Operand::Register(_), 4, Limits::SharedWindow | Limits::Root(Root::Symbol(_)))
-                if access.space.is_some() =>
-            {
-                (access.base.clone(), 4)
-            }
+    /// A predicate that is false only if every access of the group is inside its limits and aligned.
+    pub(super) fn may_fail(&mut self, group: &Group<'_>) -> Reg {
+        let Group { leader, limits, first, end, root_alignment, .. } = *group;
+        let access = &leader.access;
+        let is_fixed = matches!(limits, Limits::SharedWindow | Limits::Root(Root::Symbol(_)));
+        let is_narrow = is_fixed && access.space.is_some() && !matches!(access.amount, Amount::Lines { .. });
+        let (mut address, bytes) = match (&access.base, self.address_bytes(access)) {
+            (Operand::Register(_), 4) if is_narrow => (access.base.clone(), 4),
             _ => (self.wide_base(group.statement, access), 8),
         };
-        let Group { first, end, root_alignment, .. } = *group;
-        let invariant = Invariant { limits, space: access.space, bytes, first, end, root_alignment };
-        let mut failure = Failure { predicate: self.code.scratch(Type::Pred), is_set: false };
-
-        if let Limits::Root(root @ (Root::Parameter(_) | Root::Loaded(_))) = limits {
-            if let Some(space) = access.space {
-                address = self.make_generic(address, space);
-            }
-            let [lowest, highest] = match self.window(root, invariant) {
-                Some(offset) => self.invariant(group.statement, invariant, |emitter| emitter.load_pair(LAUNCH, offset)),
-                None => {
-                    let [start, stop] = self.bounds(root).map(Operand::Register);
-                    [self.code.plus(Type::U64, start, -first), self.code.plus(Type::U64, stop, -end)]
-                }
-            };
-            self.test(&mut failure, "lt", Type::S64, [address.clone(), lowest]);
-            self.test(&mut failure, "gt", Type::S64, [address.clone(), highest]);
-        } else {
-            let [origin, count] = self.invariant(group.statement, invariant, |emitter| emitter.extent(invariant));
-            let offset = self.code.compute(unsigned(bytes), "sub", [address.clone(), origin]);
-            self.test(&mut failure, "ge", unsigned(bytes), [offset, count]);
+        if leader.word.is_brought_home() && (leader.fact.is_remote || access.is_in_cluster) {
+            address = self.bring_home(address, access.space.is_some(), bytes);
+        }
+        if let (false, Some(space)) = (is_fixed, access.space) {
+            address = self.make_generic(address, space);
         }
 
-        if !group.leader.is_aligned_with_root && access.width > 1 {
+        let invariant = Invariant { limits, space: access.space, bytes, first, end, root_alignment };
+        let mut failure = Failure { predicate: self.code.scratch(Type::Pred), is_set: false };
+        let mut last = None;
+        if let Amount::Lines { stride, bits } = &access.amount {
+            let offset = self.last_line(stride, *bits);
+            last = Some(self.code.compute(Type::U64, "add", [address.clone(), offset]));
+        }
+        if is_fixed {
+            let [origin, count] = self.invariant(group.statement, invariant, |emitter| emitter.extent(invariant));
+            for address in [address.clone()].into_iter().chain(last) {
+                let offset = self.code.compute(unsigned(bytes), "sub", [address, origin.clone()]);
+                self.test(&mut failure, "ge", unsigned(bytes), [offset, count.clone()]);
+            }
+        } else {
+            let [lowest, highest] = self.passing_addresses(group, invariant, &mut failure);
+            self.test(&mut failure, "lt", Type::S64, [address.clone(), lowest]);
+            self.test(&mut failure, "gt", Type::S64, [last.unwrap_or(address.clone()), highest]);
+        }
+
+        if !leader.is_aligned_with_root && access.width > 1 {
             let (ty, mask) = (if bytes == 8 { Type::B64 } else { Type::B32 }, access.width as i64 - 1);
             let low_bits = self.code.compute(ty, "and", [address, Operand::int(mask)]);
             self.test(&mut failure, "ne", ty, [low_bits, Operand::int(access.offset.wrapping_neg() & mask)]);
         }
-        if let Some(Guard { predicate, negated }) = group.guard {
-            let runs = if negated { Operand::Not(predicate) } else { Operand::Register(predicate) };
-            self.code.assign(failure.predicate, "and", [Operand::Register(failure.predicate), runs]);
+        self.only_if_touched(group, failure.predicate);
+        failure.predicate
+    }
+
+    /// The lowest and the highest address that pass for a pointer.
+    fn passing_addresses(&mut self, group: &Group<'_>, invariant: Invariant, failure: &mut Failure) -> [Operand; 2] {
+        let Group { leader, limits, mut first, mut end, root_alignment, .. } = *group;
+        if let Limits::Root(Root::Parameter(field)) = limits
+            && let Some(offset) = self.window(field, first, end, root_alignment)
+        {
+            return self.invariant(group.statement, invariant, |emitter| emitter.load_pair(LAUNCH, offset));
         }
-        self.code.branch(when(failure.predicate, true), cold);
+        let [start, stop] = self.bounds(limits);
+        // Bounds that were found for an earlier pointer hold for this one only if it is inside them too.
+        if matches!(limits, Limits::Recent(_)) && leader.lineage != Lineage::Unknown {
+            match self.distance_from_root(leader).filter(|distance| distance.unsigned_abs() < MAX_COMPARED_OFFSET) {
+                Some(distance) => (first, end) = (first.min(-distance), end.max(1 - distance)),
+                None => {
+                    let address = self.exact_address(group.statement, leader);
+                    let [root, _] = self.lineage_of(leader, &address);
+                    self.test(failure, "lt", Type::S64, [root.clone(), start.clone()]);
+                    self.test(failure, "ge", Type::S64, [root, stop.clone()]);
+                }
+            }
+        }
+        [self.code.plus(Type::U64, start, -first), self.code.plus(Type::U64, stop, -end)]
+    }
+
+    /// Clears `fails` in the threads in which the group touches nothing.
+    fn only_if_touched(&mut self, group: &Group<'_>, fails: Reg) {
+        let (access, failing) = (&group.leader.access, Operand::Register(fails));
+        let guard = match access.amount {
+            Amount::Unless(Operand::Not(predicate)) => Some(Guard { predicate, negated: false }),
+            Amount::Unless(Operand::Register(predicate)) => Some(Guard { predicate, negated: true }),
+            _ => None,
+        };
+        for Guard { predicate, negated } in guard.into_iter().chain(group.guard) {
+            let runs = if negated { Operand::Not(predicate) } else { Operand::Register(predicate) };
+            self.code.assign(fails, "and", [failing.clone(), runs]);
+        }
+        if let Amount::Prefix(size) = &access.amount {
+            self.code.guarded(
+                None,
+                "setp.ne.and.u32",
+                [failing.clone(), size.clone(), Operand::int(0), failing.clone()],
+            );
+        }
+        if access.lanes < WARP_SIZE {
+            let lane = self.lane();
+            self.code.guarded(
+                None,
+                "setp.lt.and.u32",
+                [failing.clone(), lane, Operand::int(access.lanes.into()), failing],
+            );
+        }
     }
 
     fn test(&mut self, failure: &mut Failure, comparison: &str, ty: Type, [left, right]: [Operand; 2]) {
@@ -117,7 +170,7 @@ impl Emitter<'_> {
         if let Some(known) = self.invariants.get(&key) {
             return known.clone();
         }
-        if self.loop_depth(statement) == 0 {
+        if self.subject.analysis.loop_depth(statement) == 0 {
             return make(self);
         }
         let made = self.in_prologue(make);
@@ -129,6 +182,18 @@ impl Emitter<'_> {
         let pair = [(); 2].map(|()| Operand::Register(self.code.scratch(Type::U64)));
         self.code.guarded(None, "ld.param.v2.u64", [Operand::Vector(pair.to_vec()), at(param, offset)]);
         pair
+    }
+
+    /// Where the block's shared memory starts, and its size. The dynamic part comes last.
+    fn shared_window(&mut self, bytes: u64) -> (Operand, Operand) {
+        let dynamic = [self.code.compute(Type::U32, "mov", [symbol(DYNAMIC_SHARED)]), self.dynamic_shared_size()];
+        let end = self.code.compute(Type::U32, "add", dynamic);
+        if !self.plan.has_clusters {
+            return (Operand::int(0), end);
+        }
+        let start = self.code.compute(Type::B32, "and", [end.clone(), Operand::int(BLOCK_BITS)]);
+        let size = self.code.compute(Type::U32, "sub", [end, start.clone()]);
+        (if bytes == 8 { self.code.widen(start, 4) } else { start }, size)
     }
 
     /// The lowest address that passes for a symbol or the shared window, and how many do.
@@ -144,8 +209,7 @@ impl Emitter<'_> {
             }
             (start, self.dynamic_shared_size())
         } else {
-            let dynamic = [self.code.compute(Type::U32, "mov", [symbol(DYNAMIC_SHARED)]), self.dynamic_shared_size()];
-            (Operand::int(0), self.code.compute(Type::U32, "add", dynamic))
+            self.shared_window(bytes)
         };
         let count = self.code.plus(Type::S32, size, 1 - span);
         let mut count = self.code.compute(Type::S32, "max", [count, Operand::int(0)]);
@@ -153,44 +217,5 @@ impl Emitter<'_> {
             count = self.code.widen(count, 4);
         }
         [self.code.plus(ty, start, -first), count]
-    }
-
-    /// In a direct entry with room for it, the offset of the limits that the host appends for this compare.
-    fn window(&mut self, root: Root, Invariant { first, end, root_alignment, .. }: Invariant) -> Option<u64> {
-        let (Flavor::Direct { max_windows }, Root::Parameter(Field { param, offset })) = (self.flavor, root) else {
-            return None;
-        };
-        let window = Window { param, field: offset, first, end, alignment: root_alignment };
-        let index = self.windows.get_index_of(&window);
-        let index = index.or_else(|| (self.windows.len() < max_windows).then(|| self.windows.insert_full(window).0))?;
-        Some(16 + 16 * index as u64)
-    }
-
-    /// The registers that hold the bounds of a pointer. A parameter's are looked up when the function starts.
-    pub(super) fn bounds(&mut self, root: Root) -> [Reg; 2] {
-        if let Some(&known) = self.bounds.get(&root) {
-            return known;
-        }
-        let bounds = [(); 2].map(|()| self.code.register(Type::U64));
-        self.bounds.insert(root, bounds);
-        if let Root::Parameter(_) = root {
-            self.in_prologue(|emitter| emitter.look_up(root));
-        }
-        bounds
-    }
-
-    pub(super) fn look_up(&mut self, root: Root) {
-        let bounds = self.bounds(root).map(Operand::Register);
-        let [base, origin] = match root {
-            Root::Parameter(field) if self.inherited.contains(&field) => self.lineage(Lineage::Inherited(field), None),
-            _ => [Operand::int(0), Operand::int(Origin::UNKNOWN.0 as i64)],
-        };
-        let launch = self.launch(if self.fleeting.contains(&root) { Fault::FLEETING } else { 0 });
-        let arguments = vec![self.pointer(root), base, origin, Operand::int(self.uses[&root].alignment as i64), launch];
-        let result = self.code.result(16);
-        self.keeping_carry(|emitter| {
-            emitter.code.call(None, vec![symbol(&result)], symbol(runtime::BOUNDS), arguments);
-            emitter.code.guarded(None, "ld.param.v2.u64", [Operand::Vector(bounds.to_vec()), at(&result, 0)]);
-        });
     }
 }

@@ -1,6 +1,6 @@
-//! The inlined calls that a module's `.debug_info` describes.
+//! Reads a module's `.debug_info`, and the inlined calls that it describes.
 //!
-//! DWARF in PTX refers to code by label. Each label is given the address `item << 32 | statement`, so that an address
+//! DWARF in PTX refers to code by label. Each label, and each function's depot, is given the address `item << 32 | statement`, so that an address
 //! leads straight back to its statement.
 
 use std::ops::Range;
@@ -10,8 +10,9 @@ use ptxsan_ptx::{Item, Module, Position, Statement};
 use rustc_hash::FxHashMap;
 
 use super::{UNNAMED, assemble};
+use crate::analysis::frame::DEPOT_PREFIX;
 
-type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+pub(super) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// One inlined call.
 pub(super) struct Scope {
@@ -31,9 +32,12 @@ fn labels(module: &Module) -> FxHashMap<&str, u64> {
             Item::Section(section) => labels.extend(assemble(section, |_| 0).1),
             Item::Function(ptxsan_ptx::Function { body: Some(body), .. }) => {
                 for (index, statement) in (0u64..).zip(&body.statements) {
-                    if let Statement::Label(label) = statement {
-                        labels.insert(body.labels[label.0 as usize].as_str(), number << 32 | index);
-                    }
+                    let name = match statement {
+                        Statement::Label(label) => &body.labels[label.0 as usize],
+                        Statement::Variable(variable) if variable.name.starts_with(DEPOT_PREFIX) => &variable.name,
+                        _ => continue,
+                    };
+                    labels.insert(name.as_str(), number << 32 | index);
                 }
             }
             _ => {}
@@ -50,7 +54,11 @@ fn evaluate(text: &str, labels: &FxHashMap<&str, u64>) -> u64 {
 }
 
 /// The symbol, or else the name, of the function that `entry` is an instance of.
-fn name<'a>(unit: UnitRef<'_, Bytes<'a>>, entry: &DebuggingInformationEntry<Bytes<'a>>, hops: u32) -> Option<String> {
+pub(super) fn name<'a>(
+    unit: UnitRef<'_, Bytes<'a>>,
+    entry: &DebuggingInformationEntry<Bytes<'a>>,
+    hops: u32,
+) -> Option<String> {
     let text = |attribute| Some(unit.attr_string(entry.attr_value(attribute)?).ok()?.to_string_lossy().into_owned());
     let declared = || {
         let offset =
@@ -65,11 +73,12 @@ fn name<'a>(unit: UnitRef<'_, Bytes<'a>>, entry: &DebuggingInformationEntry<Byte
     symbol.or_else(declared).or_else(|| text(gimli::DW_AT_name))
 }
 
-/// The scopes of each function, by its index among the module's items; parents come first.
-pub(super) fn inlined_scopes(module: &Module) -> gimli::Result<FxHashMap<u32, Vec<Scope>>> {
-    let mut found: FxHashMap<u32, Vec<Scope>> = FxHashMap::default();
+pub(super) fn for_each_unit(
+    module: &Module,
+    mut visit: impl FnMut(UnitRef<'_, Bytes<'_>>) -> gimli::Result<()>,
+) -> gimli::Result<()> {
     if module.section(".debug_info").is_none() {
-        return Ok(found);
+        return Ok(());
     }
     let labels = labels(module);
     let sections = gimli::DwarfSections::load(|id| {
@@ -85,39 +94,43 @@ pub(super) fn inlined_scopes(module: &Module) -> gimli::Result<FxHashMap<u32, Ve
 
     let mut headers = dwarf.units();
     while let Some(header) = headers.next()? {
-        let unit = dwarf.unit(header)?;
-        let unit = unit.unit_ref(&dwarf);
-        let mut entries = unit.entries();
-        // The scopes around the current entry: their depth, function and index.
-        let mut open: Vec<(isize, u32, usize)> = Vec::new();
-        while let Some(entry) = entries.next_dfs()? {
-            open.truncate(open.partition_point(|&(depth, ..)| depth < entry.depth()));
-            if entry.tag() != gimli::DW_TAG_inlined_subroutine {
-                continue;
-            }
-            let (mut ranges, mut begin, mut end) = (unit.die_ranges(entry)?, u64::MAX, 0);
-            while let Some(range) = ranges.next()? {
-                (begin, end) = (begin.min(range.begin), end.max(range.end));
-            }
-            let item = (begin >> 32) as u32;
-            if end >> 32 != begin >> 32 {
-                continue;
-            }
-            let number = |attribute| match entry.attr_value(attribute) {
-                Some(AttributeValue::FileIndex(index)) => index as u32,
-                value => value.and_then(|value| value.udata_value()).unwrap_or(0) as u32,
-            };
-            let [file, line, column] =
-                [gimli::DW_AT_call_file, gimli::DW_AT_call_line, gimli::DW_AT_call_column].map(number);
-            let scopes = found.entry(item).or_default();
-            scopes.push(Scope {
-                name: name(unit, entry, 4).unwrap_or_else(|| UNNAMED.into()),
-                call: Position { file, line, column },
-                statements: begin as u32 as usize..end as u32 as usize,
-                parent: open.last().filter(|&&(_, owner, _)| owner == item).map(|&(.., index)| index),
-            });
-            open.push((entry.depth(), item, scopes.len() - 1));
-        }
+        visit(dwarf.unit(header)?.unit_ref(&dwarf))?;
     }
-    Ok(found)
+    Ok(())
+}
+
+/// Adds the scopes of each function, by its index among the module's items; parents come first.
+pub(super) fn find_scopes(unit: UnitRef<'_, Bytes<'_>>, found: &mut FxHashMap<u32, Vec<Scope>>) -> gimli::Result<()> {
+    let mut entries = unit.entries();
+    // The scopes around the current entry: their depth, function and index.
+    let mut open: Vec<(isize, u32, usize)> = Vec::new();
+    while let Some(entry) = entries.next_dfs()? {
+        open.truncate(open.partition_point(|&(depth, ..)| depth < entry.depth()));
+        if entry.tag() != gimli::DW_TAG_inlined_subroutine {
+            continue;
+        }
+        let (mut ranges, mut begin, mut end) = (unit.die_ranges(entry)?, u64::MAX, 0);
+        while let Some(range) = ranges.next()? {
+            (begin, end) = (begin.min(range.begin), end.max(range.end));
+        }
+        let item = (begin >> 32) as u32;
+        if end >> 32 != begin >> 32 {
+            continue;
+        }
+        let number = |attribute| match entry.attr_value(attribute) {
+            Some(AttributeValue::FileIndex(index)) => index as u32,
+            value => value.and_then(|value| value.udata_value()).unwrap_or(0) as u32,
+        };
+        let [file, line, column] =
+            [gimli::DW_AT_call_file, gimli::DW_AT_call_line, gimli::DW_AT_call_column].map(number);
+        let scopes = found.entry(item).or_default();
+        scopes.push(Scope {
+            name: name(unit, entry, 4).unwrap_or_else(|| UNNAMED.into()),
+            call: Position { file, line, column },
+            statements: begin as u32 as usize..end as u32 as usize,
+            parent: open.last().filter(|&&(_, owner, _)| owner == item).map(|&(.., index)| index),
+        });
+        open.push((entry.depth(), item, scopes.len() - 1));
+    }
+    Ok(())
 }

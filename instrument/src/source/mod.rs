@@ -2,12 +2,14 @@
 
 mod dwarf;
 mod inlining;
+mod variables;
 
 use ptxsan_ptx::{Body, CommentedCall, Datum, Function, Item, Module, Name, Position, Section, Statement};
 use rustc_hash::FxHashMap;
 
 use crate::Frame;
 use inlining::Scopes;
+pub(crate) use variables::StackVariable;
 
 /// Stands for the name of an inlined function that the compiler does not give.
 const UNNAMED: &str = "an inlined function";
@@ -19,6 +21,7 @@ pub(crate) struct Sources<'a> {
     strings: (Vec<u8>, FxHashMap<&'a str, u64>),
     /// By the index of the function among the module's items.
     scopes: FxHashMap<u32, Vec<dwarf::Scope>>,
+    variables: FxHashMap<u32, Vec<StackVariable>>,
 }
 
 /// A section's bytes, with each reference as `resolve` has it, and the offsets of its labels and its own name.
@@ -62,12 +65,23 @@ impl<'a> Sources<'a> {
     pub fn new(module: &'a Module) -> Self {
         let file =
             |item: &'a Item| if let Item::File { index, path } = item { Some((*index, path.as_str())) } else { None };
+        let (mut scopes, mut variables) = Default::default();
+        // Debug data that cannot be read costs inlined frames and the names of arrays, and nothing else.
+        let _ = dwarf::for_each_unit(module, |unit| {
+            dwarf::find_scopes(unit, &mut scopes)?;
+            variables::find(unit, &mut variables)
+        });
         Self {
             files: module.items.iter().filter_map(file).collect(),
             strings: module.section(".debug_str").map(|section| assemble(section, |_| 0)).unwrap_or_default(),
-            // Debug data that cannot be read costs the inlined frames, and nothing else.
-            scopes: dwarf::inlined_scopes(module).unwrap_or_default(),
+            scopes,
+            variables,
         }
+    }
+
+    /// The variables in the depot of the function that is the module's item number `item`.
+    pub fn stack_variables(&self, item: usize) -> &[StackVariable] {
+        self.variables.get(&(item as u32)).map_or(&[], Vec::as_slice)
     }
 
     fn string(&self, label: &str, offset: u64) -> Option<&str> {

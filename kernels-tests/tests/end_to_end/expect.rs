@@ -42,7 +42,11 @@ impl Fault {
     }
 
     pub fn shared(self) -> Self {
-        Self { space: Space::Shared, ..self }
+        self.space(Space::Shared)
+    }
+
+    pub fn space(self, space: Space) -> Self {
+        Self { space, ..self }
     }
 
     pub fn hits(self, count: u64) -> Self {

@@ -1,9 +1,8 @@
 //! Faults inside device functions, and through generic addresses.
 
 use ptxsan::Access::Write;
-use ptxsan::Kind;
 
-use crate::expect::{fault, out_of_bounds};
+use crate::expect::out_of_bounds;
 use crate::mode::Mode;
 use crate::rig::Rig;
 use crate::source::FUNCTIONS;
@@ -51,8 +50,7 @@ fn each_call_has_its_own_report(mode: Mode) {
 fn space_chosen_at_run_time(mode: Mode) {
     let t = Rig::new(mode, FUNCTIONS);
     let (p, out) = (t.buffer(&[0u32; 32]), t.buffer(&[0u32; 32]));
-    // With two candidate roots the address alone decides, and a shared address names no array.
-    let (in_global, in_shared) = (out_of_bounds(Write, 4, 128, 128), fault(Kind::OutOfBounds, Write, 4).shared());
+    let (in_global, in_shared) = (out_of_bounds(Write, 4, 128, 128), out_of_bounds(Write, 4, 128, 128).shared());
     for (use_shared, expected) in [(0i32, in_global), (1, in_shared)] {
         t.passes("either_space", 32, args![p, 0i64, use_shared, out]);
         assert_eq!(t.read(&out), [7; 32]);

@@ -20,5 +20,7 @@ mod lifetimes;
 mod random;
 mod ring;
 mod shared;
+mod spaces;
 mod suspicious;
+mod transfers;
 mod widths;

@@ -26,7 +26,9 @@ macro_rules! source {
 pub const FUNCTIONS: &Source = &source!("functions.cu");
 pub const GLOBAL: &Source = &source!("global.cu");
 pub const SHARED: &Source = &source!("shared.cu");
+pub const SPACES: &Source = &source!("spaces.cu");
 pub const SUSPICIOUS: &Source = &source!("suspicious.cu");
+pub const TRANSFERS: &Source = &source!("transfers_sm90.cu");
 pub const WIDTHS: &Source = &source!("widths.cu");
 
 pub const ASAN_ABORT: &Source = &source!("fixtures/asan.cu", "asan-abort.ptx");

@@ -18,9 +18,10 @@ impl Build {
     /// Both.
     pub const ALL: [Self; 2] = [Self::LineInfo, Self::DeviceDebug];
 
-    /// The PTX of a CUDA C++ file, for sm_80.
+    /// The PTX of a CUDA C++ file, for sm_80; or for sm_90, if its name ends so.
     pub fn compile(self, source: &Path) -> String {
-        nvcc_ptx(source, &["-arch=sm_80", self.flag()])
+        let arch = if source.to_string_lossy().ends_with("_sm90.cu") { "-arch=sm_90" } else { "-arch=sm_80" };
+        nvcc_ptx(source, &[arch, self.flag()])
     }
 
     /// nvcc's flag.

@@ -1,27 +1,23 @@
 //! The passes over a whole module, in order.
 
+mod entries;
+
 use std::collections::BTreeSet;
 
 use ptxsan_ptx::{Body, Directive, Function, Item, Linkage, Module, Name, Operand, StateSpace};
 use rustc_hash::FxHashMap;
 
+use crate::analysis::Analysis;
 use crate::analysis::provenance::Distances;
-use crate::analysis::symbols;
-use crate::call_graph::{CallGraph, FunctionId, defined};
+use crate::analysis::symbols::{self, Objects};
+use crate::call_graph::{CallGraph, defined};
 use crate::catalog::Catalog;
 use crate::emit::{self, Flavor};
-use crate::plan::{Analysis, Plan, Planner, Subject, extended_name};
+use crate::plan::{Plan, Planner, Subject, extended_name};
 use crate::runtime::{self, Face};
 use crate::source::Sources;
-use crate::table::{self, DirectEntry, Kernel, Param};
+use crate::table::{self, Kernel, Param};
 use crate::{Checks, Error, Options, SiteTable, embed, heap, prepare};
-
-/// With this many registers a thread, any block of 1,024 threads fits.
-const REGISTERS_FOR_ANY_BLOCK: u64 = 64;
-/// With this many, any device holds as many threads at once as it ever can, as a cooperative grid may need.
-const REGISTERS_FOR_ANY_GRID: u64 = 32;
-/// The size of a parameter block; newer targets take the larger one.
-const PARAM_LIMITS: [u64; 2] = [4096, 32764];
 
 fn body(function: &Function) -> &Body {
     function.body.as_ref().expect("only defined functions are asked for")
@@ -40,7 +36,15 @@ fn describe(kernel: &Function, gaps: Vec<String>) -> Kernel {
     let params = kernel.params.iter().zip(kernel.param_layout().0);
     let params =
         params.map(|(param, offset)| Param { ty: param.ty.name().into(), offset, size: param.size() }).collect();
-    Kernel { name: kernel.name.to_string(), params, direct: None, gaps, touches: Vec::new(), uses_heap: false }
+    Kernel {
+        name: kernel.name.to_string(),
+        params,
+        direct: None,
+        proved: None,
+        gaps,
+        touches: Vec::new(),
+        uses_heap: false,
+    }
 }
 
 /// Refuses what cannot be checked or linked, and leaves the runtime's functions to the runtime.
@@ -107,10 +111,11 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
     let objects = symbols::of_module(module);
     let prepared: Vec<(Body, Vec<usize>)> =
         functions.iter().map(|(_, function)| prepare::for_checks(body(function))).collect();
+    let sources = Sources::new(module);
     let analyses: Vec<Analysis> = functions
         .iter()
         .zip(&prepared)
-        .map(|((_, function), (body, _))| Analysis::new(function, body, &objects))
+        .map(|(&(item, function), (body, _))| Analysis::new(function, body, &objects, sources.stack_variables(item)))
         .collect();
     let subjects: Vec<Subject<'_>> = (0..functions.len())
         .map(|id| Subject { id, function: functions[id].1, body: &prepared[id].0, analysis: &analyses[id] })
@@ -120,18 +125,22 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         options,
         graph: &graph,
         distances: Distances::of(analyses.iter().map(|analysis| (&analysis.values, &analysis.provenance))),
-        uses_reserved_shared: beside(&subjects, &graph, |id| reads_special(functions[id].1, "%reserved_smem")),
+        uses_reserved_shared: graph.beside(|id| reads_special(functions[id].1, "%reserved_smem")),
+        maps_addresses: graph.beside(|id| subjects[id].body.instructions().any(|found| found.opcode() == "mapa")),
+        has_clusters: module.sm().is_some_and(|sm| sm >= 90),
         catalog: Catalog::default(),
     };
     let checks_itself = graph.reaches(|id| faces(functions[id].1).next().is_some());
-    let sources = Sources::new(module);
     let mut plans = Vec::new();
     for (subject, &(item, function)) in subjects.iter().zip(&functions) {
         let (mut locator, origins) = (sources.locator(item, function, body(function)), &prepared[subject.id].1);
         plans.push(planner.plan(subject, checks_itself[subject.id], |statement| locator.frames(origins[statement]))?);
     }
     planner.hand_down_lineages(&subjects, &mut plans);
-    let beside_free = beside(&subjects, &graph, |id| plans[id].heap_calls().any(|function| !function.allocates));
+    planner.list_live_objects(module, &objects, &subjects, &mut plans);
+    let may_be_left_waiting = graph.beside(|id| plans[id].may_stall(subjects[id].body));
+    plans.iter_mut().zip(may_be_left_waiting).for_each(|(plan, may_be)| plan.may_be_left_waiting = may_be);
+    let beside_free = graph.beside(|id| plans[id].heap_calls().any(|function| !function.allocates));
     heap::find_fleeting_roots(&subjects, &mut plans, &graph, &beside_free);
 
     let mut catalog = planner.catalog;
@@ -150,36 +159,22 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         module.variables().map(|variable| &objects[&variable.name]).filter(|object| object.space == StateSpace::Global);
     let variables = globals.filter_map(|object| Some(catalog.symbol(object, object.kind?))).collect();
 
-    let (kernels, replacements) = rewrite(&subjects, &plans, &graph);
+    let (kernels, replacements) = rewrite(&subjects, &plans, &graph, &objects);
     let Options { checks, recover, .. } = options;
     Ok((SiteTable { checks, recover, kernels, variables, functions: entries, ..catalog.finish() }, replacements))
 }
 
-/// The functions that an indirect call can reach.
-fn pointed_to(subjects: &[Subject<'_>], graph: &CallGraph) -> Vec<FunctionId> {
-    (0..subjects.len()).filter(|&id| graph.nodes[id].is_address_taken && !subjects[id].function.is_kernel).collect()
-}
-
-/// For each function, whether it can run in a kernel in which any function `is_wanted`.
-fn beside(subjects: &[Subject<'_>], graph: &CallGraph, is_wanted: impl Fn(FunctionId) -> bool) -> Vec<bool> {
-    let asks: Vec<bool> = (0..subjects.len()).map(is_wanted).collect();
-    let (mut beside, pointed_to) = (asks.clone(), pointed_to(subjects, graph));
-    for kernel in subjects.iter().filter(|subject| subject.function.is_kernel && asks.contains(&true)) {
-        let reachable = graph.reachable(kernel.id, &pointed_to);
-        if reachable.iter().any(|&id| asks[id]) {
-            reachable.into_iter().for_each(|id| beside[id] = true);
-        }
-    }
-    beside
-}
-
-fn rewrite(subjects: &[Subject<'_>], plans: &[Plan], graph: &CallGraph) -> (Vec<Kernel>, Replacements) {
+fn rewrite(
+    subjects: &[Subject<'_>],
+    plans: &[Plan],
+    graph: &CallGraph,
+    objects: &Objects,
+) -> (Vec<Kernel>, Replacements) {
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
     // These cannot be assembled in few registers, so their kernels never ran in large blocks.
     let is_register_bound = graph.reaches(|id| {
         subjects[id].body.instructions().any(|found| matches!(found.opcode(), "wgmma" | "tcgen05" | "setmaxnreg"))
     });
-    let pointed_to = pointed_to(subjects, graph);
     let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 
     let (mut kernels, mut replacements) = (Vec::new(), Replacements::default());
@@ -190,20 +185,24 @@ fn rewrite(subjects: &[Subject<'_>], plans: &[Plan], graph: &CallGraph) -> (Vec<
         if flavor == Flavor::Extended {
             checked[0].name = extended_name(&original.name);
             checked[0].linkage = Linkage::Internal;
-            checked[0].params.splice(0..0, emit::added_params(plan.inherited.len()));
+            checked[0].params.splice(0..0, emit::added_params(plan));
         }
         if original.is_kernel {
-            let reachable = graph.reachable(id, &pointed_to);
+            let reachable = graph.reachable(id);
             let gaps: BTreeSet<&String> = reachable.iter().flat_map(|&id| &plans[id].gaps).collect();
             let mut kernel = describe(original, gaps.into_iter().map(|gap| format!("no check for {gap}")).collect());
             kernel.touches = crate::touches::of(plan);
             kernel.uses_heap = reachable.iter().any(|&id| uses_heap[id]);
-            if let Some((entry, direct)) = direct_entry(subject, plan) {
+            if let Some((entry, direct)) = entries::direct(subject, plan) {
                 kernel.direct = Some(direct);
                 checked.push(entry);
+                if let Some((entry, proved)) = entries::proved(subject, plan, objects) {
+                    kernel.proved = Some(proved);
+                    checked.push(entry);
+                }
             }
             if !plan.steps.is_empty() && !is_register_bound[id] {
-                cap_registers(&mut checked[0], is_cooperative[id]);
+                entries::cap_registers(&mut checked[0], is_cooperative[id]);
             }
             kernels.push(kernel);
         }
@@ -225,34 +224,6 @@ fn with_body(function: &Function, body: Body) -> Function {
         body: Some(body),
         line: *line,
     }
-}
-
-/// Keeps the registers that checks add from making a launch fail that worked without them.
-fn cap_registers(kernel: &mut Function, is_cooperative: bool) {
-    let has_block_size = kernel.tuning("maxntid").or(kernel.tuning("reqntid")).is_some();
-    if kernel.tuning("maxnreg").is_none() && (is_cooperative || !has_block_size) {
-        let cap = if is_cooperative { REGISTERS_FOR_ANY_GRID } else { REGISTERS_FOR_ANY_BLOCK };
-        kernel.directives.push(Directive::Tuning("maxnreg".into(), vec![cap]));
-    }
-}
-
-fn direct_entry(subject: &Subject<'_>, plan: &Plan) -> Option<(Function, DirectEntry)> {
-    // A copy of the kernel would have its own copy of these.
-    let has_statics =
-        subject.body.variables().any(|variable| matches!(variable.space, StateSpace::Global | StateSpace::Const));
-    if has_statics || plan.steps.is_empty() {
-        return None;
-    }
-    let size = subject.function.param_layout().1;
-    let offset = size.next_multiple_of(16);
-    let room = PARAM_LIMITS.into_iter().find(|&limit| size <= limit)?.checked_sub(offset + 16)?;
-    let max_windows = (room as usize / 16).min(DirectEntry::MAX_WORDS / 2 - 1);
-    let (body, windows) = emit::emit(subject, plan, Flavor::Direct { max_windows });
-    let mut entry = with_body(subject.function, body);
-    entry.name = format!("{}$direct", entry.name).into();
-    entry.params.push(emit::direct_param(windows.len()));
-    let direct = DirectEntry { name: entry.name.to_string(), offset, windows };
-    Some((entry, direct))
 }
 
 fn replace_functions(module: &mut Module, mut replacements: Replacements) {

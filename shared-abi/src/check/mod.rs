@@ -1,5 +1,7 @@
 //! The arguments of the device runtime's one check, packed so that a call site passes them as immediates.
 
+pub mod live;
+
 /// What an access does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operation {

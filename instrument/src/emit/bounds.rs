@@ -1,0 +1,196 @@
+//! Where the inline compares get a pointer's bounds: from the host, from a lookup where the pointer gets its value, or
+//! from the last lookup that a loop made.
+
+use ptxsan_abi::check::{Bounds, Origin};
+use ptxsan_abi::ring::Fault;
+use ptxsan_ptx::{Name, Operand, Reg, Statement, Type};
+
+use super::choice::Part;
+use super::context::LAUNCH;
+use super::{Emitter, Flavor};
+use crate::analysis::access::{address_of, is_param};
+use crate::analysis::provenance::Root;
+use crate::analysis::values::{Field, Node};
+use crate::plan::{Check, Limits, Lineage, Live, Step};
+use crate::runtime;
+use crate::table::Window;
+
+/// How the inline compares use a pointer.
+#[derive(Clone, Copy)]
+pub(super) struct RootUse {
+    /// Whether it serves enough accesses to repay a lookup.
+    pub is_worth_a_lookup: bool,
+    alignment: u64,
+    is_adrift: bool,
+}
+
+impl Default for RootUse {
+    fn default() -> Self {
+        Self { is_worth_a_lookup: false, alignment: 1, is_adrift: false }
+    }
+}
+
+impl Emitter<'_> {
+    /// Finds which pointers to look up, which loaded ones to keep, and which choices to follow.
+    pub(super) fn survey_roots(&mut self) {
+        let (plan, analysis) = (self.plan, self.subject.analysis);
+        let mut kept = Vec::new();
+        for (statement, step) in &plan.steps {
+            if !matches!(step, Step::Checks(_)) {
+                step.lineages().for_each(|lineage| kept.extend(self.keep(lineage)));
+            }
+            for check in step.checks() {
+                if self.distance_from_root(check).is_none() {
+                    kept.extend(self.keep(check.lineage));
+                }
+                match check.limits {
+                    Some(Limits::Root(Root::Chosen(value))) => {
+                        self.track(value, Part::Start);
+                        for leaf in self.track(value, Part::End) {
+                            if let Lineage::Pointer(Root::Parameter(field)) | Lineage::Inherited(field) = leaf {
+                                self.uses.entry(Root::Parameter(field)).or_default().is_adrift |= check.is_adrift;
+                            }
+                        }
+                    }
+                    Some(Limits::Root(root)) => {
+                        let defined_at = root.block(&analysis.values, &analysis.cfg);
+                        let depth = defined_at.map_or(0, |block| analysis.cfg.blocks[block].loop_depth);
+                        let repeats = self.uses.contains_key(&root) || analysis.loop_depth(*statement) > depth;
+                        let found = self.uses.entry(root).or_default();
+                        found.is_worth_a_lookup |= repeats;
+                        found.alignment = found.alignment.max(check.root_alignment());
+                        found.is_adrift |= check.is_adrift;
+                        kept.extend(repeats.then_some(Lineage::Pointer(root)));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        for lineage in kept {
+            let Lineage::Pointer(Root::Loaded(value)) = lineage else { continue };
+            let Node::Wide { statement, reg, .. } = *analysis.values.node(value) else { continue };
+            if self.captured.contains_key(&value) {
+                continue;
+            }
+            self.captured.insert(value, self.code.register(Type::U64));
+            // No call may come between another and the loads of its results.
+            let rest = self.original.statements.iter().enumerate().skip(statement + 1);
+            let results = rest
+                .filter(|(_, next)| !matches!(next, Statement::Loc(_)))
+                .take_while(|(_, next)| self.loads_result(next));
+            self.captures.entry(results.last().map_or(statement, |(index, _)| index)).or_default().push((value, reg));
+        }
+    }
+
+    /// The lineages whose pointers must be at hand, for this one's base and origin to be.
+    fn keep(&mut self, lineage: Lineage) -> Vec<Lineage> {
+        let Lineage::Pointer(Root::Chosen(value)) = lineage else { return vec![lineage] };
+        self.track(value, Part::Origin);
+        self.track(value, Part::Base)
+    }
+
+    pub(super) fn loads_result(&self, statement: &Statement) -> bool {
+        let is_own = |name: &Name| self.subject.function.params.iter().any(|param| param.name == *name);
+        statement.instruction().is_some_and(|instruction| {
+            is_param(instruction, "ld")
+                && matches!(address_of(instruction), Some((Operand::Symbol(name, _), _)) if !is_own(name))
+        })
+    }
+
+    /// Writes the copies and lookups of the pointers that a statement loads.
+    pub(super) fn capture_roots(&mut self, statement: usize) {
+        for (value, reg) in self.captures.get(&statement).cloned().unwrap_or_default() {
+            self.code.assign(self.captured[&value], "mov", [Operand::Register(reg)]);
+            if self.uses.get(&Root::Loaded(value)).is_some_and(|found| found.is_worth_a_lookup) {
+                self.look_up_root(Root::Loaded(value));
+            }
+        }
+    }
+
+    /// In a direct entry with room for it, the offset of the limits that the host appends for a compare.
+    pub(super) fn window(&mut self, field: Field, first: i64, end: i64, alignment: u64) -> Option<u64> {
+        let Flavor::Direct { max_windows } = self.flavor else { return None };
+        let window = Window { param: field.param, field: field.offset, first, end, alignment };
+        let index = self.windows.get_index_of(&window);
+        let index = index.or_else(|| (self.windows.len() < max_windows).then(|| self.windows.insert_full(window).0))?;
+        Some(16 + 16 * index as u64)
+    }
+
+    /// The start or the end of what a parameter points into.
+    pub(super) fn limit_of(&mut self, field: Field, is_end: bool) -> Operand {
+        match self.window(field, 0, 0, 1) {
+            Some(offset) => self.load_param(LAUNCH, offset + 8 * u64::from(is_end)),
+            None => self.bounds(Limits::Root(Root::Parameter(field)))[usize::from(is_end)].clone(),
+        }
+    }
+
+    /// The start and the end that a pointer's compares go by. A parameter's are looked up when the function starts.
+    pub(super) fn bounds(&mut self, limits: Limits) -> [Operand; 2] {
+        match limits {
+            Limits::Root(root @ Root::Chosen(_)) => {
+                [Part::Start, Part::End].map(|part| self.part(Lineage::Pointer(root), part))
+            }
+            _ => self.bounds_registers(limits).map(Operand::Register),
+        }
+    }
+
+    fn bounds_registers(&mut self, limits: Limits) -> [Reg; 2] {
+        if let Some(&known) = self.bounds.get(&limits) {
+            return known;
+        }
+        let bounds = [(); 2].map(|()| self.code.register(Type::U64));
+        self.bounds.insert(limits, bounds);
+        match limits {
+            Limits::Root(root @ Root::Parameter(_)) => self.in_prologue(|emitter| emitter.look_up_root(root)),
+            Limits::Recent(_) => self.in_prologue(|emitter| {
+                emitter.code.assign(bounds[0], "mov", [Operand::int(Bounds::EMPTY.start)]);
+                emitter.code.assign(bounds[1], "mov", [Operand::int(Bounds::EMPTY.end)]);
+            }),
+            _ => {}
+        }
+        bounds
+    }
+
+    fn look_up_root(&mut self, root: Root) {
+        let lineage = match root {
+            Root::Parameter(field) if self.plan.inherited.contains(&field) => {
+                self.lineage(Lineage::Inherited(field), None)
+            }
+            _ => [Operand::int(0), Operand::int(Origin::UNKNOWN.0 as i64)],
+        };
+        // A choice may carry the bounds further than the root's own accesses.
+        let is_fleeting =
+            self.plan.fleeting.contains(&root) || self.plan.is_beside_free && !self.plan.candidates.is_empty();
+        let pointer = self.pointer(root);
+        self.look_up(Limits::Root(root), pointer, lineage, self.uses[&root], is_fleeting);
+    }
+
+    /// Gives [`Limits::Recent`] the bounds of what the access at `statement` is meant for.
+    pub(super) fn refresh(&mut self, limits: Limits, statement: usize, check: &Check) {
+        let address = self.exact_address(statement, check);
+        let lineage = self.lineage_of(check, &address);
+        let usage = RootUse { is_adrift: check.is_adrift, ..RootUse::default() };
+        self.look_up(limits, address, lineage, usage, self.plan.is_beside_free);
+    }
+
+    fn look_up(
+        &mut self,
+        limits: Limits,
+        pointer: Operand,
+        mut lineage: [Operand; 2],
+        usage: RootUse,
+        is_fleeting: bool,
+    ) {
+        if usage.is_adrift && matches!(self.plan.live, Live::Listed(_)) {
+            lineage = self.resolve(&pointer, 1, lineage);
+        }
+        let [base, origin] = lineage;
+        let launch = self.launch(if is_fleeting { Fault::FLEETING } else { 0 });
+        let bounds = self.bounds_registers(limits);
+        self.call_for_pair(
+            runtime::BOUNDS,
+            vec![pointer, base, origin, Operand::int(usage.alignment as i64), launch],
+            bounds,
+        );
+    }
+}

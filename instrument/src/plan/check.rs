@@ -1,0 +1,187 @@
+//! What one access needs: nothing, the exact check, or an inline compare in front of that.
+
+use ptxsan_abi::check::{Access, Space};
+use ptxsan_ptx::{Operand, StateSpace};
+
+use super::{Lineage, Plan, Planner, Subject};
+use crate::analysis::access::{Amount, MemoryAccess};
+use crate::analysis::provenance::{Fact, Root};
+use crate::analysis::symbols::Object;
+use crate::{Checks, Frame, SymbolKind};
+
+/// Offsets and sizes beyond this get no inline compare, so that sums of them fit a 32-bit address.
+pub(crate) const MAX_COMPARED_OFFSET: u64 = 1 << 28;
+/// Each set of [`Limits::Recent`] takes four registers for the whole function.
+const MAX_RECENT: usize = 3;
+
+/// Whose bounds let an access pass without the exact check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Limits {
+    Root(Root),
+    /// All of the block's shared memory.
+    SharedWindow,
+    /// Those that were last looked up under this number. A loop over a list or a tree mostly stays in one allocation.
+    Recent(usize),
+}
+
+/// An access that needs a check.
+#[derive(Clone, Debug)]
+pub(crate) struct Check {
+    pub access: MemoryAccess,
+    pub word: Access,
+    pub lineage: Lineage,
+    pub limits: Option<Limits>,
+    /// What is known of the base of its address.
+    pub fact: Fact,
+    /// Whether it is aligned if its root is.
+    pub is_aligned_with_root: bool,
+    /// Whether it may be meant for a local, shared or constant object that its lineage does not name.
+    pub is_adrift: bool,
+    /// Suppression bits.
+    pub suppressed: u64,
+}
+
+impl Check {
+    /// What it needs of its root for the inline compare to leave out the alignment test.
+    pub fn root_alignment(&self) -> u64 {
+        if self.is_aligned_with_root { self.access.width } else { 1 }
+    }
+}
+
+fn space_code(space: Option<StateSpace>) -> Space {
+    match space {
+        Some(StateSpace::Shared) => Space::Shared,
+        Some(StateSpace::Local) => Space::Local,
+        Some(StateSpace::Const | StateSpace::Param) => Space::Const,
+        _ => Space::Generic,
+    }
+}
+
+/// Whether the access is at a constant place inside `object`, its root.
+fn is_always_inside(access: &MemoryAccess, fact: Fact, object: &Object) -> bool {
+    let offset = fact.exact.and_then(|exact| u64::try_from(exact.checked_add(access.offset)?).ok());
+    let is_generic_enough = access.space.is_some() || !fact.is_in_space || matches!(access.base, Operand::Symbol(..));
+    is_generic_enough
+        && !matches!(access.amount, Amount::Bytes(_) | Amount::Lines { .. })
+        && object.alignment >= access.width
+        && offset.is_some_and(|offset| offset + access.used.end <= object.size && offset.is_multiple_of(access.width))
+}
+
+impl Planner<'_> {
+    pub(super) fn check<'f>(
+        &mut self,
+        subject: &Subject<'_>,
+        plan: &mut Plan,
+        statement: usize,
+        mut access: MemoryAccess,
+        frames: impl FnOnce() -> Vec<Frame<'f>>,
+        unchecked: &mut Option<String>,
+    ) -> Option<Check> {
+        let uses = subject.analysis.values.uses(statement);
+        uses.amount.into_iter().for_each(|constant| access.settle(constant));
+        let mut fact = subject.analysis.provenance.fact(uses.addresses[access.position]);
+        let space = space_code(access.space);
+        // A root counts only where its address can be put in the access's own terms.
+        fact.root = fact.root.filter(|&root| match (root, subject.object(root)) {
+            (_, Some(object)) => access.space.is_none_or(|space| space == object.space),
+            _ if access.space == Some(StateSpace::Param) => false,
+            (Root::Parameter(_), _) if self.graph.nodes[subject.id].is_extended => true,
+            _ => space == Space::Generic || fact.is_in_space && root != Root::Driver,
+        });
+        let object = fact.root.and_then(|root| subject.object(root));
+
+        // The baseline checks every access, but the stack's and the parameters' are the compiler's own.
+        let may_be_dropped = |object: &Object| {
+            self.options.checks == Checks::Inline || matches!(object.kind, Some(SymbolKind::Local | SymbolKind::Const))
+        };
+        if access.used.is_empty()
+            || object.is_some_and(|object| may_be_dropped(object) && is_always_inside(&access, fact, object))
+        {
+            return None;
+        }
+
+        let mut lineage = self.lineage(subject, plan, fact);
+        let is_named = plan.names_its_object(lineage);
+        let is_from_host = subject.function.is_kernel && matches!(fact.root, Some(Root::Parameter(_)));
+        let is_adrift = !is_named
+            && !is_from_host
+            && match access.space {
+                None | Some(StateSpace::Local) => true,
+                Some(StateSpace::Shared | StateSpace::Const) => lineage != Lineage::Unknown,
+                _ => false,
+            };
+        match lineage {
+            Lineage::Driver => return None,
+            Lineage::Unknown if space == Space::Const => {
+                let name = access.space.map_or("", StateSpace::name);
+                *unchecked = Some(format!("a `.{name}` access whose variable is not known"));
+                return None;
+            }
+            Lineage::Pointer(Root::Parameter(_) | Root::Loaded(_))
+                if !is_adrift && self.options.checks == Checks::Calls =>
+            {
+                lineage = Lineage::Unknown;
+            }
+            _ => {}
+        }
+
+        let frames = frames();
+        let site = self.site(subject, &frames, lineage, (access.operation, access.width, space, access.position));
+        let limits = self.limits(subject, plan, (statement, site), &access, fact.root, lineage);
+        let is_aligned_with_root =
+            matches!(limits, Some(Limits::Root(Root::Symbol(_) | Root::Parameter(_) | Root::Loaded(_))))
+                && 1 << fact.zeros.min(access.offset.trailing_zeros()) >= access.width
+                && object.is_none_or(|object| object.alignment >= access.width);
+        // Only a symbol's address can be had in its own space, so for any other root the address is made generic.
+        let is_in_space = matches!(lineage, Lineage::Symbol { .. } | Lineage::Unknown) && !is_adrift;
+        let space = if is_in_space { space } else { Space::Generic };
+        let word = Access::new(site, access.operation, space, access.width, self.options.recover);
+        let mut word = self.word(subject, word).skewed(access.used.start);
+        if access.is_in_cluster || access.space.is_none() && !is_from_host && self.maps_addresses[subject.id] {
+            word = word.brought_home();
+        }
+        let suppressed = self.suppressed(&frames);
+        Some(Check { access, word, lineage, limits, fact, is_aligned_with_root, is_adrift, suppressed })
+    }
+
+    fn limits(
+        &self,
+        subject: &Subject<'_>,
+        plan: &mut Plan,
+        (statement, site): (usize, u32),
+        access: &MemoryAccess,
+        root: Option<Root>,
+        lineage: Lineage,
+    ) -> Option<Limits> {
+        let is_comparable = access.offset.unsigned_abs().max(access.used.end) < MAX_COMPARED_OFFSET;
+        if self.options.checks != Checks::Inline || !is_comparable || matches!(access.amount, Amount::Bytes(_)) {
+            return None;
+        }
+        let analysis = subject.analysis;
+        let depth = analysis.loop_depth(statement);
+        // The copies that unrolling made of a pointer start at the same site, and so share their bounds.
+        let recent = |plan: &mut Plan| {
+            let first_site = root.map_or(site, |root| *plan.first_sites.entry(root).or_insert(site));
+            let has_room = plan.recent.len() < MAX_RECENT || plan.recent.contains(&first_site);
+            (depth > 0 && has_room).then(|| Limits::Recent(plan.recent.insert_full(first_site).0))
+        };
+        match (root, lineage) {
+            (Some(Root::Driver), _) => None,
+            (_, Lineage::Pointer(chosen @ Root::Chosen(value))) if plan.candidates[&value].are_at_hand => {
+                Some(Limits::Root(chosen))
+            }
+            (_, Lineage::Unknown)
+                if access.space == Some(StateSpace::Shared) && !matches!(root, Some(Root::Symbol(_))) =>
+            {
+                Some(Limits::SharedWindow)
+            }
+            (None | Some(Root::Chosen(_)), _) => recent(plan),
+            (Some(loaded @ Root::Loaded(_)), _) => {
+                let block = loaded.block(&analysis.values, &analysis.cfg);
+                let is_loaded_each_time = block.is_some_and(|block| analysis.cfg.blocks[block].loop_depth >= depth);
+                is_loaded_each_time.then(|| recent(plan)).flatten().or(Some(Limits::Root(loaded)))
+            }
+            (Some(root), _) => Some(Limits::Root(root)),
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Which functions keep a [chain of live objects](ptxsan_abi::check::live), and what each of them lists.
+
+use indexmap::IndexSet;
+use ptxsan_abi::check::live::Chain;
+use ptxsan_ptx::{Initial, Module, Name, Operand, StateSpace};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use super::{Lineage, Plan, Planner, Step, Subject};
+use crate::analysis::frame::DEPOT_PREFIX;
+use crate::analysis::provenance::Root;
+use crate::analysis::symbols::{Object, Objects};
+
+/// A kernel lists at most this many of the module's variables, since every thread pays for each.
+const MAX_VARIABLES: usize = 64;
+
+/// What a function knows of the objects that no shadow describes.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Live {
+    #[default]
+    Unknown,
+    /// There are none, so any local address is stale.
+    Nothing,
+    Listed(Listing),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Listing {
+    /// With their indices in the site table.
+    pub objects: Vec<(Object, u32)>,
+    /// Whether the function has local memory besides.
+    pub is_partial: bool,
+    /// What follows its link, unless a caller says.
+    pub end: Chain,
+}
+
+/// The objects that one function names, and that a pointer from anywhere may stand for.
+#[derive(Default)]
+struct Named<'a> {
+    own: Vec<&'a Object>,
+    of_module: Vec<&'a Object>,
+    is_partial: bool,
+}
+
+impl Planner<'_> {
+    fn named<'a>(&self, subject: &Subject<'a>, module_objects: &Objects) -> Named<'a> {
+        let (mut taken, mut named, mut has_generic_params) = (FxHashSet::default(), Named::default(), false);
+        for instruction in subject.body.instructions().filter(|instruction| instruction.opcode() != "call") {
+            named.is_partial |= instruction.opcode() == "alloca";
+            has_generic_params |= instruction.opcode() == "cvta" && instruction.has("param");
+            let name = |operand: &'a Operand| if let Operand::Symbol(name, _) = operand { Some(name) } else { None };
+            taken.extend(instruction.operands.iter().filter_map(name));
+        }
+        named.own.extend(subject.analysis.frame.arrays());
+        let is_divided = !named.own.is_empty();
+        for object in subject.analysis.values.objects.iter().filter(|object| taken.contains(&object.name)) {
+            let is_listed = match object.space {
+                StateSpace::Local => !(is_divided && object.name.starts_with(DEPOT_PREFIX)),
+                StateSpace::Shared | StateSpace::Const => self.distances.has_escaped(&object.name),
+                StateSpace::Param => has_generic_params && self.distances.has_escaped(&object.name),
+                _ => false,
+            };
+            named.is_partial |= is_listed && object.space == StateSpace::Local && object.kind.is_none();
+            if is_listed && object.kind.is_some() {
+                let is_of_module =
+                    module_objects.get(&object.name) == Some(object) && object.space != StateSpace::Local;
+                if is_of_module { &mut named.of_module } else { &mut named.own }.push(object);
+            }
+        }
+        named
+    }
+
+    /// Fills in [`Plan::live`], and tells each call whether its callee takes a chain.
+    pub fn list_live_objects(
+        &mut self,
+        module: &Module,
+        module_objects: &Objects,
+        subjects: &[Subject<'_>],
+        plans: &mut [Plan],
+    ) {
+        let graph = self.graph;
+        let named: Vec<Named<'_>> = subjects.iter().map(|subject| self.named(subject, module_objects)).collect();
+        let is_curious: Vec<bool> =
+            subjects.iter().zip(&*plans).map(|(subject, plan)| is_curious(subject, plan)).collect();
+        let is_untidy: Vec<bool> = subjects.iter().map(keeps_pointers_before_objects).collect();
+        let initialized = constants_in_initializers(module, module_objects);
+
+        // What a pointer to a function reaches may have been called from anywhere, even from another module.
+        let mut may_have_objects = graph.below(graph.pointed_to.iter().copied());
+        let (mut is_listed, mut of_kernel) = (vec![false; plans.len()], vec![None; plans.len()]);
+        for kernel in subjects.iter().filter(|subject| subject.function.is_kernel) {
+            let reachable = graph.reachable(kernel.id);
+            let variables = reachable.iter().flat_map(|&id| &named[id].of_module).chain(&initialized);
+            let variables: IndexSet<&Object, FxBuildHasher> = variables.copied().collect();
+            let has_own = reachable.iter().any(|&id| !named[id].own.is_empty() || named[id].is_partial);
+            let lists = (has_own || !variables.is_empty()) && reachable.iter().any(|&id| is_curious[id]);
+            for &id in &reachable {
+                may_have_objects[id] |= has_own;
+                is_listed[id] |= lists;
+            }
+            let end = if reachable.iter().any(|&id| is_untidy[id]) { Chain::CLOSED } else { Chain::TIDY };
+            of_kernel[kernel.id] = Some((variables, end));
+        }
+
+        for (id, plan) in plans.iter_mut().enumerate() {
+            for (_, step) in &mut plan.steps {
+                if let Step::Call { callee, takes_chain, .. } = step {
+                    *takes_chain = is_listed[*callee];
+                }
+            }
+            if !is_listed[id] {
+                plan.live = if may_have_objects[id] { Live::Unknown } else { Live::Nothing };
+                continue;
+            }
+            let (variables, end) = of_kernel[id].take().unwrap_or((IndexSet::default(), Chain::OPEN));
+            let objects = named[id].own.iter().copied().chain(variables.into_iter().take(MAX_VARIABLES));
+            let objects =
+                objects.filter_map(|object| Some((object.clone(), self.catalog.symbol(object, object.kind?))));
+            plan.live = Live::Listed(Listing { objects: objects.collect(), is_partial: named[id].is_partial, end });
+        }
+    }
+}
+
+/// Whether a pointer of its own, which it uses or passes on, may stand for a listed object.
+fn is_curious(subject: &Subject<'_>, plan: &Plan) -> bool {
+    let is_vague = |lineage: Lineage| match lineage {
+        Lineage::Inherited(_) | Lineage::Driver => false,
+        Lineage::Pointer(Root::Parameter(_)) => !subject.function.is_kernel,
+        _ => !plan.names_its_object(lineage),
+    };
+    plan.steps.iter().any(|(_, step)| match step {
+        Step::Checks(checks) => checks.iter().any(|check| check.is_adrift && is_vague(check.lineage)),
+        Step::Call { lineages, .. } => lineages.iter().copied().any(is_vague),
+        _ => false,
+    })
+}
+
+fn keeps_pointers_before_objects(subject: &Subject<'_>) -> bool {
+    let (values, provenance) = (&subject.analysis.values, &subject.analysis.provenance);
+    values.escaping.iter().any(|&(value, _)| provenance.fact(value).may_precede_its_object(values))
+}
+
+fn constants_in_initializers<'a>(module: &Module, objects: &'a Objects) -> Vec<&'a Object> {
+    let initials = module.variables().flat_map(|variable| variable.initializer.iter().flatten());
+    let names = initials.filter_map(|initial| if let Initial::Address(to) = initial { Some(&to.symbol) } else { None });
+    let names: IndexSet<&Name, FxBuildHasher> = names.collect();
+    let found = names.into_iter().filter_map(|name| objects.get(name));
+    found.filter(|object| object.space == StateSpace::Const && object.kind.is_some()).collect()
+}

@@ -1,0 +1,319 @@
+//! What to check in one function, and against what. The plan is the same for a kernel and for its direct entry.
+
+mod check;
+mod lineage;
+mod live;
+
+use std::collections::BTreeSet;
+
+use indexmap::{IndexMap, IndexSet};
+use ptxsan_abi::check::{Access, Operation, Space};
+use ptxsan_abi::ring::Fault;
+use ptxsan_ptx::{Body, Call, Function, Instruction, Name, Operand};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use crate::analysis::Analysis;
+use crate::analysis::access::{Effect, address_of, effect, is_param, used_bytes_mask};
+use crate::analysis::provenance::{Distances, Root};
+use crate::analysis::symbols::Object;
+use crate::analysis::transfers::{Signal, signal};
+use crate::analysis::values::{Field, Value};
+use crate::call_graph::{CallGraph, FunctionId, Trail};
+use crate::catalog::Catalog;
+use crate::heap::HeapFunction;
+use crate::runtime::Face;
+use crate::table::{Caller, Site};
+use crate::{Checks, Error, Frame, Options};
+pub(crate) use check::{Check, Limits, MAX_COMPARED_OFFSET};
+pub(crate) use lineage::{Candidates, Lineage};
+pub(crate) use live::{Listing, Live};
+
+/// What stands in for a statement.
+#[derive(Clone, Debug)]
+pub(crate) enum Step {
+    /// For some of the instruction's addresses, in order.
+    Checks(Vec<Check>),
+    /// A call to an extended function, with a lineage for each of its [`Plan::inherited`].
+    Call {
+        callee: FunctionId,
+        name: Name,
+        trail: Trail,
+        suppressed: u64,
+        lineages: Vec<Lineage>,
+        takes_chain: bool,
+    },
+    Face {
+        face: Face,
+        word: Access,
+        lineage: Lineage,
+        suppressed: u64,
+    },
+    /// A call to in-kernel `malloc` or `free`.
+    Heap {
+        function: &'static HeapFunction,
+        word: Access,
+        suppressed: u64,
+    },
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Plan {
+    pub checks: Checks,
+    /// By statement, in order.
+    pub steps: Vec<(usize, Step)>,
+    /// The parameters whose lineage its callers hand down.
+    pub inherited: Vec<Field>,
+    /// The roots that a `free` may overtake before their last access, so that a heap block's bounds cannot be kept.
+    pub fleeting: FxHashSet<Root>,
+    /// Whether it can run under a kernel that calls `free`.
+    pub is_beside_free: bool,
+    /// The roots that are chosen at run time, and followed.
+    pub candidates: IndexMap<Value, Candidates, FxBuildHasher>,
+    /// The index in the site table that the blocks of its `alloca`s have.
+    pub stack_block: u32,
+    pub live: Live,
+    /// Whether a skipped instruction may leave its waits on barrier objects with nothing to wait for.
+    pub may_be_left_waiting: bool,
+    /// Whether its module's target knows of clusters.
+    pub has_clusters: bool,
+    /// The site of the first access through each pointer, and those of them that have a [`Limits::Recent`].
+    first_sites: FxHashMap<Root, u32>,
+    recent: IndexSet<u32, FxBuildHasher>,
+    /// What goes unchecked.
+    pub gaps: BTreeSet<String>,
+    /// The calls that it makes, for the callees' entries in the table.
+    pub calls: Vec<(FunctionId, Caller)>,
+}
+
+/// What planning shares across a module.
+pub(crate) struct Planner<'a> {
+    pub options: Options<'a>,
+    pub graph: &'a CallGraph,
+    pub distances: Distances,
+    /// For each function, whether it can run under a kernel that uses the driver's part of shared memory.
+    pub uses_reserved_shared: Vec<bool>,
+    /// And whether under one that reaches into the shared memory of other blocks.
+    pub maps_addresses: Vec<bool>,
+    pub has_clusters: bool,
+    pub catalog: Catalog,
+}
+
+/// The function that is being planned.
+pub(crate) struct Subject<'a> {
+    pub id: FunctionId,
+    pub function: &'a Function,
+    /// Its body, prepared for checks.
+    pub body: &'a Body,
+    pub analysis: &'a Analysis,
+}
+
+impl<'a> Subject<'a> {
+    pub fn object(&self, root: Root) -> Option<&'a Object> {
+        if let Root::Symbol(index) = root { self.analysis.values.objects.get_index(index as usize) } else { None }
+    }
+}
+
+fn gap(what: &str, frames: &[Frame<'_>]) -> String {
+    match frames.last() {
+        Some(Frame { file: Some(file), line, .. }) => {
+            format!("{what} at {}:{line}", file.rsplit('/').next().unwrap_or(file))
+        }
+        Some(Frame { line, .. }) => format!("{what} at PTX line {line}"),
+        None => what.into(),
+    }
+}
+
+/// An extended function has another name, so that nothing outside the module can call it the old way.
+pub(crate) fn extended_name(name: &str) -> Name {
+    format!("{name}$checked").into()
+}
+
+impl Step {
+    pub fn checks(&self) -> &[Check] {
+        if let Self::Checks(checks) = self { checks } else { &[] }
+    }
+
+    pub fn lineages(&self) -> impl Iterator<Item = Lineage> {
+        let passed = match self {
+            Self::Face { lineage, .. } => std::slice::from_ref(lineage),
+            Self::Call { lineages, .. } => lineages,
+            Self::Checks(_) | Self::Heap { .. } => &[],
+        };
+        self.checks().iter().map(|check| check.lineage).chain(passed.iter().copied())
+    }
+}
+
+impl Plan {
+    /// Whether it may skip an instruction that a barrier object counts on, and cannot make up for that.
+    pub fn may_stall(&self, body: &Body) -> bool {
+        self.steps.iter().any(|(statement, step)| {
+            let skippable = || step.checks().iter().filter(|check| check.word.recovers());
+            match body.statements[*statement].instruction().map(signal) {
+                Some(Signal::Bytes { barrier, .. }) => skippable().any(|check| check.access.position == barrier),
+                Some(Signal::Other) => skippable().next().is_some(),
+                _ => false,
+            }
+        })
+    }
+}
+
+impl Planner<'_> {
+    /// `frames` gives those of a statement. A function that `checks_itself` gets no checks but those that it calls.
+    pub fn plan<'f>(
+        &mut self,
+        subject: &Subject<'_>,
+        checks_itself: bool,
+        mut frames: impl FnMut(usize) -> Vec<Frame<'f>>,
+    ) -> Result<Plan, Error> {
+        let mut plan = Plan { checks: self.options.checks, has_clusters: self.has_clusters, ..Plan::default() };
+        let mut trails = self.graph.nodes[subject.id].trails.iter();
+        let mut gap_kinds = BTreeSet::new();
+        let mut mask = None;
+        for (index, statement) in subject.body.statements.iter().enumerate() {
+            mask = used_bytes_mask(statement).or(mask);
+            let Some(instruction) = statement.instruction() else { continue };
+            let mask = mask.take();
+            let mut unchecked = None;
+            let step = if let Some(call) = instruction.as_call() {
+                match call.name().and_then(|name| Some((self.graph.id(name)?, name))) {
+                    Some(callee) => {
+                        let trail = trails.next().copied().unwrap_or(Trail::Lost);
+                        self.call(subject, callee, trail, &frames(index), &mut plan)
+                    }
+                    None => self.extern_call(
+                        subject,
+                        &mut plan,
+                        (index, instruction),
+                        call,
+                        &frames(index),
+                        &mut unchecked,
+                    )?,
+                }
+            } else if checks_itself || self.options.checks == Checks::None || is_argument_passing(instruction) {
+                None
+            } else {
+                match effect(instruction, subject.body, mask) {
+                    Effect::Accesses(accesses) => {
+                        let mut known = None;
+                        let check = |access| {
+                            let frames = || known.get_or_insert_with(|| frames(index)).clone();
+                            self.check(subject, &mut plan, index, access, frames, &mut unchecked)
+                        };
+                        let checks: Vec<Check> = accesses.into_iter().filter_map(check).collect();
+                        (!checks.is_empty()).then_some(Step::Checks(checks))
+                    }
+                    Effect::Unchecked => {
+                        let words = if instruction.has("bulk") { 4 } else { 2 };
+                        let name: Vec<&str> = instruction.mnemonic.split('.').take(words).collect();
+                        unchecked = Some(format!("`{}`", name.join(".")));
+                        None
+                    }
+                }
+            };
+            plan.steps.extend(step.map(|step| (index, step)));
+            // One example of each kind says enough.
+            if let Some(what) = unchecked.filter(|what| gap_kinds.insert(what.clone())) {
+                plan.gaps.insert(gap(&what, &frames(index)));
+            }
+        }
+        Ok(plan)
+    }
+
+    fn suppressed(&self, frames: &[Frame<'_>]) -> u64 {
+        let Some(suppressor) = self.options.suppressor else { return 0 };
+        let hidden = Fault::ALL.into_iter().filter(|&fault| frames.iter().any(|frame| suppressor(frame, fault)));
+        hidden.map(Fault::suppression).sum()
+    }
+
+    fn word(&self, subject: &Subject<'_>, word: Access) -> Access {
+        if self.uses_reserved_shared[subject.id] { word.with_reserved_shared() } else { word }
+    }
+
+    fn site(
+        &mut self,
+        subject: &Subject<'_>,
+        frames: &[Frame<'_>],
+        lineage: Lineage,
+        kind: impl std::hash::Hash,
+    ) -> u32 {
+        let param = match lineage {
+            Lineage::Pointer(Root::Parameter(field)) if subject.function.is_kernel => Some(field.param),
+            _ => None,
+        };
+        let site = Site { function: subject.id as u32, place: self.catalog.place(frames), param };
+        let symbol = if let Lineage::Symbol { index, .. } = lineage { Some(index) } else { None };
+        self.catalog.site(site, (symbol, kind))
+    }
+
+    fn call(
+        &mut self,
+        subject: &Subject<'_>,
+        (callee, name): (FunctionId, &Name),
+        trail: Trail,
+        frames: &[Frame<'_>],
+        plan: &mut Plan,
+    ) -> Option<Step> {
+        if let Trail::Longer(first_trail) = trail {
+            plan.calls
+                .push((callee, Caller { first_trail, function: subject.id as u32, place: self.catalog.place(frames) }));
+        }
+        self.graph.nodes[callee].is_extended.then(|| Step::Call {
+            callee,
+            name: extended_name(name),
+            trail,
+            suppressed: self.suppressed(frames),
+            lineages: Vec::new(),
+            takes_chain: false,
+        })
+    }
+
+    fn extern_call(
+        &mut self,
+        subject: &Subject<'_>,
+        plan: &mut Plan,
+        (statement, instruction): (usize, &Instruction),
+        call: Call<'_>,
+        frames: &[Frame<'_>],
+        unchecked: &mut Option<String>,
+    ) -> Result<Option<Step>, Error> {
+        let Some(name) = call.name() else { return Ok(None) };
+        if let Some(function) = HeapFunction::named(name).filter(|found| found.arguments == call.arguments.len()) {
+            let site = self.site(subject, frames, Lineage::Unknown, name);
+            let word = Access::new(site, Operation::Write, Space::Generic, 1, self.options.recover);
+            return Ok(Some(Step::Heap { function, word, suppressed: self.suppressed(frames) }));
+        }
+        let Some(face) = Face::named(name).or_else(|| crate::rust::face(name)) else {
+            *unchecked = match name.as_str() {
+                "vprintf" | "__assertfail" | "__asan_handle_no_return" => None,
+                _ => Some(format!("`{name}`, defined elsewhere and called")),
+            };
+            return Ok(None);
+        };
+        if call.arguments.len() != face.arguments() {
+            let cause = format!("`{name}` takes {} arguments, and is given {}", face.arguments(), call.arguments.len());
+            return Err(Error::Unsupported { line: instruction.line.0, cause });
+        }
+        let (operation, alignment, recover, lineage) = match face {
+            Face::Access { operation, size, recovers } => {
+                let lineage = self.argument_lineage(subject, plan, statement, Field { param: 0, offset: 0 });
+                (operation, size.map_or(1, Access::face_alignment), recovers, lineage)
+            }
+            Face::Asked(operation) => (
+                operation,
+                1,
+                self.options.recover,
+                self.argument_lineage(subject, plan, statement, Field { param: 0, offset: 0 }),
+            ),
+            Face::Move | Face::Fill | Face::Panic => (Operation::Write, 1, self.options.recover, Lineage::Unknown),
+        };
+        let site = self.site(subject, &crate::rust::frames_of_call(name, frames), lineage, name);
+        let word = self.word(subject, Access::new(site, operation, Space::Generic, alignment, recover));
+        Ok(Some(Step::Face { face, word, lineage, suppressed: self.suppressed(frames) }))
+    }
+}
+
+/// Whether it moves an argument or a result by name, which the assembler checks.
+fn is_argument_passing(instruction: &Instruction) -> bool {
+    is_param(instruction, "st")
+        || is_param(instruction, "ld") && matches!(address_of(instruction), Some((Operand::Symbol(..), _)))
+}
