@@ -27,10 +27,11 @@ impl Analysis {
         body: &Body,
         module_objects: &symbols::Objects,
         variables: &[StackVariable],
+        results: values::Results<'_>,
     ) -> Self {
         let (cfg, own) = (cfg::Cfg::new(body), symbols::of_function(function));
         let frame = frame::Frame::new(body, &own, variables);
-        let values = values::Values::new(function, body, &cfg, [&own, module_objects], &frame);
+        let values = values::Values::new(function, body, &cfg, [&own, module_objects], &frame, results);
         let provenance = provenance::Provenance::new(&values, &cfg, function.is_kernel);
         Self { cfg, frame, values, provenance }
     }

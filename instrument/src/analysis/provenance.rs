@@ -264,6 +264,18 @@ impl Fact {
         sum
     }
 
+    /// What a function makes of this argument, where its result is known to be `by` of the parameter.
+    fn changed(self, by: Self) -> Self {
+        let sum = self.plus(Self { inputs: by.inputs, exact: by.exact, zeros: by.zeros, ..Self::NUMBER });
+        Self {
+            rank: sum.rank.max(by.rank),
+            is_masked: sum.is_masked || by.is_masked,
+            is_in_space: if by.rank == Rank::Pointer { by.is_in_space } else { sum.is_in_space },
+            is_remote: sum.is_remote || by.is_remote,
+            ..sum
+        }
+    }
+
     fn minus(self, other: Self) -> Self {
         let number = other.as_number();
         let exact = number.exact.and_then(i64::checked_neg);
@@ -336,6 +348,7 @@ fn for_each_input(node: &Node, mut visit: impl FnMut(Value)) {
         Node::And(a, b) | Node::Or(a, b) | Node::Xor(a, b) => [a, b].into_iter().for_each(visit),
         Node::Wide { from: of, .. } | Node::Resize { of, .. } | Node::Convert { of, .. } => visit(of),
         Node::Remote(of) => visit(of),
+        Node::Returned { argument, otherwise, .. } => [argument, otherwise].into_iter().for_each(visit),
         Node::Merge { ref inputs, .. } => inputs.iter().copied().for_each(visit),
         _ => {}
     }
@@ -415,6 +428,12 @@ impl Provenance {
         self.facts[value.0 as usize].unwrap_or(Fact::UNKNOWN)
     }
 
+    /// What is known of the function's result, if that is derived from one of its parameters on every way out.
+    pub fn result(&self, values: &Values) -> Option<Fact> {
+        let result = values.returned.iter().map(|&value| self.fact(value)).reduce(Fact::or);
+        result.filter(|result| matches!(result.root, Some(Root::Parameter(_))))
+    }
+
     fn derive(&self, value: Value, values: &Values, is_kernel: bool) -> Option<Fact> {
         let of = |value: Value| self.facts[value.0 as usize];
         Some(match *values.node(value) {
@@ -489,6 +508,10 @@ impl Provenance {
                 };
                 if from.root.is_some() { pointer } else { pointer.without_root() }
             }
+            Node::Returned { argument, ref by, otherwise } => match of(argument)? {
+                argument @ Fact { root: Some(_), .. } => argument.changed(**by),
+                _ => of(otherwise)?,
+            },
             Node::Remote(from) => Fact { is_remote: true, exact: None, ..of(from)? },
             Node::Allocated(_) => {
                 Fact { is_in_space: true, ..Fact::rooted(Root::Chosen(value), Rank::Pointer, Inputs::SYMBOL) }

@@ -10,6 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::access::{MAX_ADDRESSES, address_of, addresses, for_each_written};
 use super::cfg::{BlockId, Cfg};
 use super::frame::Frame;
+use super::provenance::{Fact, Root};
 use super::symbols::{Object, Objects};
 
 /// An index into [`Values::nodes`].
@@ -73,6 +74,12 @@ pub(crate) enum Node {
         of: Value,
         to_generic: bool,
     },
+    /// The result of a function that returns its `argument`, changed `by` so much; `otherwise` if that has no root.
+    Returned {
+        argument: Value,
+        by: Box<Fact>,
+        otherwise: Value,
+    },
     /// `mapa`: the same place in the shared memory of another block.
     Remote(Value),
     /// What the `alloca` at this statement gives.
@@ -112,6 +119,9 @@ pub(crate) struct Uses {
     pub guard: Value,
 }
 
+/// What is known of the result of a function, in that function's terms, if it is derived from a parameter.
+pub(crate) type Results<'a> = &'a dyn Fn(&Name) -> Option<Fact>;
+
 #[derive(Default)]
 pub(crate) struct Values {
     pub nodes: Vec<Node>,
@@ -123,15 +133,25 @@ pub(crate) struct Values {
     pub arguments: FxHashMap<usize, Vec<(Field, Value)>>,
     /// What is stored, passed or returned.
     pub escaping: Vec<(Value, Channel)>,
+    /// What it returns, or the first part of that.
+    pub returned: Vec<Value>,
 }
 
 impl Values {
-    pub fn new(function: &Function, body: &Body, cfg: &Cfg, scopes: [&Objects; 2], frame: &Frame) -> Self {
+    pub fn new(
+        function: &Function,
+        body: &Body,
+        cfg: &Cfg,
+        scopes: [&Objects; 2],
+        frame: &Frame,
+        results: Results<'_>,
+    ) -> Self {
         let mut builder = Builder {
             function,
             body,
             scopes,
             frame,
+            results,
             values: Self::default(),
             current: vec![UNDEFINED; body.registers.len()],
             undo: Vec::new(),
@@ -139,6 +159,7 @@ impl Values {
             symbols: FxHashMap::default(),
             stored: FxHashMap::default(),
             last_callee: None,
+            last_result: None,
         };
         for node in [Node::Undefined, Node::Unknown, Node::Number] {
             builder.add(node);
@@ -184,6 +205,7 @@ struct Builder<'a> {
     /// The function's objects, then the module's.
     scopes: [&'a Objects; 2],
     frame: &'a Frame,
+    results: Results<'a>,
     values: Values,
     /// What each register holds where the walk is.
     current: Vec<Value>,
@@ -194,6 +216,8 @@ struct Builder<'a> {
     /// The 64-bit values in the `.param` variables of the next call, by offset.
     stored: FxHashMap<&'a Name, Vec<(u32, Value)>>,
     last_callee: Option<&'a Name>,
+    /// The argument that the last call's result comes of, and how.
+    last_result: Option<(Value, Fact)>,
 }
 
 impl<'a> Builder<'a> {
@@ -281,6 +305,7 @@ impl<'a> Builder<'a> {
                 }
             }
             self.stored.clear();
+            self.last_result = None;
             for &(reg, merge) in block.successors.iter().flat_map(|&successor| &self.merges[successor]) {
                 if let Node::Merge { inputs, by: Choice::Way { from, .. } } = &mut self.values.nodes[merge.0 as usize] {
                     inputs.push(self.current[reg.0 as usize]);
@@ -526,7 +551,19 @@ impl<'a> Builder<'a> {
                 let driver = self.add(Node::Driver);
                 for_each_written(instruction, |reg| self.write(reg, driver));
             }
-            _ => self.write_fresh(index, instruction, from, is_wide),
+            _ => {
+                self.write_fresh(index, instruction, from, is_wide);
+                let is_address =
+                    |by: &Fact| is_wide || by.is_in_space && ty.is_some_and(|ty| ty.is_integer() && ty.size() == 4);
+                if let (true, 0, None, Operand::Register(reg)) =
+                    (is_result, offset, instruction.guard, &instruction.operands[0])
+                    && let Some((argument, by)) = self.last_result.take_if(|(_, by)| is_address(by))
+                {
+                    let otherwise = self.current[reg.0 as usize];
+                    let result = self.add(Node::Returned { argument, by: Box::new(by), otherwise });
+                    self.write(*reg, result);
+                }
+            }
         }
     }
 
@@ -536,8 +573,14 @@ impl<'a> Builder<'a> {
         let mut operands = instruction.operands.iter().skip_while(|operand| !is_address(operand));
         let Some(Operand::Address(base, offset)) = operands.next() else { return };
         let is_param = instruction.space() == Some(StateSpace::Param);
+        let is_result = |name: &Name| self.function.results.first().is_some_and(|result| result.name == *name);
+        let is_returned = is_param && *offset == 0 && matches!(&**base, Operand::Symbol(name, _) if is_result(name));
         let mut offset = *offset as u32;
         for operand in operands {
+            if is_returned {
+                let value = self.read(operand, 8);
+                self.values.returned.push(value);
+            }
             operand.for_each_leaf(&mut |leaf| {
                 if let Operand::Register(_) | Operand::Symbol(..) = leaf {
                     let value = self.read(leaf, 8);
@@ -564,6 +607,10 @@ impl<'a> Builder<'a> {
                 passed.push((Field { param, offset: 0 }, value));
             }
         }
+        self.last_result = call.name().and_then(self.results).and_then(|by| {
+            let argument = passed.iter().find(|&&(field, _)| by.root == Some(Root::Parameter(field)))?;
+            Some((argument.1, by))
+        });
         self.values.arguments.insert(index, passed);
         self.last_callee = call.name();
         let result = self.add(Node::Received(Channel::Call));

@@ -112,11 +112,16 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
     let prepared: Vec<(Body, Vec<usize>)> =
         functions.iter().map(|(_, function)| prepare::for_checks(body(function))).collect();
     let sources = Sources::new(module);
-    let analyses: Vec<Analysis> = functions
-        .iter()
-        .zip(&prepared)
-        .map(|(&(item, function), (body, _))| Analysis::new(function, body, &objects, sources.stack_variables(item)))
-        .collect();
+    // Callees come first, so that a pointer can be followed through those that return it.
+    let mut analyses: Vec<Option<Analysis>> = functions.iter().map(|_| None).collect();
+    for id in graph.top_down().into_iter().rev() {
+        let result = |name: &Name| {
+            analyses[graph.id(name)?].as_ref().and_then(|callee| callee.provenance.result(&callee.values))
+        };
+        let (item, function) = functions[id];
+        analyses[id] = Some(Analysis::new(function, &prepared[id].0, &objects, sources.stack_variables(item), &result));
+    }
+    let analyses: Vec<Analysis> = analyses.into_iter().flatten().collect();
     let subjects: Vec<Subject<'_>> = (0..functions.len())
         .map(|id| Subject { id, function: functions[id].1, body: &prepared[id].0, analysis: &analyses[id] })
         .collect();

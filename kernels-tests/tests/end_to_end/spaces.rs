@@ -77,8 +77,8 @@ fn pointers_from_a_table(mode: Mode) {
     let objects = [
         (Space::Const, Some("low")),
         (Space::Const, Some("high")),
-        (Space::Shared, Some("a")),
-        (Space::Shared, Some("b")),
+        (Space::Shared, Some("through_table::a")),
+        (Space::Shared, Some("through_table::b")),
         (Space::Local, local_c),
         (Space::Local, local_d),
     ];
@@ -103,9 +103,9 @@ fn swapped_shared_buffers(mode: Mode) {
     t.passes("swapped_buffers", 32, args![out, 7, 0]);
     assert_eq!(t.read(&out), Vec::from_iter(7..39));
     let expected = out_of_bounds(Read, 4, 128, 128).shared().at("swapped_buffers");
-    assert_eq!(name(&t.faults("swapped_buffers", 32, args![out, 7, 1], expected.clone())), Some("a"));
+    assert_eq!(name(&t.faults("swapped_buffers", 32, args![out, 7, 1], expected.clone())), Some("swapped_buffers::a"));
     if mode.recover {
-        assert_eq!(name(&t.faults("swapped_buffers", 32, args![out, 6, 1], expected)), Some("b"));
+        assert_eq!(name(&t.faults("swapped_buffers", 32, args![out, 6, 1], expected)), Some("swapped_buffers::b"));
     }
 }
 
