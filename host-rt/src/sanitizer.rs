@@ -89,6 +89,7 @@ impl Sanitizer {
         let context = Arc::new(unsafe { Context::new(heap.driver.clone(), context) }?);
         let ring = Ring::new(&context.enter()?, heap.settings.max_reports)?;
         let shadow = heap.join(&context)?;
+        crate::long_runs::watch(&heap, &context);
         Ok(Self { heap, context, shadow, state: Mutex::new(State { ring: Some(ring), ..State::default() }) })
     }
 
@@ -135,6 +136,7 @@ impl Sanitizer {
 
     /// Takes every report, with its count as it stands. Call it once the whole context has been waited for.
     pub fn drain(&self) -> Drained {
+        crate::status_line::make_way();
         self.collect(true)
     }
 
@@ -222,6 +224,9 @@ impl Sanitizer {
 
     /// [`Sanitizer::uncaught_fault`], where `original` knows the user's line for a line of the checked PTX.
     pub fn uncaught_fault_at(&self, code: CUresult, original: impl Fn(u32) -> Option<u32>) -> Error {
+        if let Some(error) = self.stopped_kernel(&original) {
+            return error;
+        }
         let cause = self.context.driver().last_fault(self.context.handle());
         let cause = cause.map(|cause| format!(": {}", relocated(&cause, original))).unwrap_or_default();
         let text = format!("a kernel stopped with {code}, which no check caught{cause}");

@@ -137,6 +137,10 @@ impl Session {
         // A failed `assert` is the program's own business, and the driver has printed it.
         if !self.ruined.swap(true, Ordering::AcqRel) && code != CUresult::ASSERT && !drained.panicked {
             context.sanitizer.uncaught_fault(code);
+            // A program whose kernel hangs is not written to go on.
+            if code == CUresult::LAUNCH_TIMEOUT && self.driver.is_cpu_device() {
+                self.abort();
+            }
         }
     }
 

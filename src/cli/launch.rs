@@ -1,5 +1,6 @@
 //! `ptxsan launch`: one kernel of a PTX file, with its arguments spelled on the command line.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,8 @@ use ptxsan_host_rt::{Escaped, Name, Output, Process};
 use super::arg_spec::{BufferSpec, Spec};
 use super::options::CheckOptions;
 use super::{files, npy};
+
+const FILL_PIECE: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub struct Launch {
@@ -189,7 +192,14 @@ fn argument(
     let mut address_of = |spec: &BufferSpec, name: &str| -> Result<u64> {
         let buffer = device.alloc::<u8>(spec.size).context("cannot allocate it")?;
         if !spec.content.is_empty() {
-            buffer.write(&spec.content.repeat(spec.size / spec.content.len()))?;
+            // A large buffer is filled from a small one, which stays in the cache.
+            let piece = match spec.size.min(FILL_PIECE) / spec.content.len() {
+                0 | 1 => Cow::Borrowed(&spec.content),
+                copies => Cow::Owned(spec.content.repeat(copies)),
+            };
+            for start in (0..spec.size).step_by(piece.len()) {
+                device.write(buffer.address() + start as u64, &piece[..piece.len().min(spec.size - start)])?;
+            }
         }
         Ok(buffers.push_mut(buffer.named(name)).address().wrapping_add(spec.offset))
     };
