@@ -61,7 +61,10 @@ impl Case {
             space => (space, None),
         };
         set!(self, report.space = space as u32);
-        if shared.is_some_and(|address| !self.is_in_shared_window(address)) {
+        // nvcc takes a pointer that a kernel finds in its arguments' memory for global, as one from the host must be.
+        if self.access().is_global() && space != Space::Const {
+            Some(if space == Space::Local { Fault::UseAfterFree } else { Fault::WildPointer })
+        } else if shared.is_some_and(|address| !self.is_in_shared_window(address)) {
             Some(Fault::OutOfBounds)
         } else {
             self.misalignment()

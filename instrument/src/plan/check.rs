@@ -140,6 +140,9 @@ impl Planner<'_> {
         if access.is_in_cluster || access.space.is_none() && !is_from_host && self.maps_addresses[subject.id] {
             word = word.brought_home();
         }
+        if access.space == Some(StateSpace::Global) {
+            word = word.global();
+        }
         let suppressed = self.suppressed(&frames);
         Some(Check { access, word, lineage, limits, fact, is_aligned_with_root, is_adrift, suppressed })
     }

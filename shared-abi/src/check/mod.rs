@@ -42,8 +42,8 @@ impl Space {
 /// All that is known of an access before it runs.
 ///
 /// ```text
-/// bits   0..32   32..34      34..36   36..39           39..44   44        45                46
-///        site    operation   space    log2 alignment   skew     recover   reserved shared   brought home
+/// bits   0..32   32..34      34..36   36..39           39..44   44        45                46             47
+///        site    operation   space    log2 alignment   skew     recover   reserved shared   brought home   global
 /// ```
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +86,11 @@ impl Access {
     /// shared memory. One that is still elsewhere names a block that does not exist.
     pub const fn brought_home(self) -> Self {
         Self(self.0 | 1 << 46)
+    }
+
+    /// The same, by an instruction that reaches only global memory.
+    pub const fn global(self) -> Self {
+        Self(self.0 | 1 << 47)
     }
 
     /// The site's number in its module's table.
@@ -140,6 +145,12 @@ impl Access {
     #[inline(always)]
     pub const fn may_use_reserved_shared(self) -> bool {
         self.0 & 1 << 45 != 0
+    }
+
+    /// See [`Access::global`].
+    #[inline(always)]
+    pub const fn is_global(self) -> bool {
+        self.0 & 1 << 47 != 0
     }
 
     /// See [`Access::brought_home`].
