@@ -96,6 +96,9 @@ fn run(
     let default_stream = if per_thread { DefaultStream::PerThread } else { DefaultStream::Legacy };
     let (driver, symbol) = (backend.table(default_stream), function.variant(default_stream).symbol);
     let Some(session) = Session::get() else { return forward(driver) };
+    if crate::exit::has_given_up() {
+        return CUresult::DEINITIALIZED;
+    }
     trace!("{symbol}{arguments:x?}");
     let checked = catch_unwind(AssertUnwindSafe(|| {
         crate::pools::catch_up(session);

@@ -6,9 +6,22 @@
 
 use std::ffi::{c_int, c_void};
 use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
 use crate::backend::trace;
 use crate::session::Session;
+
+/// How long an exit waits for kernels that the program did not. One may be meant to run for ever.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+static GAVE_UP: AtomicBool = AtomicBool::new(false);
+
+/// Whether the process is ending with a kernel still running. No call is passed on then, since it might wait.
+pub fn has_given_up() -> bool {
+    GAVE_UP.load(Ordering::Acquire)
+}
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
@@ -37,16 +50,41 @@ pub fn settle_before_the_driver_goes() {
         trace!("exit begins");
         in_own_process(|session| {
             crate::watcher::stop();
-            session.contexts.settle_all(session);
+            if !has_given_up() {
+                settle_in_time(session);
+            }
         });
     }
     // SAFETY: the library is never unloaded, so the handler stays.
     unsafe { libc::atexit(settle) };
 }
 
+fn settle_in_time(session: &'static Session) {
+    let (hangs_up, ended) = channel::<()>();
+    let waiter = std::thread::Builder::new().name("ptxsan-exit".into()).spawn(move || {
+        let _at_the_end = hangs_up;
+        session.contexts.settle_all(session);
+    });
+    if waiter.is_err() {
+        session.contexts.settle_all(session);
+    } else if ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+        GAVE_UP.store(true, Ordering::Release);
+        session.contexts.for_each(|context| session.heed(&context.sanitizer.drain()));
+        let why = format!(
+            "kernels were still running {} s after the program ended, so the rest of them was not checked, and leaks \
+             were not looked for",
+            PATIENCE.as_secs()
+        );
+        session.reporter().unchecked_call("exit", &why);
+    }
+}
+
 extern "C" fn conclude(_status: c_int, _argument: *mut c_void) {
     in_own_process(|session| {
         trace!("exit ends");
+        if has_given_up() {
+            return session.finish();
+        }
         session.contexts.settle_all(session);
         crate::pools::note_frameworks(session);
         session.look_for_leaks(|| session.heap.report_leaks());

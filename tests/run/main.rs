@@ -13,6 +13,7 @@ mod processes;
 mod runtime_api;
 mod rust;
 mod stream_order;
+mod stress;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -78,7 +78,9 @@ impl Output {
     pub fn say(&mut self, what: impl Display) {
         if let Some(text) = &mut self.text {
             let line = if self.color { format!("{what:#}\n") } else { format!("{what}\n") };
-            let _ = status_line::hidden(|| text.write_all(line.as_bytes()));
+            // A log on a full disk must not take the findings with it.
+            let write = || text.write_all(line.as_bytes()).or_else(|_| io::stderr().write_all(line.as_bytes()));
+            let _ = status_line::hidden(write);
         }
     }
 

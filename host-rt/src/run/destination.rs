@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::appender::Appender;
+
 /// The file in the run's folder that lists the files emptied so far.
 const CLAIMED: &str = "destinations";
 
@@ -74,7 +76,7 @@ impl Destination {
     /// Opens it for appending. A process's own file is not made until there is something to write.
     pub(super) fn open(&self, run_folder: &Path) -> io::Result<Box<dyn Write + Send>> {
         Ok(match self.is_shared() {
-            true => Box::new(append_to(&self.path())?),
+            true => Box::new(Appender::new(&self.path(), append_to(&self.path())?, |_| Ok(()))?),
             false => Box::new(OwnFile { path: self.path(), claimed: run_folder.join(CLAIMED), file: None }),
         })
     }
@@ -88,11 +90,11 @@ fn append_to(path: &Path) -> io::Result<File> {
 struct OwnFile {
     path: PathBuf,
     claimed: PathBuf,
-    file: Option<File>,
+    file: Option<Appender>,
 }
 
 impl OwnFile {
-    fn claim(&self) -> io::Result<File> {
+    fn claim(&self) -> io::Result<Appender> {
         let (file, name) = (append_to(&self.path)?, self.path.as_os_str().as_bytes());
         let (mut list, mut names) =
             (File::options().read(true).append(true).create(true).open(&self.claimed)?, Vec::new());
@@ -102,7 +104,7 @@ impl OwnFile {
             file.set_len(0)?;
             list.write_all(&[name, b"\0"].concat())?;
         }
-        Ok(file)
+        Appender::new(&self.path, file, |_| Ok(()))
     }
 }
 

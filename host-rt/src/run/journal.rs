@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
+use super::appender::Appender;
 use crate::{Name, Process, Reporter, Summary, Unchecked};
 
 const PREFIX: &str = "process-";
@@ -28,7 +29,7 @@ struct Entry {
 
 /// The writing end.
 pub struct Journal {
-    file: File,
+    file: Appender,
     launches: &'static AtomicU64,
     revision: u64,
     listed: BTreeSet<String>,
@@ -58,9 +59,11 @@ impl Journal {
     pub fn create(plan: &Plan) -> io::Result<Self> {
         // An `exec` keeps the process's id, and ids are reused.
         let path = |number: u32| plan.folder.join(format!("{PREFIX}{}-{number}", std::process::id()));
-        let create = |number| File::options().read(true).append(true).create_new(true).open(path(number));
-        let is_taken = |file: &io::Result<File>| file.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
-        let mut file = (0..u32::MAX).map(create).find(|file| !is_taken(file)).ok_or(io::ErrorKind::AlreadyExists)??;
+        let create =
+            |path| File::options().read(true).append(true).create_new(true).open(&path).map(|file| (path, file));
+        let is_new = |made: &io::Result<_>| !made.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
+        let (path, mut file) =
+            (0..u32::MAX).map(path).map(create).find(is_new).ok_or(io::ErrorKind::AlreadyExists)??;
         lock(&file, libc::F_LOCK)?;
         file.write_all(&0u64.to_ne_bytes())?;
         // SAFETY: the file holds those eight bytes, and the mapping is never taken back.
@@ -70,6 +73,7 @@ impl Journal {
                 mapped => AtomicU64::from_ptr(mapped.cast()),
             }
         };
+        let file = Appender::new(&path, file, |file| lock(file, libc::F_LOCK))?;
         let mut journal = Self { file, launches, revision: 0, listed: BTreeSet::new(), rank: Process::current().rank };
         journal.write(Summary { device: plan.device().into(), ..Summary::default() }, false).map(|()| journal)
     }

@@ -4,6 +4,7 @@
 //! is a stored format.
 
 mod allocators;
+mod appender;
 mod destination;
 mod filter;
 mod journal;

@@ -7,6 +7,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 
+use super::appender::Appender;
 use super::{Account, Plan};
 use crate::Reporter;
 
@@ -26,7 +27,7 @@ impl Plan {
     /// Has `reporter` tell the test runner, if there is one.
     pub fn tell_test_runner(&self, reporter: &Reporter) -> io::Result<()> {
         let Some(path) = &self.test_findings else { return Ok(()) };
-        let mut file = File::options().append(true).create(true).open(path)?;
+        let mut file = Appender::new(path, File::options().append(true).create(true).open(path)?, |_| Ok(()))?;
         reporter.listen(Box::new(move |text, is_finding| {
             // What does not reach the runner is not charged, and so still fails the run.
             let _ =
