@@ -261,7 +261,16 @@ unsafe extern "C" fn cuLaunchKernel(
             (Some(Ok(Kernel { module, loaded })), _) => {
                 let (device, block, stack) = (&module.0.device, [bx, by, bz], Stack::capture());
                 let _turn = device.0.turn.lock();
-                let launch = Launch { kernel: &loaded, stream, block, shared, cooperative: false, params, stack };
+                let launch = Launch {
+                    kernel: &loaded,
+                    stream,
+                    grid: [gx, gy, gz],
+                    block,
+                    shared,
+                    cooperative: false,
+                    params,
+                    stack,
+                };
                 // SAFETY: the caller's own arguments and stream.
                 unsafe { device.0.sanitizer.launch(launch, submit) }.ok()
             }

@@ -103,15 +103,15 @@ impl Kernel {
         self.allow_shared_memory(&entered, shape.shared);
 
         let mut pointers: Vec<*mut c_void> = args.iter().map(|arg| arg.bytes.as_ptr().cast_mut().cast()).collect();
-        let Shape { block, shared, cooperative, .. } = shape;
+        let Shape { grid, block, shared, cooperative } = shape;
         let (kernel, stream, params) = (&self.loaded, entered.stream(), pointers.as_mut_ptr());
-        let mut direct = false;
+        let mut launched = kernel.function();
         // SAFETY: there is an argument of the right size for each parameter, and the driver only reads them.
         let status = unsafe {
             device.0.sanitizer.launch(
-                Launch { kernel, stream, block, shared, cooperative, params, stack },
+                Launch { kernel, stream, grid, block, shared, cooperative, params, stack },
                 |entry, params| {
-                    direct = entry != kernel.function();
+                    launched = entry;
                     stopwatch.around(|| submit(&entered, entry, shape, params))
                 },
             )
@@ -126,7 +126,7 @@ impl Kernel {
             stats.executed_instructions =
                 executed_instructions.map(|new| new + stats.executed_instructions.unwrap_or(0));
         });
-        let entry = kernel.direct_symbol().filter(|_| direct).unwrap_or(self.name());
+        let entry = kernel.symbol_of(launched);
         Ok(Outcome { executed_instructions, elapsed: stopwatch.elapsed(), entry: Some(entry.into()), ..outcome })
     }
 

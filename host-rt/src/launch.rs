@@ -1,18 +1,21 @@
 //! A checked launch: the choice of entry, the appended bounds, and the note that ties a later report to its launch.
 //!
-//! Nothing here waits for the device or allocates on it.
+//! Nothing here waits for the device or allocates on it. Once a kernel is known, nothing allocates on the host either.
 
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use ptxsan_driver::{CUfunction, CUfunction_attribute, CUresult, CUstream, CUstreamCaptureStatus};
+use ptxsan_driver::{CUfunction, CUresult, CUstream, CUstreamCaptureStatus};
 use ptxsan_instrument::DirectEntry;
+use smallvec::SmallVec;
 
+use crate::entries::read_argument;
 use crate::in_flight::StreamKey;
-use crate::module::Direct;
-use crate::{DriverCall, Kernel, Result, Sanitizer, Stack};
+use crate::{Kernel, Sanitizer, Stack};
 
+/// Only a kernel with more parameters than this has them listed on the heap.
+const USUAL_PARAMS: usize = 256;
 /// More launches than a GPU queues, so that the one behind a report is still remembered.
 const REMEMBERED_LAUNCHES: usize = 4096;
 
@@ -22,6 +25,8 @@ pub struct Launch<'a> {
     pub kernel: &'a Arc<Kernel>,
     /// The stream. Pass [`CUstream::PER_THREAD`] where a null stream means that.
     pub stream: CUstream,
+    /// The grid's shape.
+    pub grid: [u32; 3],
     /// The block's shape.
     pub block: [u32; 3],
     /// Dynamic shared memory, in bytes.
@@ -42,14 +47,6 @@ pub(crate) struct Launched {
     pub stack: Stack,
 }
 
-impl Kernel {
-    /// Launches it only under its own name from now on. Call this when the program sets a function attribute that
-    /// changes what a launch does, such as a cluster's shape. The limit on shared memory is carried over anyway.
-    pub fn forgo_direct_entry(&self) {
-        self.direct.iter().for_each(|direct| direct.forgone.store(true, Ordering::Relaxed));
-    }
-}
-
 impl Sanitizer {
     /// Has `submit` launch the kernel, with the function and the argument pointers that it is given.
     ///
@@ -67,28 +64,33 @@ impl Sanitizer {
             if state.launches.len() == REMEMBERED_LAUNCHES {
                 state.launches.pop_front();
             }
+            state.launches.reserve_exact(REMEMBERED_LAUNCHES - state.launches.len());
             state.last_launch += 1;
             let (id, stack) = (state.last_launch, launch.stack.clone());
             state.launches.push_back(Launched { id, kernel: kernel.clone(), stream: StreamKey::new(stream), stack });
             id
         };
 
-        let (mut bounds, mut extended) = ([0; DirectEntry::MAX_WORDS], Vec::new());
-        let direct = kernel.direct.as_ref().zip(kernel.described().direct.as_ref());
-        let direct = direct.filter(|(direct, _)| !captured && self.suits(direct, &launch));
+        let direct = if captured { None } else { self.direct_entry(&launch) };
         // SAFETY: the caller vouches for the arguments.
         let placed = unsafe { self.place_launch(id, &launch, captured, direct.is_some()) };
-        let (function, params) = match direct {
-            Some((direct, entry)) => {
+        let found = |address| self.bounds(address, |base| placed.may_have_bounds(base));
+        // SAFETY: as above.
+        let chosen = direct.map(|direct| unsafe { self.proved_entry(&launch, found) }.unwrap_or(direct));
+        let (mut bounds, mut extended) = ([0; DirectEntry::MAX_WORDS], SmallVec::<[*mut c_void; USUAL_PARAMS]>::new());
+        let (function, params) = match &chosen {
+            Some(chosen) => {
+                let pointer = |param, field| {
+                    let mut bytes = [0; 8];
+                    // SAFETY: the table's windows lie within their parameters.
+                    unsafe { read_argument(params, param, field, &mut bytes) };
+                    u64::from_ne_bytes(bytes)
+                };
+                chosen.entry.fill(id, pointer, found, &mut bounds);
                 // SAFETY: the caller passes a pointer for each parameter.
                 extended.extend((0..kernel.params().len()).map(|index| unsafe { params.add(index).read() }));
-                // SAFETY: the table's windows lie within their parameters.
-                let pointer =
-                    |param: usize, field| unsafe { extended[param].byte_add(field).cast::<u64>().read_unaligned() };
-                let found = |address| self.bounds(address, |base| placed.may_have_bounds(base));
-                entry.fill(id, pointer, found, &mut bounds);
                 extended.push(bounds.as_mut_ptr().cast());
-                (direct.function, extended.as_mut_ptr())
+                (chosen.function, extended.as_mut_ptr())
             }
             None => (kernel.function, params),
         };
@@ -97,6 +99,9 @@ impl Sanitizer {
         if status == CUresult::SUCCESS {
             placed.commit();
             self.count_launch(kernel);
+            if chosen.is_some_and(|chosen| chosen.is_proved) {
+                self.heap.reporter().update_stats(|stats| stats.proved_launches += 1);
+            }
         }
         status
     }
@@ -116,6 +121,9 @@ impl Sanitizer {
     /// Lists `kernel` if it is not wholly checked.
     pub fn list_gaps(&self, kernel: &Kernel) {
         let (reporter, gaps) = (self.heap.reporter(), &kernel.described().gaps);
+        if kernel.is_listed.swap(true, Ordering::Relaxed) {
+            return;
+        }
         if !gaps.is_empty() {
             reporter.unchecked(kernel.symbol(), &gaps.join("; "));
         } else if !kernel.module.has_runtime {
@@ -143,25 +151,5 @@ impl Sanitizer {
         // SAFETY: the result is valid for a write, and the program is about to launch on the stream.
         let asked = unsafe { self.context.driver().cuStreamIsCapturing(stream, &mut status) };
         asked != CUresult::SUCCESS || status != CUstreamCaptureStatus::NONE
-    }
-
-    fn suits(&self, direct: &Direct, launch: &Launch) -> bool {
-        let threads = launch.block.into_iter().fold(1, u32::saturating_mul);
-        !launch.cooperative
-            && (!launch.params.is_null() || launch.kernel.params().is_empty())
-            && !direct.forgone.load(Ordering::Relaxed)
-            && threads <= direct.most_threads
-            && (launch.shared <= direct.most_shared.load(Ordering::Relaxed)
-                || self.copy_shared_limit(launch.kernel, direct).is_ok_and(|limit| launch.shared <= limit))
-    }
-
-    fn copy_shared_limit(&self, kernel: &Kernel, direct: &Direct) -> Result<u32> {
-        let (entered, attribute) = (self.context.enter()?, CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES);
-        let limit = entered.function_attribute(kernel.function, attribute)?;
-        // SAFETY: the function is loaded.
-        unsafe { entered.driver().cuFuncSetAttribute(direct.function, attribute, limit as i32) }
-            .of("cuFuncSetAttribute")?;
-        direct.most_shared.store(limit, Ordering::Relaxed);
-        Ok(limit)
     }
 }

@@ -5,7 +5,9 @@
 //!
 //! Our own device traffic goes through a [`Context`]: a private non-blocking stream, in relaxed capture mode.
 
+pub mod cache;
 mod context;
+mod entries;
 mod error;
 mod findings;
 mod heap;

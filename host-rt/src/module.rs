@@ -2,12 +2,13 @@
 
 use std::ffi::CString;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::AtomicBool;
 
 use ptxsan_abi::control::{LINK_SYMBOL, Link};
-use ptxsan_driver::{CUfunction, CUfunction_attribute, CUmodule, CUresult};
+use ptxsan_driver::{CUfunction, CUmodule, CUresult};
 use ptxsan_instrument::{ADDRESSES_SYMBOL, Instrumented, Param, SiteTable, Suppressor, TABLE_SYMBOL};
 
+use crate::entries::Entries;
 use crate::findings::{frame_of, kind_of, variable_name};
 use crate::{Checks, DriverCall, Entered, Error, Memory, Owner, Result, Sanitizer, Settings, Stack, Suppressions};
 
@@ -55,16 +56,9 @@ pub struct Kernel {
     pub(crate) module: Arc<Module>,
     index: usize,
     pub(crate) function: CUfunction,
-    pub(crate) direct: Option<Direct>,
-}
-
-/// The loaded form of a kernel's [`DirectEntry`](ptxsan_instrument::DirectEntry).
-#[derive(Debug)]
-pub(crate) struct Direct {
-    pub function: CUfunction,
-    pub most_threads: u32,
-    pub most_shared: AtomicU32,
-    pub forgone: AtomicBool,
+    pub(crate) entries: Entries,
+    /// Whether the reporter has been told of its gaps.
+    pub(crate) is_listed: AtomicBool,
 }
 
 impl Kernel {
@@ -76,11 +70,6 @@ impl Kernel {
     /// Its mangled name.
     pub fn symbol(&self) -> &str {
         &self.described().name
-    }
-
-    /// The name of its faster variant.
-    pub fn direct_symbol(&self) -> Option<&str> {
-        self.described().direct.as_ref().map(|direct| direct.name.as_str())
     }
 
     /// Its parameters.
@@ -148,19 +137,10 @@ impl Sanitizer {
         let index = module.table.kernels.iter().position(|kernel| kernel.name == symbol);
         let index = index.ok_or(Error::Driver { call: "cuModuleGetFunction", code: CUresult::NOT_FOUND.0 })?;
         let entered = self.context.enter()?;
-        let direct = |entry: &ptxsan_instrument::DirectEntry| -> Result<Direct> {
-            let function = find_function(&entered, module.handle, &entry.name)?;
-            let attribute = |attribute| entered.function_attribute(function, attribute);
-            Ok(Direct {
-                function,
-                most_threads: attribute(CUfunction_attribute::MAX_THREADS_PER_BLOCK)?,
-                most_shared: attribute(CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES)?.into(),
-                forgone: false.into(),
-            })
-        };
         let function = find_function(&entered, module.handle, symbol)?;
-        let direct = module.table.kernels[index].direct.as_ref().map(direct).transpose()?;
-        Ok(Arc::new(Kernel { module: module.clone(), index, function, direct }))
+        let find = |name: &str| find_function(&entered, module.handle, name);
+        let entries = Entries::load(&entered, &module.table.kernels[index], find)?;
+        Ok(Arc::new(Kernel { module: module.clone(), index, function, entries, is_listed: false.into() }))
     }
 }
 

@@ -13,6 +13,7 @@ use crate::order;
 
 /// What decides how a kernel is launched, whichever function the program called.
 pub struct Shape {
+    pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared: u32,
     pub stream: CUstream,
@@ -51,7 +52,13 @@ impl Shape {
             matches!(attribute.id, CUlaunchAttributeID::COOPERATIVE | CUlaunchAttributeID::CLUSTER_DIMENSION)
                 && attribute.value[0] as u32 != 0
         });
-        Self { block: config.block, shared: config.shared_mem_bytes, stream: config.stream, cooperative }
+        Self {
+            grid: config.grid,
+            block: config.block,
+            shared: config.shared_mem_bytes,
+            stream: config.stream,
+            cooperative,
+        }
     }
 }
 
@@ -81,9 +88,9 @@ pub unsafe fn kernel(
         };
         let kernel = code.kernel(session, &context, symbol)?;
         let checked = || {
-            let Shape { block, shared, stream, cooperative } = shape;
+            let Shape { grid, block, shared, stream, cooperative } = shape;
             let (stream, stack) = (call.stream(stream), Stack::capture());
-            let launch = Launch { kernel: &kernel, stream, block, shared, cooperative, params, stack };
+            let launch = Launch { kernel: &kernel, stream, grid, block, shared, cooperative, params, stack };
             // The program's own handle has whatever the program has set on it.
             let own = |function| if function == kernel.function() { handle } else { function };
             // SAFETY: the arguments and the stream are those that the program gave for this kernel.

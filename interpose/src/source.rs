@@ -8,10 +8,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use ptxsan_driver::CUdevice_attribute;
+use ptxsan_host_rt::cache::{self, hash};
 use ptxsan_instrument::SiteTable;
 use ptxsan_ptx::container::{self, Image};
 use ptxsan_ptx::link;
-use twox_hash::XxHash3_128;
 
 use crate::backend::trace;
 use crate::call::answer;
@@ -49,15 +49,6 @@ pub struct Checked {
     pub key: u128,
     pub ptx: String,
     pub table: SiteTable,
-}
-
-pub fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> u128 {
-    let mut hasher = XxHash3_128::new();
-    for part in parts {
-        hasher.write(&part.len().to_le_bytes());
-        hasher.write(part);
-    }
-    hasher.finish_128()
 }
 
 impl Source {
@@ -114,8 +105,8 @@ impl Source {
         let choices = format!("{sm} {:?} {} {}", plan.settings.checks, plan.settings.recover, plan.suppressions);
         let parts = sources.iter().flat_map(|source| &source.parts).map(AsRef::as_ref);
         let key = hash(parts.chain([choices.as_bytes()]));
-        let file = plan.cache.join(format!("{key:032x}"));
-        if let Some((ptx, table)) = read_cached(&file) {
+
+        if let Some((ptx, table)) = cache::read(&plan.cache, key) {
             trace!("module {key:032x} is in the cache");
             return Ok(Some(Checked { key, ptx, table }));
         }
@@ -126,7 +117,7 @@ impl Source {
         trace!("module {key:032x} instrumented: {:?}", instrumented.as_ref().map(Option::is_some));
         Ok(instrumented?.map(|(ptx, table)| {
             // A cache that cannot be written costs only time.
-            let _ = write_cached(&file, &ptx, &table);
+            let _ = cache::write(&plan.cache, key, &ptx, &table);
             Checked { key, ptx, table }
         }))
     }
@@ -170,19 +161,4 @@ pub fn library_among(address: *const c_void, starts: &[&str]) -> Option<String> 
     };
     let name = Path::new(OsStr::from_bytes(path.to_bytes())).file_name()?.to_str()?;
     starts.iter().any(|start| name.starts_with(start)).then(|| name.into())
-}
-
-/// A cached module is a line with the hash of the rest, a line with the table, and the PTX.
-fn read_cached(file: &Path) -> Option<(String, SiteTable)> {
-    let text = fs::read_to_string(file).ok()?;
-    let (stored, rest) = text.split_once('\n')?;
-    let (table, ptx) = rest.split_once('\n').filter(|_| stored.parse() == Ok(hash([rest.as_bytes()])))?;
-    Some((ptx.into(), serde_json::from_str(table).ok()?))
-}
-
-fn write_cached(file: &Path, ptx: &str, table: &SiteTable) -> std::io::Result<()> {
-    let rest = format!("{}\n{ptx}", serde_json::to_string(table)?);
-    let unfinished = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-    fs::write(&unfinished, format!("{}\n{rest}", hash([rest.as_bytes()])))?;
-    Ok(unfinished.persist(file).map(drop)?)
 }

@@ -28,10 +28,12 @@ crate::call::hooks! { |call|
     cuMemPrefetchAsync_v2(_, _, _, _, stream) => order::work(call, stream);
 
     cuLaunchKernel(f, gx, gy, gz, x, y, z, shared, stream, params, extra)
-        => launch::kernel(call, f, params, Shape { block: [x, y, z], shared, stream, cooperative: false },
+        => launch::kernel(call, f, params,
+            Shape { grid: [gx, gy, gz], block: [x, y, z], shared, stream, cooperative: false },
             |f, params| call.driver.cuLaunchKernel(f, gx, gy, gz, x, y, z, shared, stream, params, extra));
     cuLaunchCooperativeKernel(f, gx, gy, gz, x, y, z, shared, stream, params)
-        => launch::kernel(call, f, params, Shape { block: [x, y, z], shared, stream, cooperative: true },
+        => launch::kernel(call, f, params,
+            Shape { grid: [gx, gy, gz], block: [x, y, z], shared, stream, cooperative: true },
             |f, params| call.driver.cuLaunchCooperativeKernel(f, gx, gy, gz, x, y, z, shared, stream, params));
     cuLaunchKernelEx(config, f, params, extra) => match config.as_ref() {
         None => call.forward(),

@@ -113,6 +113,25 @@ mod tests {
     }
 
     #[test]
+    fn no_mutated_spec_causes_a_panic() {
+        let samples = [
+            "i32:1000",
+            "f16[8]=1.5",
+            "u8[]=1, 2,0xff",
+            "f32[]@/nowhere/é.npy",
+            "&0+16",
+            "&f64[4]+8",
+            "{f32[8];i32:8}",
+        ];
+        for mutation in [ptxsan_test_toolkit::Mutation::Text, ptxsan_test_toolkit::Mutation::Binary] {
+            ptxsan_test_toolkit::fuzz(&samples, mutation, 3000, |bytes| {
+                let text = String::from_utf8_lossy(bytes);
+                Spec::files(&text).count() < text.len() && Spec::parse(&text).is_ok()
+            });
+        }
+    }
+
+    #[test]
     fn a_bad_spec_says_what_is_wrong() {
         for (text, words) in [
             ("1000", "expected TYPE:VALUE"),

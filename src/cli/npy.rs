@@ -56,6 +56,14 @@ mod tests {
     }
 
     #[test]
+    fn no_mutated_file_causes_a_panic() {
+        let sample = file("{'descr': '<u2', 'fortran_order': True, 'shape': (2, 3), }", &[0; 12]);
+        for mutation in [ptxsan_test_toolkit::Mutation::Text, ptxsan_test_toolkit::Mutation::Binary] {
+            ptxsan_test_toolkit::fuzz(&[&sample], mutation, 1000, |bytes| read::<u16>(bytes).is_ok());
+        }
+    }
+
+    #[test]
     fn a_wrong_type_or_a_short_file_is_named() {
         let content = file("{'descr': '<f8', 'fortran_order': False, 'shape': (1000000000000,), }", &[0; 8]);
         assert_eq!(read::<f32>(&content).unwrap_err().to_string(), "its dtype is '<f8', not '<f4'");

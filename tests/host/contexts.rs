@@ -63,8 +63,16 @@ impl Program {
         let mut value = 1_i32;
         let mut params: [*mut c_void; 2] = [(&raw mut address).cast(), (&raw mut value).cast()];
         let (kernel, stream, block, stack) = (&self.fill, self.stream, [threads, 1, 1], Stack::capture());
-        let launch =
-            Launch { kernel, stream, block, shared: 0, cooperative: false, params: params.as_mut_ptr(), stack };
+        let launch = Launch {
+            kernel,
+            stream,
+            grid: [1; 3],
+            block,
+            shared: 0,
+            cooperative: false,
+            params: params.as_mut_ptr(),
+            stack,
+        };
         // SAFETY: the two arguments are the kernel's.
         let status = unsafe {
             self.sanitizer.launch(launch, |entry, params| {

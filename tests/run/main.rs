@@ -8,6 +8,7 @@ mod driver_api;
 mod endless;
 mod llvm;
 mod panics;
+mod launches;
 mod pools;
 mod processes;
 mod runtime_api;

@@ -369,6 +369,9 @@ pub struct Stats {
     pub allocations: u64,
     /// Modules loaded with checks.
     pub modules: u64,
+    /// Launches that left out checks, because their arguments proved those accesses safe.
+    #[serde(default)]
+    pub proved_launches: u64,
 }
 
 /// The totals so far. Its `Display` is the text that ends the `ptxsan` command's output.

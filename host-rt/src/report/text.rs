@@ -266,6 +266,13 @@ impl Display for Summary {
             let executed = stats.executed_instructions.map(|number| counted(number, "executed instruction") + ", ");
             let (allocations, modules) = (counted(stats.allocations, "allocation"), counted(stats.modules, "module"));
             writeln!(f, "ptxsan: {}{allocations}, {modules} with checks", executed.unwrap_or_default())?;
+            if stats.proved_launches > 0 {
+                writeln!(
+                    f,
+                    "ptxsan: {} of the launches left out checks that their arguments made needless",
+                    stats.proved_launches
+                )?;
+            }
         }
         for failure in &self.failures {
             writeln!(f, "ptxsan: {}", Escaped(failure))?;

@@ -5,6 +5,7 @@
 //! they are read without the GIL, as `faulthandler` reads them, through functions that neither allocate nor count
 //! references. A version that is not in [`layout`] gives no frames.
 
+use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -18,6 +19,7 @@ use crate::names::Name;
 const DEPTH: usize = 32;
 /// A program that makes code without end must not make the table of names grow with it.
 const MOST_KNOWN: usize = 4096;
+const MOST_RECENT: usize = 64;
 /// From this value of `owner` up, a frame is the interpreter's own, and has no code.
 const OWNED_BY_INTERPRETER: u8 = 3;
 
@@ -47,6 +49,17 @@ impl Call {
         let (file, line) = (Some(text(&self.code.file)), Some(self.line));
         Frame { function: Some(function), file, line, name: Some(name), ..Frame::default() }
     }
+}
+
+/// What earlier stacks have left for the next.
+#[derive(Default)]
+struct Seen {
+    /// By the address of the code object. That may have been reused, so the names are compared too.
+    known: FxHashMap<usize, Arc<Code>>,
+    recent: VecDeque<Arc<[Call]>>,
+    /// Room to read into.
+    calls: Vec<Call>,
+    names: Code,
 }
 
 /// How a frame's line is found.
@@ -148,12 +161,11 @@ impl Interpreter {
         self.is_initialized as usize
     }
 
-    /// The calling thread's frames, innermost first.
-    pub(super) fn calls(&self) -> Vec<Call> {
-        /// By the address of the code object. That may have been reused, so the names are compared too.
-        static KNOWN: LazyLock<Mutex<FxHashMap<usize, Arc<Code>>>> = LazyLock::new(Mutex::default);
-        let (layout, mut calls, mut names) = (&self.layout, Vec::new(), Code::default());
-        let known = &mut *KNOWN.lock();
+    /// The calling thread's frames, innermost first, if it has any. For recent ones this allocates nothing.
+    pub(super) fn calls(&self) -> Option<Arc<[Call]>> {
+        static SEEN: LazyLock<Mutex<Seen>> = LazyLock::new(Mutex::default);
+        let (layout, Seen { known, recent, calls, names }) = (&self.layout, &mut *SEEN.lock());
+        calls.clear();
         if known.len() > MOST_KNOWN {
             known.clear();
         }
@@ -171,7 +183,7 @@ impl Interpreter {
                         self.read(field(code, layout.file), &mut names.file);
                         self.read(field(code, layout.file + size_of::<Pointer>()), &mut names.function);
                         let shared = known.entry(code.addr()).or_default();
-                        if **shared != names {
+                        if **shared != *names {
                             *shared = Arc::new(names.clone());
                         }
                         calls.push(Call { line: line as u32, code: shared.clone() });
@@ -180,7 +192,16 @@ impl Interpreter {
                 frame = field(frame, layout.previous);
             }
         }
-        calls
+        if calls.is_empty() {
+            return None;
+        }
+        let is_same = |(a, b): (&Call, &Call)| a.line == b.line && Arc::ptr_eq(&a.code, &b.code);
+        let found = recent.iter().find(|old| old.len() == calls.len() && old.iter().zip(&*calls).all(is_same));
+        found.cloned().or_else(|| {
+            recent.truncate(MOST_RECENT - 1);
+            recent.push_front(calls.as_slice().into());
+            recent.front().cloned()
+        })
     }
 
     /// # Safety

@@ -9,6 +9,7 @@ mod frameworks;
 mod loaded;
 mod symbolize;
 mod trim;
+mod unwind;
 
 use std::panic::Location;
 use std::sync::Arc;
@@ -18,9 +19,6 @@ use crate::names::Name;
 use cpython::{Call, Interpreter};
 pub(crate) use frameworks::{default_suppression, is_framework};
 use loaded::Loaded;
-
-/// Deep enough to get through our own frames and the CUDA runtime's, and well into the program's.
-const DEPTH: usize = 64;
 
 /// A host call stack, cheap to capture and to clone. The default is empty.
 #[derive(Clone, Debug, Default)]
@@ -34,17 +32,13 @@ pub struct Stack {
 impl Stack {
     /// The current thread's stack.
     pub fn capture() -> Self {
-        let mut buffer = [std::ptr::null_mut(); DEPTH];
-        // SAFETY: the buffer has room for the DEPTH entries that the call may write.
-        let depth = unsafe { libc::backtrace(buffer.as_mut_ptr(), DEPTH as i32) };
         let loaded = loaded::now();
-        let python = Interpreter::get().map(Interpreter::calls).filter(|calls| !calls.is_empty()).map(Arc::from);
+        let python = Interpreter::get().and_then(Interpreter::calls);
         // The interpreter's own frames differ between calls from one line, as it specializes the code.
         let inside = python.as_ref().and(Interpreter::get()).map(Interpreter::address);
         let interpreter = inside.and_then(|address| loaded.iter().find(|object| object.locate(address).is_some()));
-        let returns = buffer[..depth as usize].iter().map(|address| address.addr());
-        let returns = returns.take_while(|&address| interpreter.is_none_or(|code| code.locate(address).is_none()));
-        Self { returns: returns.collect(), loaded, python, caller: None }
+        let returns = unwind::returns(&|address| interpreter.is_none_or(|code| code.locate(address).is_none()));
+        Self { returns, loaded, python, caller: None }
     }
 
     /// The same, for the Rust library: the caller's line is known even in a program without debug information.

@@ -1,7 +1,9 @@
 //! The parts of the benchmark. Each is a file that adds its rows to the table.
 
 mod gpu;
+mod instrumenting;
 mod kernels;
+mod launch;
 mod memory;
 
 use crate::{Bench, Result};
@@ -14,4 +16,6 @@ pub const ALL: &[(&str, Part)] = &[
     ("kernels", kernels::measure),
     ("memory", memory::measure),
     ("gpu", gpu::measure),
+    ("launch", launch::measure),
+    ("instrumenting", instrumenting::measure),
 ];
