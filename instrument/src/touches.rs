@@ -1,12 +1,14 @@
-//! The pointer parameters that a kernel's own code dereferences.
+//! The pointer parameters that a kernel dereferences, itself or in the functions that it calls.
 //!
 //! An access that passes its inline check leaves no trace, so this is all that the host can know of it.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::provenance::Root;
-use crate::plan::{Check, Lineage, Plan};
+use crate::analysis::values::Field;
+use crate::call_graph::{FunctionId, Trail};
+use crate::plan::{Lineage, Plan, Step};
 
 /// The first access in a kernel's text through one of its pointers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,16 +19,59 @@ pub struct Touch {
     pub field: u32,
     /// The bits of the [`Access`](ptxsan_abi::check::Access).
     pub access: u64,
+    /// The chain of calls that leads to it.
+    #[serde(default)]
+    pub trail: u64,
     /// The bytes accessed.
     pub size: u64,
 }
 
-pub(crate) fn of(plan: &Plan) -> Vec<Touch> {
-    let mut seen = FxHashSet::default();
-    let first = |check: &Check| {
-        let Lineage::Pointer(Root::Parameter(root)) = check.lineage else { return None };
-        let size = check.access.used.end - check.access.used.start;
-        seen.insert(root).then_some(Touch { param: root.param, field: root.offset, access: check.word.0, size })
+/// Calls deeper than this are not followed.
+const DEPTH: usize = 32;
+
+pub(crate) fn of(plans: &[Plan], kernel: FunctionId) -> Vec<Touch> {
+    in_function(plans, kernel, DEPTH, &mut FxHashMap::default())
+}
+
+fn parameter(lineage: Lineage) -> Option<Field> {
+    match lineage {
+        Lineage::Pointer(Root::Parameter(field)) | Lineage::Inherited(field) => Some(field),
+        _ => None,
+    }
+}
+
+fn in_function(
+    plans: &[Plan],
+    id: FunctionId,
+    depth: usize,
+    known: &mut FxHashMap<FunctionId, Vec<Touch>>,
+) -> Vec<Touch> {
+    if let Some(touches) = known.get(&id) {
+        return touches.clone();
+    }
+    let (mut touches, mut seen) = (Vec::new(), FxHashSet::default());
+    let mut add = |lineage, access, trail, size| {
+        let first = parameter(lineage).filter(|&root| seen.insert(root));
+        touches.extend(first.map(|root| Touch { param: root.param, field: root.offset, access, trail, size }));
     };
-    plan.steps.iter().flat_map(|(_, step)| step.checks()).filter_map(first).collect()
+    for (_, step) in &plans[id].steps {
+        for check in step.checks() {
+            add(check.lineage, check.word.0, 0, check.access.used.end - check.access.used.start);
+        }
+        // Any other trail is a recursion's.
+        if let Step::Call { callee, trail: Trail::Longer(longer), lineages, .. } = step
+            && depth > 0
+        {
+            for touch in in_function(plans, *callee, depth - 1, known) {
+                let mut passed = plans[*callee].inherited.iter().zip(lineages);
+                if let Some((_, &lineage)) =
+                    passed.find(|(field, _)| (field.param, field.offset) == (touch.param, touch.field))
+                {
+                    add(lineage, touch.access, touch.trail + longer, touch.size);
+                }
+            }
+        }
+    }
+    known.insert(id, touches.clone());
+    touches
 }

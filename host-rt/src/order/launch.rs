@@ -85,6 +85,7 @@ pub(super) fn presumed(launch: &Launched, touch: Touch, address: u64, tracked: &
     let access = ring::Report {
         module: launch.kernel.module.id,
         access: touch.access,
+        trail: touch.trail,
         address,
         size: touch.size,
         allocation: tracked.id,

@@ -196,7 +196,7 @@ fn rewrite(
             let reachable = graph.reachable(id);
             let gaps: BTreeSet<&String> = reachable.iter().flat_map(|&id| &plans[id].gaps).collect();
             let mut kernel = describe(original, gaps.into_iter().map(|gap| format!("no check for {gap}")).collect());
-            kernel.touches = crate::touches::of(plan);
+            kernel.touches = crate::touches::of(plans, id);
             kernel.uses_heap = reachable.iter().any(|&id| uses_heap[id]);
             if let Some((entry, direct)) = entries::direct(subject, plan) {
                 kernel.direct = Some(direct);
