@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-/// Each file that cargo builds, the features to build it with, and the names under which programs look for it.
-const LIBRARIES: [(&str, &str, &[&str]); 3] = [
-    ("libptxsan_interpose", "", &["libcuda.so.1", "libcuda.so"]),
-    ("libptxsan_cudart", "", &["libcudart.so.13", "libcudart.so"]),
-    ("libptxsan_cudart", "ptxsan-cudart/cuda-12", &["libcudart.so.12"]),
+/// Each package, and the names under which programs look for its library.
+const LIBRARIES: [(&str, &[&str]); 3] = [
+    ("ptxsan-interpose", &["libcuda.so.1", "libcuda.so"]),
+    ("ptxsan-cudart", &["libcudart.so.13", "libcudart.so"]),
+    ("ptxsan-cudart-12", &["libcudart.so.12"]),
 ];
 
 fn variable(name: &str) -> String {
@@ -29,9 +29,10 @@ fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
     let (mut entries, mut hasher) = (String::new(), DefaultHasher::new());
     if !linting && env::var_os("PTXSAN_SKIP_LIBRARIES").is_none() {
-        for (file, features, names) in LIBRARIES {
-            // Beside `build/`, so that the builds of one profile with different features share it.
-            let built = build(out.ancestors().nth(3).unwrap_or(&out).join("libraries"), features).join(file);
+        // Beside `build/`, so that the builds of one profile with different features share it.
+        let folder = build(out.ancestors().nth(3).unwrap_or(&out).join("libraries"));
+        for (package, names) in LIBRARIES {
+            let built = folder.join(format!("lib{}", package.replace('-', "_")));
             let bytes = fs::read(built.with_extension("so")).expect("cargo built the library");
             hasher.write(&bytes);
             fs::write(out.join(names[0]), bytes).expect("OUT_DIR can be written");
@@ -49,7 +50,7 @@ fn main() {
 }
 
 /// Builds the libraries in the outer build's profile, and returns the folder that holds them.
-fn build(target_folder: PathBuf, features: &str) -> PathBuf {
+fn build(target_folder: PathBuf) -> PathBuf {
     let (target, folder) = (variable("TARGET"), variable("PROFILE"));
     let profile = if folder == "release" { "release" } else { "dev" };
     let mut cargo = Command::new(variable("CARGO"));
@@ -57,8 +58,7 @@ fn build(target_folder: PathBuf, features: &str) -> PathBuf {
     // Our own frames are left out of reports, so their lines would only take room.
     cargo.args(["--config", &format!("profile.{profile}.debug=false")]);
     cargo.args(["--config", &format!("profile.{profile}.strip='debuginfo'")]);
-    // Always both, so that their dependencies get the same features each time.
-    cargo.args(["--package", "ptxsan-interpose", "--package", "ptxsan-cudart", "--features", features]);
+    cargo.args(LIBRARIES.iter().flat_map(|(package, _)| ["--package", package]));
     // A build folder shared with the outer cargo would wait for its lock for ever.
     cargo.env("CARGO_BUILD_BUILD_DIR", &target_folder).env_remove("RUSTC_WORKSPACE_WRAPPER");
     let status = cargo.stdout(std::io::stderr()).status().expect("cargo can be started");

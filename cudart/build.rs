@@ -15,7 +15,7 @@ fn bundled_lld() -> Option<PathBuf> {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let soname = if cfg!(feature = "cuda-12") { "libcudart.so.12" } else { "libcudart.so.13" };
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-env-changed=RUSTC");
     println!("cargo::rustc-check-cfg=cfg(versioned)");
     println!("cargo::rustc-env=SONAME={soname}");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname},-Bsymbolic,-z,nodelete");

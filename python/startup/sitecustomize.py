@@ -3,7 +3,7 @@
 `ptxsan run` puts this folder on PYTHONPATH. Numba has no setting for line information alone, and its debug setting
 changes what kernels do, so each compiler is patched as it is imported. Line information changes no generated code.
 
-Every Python of the run imports this module, whatever its version, so it imports little and uses no new syntax.
+Every Python 3 of the run imports this module, whatever its version, so it imports little and uses no new syntax.
 """
 
 import functools

@@ -2,6 +2,7 @@
 
 mod bench;
 mod bundle;
+mod dist;
 mod nvptx;
 mod process;
 mod regen;
@@ -19,6 +20,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   bench [ARGS...]   measure what ptxsan costs; `--help` lists the arguments
   gpu-bundle        make target/gpu-bundle/, which runs the tests and the benchmark on a machine with a GPU;
                     with `--release`, of optimized programs
+  dist [--dev]      make the wheel and the tarball in target/dist/; with `--dev`, of the unoptimized command
   toolkit           get nvcc and ptxas, and print the toolkit's folder
   regen [--check]   make the checked-in PTX from its Rust sources, or only check that it is fresh
   clippy-nvptx      lint those sources, as they are compiled for the device";
@@ -52,6 +54,8 @@ fn dispatch() -> Result<()> {
         ["bench", ref args @ ..] => bench::run(args),
         ["gpu-bundle"] => bundle::make("dev"),
         ["gpu-bundle", "--release"] => bundle::make("release"),
+        ["dist"] => dist::make(true),
+        ["dist", "--dev"] => dist::make(false),
         ["toolkit"] => toolkit::get().map(|home| println!("{}", home.display())),
         ["regen"] => regen::write(),
         ["regen", "--check"] => regen::check(),
