@@ -208,7 +208,8 @@ impl Device {
 
     /// Reports the allocations that are still live as leaks. No allocation is reported twice.
     pub fn leaks(&self) -> Vec<Report> {
-        self.heap().report_leaks()
+        self.0.sanitizer.survey_device_heap();
+        [self.heap().report_leaks(), self.0.sanitizer.report_device_heap_leaks()].concat()
     }
 
     /// The totals so far.

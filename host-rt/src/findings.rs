@@ -17,6 +17,8 @@ pub(crate) struct Raw {
     pub table: Option<Arc<SiteTable>>,
     /// The launch that it names; or else the recent launches of its module, oldest first.
     pub launches: Vec<Launched>,
+    /// The blocks of the device heap that it blames, and that the access landed in.
+    pub blocks: [Option<Object>; 2],
 }
 
 pub(crate) fn kind_of(fault: Fault) -> Kind {
@@ -74,7 +76,10 @@ pub(crate) fn describe(heap: &Heap, raw: &Raw, kind: Kind) -> Report {
         frames: stack.frames.iter().map(frame_of).collect(),
         parameter: stack.param.filter(|_| found.through_root != 0),
         root: (stack.param, found.symbol),
-        landed_in: heap.allocation(found.landed_in).map(|other| other.object(found.address)),
+        landed_in: heap
+            .allocation(found.landed_in)
+            .map(|other| other.object(found.address))
+            .or_else(|| raw.blocks[1].clone()),
         ..Report::new(kind, space, access, found.address, found.size)
     };
     name_object(heap, raw, &mut report);
@@ -104,9 +109,15 @@ fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
         };
         let name = (*kind != SymbolKind::Local).then(|| variable_name(name));
         report.object = Some(Object { name, ..bare });
+    } else if let Some(block) = &raw.blocks[0] {
+        let freed = if report.kind == Kind::OutOfBounds { Vec::new() } else { block.freed.clone() };
+        report.object = Some(Object { freed, ..block.clone() });
+        report.note =
+            (report.kind == Kind::InvalidFree).then(|| "only the address that was allocated can be freed".into());
     } else if let Some(allocation) = heap.allocation(found.allocation) {
         report.space = allocation.extent.space();
-        report.note = allocation.note.map(String::from);
+        let foreign = "a kernel can only free what `malloc` or `new` gave to a kernel";
+        report.note = if report.kind == Kind::InvalidFree { Some(foreign) } else { allocation.note }.map(String::from);
         let mut object = allocation.object(found.address);
         // The program may have freed it since.
         if !matches!(report.kind, Kind::UseAfterFree | Kind::StreamOrder) {
@@ -115,6 +126,8 @@ fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
         report.object = Some(object);
     } else if found.allocation != 0 || found.object_size != 0 {
         report.object = Some(bare);
+    } else if (report.kind, report.space) == (Kind::UseAfterFree, Space::Local) {
+        report.note = Some("the address is in the frame of a function that has returned".into());
     } else if report.kind == Kind::WildPointer {
         heap.explain_wild(report);
     }

@@ -58,6 +58,7 @@ impl Sanitizer {
         submit: impl FnOnce(CUfunction, *mut *mut c_void) -> CUresult,
     ) -> CUresult {
         let Launch { kernel, stream, params, .. } = launch;
+        self.expect_kernel(kernel);
         let captured = self.is_captured(stream);
         let id = {
             let state = &mut *self.state.lock();
@@ -108,7 +109,11 @@ impl Sanitizer {
 
     /// Has `submit` queue work that may hold checked kernels, such as a graph, on `stream`.
     pub fn launch_opaque(&self, stream: CUstream, submit: impl FnOnce() -> CUresult) -> CUresult {
-        let uses_slots = self.state.lock().uses_slots;
+        let uses_slots = {
+            let state = &mut *self.state.lock();
+            self.ready_device_heap(state);
+            state.uses_slots
+        };
         self.submit(stream, uses_slots && !self.is_captured(stream), submit)
     }
 

@@ -7,6 +7,7 @@
 
 pub mod cache;
 mod context;
+mod device_heap;
 mod entries;
 mod error;
 mod findings;

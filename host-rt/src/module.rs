@@ -92,6 +92,7 @@ impl Sanitizer {
     pub unsafe fn attach(&self, handle: CUmodule, table: Option<Arc<SiteTable>>) -> Result<Arc<Module>> {
         let entered = self.context.enter()?;
         let link = find_global(&entered, handle, LINK_SYMBOL)?;
+        let is_launched_unseen = table.is_none();
         let table = match table {
             Some(table) => table,
             None => Arc::new(read_table(&entered, handle)?),
@@ -118,6 +119,8 @@ impl Sanitizer {
         state.uses_slots |= uses_slots;
         let module = Arc::new(Module { id, handle, table, has_runtime: link.is_some(), uses_slots, variables });
         state.modules.push(Arc::downgrade(&module.table));
+        drop(state);
+        self.adopt_heap_users(&module.table, is_launched_unseen);
         Ok(module)
     }
 
@@ -140,7 +143,9 @@ impl Sanitizer {
         let function = find_function(&entered, module.handle, symbol)?;
         let find = |name: &str| find_function(&entered, module.handle, name);
         let entries = Entries::load(&entered, &module.table.kernels[index], find)?;
-        Ok(Arc::new(Kernel { module: module.clone(), index, function, entries, is_listed: false.into() }))
+        let kernel = Arc::new(Kernel { module: module.clone(), index, function, entries, is_listed: false.into() });
+        self.expect_kernel(&kernel);
+        Ok(kernel)
     }
 }
 

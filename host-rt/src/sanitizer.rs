@@ -9,6 +9,7 @@ use ptxsan_driver::{CUcontext, CUevent, CUresult};
 use ptxsan_instrument::SiteTable;
 use rustc_hash::FxHashMap;
 
+use crate::device_heap::DeviceHeap;
 use crate::findings::{Raw, describe_all};
 use crate::in_flight::{InFlight, has_passed};
 use crate::launch::Launched;
@@ -52,6 +53,7 @@ pub(crate) struct State {
     pub last_launch: u64,
     pub points: crate::order::Points,
     pub in_flight: InFlight,
+    pub device_heap: DeviceHeap,
     slots: FxHashMap<u32, Slot>,
     dropped: u32,
     aborted: bool,
@@ -63,8 +65,13 @@ impl State {
             0 => launch.kernel.module.id == report.module,
             id => launch.id == id,
         };
-        let table = self.modules.get((report.module as usize).wrapping_sub(1)).and_then(Weak::upgrade);
-        Raw { report, hits, table, launches: self.launches.iter().filter(named).cloned().collect() }
+        let launches = self.launches.iter().filter(named).cloned().collect();
+        Raw { report, hits, table: self.table(report.module), launches, blocks: self.blocks_of(&report) }
+    }
+
+    /// The table of the module with this id, while anything needs it.
+    pub fn table(&self, module: u64) -> Option<Arc<SiteTable>> {
+        self.modules.get((module as usize).wrapping_sub(1)).and_then(Weak::upgrade)
     }
 }
 
@@ -123,9 +130,10 @@ impl Sanitizer {
         )
     }
 
-    /// [`Heap::report_leaks`], for this context alone.
+    /// [`Heap::report_leaks`], for this context alone, and what the last survey of its device heap found.
     pub fn report_leaks(&self) -> Vec<Report> {
-        self.heap.report_leaks_where(|allocation| Arc::ptr_eq(&allocation.context, &self.context))
+        let of_host = self.heap.report_leaks_where(|allocation| Arc::ptr_eq(&allocation.context, &self.context));
+        [of_host, self.report_device_heap_leaks()].concat()
     }
 
     /// Takes the reports whose launches have ended, and abort mode's report. It waits for none of the program's work,
@@ -158,6 +166,7 @@ impl Sanitizer {
         let is_panic = |report: ring::Report| report.fault == ring::Fault::Panic as u32;
         drained.panicked = state.aborted && state.ring.as_ref().and_then(Ring::fatal).is_some_and(is_panic);
         if all {
+            self.list_untracked_blocks(&state);
             state.launches.clear();
         }
         // The lock stays held, so that a thread which learns of an abort finds its report written.
@@ -242,6 +251,7 @@ impl Sanitizer {
         self.heap.leave(&self.context);
         if let Ok(entered) = self.context.enter() {
             state.in_flight.release(&entered);
+            state.device_heap.release(&entered);
             ring.release(&entered);
         }
         self.context.close();

@@ -1,6 +1,8 @@
 //! In-kernel `malloc` and `free`: the calls that go to the runtime, and the bounds that a `free` can make stale.
+//!
+//! All such calls are direct: the assembler lets no one take the address of these functions.
 
-use ptxsan_ptx::{Initial, Instruction, Item, Linkage, Module, Name, Operand, Statement};
+use ptxsan_ptx::{Instruction, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::provenance::Root;
@@ -31,71 +33,6 @@ pub(crate) const FUNCTIONS: [HeapFunction; 3] = [
 impl HeapFunction {
     pub fn named(name: &str) -> Option<&'static Self> {
         FUNCTIONS.iter().find(|function| function.name == name)
-    }
-
-    /// A function with the same signature that only calls it.
-    fn wrapper(&self, name: &str) -> Vec<Item> {
-        let list =
-            |word: &str| (0..self.arguments).map(|index| format!("{word}{index}")).collect::<Vec<_>>().join(", ");
-        let loads: String = (0..self.arguments).map(|index| format!("ld.param.b64 %a{index}, [p{index}]; ")).collect();
-        let (result, into, store) =
-            if self.allocates { ("(.param .b64 r)", "(%a0),", "st.param.b64 [r], %a0;") } else { ("", "", "") };
-        let text = format!(
-            ".version 6.0\n.target sm_52\n.address_size 64\n.func {result} {name}({}) \
-             {{ .reg .b64 %a<2>; {loads} call {into} {}, ({}); {store} ret; }}",
-            list(".param .b64 p"),
-            self.name,
-            list("%a"),
-        );
-        ptxsan_ptx::parse(&text).expect("the tests of function pointers parse it").items
-    }
-}
-
-/// Points whatever holds the address of `malloc` or `free` at a wrapper, which is then checked like any function.
-pub(crate) fn wrap_pointed_to(module: &mut Module) {
-    for function in &FUNCTIONS {
-        let is_declaration = |item: &Item| matches!(item, Item::Function(found) if found.name == function.name && found.linkage == Linkage::Extern);
-        let Some(declared) = module.items.iter().position(is_declaration) else { continue };
-        let wrapper: Name = format!("{}$indirect", function.name).into();
-        let mut is_wanted = false;
-        for_each_taken_address(module, |name| {
-            if *name == function.name {
-                (*name, is_wanted) = (wrapper.clone(), true);
-            }
-        });
-        if is_wanted {
-            module.items.splice(declared + 1..declared + 1, function.wrapper(&wrapper));
-        }
-    }
-}
-
-fn for_each_taken_address(module: &mut Module, mut visit: impl FnMut(&mut Name)) {
-    for item in &mut module.items {
-        let (mut variables, mut names) = (Vec::new(), Vec::new());
-        match item {
-            Item::Variable(variable) => variables.push(variable),
-            Item::Function(function) => {
-                for statement in function.body.iter_mut().flat_map(|body| &mut body.statements) {
-                    match statement {
-                        Statement::Variable(variable) => variables.push(variable),
-                        Statement::CallTargets(_, targets) => names.extend(targets),
-                        Statement::Instruction(instruction) if instruction.opcode() == "mov" => {
-                            if let Some(Operand::Symbol(name, _)) = instruction.operands.last_mut() {
-                                names.push(name);
-                            }
-                        }
-                        _ => {}
-                    }
-                }
-            }
-            _ => {}
-        }
-        names.into_iter().for_each(&mut visit);
-        for initial in variables.into_iter().flat_map(|variable| variable.initializer.iter_mut().flatten()) {
-            if let Initial::Address(address) = initial {
-                visit(&mut address.symbol);
-            }
-        }
     }
 }
 

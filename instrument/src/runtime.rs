@@ -134,8 +134,10 @@ pub(crate) fn link(module: &mut Module) {
     module.items.splice(0..0, linked.into_iter().chain(may_stall.then(stalled_clusters)));
     // ptxas gives a function whose address is taken the standard calling convention. With the one that it tailors
     // otherwise, it runs out of predicate registers in some large kernels, and refuses them (error C7600).
-    let called = [CHECK].into_iter().chain(callable).filter(|&name| needed.contains(name));
-    module.items.push(embed::array(ENTRY_POINTS, called.map(|name| embed::address(name, false)).collect()));
+    let called = RUNTIME.functions().filter(|function| function.body.is_some() && needed.contains(&function.name));
+    module
+        .items
+        .push(embed::array(ENTRY_POINTS, called.map(|function| embed::address(&function.name, false)).collect()));
     module.version = module.version.max(RUNTIME.version);
 }
 

@@ -75,6 +75,9 @@ impl Context {
 
     fn conclude(&self, session: &Session) {
         self.settle(session);
+        if session.plan.leak_check && !session.is_capturing() {
+            self.sanitizer.survey_device_heap();
+        }
         if let Some(now) = session.plan.stats.then(|| session.driver.executed_instructions(self.handle)).flatten() {
             let new = now.saturating_sub(self.executed_instructions.swap(now, Ordering::AcqRel));
             session.reporter().update_stats(|stats| *stats.executed_instructions.get_or_insert(0) += new);

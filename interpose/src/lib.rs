@@ -11,6 +11,7 @@ mod call;
 mod code;
 mod contexts;
 mod copies;
+mod device_heap;
 mod exit;
 mod exports;
 mod foreign;

@@ -67,6 +67,9 @@ impl Selection {
         if selected {
             return checked();
         }
+        if module.table().kernels.iter().any(|kernel| kernel.uses_heap && kernel.name == symbol) {
+            context.sanitizer.expect_unchecked_heap_user();
+        }
         call.forward()?;
         let flags = if named { "--launch-skip or --launch-count" } else { "--kernel-name or --kernel-name-exclude" };
         call.session.reporter().count_launch();

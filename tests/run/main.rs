@@ -4,6 +4,7 @@ mod allocators;
 mod clusters;
 mod cmake;
 mod compute_sanitizer;
+mod device_heap;
 mod driver_api;
 mod endless;
 mod llvm;

@@ -247,7 +247,11 @@ impl Heap {
             },
             User::Kernel { launch, access, .. } => {
                 let table = Some(launch.kernel.module.table.clone());
-                describe(self, &Raw { report: *access, hits: None, table, launches: vec![launch.clone()] }, kind)
+                describe(
+                    self,
+                    &Raw { report: *access, hits: None, table, launches: vec![launch.clone()], blocks: [None, None] },
+                    kind,
+                )
             }
         };
         report.note = disorder.note().map(String::from);

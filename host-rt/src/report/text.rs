@@ -145,7 +145,8 @@ impl Report {
         let more = self.count.saturating_sub(1);
         let triple = |[x, y, z]: [u32; 3]| format!("({x},{y},{z})");
         let Some((block, thread)) = self.block.zip(self.thread) else {
-            return (more > 0).then(|| format!("and {} of this size from here", counted(more, "more allocation")));
+            let size = if self.note.is_none() { " of this size" } else { "" };
+            return (more > 0).then(|| format!("and {}{size} from here", counted(more, "more allocation")));
         };
         let first = format!("block {}, thread {}", triple(block), triple(thread));
         Some(if more == 0 { first } else { format!("{first}, and {} at this line", counted(more, "more hit")) })

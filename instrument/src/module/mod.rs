@@ -90,7 +90,6 @@ pub(crate) fn instrument(module: &mut Module, mut options: Options<'_>) -> Resul
     }
 
     crate::rust::mark_panics(module);
-    heap::wrap_pointed_to(module);
     let (table, replacements) = check_functions(module, options)?;
     replace_functions(module, replacements);
     prepare::drop_debug_data(module);

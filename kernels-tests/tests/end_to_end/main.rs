@@ -16,6 +16,7 @@ mod compilers;
 mod functions;
 mod global;
 mod handwritten;
+mod heap;
 mod lifetimes;
 mod random;
 mod ring;

@@ -90,7 +90,7 @@ const REST: &[(&str, bool, Fate)] = &[
     ("check-api-memory-access", true, Fate::Harmless),
     ("check-bulk-copy", true, Fate::Lacking("no", "bulk copies are not checked")),
     ("check-cache-control", false, Fate::Lacking("", "cache control instructions are not checked")),
-    ("check-device-heap", true, Fate::Lacking("no", "the bounds of blocks from in-kernel malloc are not checked")),
+    ("check-device-heap", true, Fate::Harmless),
     ("check-optix", false, Fate::Harmless),
     ("check-optix-leaks", false, Fate::Lacking("", "OptiX resources are not tracked")),
     ("check-tensor-ops", true, Fate::Lacking("no", "tensor instructions are not checked")),

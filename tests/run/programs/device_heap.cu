@@ -1,0 +1,56 @@
+// Scenarios for in-kernel malloc, named by the arguments. Each prints what the program sees.
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+__device__ char *kept;
+
+__global__ void keep(size_t size) { kept = static_cast<char *>(malloc(size)); } // @keep
+__global__ void poke(size_t offset) { kept[offset] = 1; } // @poke
+__global__ void drop() { free(kept); }
+
+static bool has_block() {
+  char *block;
+  cudaMemcpyFromSymbol(&block, kept, sizeof block);
+  return block != nullptr;
+}
+
+static void limit() {
+  const size_t wanted = 3 << 20;
+  cudaDeviceSetLimit(cudaLimitMallocHeapSize, wanted);
+  for (size_t size : {wanted, wanted + 1, wanted}) {
+    keep<<<1, 1>>>(size);
+    std::printf("%d ", has_block());
+    drop<<<1, 1>>>();
+  }
+  size_t seen;
+  cudaDeviceGetLimit(&seen, cudaLimitMallocHeapSize);
+  std::printf("%zu\n", seen);
+}
+
+// The heap's first user is captured.
+static void graph() {
+  cudaStream_t stream;
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  cudaStreamCreate(&stream);
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+  keep<<<1, 1, 0, stream>>>(10);
+  poke<<<1, 1, 0, stream>>>(10);
+  cudaStreamEndCapture(stream, &graph);
+  cudaGraphInstantiate(&executable, graph);
+  cudaGraphLaunch(executable, stream);
+}
+
+int main(int count, char **arguments) {
+  for (int i = 1; i < count; ++i) {
+    std::string scenario = arguments[i];
+    if (scenario == "limit") limit();
+    if (scenario == "graph") graph();
+    if (scenario == "keep") keep<<<1, 1>>>(10);
+    if (scenario == "poke") poke<<<1, 1>>>(9);
+    if (scenario == "drop") drop<<<1, 1>>>();
+    if (scenario == "reset") cudaDeviceReset();
+  }
+  std::puts(cudaDeviceSynchronize() == cudaSuccess ? "ok" : "FAILED");
+}
