@@ -67,6 +67,18 @@ impl Direction {
 }
 
 impl Copy3D {
+    pub fn from_driver(copy: CUDA_MEMCPY3D) -> Self {
+        let side = |side: Memcpy3DSide| {
+            let pointer = if side.memory_type == HOST { side.host as u64 } else { side.device };
+            let memory = Pitched { pointer, pitch: side.pitch, width: side.pitch, height: side.height };
+            Side { array: side.array, position: [side.x_in_bytes, side.y, side.z], memory }
+        };
+        let types = Ok((copy.src.memory_type, copy.dst.memory_type));
+        let direction = (0..4).map(Direction).find(|direction| direction.types() == types).unwrap_or(Direction(4));
+        let extent = Extent { width: copy.width_in_bytes, height: copy.height, depth: copy.depth };
+        Self { from: side(copy.src), to: side(copy.dst), extent, direction }
+    }
+
     pub fn for_driver(self) -> Result<CUDA_MEMCPY3D> {
         let Extent { width, height, depth } = self.extent;
         let side = |Side { array, position: [x_in_bytes, y, z], memory }, memory_type| {

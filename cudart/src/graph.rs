@@ -2,7 +2,7 @@
 
 use crate::copy::{Copy3D, Direction, Linear};
 use crate::prelude::*;
-use crate::registry::function;
+use crate::registry::{function, host_address};
 
 type Node = CUgraphNode;
 type Fill = CUDA_MEMSET_NODE_PARAMS;
@@ -72,6 +72,16 @@ functions! {
         cu.cuGraphGetRootNodes(graph, nodes, count)
     }
     fn cudaGraphNodeGetType(node: Node, kind: *mut CUgraphNodeType) { cu.cuGraphNodeGetType(node, kind) }
+    fn cudaGraphKernelNodeGetParams(node: Node, kernel: *mut KernelNode) {
+        let mut found = CUDA_KERNEL_NODE_PARAMS::default();
+        cu.cuGraphKernelNodeGetParams(node, &mut found).ok()?;
+        put(kernel, KernelNode { func: CUfunction(host_address(cu, found.v1.func)), ..found.v1 })
+    }
+    fn cudaGraphMemcpyNodeGetParams(node: Node, copy: *mut Copy3D) {
+        let mut found = CUDA_MEMCPY3D::default();
+        cu.cuGraphMemcpyNodeGetParams(node, &mut found).ok()?;
+        put(copy, Copy3D::from_driver(found))
+    }
     fn cudaGraphKernelNodeSetParams(node: Node, kernel: *const KernelNode) {
         cu.cuGraphKernelNodeSetParams(node, &for_driver(cu, get(kernel)?)?)
     }

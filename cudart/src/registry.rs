@@ -100,6 +100,17 @@ pub fn function(cu: &Driver, function: usize) -> Result<CUfunction> {
     found.map_err(|error| if error == CUresult::INVALID_HANDLE { INVALID_DEVICE_FUNCTION } else { error })
 }
 
+/// The host address that stands for `function` of the current context; the handle itself if none does.
+pub fn host_address(cu: &Driver, function: CUfunction) -> usize {
+    // SAFETY: `ask!` passes a valid pointer.
+    let is_wanted = |kernel| unsafe { ask!(cu.cuKernelGetFunction(kernel)) } == Ok(function);
+    let kernels = KERNELS.read();
+    kernels
+        .iter()
+        .find(|(_, symbol)| symbol.kernel.lock().is_some_and(is_wanted))
+        .map_or(function.0, |((host, _), _)| *host)
+}
+
 /// The device address and the size of the variable that `host` stands for.
 pub fn variable(cu: &Driver, host: usize) -> Result<(CUdeviceptr, usize)> {
     let symbol = find(&VARIABLES, host).ok_or(INVALID_SYMBOL)?;

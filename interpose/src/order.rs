@@ -94,6 +94,10 @@ pub fn destroy_event(call: &Call, event: CUevent) -> Status {
     call.forward()
 }
 
+pub fn create_stream(call: &Call) -> Status {
+    call.forward().inspect(|()| call.session.heap.order().count_stream())
+}
+
 pub fn destroy_stream(call: &Call, handle: CUstream) -> Status {
     call.session.heap.order().forget_stream(handle);
     call.forward()

@@ -21,6 +21,8 @@ crate::call::hooks! { |call|
     cuEventRecordWithFlags(event, stream, _) => order::record(call, event, stream);
     cuEventDestroy(event) => order::destroy_event(call, event);
     cuStreamWaitEvent(stream, event, _) => order::follow_event(call, stream, event);
+    cuStreamCreate(_, _) => order::create_stream(call);
+    cuStreamCreateWithPriority(_, _, _) => order::create_stream(call);
     cuStreamDestroy(stream) => order::destroy_stream(call, stream);
     cuLaunchHostFunc(stream, function, data) => order::host_function(call, stream, function, data);
     cuStreamAddCallback(stream, function, data, flags) => order::callback(call, stream, function, data, flags);

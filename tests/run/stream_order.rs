@@ -8,7 +8,7 @@ const FREED: &str = "use-after-free";
 /// A scenario of `order.cu`, its finding, and the marker of its line.
 type Case = (&'static str, &'static str, &'static str);
 
-const IN_STREAMS: [Case; 29] = [
+const IN_STREAMS: [Case; 32] = [
     ("early-kernel", RACE, "store"),
     ("early-table", RACE, "through"),
     ("early-fill", RACE, "early-fill"),
@@ -34,17 +34,21 @@ const IN_STREAMS: [Case; 29] = [
     ("racing-table", RACE, "through"),
     ("racing-copy", RACE, "racing-copy"),
     ("unused-field", RACE, "pair"),
+    ("skipped-access", RACE, "below"),
+    ("large-launch", RACE, "store"),
+    ("callee", RACE, "put"),
     ("beside-free", RACE, "pair"),
     ("copy-beside-free", RACE, "copy-beside-free"),
     ("after-free", FREED, "pair"),
     ("fill-after-free", FREED, "fill-after-free"),
 ];
 
-const IN_GRAPHS: [Case; 13] = [
+const IN_GRAPHS: [Case; 14] = [
     ("graph-kernel", FREED, "store"),
     ("graph-copy", FREED, "replay"),
     ("graph-child", FREED, "replay"),
     ("graph-set", FREED, "replay"),
+    ("graph-set-captured", FREED, "store"),
     ("graph-update", FREED, "replay"),
     ("graph-disabled", FREED, "replay"),
     ("graph-beside-free", RACE, "store"),
@@ -91,7 +95,7 @@ fn their_fixed_twins_are_clean_and_wholly_checked() {
 #[test]
 fn a_race_has_its_access_its_launch_and_its_free() {
     for flags in [&[][..], &["-G"]] {
-        for (scenario, marker) in [("event", "store"), ("racing-table", "through")] {
+        for (scenario, marker) in [("event", "store"), ("large-launch", "store"), ("racing-table", "through")] {
             let ran = run(ptxsan_run(""), build("order.cu", flags), ["faulty", "b", scenario]);
             let race = ran.assert_says(1, "no event or wait puts this before the free").assert_found(RACE, marker);
             assert_eq!(
@@ -111,5 +115,5 @@ fn memory_that_a_kernel_is_in_order_with_keeps_its_inline_checks() {
         ran.assert_clean().summary()["stats"]["executed_instructions"].as_u64().unwrap()
     };
     // The same launch, on `cudaMalloc`'s memory and on `cudaMallocAsync`'s.
-    assert_eq!(executed("plain-memory"), executed("unused-field"));
+    assert_eq!(executed("large-plain-launch"), executed("large-launch"));
 }

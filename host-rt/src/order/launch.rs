@@ -2,7 +2,8 @@
 //!
 //! A kernel logs its first access to each stream-ordered allocation, but only from the exact check, which an argument
 //! with bounds never reaches. So a launch that is out of order gets no bounds. One that is in order keeps them, and is
-//! presumed to use each argument that its code dereferences, in case a free turns out to race with it.
+//! presumed to use each argument that its code dereferences, in case a free turns out to race with it. Where
+//! it costs little, in a kernel's first few small launches, the bounds are withheld all the same and nothing is presumed.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
@@ -10,7 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ptxsan_abi::ring;
+use ptxsan_driver::CUfunction;
 use ptxsan_instrument::Touch;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Point;
@@ -24,25 +27,32 @@ use crate::{Heap, Kernel, Kind, Launch, Report, Sanitizer};
 
 /// More launches than a GPU queues, so that the one behind a logged use is still remembered.
 const REMEMBERED: usize = 4096;
+/// How many launches of a kernel may go without bounds though they are in order, and how many threads each may have.
+const WATCHED_LAUNCHES: u32 = 8;
+const WATCHED_THREADS: u32 = 8192;
 
-/// Recent launches and their places in the order, in rising order of id.
 #[derive(Default)]
-pub(crate) struct Points(VecDeque<(Launched, Point)>);
+pub(crate) struct Points {
+    /// Recent launches and their places in the order, in rising order of id.
+    recent: VecDeque<(Launched, Point)>,
+    /// For each kernel, how many of its launches were in order and got no bounds.
+    watched: FxHashMap<CUfunction, u32>,
+}
 
 impl Points {
     fn insert(&mut self, launch: Launched, point: Point) {
-        if self.0.len() == REMEMBERED {
-            self.0.pop_front();
+        if self.recent.len() == REMEMBERED {
+            self.recent.pop_front();
         }
-        self.0.reserve(REMEMBERED - self.0.len());
+        self.recent.reserve(REMEMBERED - self.recent.len());
         // Another thread's later launch may have got here first.
-        let later = self.0.iter().rev().take_while(|(other, _)| other.id > launch.id).count();
-        self.0.insert(self.0.len() - later, (launch, point));
+        let later = self.recent.iter().rev().take_while(|(other, _)| other.id > launch.id).count();
+        self.recent.insert(self.recent.len() - later, (launch, point));
     }
 
     fn get(&self, report: &ring::Report) -> Option<&(Launched, Point)> {
         let id = ring::Fault::launch_id(report.launch);
-        self.0.get(self.0.binary_search_by_key(&id, |(launch, _)| launch.id).ok()?)
+        self.recent.get(self.recent.binary_search_by_key(&id, |(launch, _)| launch.id).ok()?)
     }
 }
 
@@ -110,11 +120,15 @@ impl Sanitizer {
         let (kernel, stream) = (Arc::clone(launch.kernel), StreamKey::new(launch.stream));
         let launched = Launched { id, kernel, stream, stack: launch.stack.clone() };
         let has_windows = launch.kernel.module.table.checks == ptxsan_instrument::Checks::Inline;
+        let mut is_watched = None;
         // SAFETY: as the caller promises.
         for (touch, address) in unsafe { touched(launch.kernel, launch.params) } {
             let Some(tracked) = heap.tracked_at(address) else { continue };
             let verdict = tracked.lifetime.lock().judge(&point);
-            if direct && tracked.is_logged && (verdict != Verdict::Fine || !has_windows) {
+            if direct
+                && tracked.is_logged
+                && (verdict != Verdict::Fine || !has_windows || *is_watched.get_or_insert_with(|| self.watches(launch)))
+            {
                 placed.withheld.push(tracked.base..=tracked.base + tracked.size);
             } else if verdict != Verdict::Bad(Disorder::AfterFree) {
                 let user = presumed(&launched, touch, address, &tracked);
@@ -123,6 +137,17 @@ impl Sanitizer {
         }
         self.state.lock().points.insert(launched, point);
         placed
+    }
+
+    /// Whether to give up a launch's bounds for the sake of seeing what it uses. With one stream, races are rare.
+    fn watches(&self, launch: &Launch) -> bool {
+        let threads = launch.grid.into_iter().chain(launch.block).fold(1, u32::saturating_mul);
+        threads <= WATCHED_THREADS && self.heap.order.streams.load(Ordering::Relaxed) > 1 && {
+            let points = &mut self.state.lock().points;
+            let watched = points.watched.entry(launch.kernel.function).or_default();
+            *watched = watched.saturating_add(1);
+            *watched <= WATCHED_LAUNCHES
+        }
     }
 
     /// Judges the uses that kernels have logged. `is_idle` says that all of them have ended.

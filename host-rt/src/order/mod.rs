@@ -12,7 +12,7 @@ mod launch;
 mod lifetime;
 mod span;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -39,6 +39,8 @@ pub struct Order {
     lost_at: OnceLock<String>,
     /// Whether memory was ever allocated or freed in stream order.
     matters: AtomicBool,
+    /// How many streams the program has made.
+    streams: AtomicU64,
     /// Whether a report has been made in abort mode.
     has_aborted: AtomicBool,
     undecided: Mutex<Vec<lifetime::Undecided>>,
@@ -93,6 +95,11 @@ impl Order {
         let clocks = &mut *self.clocks.lock();
         let after = clocks.event(event);
         clocks.submit(stream, after.as_ref());
+    }
+
+    /// The program has made a stream.
+    pub fn count_stream(&self) {
+        self.streams.fetch_add(1, Ordering::Relaxed);
     }
 
     /// The stream is destroyed, which waits for nothing.

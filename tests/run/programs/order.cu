@@ -35,6 +35,16 @@ __global__ void store_through(int **table) {
   table[0][threadIdx.x] = 7;  // @through
 }
 
+__global__ void store_below(int *out, int count) {
+  if (threadIdx.x < count) out[threadIdx.x] = 7;  // @below
+}
+
+__device__ __noinline__ void put(int *out) {
+  out[threadIdx.x] = 7;  // @put
+}
+
+__global__ void store_in_callee(int *out) { put(out); }
+
 static cudaStream_t new_stream(unsigned flags) {
   cudaStream_t stream;
   CHECK(cudaStreamCreateWithFlags(&stream, flags));
@@ -281,6 +291,28 @@ static const std::map<std::string, void (*)()> scenarios = {
        CHECK(cudaFreeAsync(data, b));
        CHECK(cudaFreeAsync(other, a));
      }},
+    {"skipped-access", [] {
+       int *data = ready();
+       store_below<<<1, N, 0, a>>>(data, fixed ? 0 : N);
+       CHECK(cudaFreeAsync(data, b));
+     }},
+    {"large-launch", [] {
+       int *data = ready();
+       store<<<257, N, 0, a>>>(data);
+       follow_if_fixed(b, a);
+       CHECK(cudaFreeAsync(data, b));
+     }},
+    {"large-plain-launch", [] {
+       int *data = plain();
+       store<<<257, N, 0, a>>>(data);
+       finish_and_free(data);
+     }},
+    {"callee", [] {
+       int *data = plain();
+       store_in_callee<<<1, N, 0, a>>>(data);
+       follow_if_fixed(b, a);
+       CHECK(cudaFreeAsync(data, b));
+     }},
     {"beside-free", [] {
        int *data = plain();
        CHECK(cudaFreeAsync(data, a));
@@ -325,6 +357,30 @@ static const std::map<std::string, void (*)()> scenarios = {
          cudaMemsetParams fill = fill_of(data);
          CHECK(cudaGraphExecMemsetNodeSetParams(replay, node, &fill));
        });
+     }},
+    {"graph-set-captured", [] {
+       int *first = plain(), *second = plain();
+       cudaGraph_t graph = captured([=] {
+         store<<<1, N, 0, a>>>(first);
+         CHECK(cudaMemcpyAsync(pinned, first, BYTES, cudaMemcpyDeviceToHost, a));
+       });
+       cudaGraphExec_t replay = instantiated(graph);
+       cudaGraphNode_t nodes[2];
+       cudaKernelNodeParams kernel;
+       cudaMemcpy3DParms copy;
+       size_t count = 2;
+       CHECK(cudaGraphGetNodes(graph, nodes, &count));
+       CHECK(cudaGraphKernelNodeGetParams(nodes[0], &kernel));
+       CHECK(cudaGraphMemcpyNodeGetParams(nodes[1], &copy));
+       EXPECT(kernel.func == store && *static_cast<int **>(kernel.kernelParams[0]) == first && copy.srcPtr.ptr == first);
+       void *arguments[] = {&second};
+       kernel.kernelParams = arguments;
+       copy.srcPtr.ptr = second;
+       if (fixed) CHECK(cudaGraphExecKernelNodeSetParams(replay, nodes[0], &kernel));
+       CHECK(cudaGraphExecMemcpyNodeSetParams(replay, nodes[1], &copy));
+       CHECK(cudaFree(first));
+       launch(replay);
+       finish_and_free(second);
      }},
     {"graph-update", [] {
        updated([](cudaGraphExec_t replay, cudaGraphNode_t node, int *data) {
