@@ -81,9 +81,13 @@ impl Emitter<'_> {
                 self.test(&mut failure, "ge", unsigned(bytes), [offset, count.clone()]);
             }
         } else {
-            let [lowest, highest] = self.passing_addresses(group, invariant, &mut failure);
-            self.test(&mut failure, "lt", Type::S64, [address.clone(), lowest]);
-            self.test(&mut failure, "gt", Type::S64, [last.unwrap_or(address.clone()), highest]);
+            let last = last.unwrap_or(address.clone());
+            let [(first, lowest), (end, highest)] = self.pointer_limits(group, invariant, &mut failure);
+            // The offsets go on the address: on the limits, they would leave a loop and take registers of their own.
+            let first = self.code.plus(Type::U64, address.clone(), first);
+            self.test(&mut failure, "lt", Type::S64, [first, lowest]);
+            let end = self.code.plus(Type::U64, last, end);
+            self.test(&mut failure, "gt", Type::S64, [end, highest]);
         }
 
         if !leader.is_aligned_with_root && access.width > 1 {
@@ -95,13 +99,13 @@ impl Emitter<'_> {
         failure.predicate
     }
 
-    /// The lowest and the highest address that pass for a pointer.
-    fn passing_addresses(&mut self, group: &Group<'_>, invariant: Invariant, failure: &mut Failure) -> [Operand; 2] {
+    /// A pointer's lower and upper limit, each with what to add to the address that is compared with it.
+    fn pointer_limits(&mut self, group: &Group<'_>, invariant: Invariant, failure: &mut Failure) -> [(i64, Operand); 2] {
         let Group { leader, limits, mut first, mut end, root_alignment, .. } = *group;
         if let Limits::Root(Root::Parameter(field)) = limits
             && let Some(offset) = self.window(field, first, end, root_alignment)
         {
-            return self.invariant(group.statement, invariant, |emitter| emitter.load_pair(LAUNCH, offset));
+            return self.invariant(group.statement, invariant, |emitter| emitter.load_pair(LAUNCH, offset)).map(|limit| (0, limit));
         }
         let [start, stop] = self.bounds(limits);
         // Bounds that were found for an earlier pointer hold for this one only if it is inside them too.
@@ -116,7 +120,7 @@ impl Emitter<'_> {
                 }
             }
         }
-        [self.code.plus(Type::U64, start, -first), self.code.plus(Type::U64, stop, -end)]
+        [(first, start), (end, stop)]
     }
 
     /// Clears `fails` in the threads in which the group touches nothing.

@@ -12,9 +12,9 @@ use crate::proof::{self, Anchor, Obligation, ProvedEntry};
 use crate::table::DirectEntry;
 use crate::{Checks, SymbolKind};
 
-/// With this many registers a thread, any block of 1,024 threads fits.
-const REGISTERS_FOR_ANY_BLOCK: u64 = 64;
-/// With this many, any device holds as many threads at once as it ever can, as a cooperative grid may need.
+/// No block has more threads.
+const MAX_THREADS: u64 = 1024;
+/// With this many registers a thread, any device holds as many threads at once as it ever can, as a cooperative grid may need.
 const REGISTERS_FOR_ANY_GRID: u64 = 32;
 /// The size of a parameter block; newer targets take the larger one.
 const PARAM_LIMITS: [u64; 2] = [4096, 32764];
@@ -23,8 +23,9 @@ const PARAM_LIMITS: [u64; 2] = [4096, 32764];
 pub(crate) fn cap_registers(kernel: &mut Function, is_cooperative: bool) {
     let has_block_size = kernel.tuning("maxntid").or(kernel.tuning("reqntid")).is_some();
     if kernel.tuning("maxnreg").is_none() && (is_cooperative || !has_block_size) {
-        let cap = if is_cooperative { REGISTERS_FOR_ANY_GRID } else { REGISTERS_FOR_ANY_BLOCK };
-        kernel.directives.push(Directive::Tuning("maxnreg".into(), vec![cap]));
+        // Either way a full block fits; but ptxas takes a number of registers as leave to use them all.
+        let (name, cap) = if is_cooperative { ("maxnreg", REGISTERS_FOR_ANY_GRID) } else { ("maxntid", MAX_THREADS) };
+        kernel.directives.push(Directive::Tuning(name.into(), vec![cap]));
     }
 }
 

@@ -235,9 +235,7 @@ fn replace_functions(module: &mut Module, mut replacements: Replacements) {
     for function in module.functions_mut().filter(|function| function.body.is_none()) {
         if let Some([checked, ..]) = replacements.get(&function.name).map(Vec::as_slice) {
             *function = Function { body: None, ..with_body(checked, Body::default()) };
-            function
-                .directives
-                .retain(|directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg"));
+            function.directives.retain(|directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg" || name == "maxntid"));
         }
     }
     for item in std::mem::take(&mut module.items) {
