@@ -1,4 +1,4 @@
-//! Random kernels whose verdicts and results a model knows: merging, hoisting and the cold path must change neither.
+//! Random runs of accesses through pointers that a loop carries, chooses or loads, with no object fitted to them.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -9,7 +9,7 @@ use ptxsan::{Device, Kind, Shape};
 use crate::mode::Mode;
 use crate::rig::options;
 
-cases!([inline_recover, calls_recover]: random_kernels);
+cases!([inline_recover, calls_recover]: carried_pointers);
 
 const THREADS: i64 = 40;
 const ROUNDS: i64 = 3;
@@ -140,7 +140,7 @@ fn padding(is_crowded: bool) -> usize {
     if is_crowded { 4096 - 40 } else { 1 }
 }
 
-fn random_kernels(mode: Mode) {
+fn carried_pointers(mode: Mode) {
     let mut random = Rng::with_seed(2);
     let device = Device::open(&options(mode)).unwrap();
     let input =
