@@ -1,8 +1,8 @@
 //! The chores of ptxsan's repository. It builds none of the product itself, so that it starts at once.
 
-mod bench;
 mod bundle;
 mod dist;
+mod example;
 mod nvptx;
 mod process;
 mod regen;
@@ -18,6 +18,7 @@ use crate::process::{cargo, run};
 const USAGE: &str = "usage: cargo xtask COMMAND
   test [ARGS...]    get the toolkit, check that the generated PTX is fresh, run `cargo test --workspace ARGS`
   bench [ARGS...]   measure what ptxsan costs; `--help` lists the arguments
+  matrix [ARGS...]  run the detection matrix; `--write` refreshes docs/detection.md
   gpu-bundle        make target/gpu-bundle/, which runs the tests and the benchmark on a machine with a GPU;
                     with `--release`, of optimized programs
   dist [--dev]      make the wheel and the tarball in target/dist/; with `--dev`, of the unoptimized command
@@ -51,7 +52,8 @@ fn dispatch() -> Result<()> {
             }
             run(cargo.args(["test", "--workspace", "--no-fail-fast"]).args(args))
         }
-        ["bench", ref args @ ..] => bench::run(args),
+        ["bench", ref args @ ..] => example::bench(args),
+        ["matrix", ref args @ ..] => example::matrix(args),
         ["gpu-bundle"] => bundle::make("dev"),
         ["gpu-bundle", "--release"] => bundle::make("release"),
         ["dist"] => dist::make(true),
