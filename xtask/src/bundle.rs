@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use ptxsan_test_toolkit::{prebuild, repository, target_folder, tool};
+use ptxsan_test_toolkit::{nvcc, prebuild, repository, target_folder, tool};
 use serde_json::Value;
 
 use crate::process::{cargo, output, remove_folder, run};
@@ -28,6 +28,7 @@ struct Program {
 const PROGRAMS: &[Program] = &[
     Program { kind: "bin", name: "ptxsan", folder: "bin", needs_lines: false },
     Program { kind: "example", name: "bench", folder: "bin", needs_lines: false },
+    Program { kind: "example", name: "matrix", folder: "bin", needs_lines: false },
     Program { kind: "test", name: "end_to_end", folder: "tests", needs_lines: true },
     Program { kind: "test", name: "exec", folder: "tests", needs_lines: false },
 ];
@@ -40,7 +41,12 @@ pub fn make(profile: &str) -> Result<()> {
     remove_folder(&bundle)?;
     add_programs(&contents, profile)?;
     prebuild(&contents.join("kernels"))?;
-    run(Command::new(contents.join("bin/bench")).arg("--prebuild").arg(contents.join("kernels")))?;
+    for program in ["bin/bench", "bin/matrix"] {
+        run(Command::new(contents.join(program)).arg("--prebuild").arg(contents.join("kernels")))?;
+    }
+    // With the flags of `tests/run/`, so that the two share one build.
+    let scenarios = repository().join("tests/run/programs/runtime.cu");
+    copy(&nvcc(&scenarios, &["-arch=sm_80", "-lineinfo", "-g", "-cudart", "shared"]), &contents.join("bin"))?;
     add_corpus(&contents)?;
     copy(&repository().join("kernels-tests/bundle/frameworks"), &contents.join("python"))?;
     for example in ["cupy_app.py", "numba_app.py", "torch_app.py"] {
@@ -88,10 +94,10 @@ fn add_programs(contents: &Path, profile: &str) -> Result<()> {
 fn add_corpus(contents: &Path) -> Result<()> {
     let corpus = repository().join("kernels-tests/corpus");
     run(Command::new("cp").arg("--recursive").arg(&corpus).arg(contents))?;
-    for runtime in ["shared", "static"] {
-        eprintln!("building the corpus with the {runtime} runtime");
+    for flag in ["--cudart=shared", "--cudart=static", "-G"] {
+        eprintln!("building the corpus with {flag}");
         let mut check = Command::new("python3");
-        check.arg(corpus.join("check")).args(["--build-only", "--cudart", runtime, "--nvcc"]).arg(tool("nvcc"));
+        check.arg(corpus.join("check")).args(["--build-only", flag, "--nvcc"]).arg(tool("nvcc"));
         for program in output(&mut check)?.lines() {
             copy(Path::new(program), &contents.join("corpus-builds"))?;
         }
