@@ -182,7 +182,7 @@ struct loaded {
 };
 
 // An index that happens to land on `target`. It is searched for, since `p + (target - p)` would be a correct program.
-INLINE long wild_index(const unsigned *p, const unsigned *target) {
+__device__ __noinline__ long wild_index(const unsigned *p, const unsigned *target) {
   long index = -(1l << 40);
 #pragma unroll 1
   for (long step = 1l << 40; step > 0; step /= 2)
