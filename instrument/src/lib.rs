@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use locate::locate;
 pub use origins::Origins;
 pub use proof::{Proof, ProvedEntry, Prover, Shape};
+pub use runtime::warm_up;
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,
 };

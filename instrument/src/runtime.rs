@@ -25,6 +25,11 @@ static RUNTIME: LazyLock<Module> = LazyLock::new(|| {
     ptxsan_ptx::parse(include_str!("../../device-rt/device-rt.ptx")).expect("every test of this crate parses it")
 });
 
+/// Does the work that the first module to be instrumented would else wait for. Call it on a thread that is idle.
+pub fn warm_up() {
+    LazyLock::force(&RUNTIME);
+}
+
 /// One of the functions that LLVM's AddressSanitizer pass calls, or that stand for the runtime in Rust kernels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Face {

@@ -63,6 +63,8 @@ fn destination(text: &str) -> Result<(usize, PathBuf), &'static str> {
 
 impl Launch {
     pub fn run(self) -> Result<u8> {
+        // With no thread to be had, the work is only done later.
+        drop(std::thread::Builder::new().spawn(ptxsan_instrument::warm_up));
         let options = &self.options;
         let report = options.report.as_ref().map(Destination::path);
         let inputs = [Some(&self.file), options.suppressions.as_ref()].into_iter().flatten();
