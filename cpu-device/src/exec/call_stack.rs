@@ -42,10 +42,14 @@ pub struct CallStack<'m> {
 }
 
 impl<'m> CallStack<'m> {
-    /// Starts over, with the kernel's frame as frame 0.
+    /// Starts over, with the kernel's frame as frame 0. The kernel is the same every time, and its rows are kept.
     pub fn reset(&mut self, code: &'m Code) {
-        self.frames.clear();
+        self.frames.truncate(1);
         self.unused.clear();
+        if let Some(kernel) = self.frames.first_mut() {
+            kernel.latest_callee = 0;
+            return;
+        }
         let local_base = below(LOCAL_END - STACK_HEADROOM, code);
         self.add(Frame {
             code,

@@ -174,7 +174,8 @@ impl Run<'_> {
                 Err((failure, block)) => {
                     let mut cluster = resident.remove(turn);
                     let is_deadlock = failure.kind == FaultKind::Deadlock;
-                    if self.fail(*failure, block, is_deadlock && cluster.waits_for_grid()) && is_deadlock {
+                    let is_first = self.fail(*failure, block, is_deadlock && cluster.waits_for_grid());
+                    if (is_first && is_deadlock) || self.counts_all.load(Relaxed) {
                         cluster.count_threads(&mut self.census.lock());
                     }
                 }

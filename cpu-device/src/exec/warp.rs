@@ -264,6 +264,8 @@ impl<'m> Lanes<'m> {
             self.groups.clear();
             (self.served, self.starved) = (self.served | only.lanes, 0);
             return Some((only, usize::MAX));
+        } else if self.groups.len() <= 1 {
+            return None;
         }
         let rank = |group: &Group<'_>| {
             (group.lanes & self.starved == 0, Reverse(self.stack.frames[group.frame].depth), group.frame, group.pc)
@@ -350,6 +352,10 @@ impl<'m> Lanes<'m> {
                 }
                 Action::Return | Action::Exit if active == lanes && frame == 0 => {
                     self.alive &= !lanes;
+                    break Ok(true);
+                }
+                Action::Barrier(barrier) if active == lanes => {
+                    self.park(lanes, frame, pc, Wait::Barrier(barrier));
                     break Ok(true);
                 }
                 Action::Collective(collective) if self.are_gathered(context, collective.members, active, lanes) => {
