@@ -5,6 +5,7 @@ mod instrumenting;
 mod kernels;
 mod launch;
 mod memory;
+mod oclgrind;
 
 use crate::{Bench, Result};
 
@@ -18,4 +19,5 @@ pub const ALL: &[(&str, Part)] = &[
     ("gpu", gpu::measure),
     ("launch", launch::measure),
     ("instrumenting", instrumenting::measure),
+    ("oclgrind", oclgrind::measure),
 ];
