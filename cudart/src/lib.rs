@@ -21,6 +21,7 @@ mod properties;
 mod registry;
 mod state;
 mod stream;
+mod texture;
 
 /// What nearly every topic needs.
 mod prelude {

@@ -12,8 +12,8 @@ macro_rules! missing {
 
 missing! {
     __cudaRegisterHostVar __cudaRegisterUnifiedTable cudaArrayGetInfo cudaArrayGetMemoryRequirements cudaArrayGetPlane
-    cudaArrayGetSparseProperties cudaCreateSurfaceObject cudaCreateTextureObject cudaDestroyExternalMemory
-    cudaDestroyExternalSemaphore cudaDestroySurfaceObject cudaDestroyTextureObject cudaDeviceFlushGPUDirectRDMAWrites
+    cudaArrayGetSparseProperties cudaCreateSurfaceObject cudaDestroyExternalMemory
+    cudaDestroyExternalSemaphore cudaDestroySurfaceObject cudaDeviceFlushGPUDirectRDMAWrites
     cudaDeviceGetGraphMemAttribute cudaDeviceGetNvSciSyncAttributes cudaDeviceGetTexture1DLinearMaxWidth
     cudaDeviceGraphMemTrim cudaDeviceRegisterAsyncNotification cudaDeviceSetGraphMemAttribute
     cudaDeviceUnregisterAsyncNotification cudaEGLStreamConsumerAcquireFrame cudaEGLStreamConsumerConnect

@@ -11,10 +11,12 @@ mod cpu_device;
 mod enums;
 mod function;
 mod table;
+mod texture;
 mod types;
 
 pub use cpu_device::StoppedThreads;
 pub use enums::*;
 pub use function::{DefaultStream, Function, Variant};
 pub use table::{Driver, LIBRARY_NAME, LoadError};
+pub use texture::*;
 pub use types::*;

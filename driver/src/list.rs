@@ -197,6 +197,15 @@ macro_rules! for_each_function {
                 func: CUfunction, block_size_to_dynamic_smem_size: CUoccupancyB2DSize, dynamic_smem_size: usize,
                 block_size_limit: c_int, flags: c_uint)
                 = cuOccupancyMaxPotentialBlockSizeWithFlags 7000 cuOccupancyMaxPotentialBlockSizeWithFlags;
+            fn cuTexObjectCreate(object: *mut u64, resource: *const CUDA_RESOURCE_DESC,
+                texture: *const CUDA_TEXTURE_DESC, view: *const c_void) = cuTexObjectCreate 5000 cuTexObjectCreate;
+            fn cuTexObjectDestroy(object: u64) = cuTexObjectDestroy 5000 cuTexObjectDestroy;
+            fn cuTensorMapEncodeTiled(map: *mut c_void, data_type: c_uint, rank: c_uint, address: *mut c_void,
+                extents: *const u64, strides: *const u64, tile: *const c_uint, steps: *const c_uint,
+                interleave: c_uint, swizzle: c_uint, promotion: c_uint, fill: c_uint)
+                = cuTensorMapEncodeTiled 12000 cuTensorMapEncodeTiled;
+            fn cuTensorMapReplaceAddress(map: *mut c_void, address: *mut c_void)
+                = cuTensorMapReplaceAddress 12000 cuTensorMapReplaceAddress;
             fn cuOccupancyMaxPotentialClusterSize(cluster_size: *mut c_int, func: CUfunction,
                 config: *const CUlaunchConfig)
                 = cuOccupancyMaxPotentialClusterSize 11070 cuOccupancyMaxPotentialClusterSize;

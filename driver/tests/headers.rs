@@ -75,6 +75,7 @@ fn structures_are_laid_out_as_in_the_header() {
         CUDA_KERNEL_NODE_PARAMS { v1.shared_mem_bytes = sharedMemBytes, v1.extra = extra, ctx = ctx }
         CUDA_MEMSET_NODE_PARAMS { element_size = elementSize } CUDA_HOST_NODE_PARAMS { user_data = userData }
         CUDA_MEM_ALLOC_NODE_PARAMS { dptr = dptr } CUgraphNodeParams { params = kernel }
+        CUDA_RESOURCE_DESC { address = res } CUDA_TEXTURE_DESC { flags = flags, border = borderColor }
         CUgraphExecUpdateResultInfo { error_node = errorNode }
     };
     assert_in_cpp("layouts", conditions);

@@ -64,6 +64,15 @@ fn clusters_and_asynchronous_copies_run_optimized_and_for_debugging() {
 }
 
 #[test]
+fn textures_and_tensor_maps_run_and_are_listed_as_unchecked() {
+    let stderr = run("descriptors.cu", &["-arch=sm_90"], &[]);
+    assert!(
+        ["fetch", "move_tile"].iter().all(|name| stderr.contains(&format!("not fully checked: {name}("))),
+        "{stderr}"
+    );
+}
+
+#[test]
 fn both_versions_export_what_programs_import_and_a_missing_function_is_named() {
     let nm = Command::new("nm").args(["-D", "--defined-only"]).arg(home().join("lib64/libcudart.so.13")).output();
     let listing = String::from_utf8(nm.unwrap().stdout).unwrap();

@@ -1,23 +1,44 @@
-//! The devices, which are all alike. Their limits are those of compute capability 8.0; their clocks and caches are nominal.
+//! The devices, which are all alike. Their limits are those of an A100 or an H100; their clocks and caches are nominal.
+
+use std::sync::LazyLock;
 
 use super::prelude::*;
 use crate::exec::MULTIPROCESSORS;
 
-pub const SM: u32 = 80;
+const CAPABILITY_VARIABLE: &str = "PTXSAN_CPU_CAPABILITY";
+/// Libraries that see a later one choose `wgmma`, which we lack.
+const USUAL_SM: u32 = 80;
 pub const MAX_THREADS_PER_BLOCK: u32 = 1024;
 pub const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 pub const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 pub const MAX_PITCH: u32 = i32::MAX as u32;
 pub const PITCH_ALIGNMENT: u32 = 512;
+pub const TEXTURE_PITCH_ALIGNMENT: u32 = 32;
 pub const CONSTANT_MEMORY: u32 = 64 << 10;
 pub const SHARED_PER_BLOCK: u32 = 48 << 10;
-pub const SHARED_PER_BLOCK_OPT_IN: u32 = 163 << 10;
-pub const SHARED_PER_MULTIPROCESSOR: u32 = 164 << 10;
 pub const SHARED_RESERVED_PER_BLOCK: u32 = 1 << 10;
 pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
 pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
 pub const REGISTERS: u32 = 64 << 10;
 pub const WARP: u32 = 32;
+
+/// The compute capability that the devices claim, as the number in `sm_NN`.
+pub fn sm() -> u32 {
+    static SM: LazyLock<u32> = LazyLock::new(|| {
+        let Some(setting) = std::env::var_os(CAPABILITY_VARIABLE) else { return USUAL_SM };
+        let number = setting.to_str().and_then(|text| text.replacen('.', "", 1).parse().ok());
+        number.filter(|number| (70..1000).contains(number)).unwrap_or_else(|| {
+            complain(format_args!("{CAPABILITY_VARIABLE} must be 7.0 or later, and is {setting:?}; taking 8.0"));
+            USUAL_SM
+        })
+    });
+    *SM
+}
+
+/// A block may opt in to all of it but its own reserve.
+pub fn shared_per_multiprocessor(sm: u32) -> u32 {
+    if sm >= 90 { 228 << 10 } else { 164 << 10 }
+}
 
 /// A valid device argument.
 #[derive(Clone, Copy)]
@@ -83,16 +104,16 @@ pub fn cuDeviceTotalMem(bytes: Out<usize>, _: Device) -> Result {
 }
 
 pub fn cuDeviceComputeCapability(major: Out<c_int>, minor: Out<c_int>, _: Device) -> Result {
-    major.set(SM as c_int / 10)?;
-    minor.set(SM as c_int % 10)
+    major.set(sm() as c_int / 10)?;
+    minor.set(sm() as c_int % 10)
 }
 
 pub fn cuDeviceGetAttribute(value: Out<c_int>, attribute: CUdevice_attribute, device: Device) -> Result {
     type A = CUdevice_attribute;
     require((1..=A::ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED.0).contains(&attribute.0))?;
     value.set(match attribute {
-        A::COMPUTE_CAPABILITY_MAJOR => SM / 10,
-        A::COMPUTE_CAPABILITY_MINOR => SM % 10,
+        A::COMPUTE_CAPABILITY_MAJOR => sm() / 10,
+        A::COMPUTE_CAPABILITY_MINOR => sm() % 10,
         A::MULTIPROCESSOR_COUNT => MULTIPROCESSORS,
         A::PCI_BUS_ID => device.0 as u32,
         A::WARP_SIZE => WARP,
@@ -107,13 +128,13 @@ pub fn cuDeviceGetAttribute(value: Out<c_int>, attribute: CUdevice_attribute, de
         A::MAX_BLOCKS_PER_MULTIPROCESSOR => BLOCKS_PER_MULTIPROCESSOR,
         A::MAX_REGISTERS_PER_BLOCK | A::MAX_REGISTERS_PER_MULTIPROCESSOR => REGISTERS,
         A::MAX_SHARED_MEMORY_PER_BLOCK => SHARED_PER_BLOCK,
-        A::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => SHARED_PER_BLOCK_OPT_IN,
-        A::MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => SHARED_PER_MULTIPROCESSOR,
+        A::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN => shared_per_multiprocessor(sm()) - SHARED_RESERVED_PER_BLOCK,
+        A::MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => shared_per_multiprocessor(sm()),
         A::RESERVED_SHARED_MEMORY_PER_BLOCK => SHARED_RESERVED_PER_BLOCK,
         A::TOTAL_CONSTANT_MEMORY => CONSTANT_MEMORY,
         A::MAX_PITCH => MAX_PITCH,
         A::TEXTURE_ALIGNMENT | A::SURFACE_ALIGNMENT => PITCH_ALIGNMENT,
-        A::TEXTURE_PITCH_ALIGNMENT => 32,
+        A::TEXTURE_PITCH_ALIGNMENT => TEXTURE_PITCH_ALIGNMENT,
         A::CLOCK_RATE | A::MEMORY_CLOCK_RATE => 1_000_000,
         A::GLOBAL_MEMORY_BUS_WIDTH => 64,
         A::L2_CACHE_SIZE => 1 << 20,

@@ -60,9 +60,9 @@ impl Entry {
 
     pub(super) fn check_setting(&self, attribute: Attribute, value: c_int) -> Result {
         require(match attribute {
-            Attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES => {
-                u32::try_from(value).is_ok_and(|bytes| bytes <= SHARED_PER_BLOCK_OPT_IN - self.kernel().static_shared)
-            }
+            Attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES => u32::try_from(value).is_ok_and(|bytes| {
+                bytes <= self.shared_capacity() - SHARED_RESERVED_PER_BLOCK - self.kernel().static_shared
+            }),
             Attribute::PREFERRED_SHARED_MEMORY_CARVEOUT => (-1..=100).contains(&value),
             Attribute::NON_PORTABLE_CLUSTER_SIZE_ALLOWED => true,
             Attribute::CLUSTER_SCHEDULING_POLICY_PREFERENCE => (0..=2).contains(&value),
@@ -72,6 +72,11 @@ impl Entry {
             _ if REQUIRED_SHAPE.contains(&attribute) => value >= 0,
             _ => false,
         })
+    }
+
+    /// PTX for a later target gets what a GPU that could run it has.
+    fn shared_capacity(&self) -> u32 {
+        shared_per_multiprocessor(self.loaded.target().max(sm()))
     }
 
     pub(super) fn max_threads(&self) -> u32 {
@@ -91,7 +96,7 @@ impl Entry {
         }
         let shared = self.kernel().static_shared + dynamic_shared as u32 + SHARED_RESERVED_PER_BLOCK;
         let by_threads = THREADS_PER_MULTIPROCESSOR / threads.next_multiple_of(WARP);
-        by_threads.min(SHARED_PER_MULTIPROCESSOR / shared).min(BLOCKS_PER_MULTIPROCESSOR)
+        by_threads.min(self.shared_capacity() / shared).min(BLOCKS_PER_MULTIPROCESSOR)
     }
 }
 
@@ -105,7 +110,7 @@ pub fn cuFuncGetAttribute(value: Out<c_int>, attribute: Attribute, function: Arc
         Attribute::LOCAL_SIZE_BYTES => kernel.local_size,
         Attribute::NUM_REGS => kernel.max_registers.unwrap_or(u32::MAX).min(REGISTERS / THREADS_PER_MULTIPROCESSOR),
         Attribute::PTX_VERSION => function.loaded.target(),
-        Attribute::BINARY_VERSION => function.loaded.target().max(SM),
+        Attribute::BINARY_VERSION => function.loaded.target().max(sm()),
         Attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES => function.max_dynamic_shared(),
         Attribute::PREFERRED_SHARED_MEMORY_CARVEOUT => function.setting(attribute).unwrap_or(-1) as u32,
         Attribute::CLUSTER_SIZE_MUST_BE_SET => kernel.needs_cluster.into(),
@@ -214,6 +219,7 @@ pub fn cuOccupancyAvailableDynamicSMemPerBlock(
     threads: c_int,
 ) -> Result {
     require(blocks > 0 && threads > 0 && function.occupancy(threads as u32, 0) >= blocks as u32)?;
-    let share = SHARED_PER_MULTIPROCESSOR / blocks as u32 - SHARED_RESERVED_PER_BLOCK - function.kernel().static_shared;
+    let share =
+        function.shared_capacity() / blocks as u32 - SHARED_RESERVED_PER_BLOCK - function.kernel().static_shared;
     bytes.set(share.min(function.max_dynamic_shared()) as usize)
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use ptxsan_ptx::container::{self, Image};
 
-use super::device::SM;
+use super::device::sm;
 use super::prelude::*;
 
 /// An error, and the text for the JIT's error log.
@@ -42,7 +42,7 @@ impl Code {
 
     /// It prefers the PTX that a GPU of our compute capability would, but takes any.
     fn of(image: std::result::Result<Image, container::Error>) -> std::result::Result<Self, Refusal> {
-        let code = image.and_then(|image| match image.any_ptx(SM) {
+        let code = image.and_then(|image| match image.any_ptx(sm()) {
             Err(container::Error::NoPtx) => Ok(Self::Compiled { kernels: image.compiled_kernels()? }),
             units => units.map(Self::Ptx),
         });

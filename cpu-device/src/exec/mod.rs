@@ -14,6 +14,7 @@ mod cluster;
 mod code;
 mod context;
 mod decode;
+mod descriptors;
 mod fault;
 mod float;
 mod grid;
@@ -30,6 +31,7 @@ mod variables;
 mod warp;
 
 pub use address_space::{AddressSpace, MapError, Mapping, WINDOWS};
+pub use descriptors::{TensorMap, Texture};
 pub use fault::{Activity, Fault, FaultKind, Place};
 pub use heap::Heap;
 pub use module::{Kernel, LoadError, Module, Parameter, Storage, Variable};

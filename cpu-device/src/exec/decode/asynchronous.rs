@@ -47,6 +47,20 @@ fn bulk_size(context: &Context<'_>, size: Value, unit: u64, lane: usize) -> Resu
     }
 }
 
+/// For each block that a copy goes to, what becomes of the addresses that it names. `ranks` is a multicast's mask.
+pub fn destinations(
+    context: &Context<'_>,
+    ranks: Option<Value>,
+    lane: usize,
+) -> impl Iterator<Item = impl Fn(Space, u64) -> (Space, u64) + use<>> + use<> {
+    each(ranks.map_or(1, |ranks| context.registers.get(ranks, lane) as u32)).map(move |rank| {
+        move |space, address: u64| match ranks {
+            Some(_) => (Space::Cluster, in_block(address as u32, rank as u32).into()),
+            None => (space, address),
+        }
+    })
+}
+
 /// What a bulk operation does with the bytes that it has read.
 enum Delivery {
     Copy,
@@ -93,6 +107,8 @@ impl Decoder<'_> {
     pub(super) fn async_copy(&mut self, it: &Instruction) -> Option<()> {
         if one_of(it, "commit_group wait_group wait_all prefetch").is_some() {
             return Some(());
+        } else if it.has("tensor") {
+            return self.tensor_copy(it);
         } else if it.has("bulk") {
             return self.bulk_copy(it);
         } else if it.has("mbarrier") {
@@ -159,11 +175,7 @@ impl Decoder<'_> {
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let (size, source) = (bulk_size(context, size, CHUNK as u64, lane)?, context.address(&from, lane));
-                for rank in each(ranks.map_or(1, |ranks| context.registers.get(ranks, lane) as u32)) {
-                    let placed = |space, address| match ranks {
-                        Some(_) => (Space::Cluster, in_block(address as u32, rank as u32).into()),
-                        None => (space, address),
-                    };
+                for placed in destinations(context, ranks, lane) {
                     let (space, target) = placed(to.space, context.address(&to, lane));
                     for offset in (0..size).step_by(CHUNK) {
                         let bytes = fetch(context, (from.space, source.wrapping_add(offset)), CHUNK, CHUNK, lane)?;

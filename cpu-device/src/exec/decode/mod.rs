@@ -25,6 +25,8 @@ mod order;
 mod real;
 mod runs;
 mod special;
+mod tensor;
+mod texture;
 mod vector;
 mod video;
 #[cfg(target_arch = "x86_64")]
@@ -209,6 +211,7 @@ impl Decoder<'_> {
             "atom" | "red" => self.atomic(it),
             "membar" | "fence" => self.fence(it),
             "cp" => self.async_copy(it),
+            "tex" => self.texture(it),
             "mbarrier" => self.memory_barrier(it),
             "bra" | "brx" => self.branch(it, block),
             "call" => self.call(it),
