@@ -264,7 +264,7 @@ fn relocated(cause: &str, original: impl Fn(u32) -> Option<u32>) -> String {
         let (what, place) = cause.rsplit_once("at PTX line ")?;
         let (line, rest) = place.split_once(" in ")?;
         let (function, thread) = rest.split_once(',')?;
-        let function = crate::Name::new(function.trim_end_matches("$direct").trim_end_matches("$checked")).signature;
+        let function = crate::Name::of_variant(function).signature;
         Some(format!("{what}at PTX line {} in {function},{thread}", original(line.parse().ok()?)?))
     };
     in_original().unwrap_or_else(|| format!("{cause} (PTX lines are those that --dump-ptx writes)"))

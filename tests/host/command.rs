@@ -159,6 +159,26 @@ fn a_generated_suppression_hides_its_finding() {
 }
 
 #[test]
+fn files_as_they_are_really_saved_work_like_clean_ones() {
+    let folder = Folder::new();
+    let saved = |name: &str, comment: &[u8], text: &str| {
+        let path = folder.0.path().join(name);
+        fs::write(
+            &path,
+            [b"\xef\xbb\xbf", comment, b" caf\xe9\r\n", text.replace('\n', "\r\n").as_bytes(), b"\0"].concat(),
+        )
+        .unwrap();
+        path
+    };
+    let (module, rules) = (saved("mön noyau.ptx", b"//", &ptx()), saved("déjà vu", b"#", "out-of-bounds:saxpy\n"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ptxsan"));
+    command.arg("launch").arg(module).args(OVERFLOW.split(' ')).args(["--device", "cpu", "--suppressions"]).arg(rules);
+    let output = command.env_remove("PTXSAN_OPTIONS").output().unwrap();
+    let text = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && text.contains("`out-of-bounds:saxpy` hid 2 findings"), "{text}");
+}
+
+#[test]
 fn an_unchecked_kernel_is_listed_and_can_fail_the_run() {
     let folder = Folder::new();
     let ran = folder.launch(&format!("{FILL} --checks none")).ends(0, "not fully checked: void ns::fill<int>");

@@ -18,6 +18,7 @@ mod global;
 mod handwritten;
 mod heap;
 mod lifetimes;
+mod proved;
 mod random;
 mod ring;
 mod shared;

@@ -88,7 +88,7 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     }
     for (names, bytes) in EMBEDDED.files {
         let path = libraries.path(names[0]);
-        if !path.metadata().is_ok_and(|file| file.len() == bytes.len() as u64) {
+        if !fs::read(&path).is_ok_and(|found| found == *bytes) {
             // Renamed into place, so that a run beside this one never loads half a file.
             let unfinished = tempfile::NamedTempFile::new_in(&libraries.folder)?;
             fs::write(&unfinished, bytes)?;

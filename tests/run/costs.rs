@@ -1,0 +1,33 @@
+//! What a launch that finds nothing costs on the host, and the cache that makes a start cheap.
+
+use super::*;
+
+#[test]
+fn a_launch_waits_for_nothing_and_allocates_nothing() {
+    let program = build("launches.cu", &["-Xlinker", "-export-dynamic"]);
+    for (options, memory) in [("--stats", "plain"), ("--stats", "async"), ("--stats --recover", "plain")] {
+        let ran = run(ptxsan_run(options), &program, [memory]);
+        assert_eq!(ran.assert_clean().stdout, "0 allocations, 0 bytes of the device\nok\n");
+        assert_eq!(ran.summary()["stats"]["proved_launches"], 600);
+    }
+}
+
+#[test]
+fn runs_that_share_a_damaged_cache_mend_it() {
+    let (cache, program) = (tempfile::tempdir().unwrap(), build("store.cu", &["-DMAIN"]));
+    let finds_the_overflow = || {
+        let mut command = ptxsan_run("");
+        command.env("PTXSAN_CACHE_DIR", cache.path());
+        run(command, &program, [""; 0]).assert_found("out-of-bounds", "store");
+    };
+    let at_once = || std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(finds_the_overflow))));
+    at_once();
+    let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
+    let files = entries(cache.path().into()).flat_map(entries).flat_map(entries);
+    let files: Vec<_> = files.filter(|path| path.is_file() && !path.is_symlink()).collect();
+    assert!(files.len() >= 3, "{files:?}");
+    for file in files {
+        fs::write(&file, vec![b'x'; file.metadata().unwrap().len() as usize]).unwrap();
+    }
+    at_once();
+}
