@@ -17,6 +17,7 @@ mod rust;
 mod source;
 mod table;
 mod touches;
+mod workers;
 
 use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Module, ParseError};
@@ -104,9 +105,13 @@ pub fn instrument(ptx: &str, options: &Options<'_>) -> Result<Instrumented, Erro
 /// [`instrument`], for a module that is already parsed.
 pub fn instrument_module(mut module: Module, options: &Options<'_>) -> Result<Instrumented, Error> {
     let own = call_graph::defined(&module).map(|function| function.name.clone()).collect();
+    let workers = workers::Workers::for_module(&module);
     let (table, has_runtime) = match embed::read(&module) {
         Some(table) => (table?, true),
-        None => module::instrument(&mut module, *options)?,
+        None => module::instrument(&mut module, *options, workers)?,
     };
-    Ok(Instrumented { ptx: module.to_string(), table, has_runtime, origins: Origins::new(&module, &own) })
+    let origins = Origins::new(&module, &own);
+    let mut texts = workers.map(std::mem::take(&mut module.items), |item| format!("{item}\n"));
+    texts.insert(0, module.to_string());
+    Ok(Instrumented { ptx: texts.concat(), table, has_runtime, origins })
 }

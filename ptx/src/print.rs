@@ -5,11 +5,11 @@ use std::fmt::{Display, Formatter, Result, Write};
 use crate::*;
 
 /// Writes `items` with `separator` between them.
-fn join<T>(
-    f: &mut Formatter<'_>,
+fn join<W: Write, T>(
+    f: &mut W,
     items: impl IntoIterator<Item = T>,
     separator: &str,
-    mut write: impl FnMut(&mut Formatter<'_>, T) -> Result,
+    mut write: impl FnMut(&mut W, T) -> Result,
 ) -> Result {
     for (index, item) in items.into_iter().enumerate() {
         if index > 0 {
@@ -31,7 +31,7 @@ fn pragma(f: &mut Formatter<'_>, strings: &[Name]) -> Result {
 }
 
 /// PTX spells a negative offset `+-4`.
-fn offset(f: &mut Formatter<'_>, offset: i64) -> Result {
+fn offset(f: &mut impl Write, offset: i64) -> Result {
     if offset == 0 { Ok(()) } else { write!(f, "+{offset}") }
 }
 
@@ -228,7 +228,13 @@ impl Display for Body {
             commas(f, row.iter().map(|register| &register.name))?;
             f.write_str(";\n")?;
         }
-        self.statements.iter().try_for_each(|statement| self.statement(f, statement))
+        // Most of a module is instructions, which are much faster put together in a string than piece by piece.
+        let mut line = String::new();
+        self.statements.iter().try_for_each(|statement| {
+            let Statement::Instruction(instruction) = statement else { return self.statement(f, statement) };
+            line.clear();
+            self.instruction(&mut line, instruction).and_then(|()| f.write_str(&line))
+        })
     }
 }
 
@@ -243,8 +249,7 @@ impl Body {
         }
         f.write_str("\t")?;
         match statement {
-            Statement::Label(_) => {}
-            Statement::Instruction(instruction) => self.instruction(f, instruction)?,
+            Statement::Label(_) | Statement::Instruction(_) => {}
             Statement::Variable(variable) => variable.fmt(f)?,
             Statement::Pragma(strings) => return pragma(f, strings).and_then(|()| f.write_str("\n")),
             Statement::Loc(Loc { position, inlined, callers }) => {
@@ -278,28 +283,29 @@ impl Body {
         f.write_str(";\n")
     }
 
-    fn instruction(&self, f: &mut Formatter<'_>, instruction: &Instruction) -> Result {
+    fn instruction(&self, f: &mut String, instruction: &Instruction) -> Result {
+        f.push('\t');
         if let Some(Guard { predicate, negated }) = instruction.guard {
-            write!(f, "@{}{} ", if negated { "!" } else { "" }, self.register(predicate).name)?;
+            f.extend([if negated { "@!" } else { "@" }, &self.register(predicate).name, " "]);
         }
         f.write_str(&instruction.mnemonic)?;
-        if instruction.operands.is_empty() { Ok(()) } else { self.operands(f, " ", &instruction.operands, "") }
+        self.operands(f, if instruction.operands.is_empty() { "" } else { " " }, &instruction.operands, ";\n")
     }
 
-    fn operands(&self, f: &mut Formatter<'_>, open: &str, operands: &[Operand], close: &str) -> Result {
+    fn operands(&self, f: &mut String, open: &str, operands: &[Operand], close: &str) -> Result {
         f.write_str(open)?;
         join(f, operands, ", ", |f, operand| self.operand(f, operand))?;
         f.write_str(close)
     }
 
-    fn operand(&self, f: &mut Formatter<'_>, operand: &Operand) -> Result {
+    fn operand(&self, f: &mut String, operand: &Operand) -> Result {
         match operand {
             Operand::Register(reg) => f.write_str(&self.register(*reg).name),
             Operand::Part(reg, part) => write!(f, "{}.{part}", self.register(*reg).name),
             Operand::Not(reg) => write!(f, "!{}", self.register(*reg).name),
             Operand::Negated(inner) => self.operands(f, "-", std::slice::from_ref(inner), ""),
             Operand::Special(name) => f.write_str(name),
-            Operand::Constant(constant) => constant.fmt(f),
+            Operand::Constant(constant) => write!(f, "{constant}"),
             Operand::Symbol(name, bytes) => f.write_str(name).and_then(|()| offset(f, *bytes)),
             Operand::Label(label) => f.write_str(self.label(*label)),
             Operand::Address(base, bytes) => {

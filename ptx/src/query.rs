@@ -108,6 +108,7 @@ impl Body {
     }
 
     /// The declaration of `reg`.
+    #[inline]
     pub fn register(&self, reg: Reg) -> &Register {
         &self.registers[reg.0 as usize]
     }
@@ -115,6 +116,7 @@ impl Body {
 
 impl Statement {
     /// The instruction, if it is one.
+    #[inline]
     pub fn instruction(&self) -> Option<&Instruction> {
         if let Self::Instruction(instruction) = self { Some(instruction) } else { None }
     }
@@ -140,9 +142,10 @@ impl<'a> Call<'a> {
 
 impl Instruction {
     /// The mnemonic up to its first dot.
+    #[inline]
     pub fn opcode(&self) -> &str {
-        let end = self.mnemonic.bytes().position(|byte| byte == b'.');
-        &self.mnemonic[..end.unwrap_or(self.mnemonic.len())]
+        let mnemonic = self.mnemonic.as_str();
+        &mnemonic[..mnemonic.bytes().position(|byte| byte == b'.').unwrap_or(mnemonic.len())]
     }
 
     /// The rest of the mnemonic, word by word and without dots.
@@ -151,6 +154,7 @@ impl Instruction {
     }
 
     /// Whether it has this modifier.
+    #[inline]
     pub fn has(&self, modifier: &str) -> bool {
         self.modifiers().any(|word| word == modifier)
     }
@@ -171,6 +175,7 @@ impl Instruction {
     }
 
     /// Its parts, if it is a call.
+    #[inline]
     pub fn as_call(&self) -> Option<Call<'_>> {
         if self.opcode() != "call" {
             return None;
@@ -225,6 +230,7 @@ impl Operand {
     }
 
     /// The register that a leaf names, whole or in part.
+    #[inline]
     pub fn register(&self) -> Option<Reg> {
         match self {
             Self::Register(reg) | Self::Part(reg, _) | Self::Not(reg) => Some(*reg),

@@ -17,6 +17,7 @@ use crate::plan::{Plan, Planner, Subject, extended_name};
 use crate::runtime::{self, Face};
 use crate::source::Sources;
 use crate::table::{self, Kernel, Param};
+use crate::workers::Workers;
 use crate::{Checks, Error, Options, SiteTable, embed, heap, prepare};
 
 fn body(function: &Function) -> &Body {
@@ -69,7 +70,11 @@ fn admit(module: &mut Module) -> Result<(), Error> {
 }
 
 /// Checks `module` in place. Returns its table, and whether it now has the runtime in it.
-pub(crate) fn instrument(module: &mut Module, mut options: Options<'_>) -> Result<(SiteTable, bool), Error> {
+pub(crate) fn instrument(
+    module: &mut Module,
+    mut options: Options<'_>,
+    workers: Workers,
+) -> Result<(SiteTable, bool), Error> {
     admit(module)?;
     let modes: Vec<bool> = defined(module)
         .flat_map(faces)
@@ -90,7 +95,7 @@ pub(crate) fn instrument(module: &mut Module, mut options: Options<'_>) -> Resul
     }
 
     crate::rust::mark_panics(module);
-    let (table, replacements) = check_functions(module, options)?;
+    let (table, replacements) = check_functions(module, options, workers)?;
     replace_functions(module, replacements);
     prepare::drop_debug_data(module);
     runtime::link(module);
@@ -101,7 +106,11 @@ pub(crate) fn instrument(module: &mut Module, mut options: Options<'_>) -> Resul
 /// The functions that take the place of each defined one, by its name.
 type Replacements = FxHashMap<Name, Vec<Function>>;
 
-fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, Replacements), Error> {
+fn check_functions(
+    module: &Module,
+    options: Options<'_>,
+    workers: Workers,
+) -> Result<(SiteTable, Replacements), Error> {
     let functions: Vec<(usize, &Function)> = (module.items.iter().enumerate())
         .filter_map(|(item, found)| if let Item::Function(function) = found { Some((item, function)) } else { None })
         .filter(|(_, function)| function.body.is_some())
@@ -109,16 +118,24 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
     let graph = CallGraph::new(module);
     let objects = symbols::of_module(module);
     let prepared: Vec<(Body, Vec<usize>)> =
-        functions.iter().map(|(_, function)| prepare::for_checks(body(function))).collect();
+        workers.map(&functions, |(_, function)| prepare::for_checks(body(function)));
     let sources = Sources::new(module);
     // Callees come first, so that a pointer can be followed through those that return it.
     let mut analyses: Vec<Option<Analysis>> = functions.iter().map(|_| None).collect();
-    for id in graph.top_down().into_iter().rev() {
+    let (mut order, mut heights) = (graph.top_down(), vec![0; functions.len()]);
+    for &id in order.iter().rev() {
+        heights[id] = 1 + graph.nodes[id].callees.iter().map(|&callee| heights[callee]).max().unwrap_or(0);
+    }
+    order.sort_by_key(|&id| heights[id]);
+    for level in order.chunk_by(|&a, &b| heights[a] == heights[b]) {
         let result = |name: &Name| {
             analyses[graph.id(name)?].as_ref().and_then(|callee| callee.provenance.result(&callee.values))
         };
-        let (item, function) = functions[id];
-        analyses[id] = Some(Analysis::new(function, &prepared[id].0, &objects, sources.stack_variables(item), &result));
+        let found = workers.map(level, |&id| {
+            let (item, function) = functions[id];
+            Analysis::new(function, &prepared[id].0, &objects, sources.stack_variables(item), &result)
+        });
+        level.iter().zip(found).for_each(|(&id, analysis)| analyses[id] = Some(analysis));
     }
     let analyses: Vec<Analysis> = analyses.into_iter().flatten().collect();
     let subjects: Vec<Subject<'_>> = (0..functions.len())
@@ -163,7 +180,7 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         module.variables().map(|variable| &objects[&variable.name]).filter(|object| object.space == StateSpace::Global);
     let variables = globals.filter_map(|object| Some(catalog.symbol(object, object.kind?))).collect();
 
-    let (kernels, replacements) = rewrite(&subjects, &plans, &graph, &objects);
+    let (kernels, replacements) = rewrite(&subjects, &plans, &graph, &objects, workers);
     let Options { checks, recover, .. } = options;
     Ok((SiteTable { checks, recover, kernels, variables, functions: entries, ..catalog.finish() }, replacements))
 }
@@ -173,6 +190,7 @@ fn rewrite(
     plans: &[Plan],
     graph: &CallGraph,
     objects: &Objects,
+    workers: Workers,
 ) -> (Vec<Kernel>, Replacements) {
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
     // These cannot be assembled in few registers, so their kernels never ran in large blocks.
@@ -181,12 +199,26 @@ fn rewrite(
     });
     let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 
+    let flavor = |id: usize| if graph.nodes[id].is_extended { Flavor::Extended } else { Flavor::Standalone };
+    // Each of a function's three forms is a task, so that one large kernel is shared out too.
+    let forms = workers.map(0..3 * subjects.len(), |task| {
+        let (subject, plan) = (&subjects[task / 3], &plans[task / 3]);
+        match (task % 3, subject.function.is_kernel) {
+            (0, _) => (Some(emit::emit(subject, plan, flavor(subject.id)).0), None, None),
+            (1, true) => (None, entries::direct(subject, plan), None),
+            (_, true) => (None, None, entries::proved(subject, plan, objects)),
+            _ => (None, None, None),
+        }
+    });
+    let (bodies, directs, proveds): (Vec<_>, Vec<_>, Vec<_>) = forms.into_iter().collect();
+    let copies = directs.into_iter().skip(1).step_by(3).zip(proveds.into_iter().skip(2).step_by(3));
+    let forms = bodies.into_iter().flatten().zip(copies);
+
     let (mut kernels, mut replacements) = (Vec::new(), Replacements::default());
-    for (subject, plan) in subjects.iter().zip(plans) {
+    for ((subject, plan), (body, (direct, proved))) in subjects.iter().zip(plans).zip(forms) {
         let (id, original) = (subject.id, subject.function);
-        let flavor = if graph.nodes[id].is_extended { Flavor::Extended } else { Flavor::Standalone };
-        let mut checked = vec![with_body(original, emit::emit(subject, plan, flavor).0)];
-        if flavor == Flavor::Extended {
+        let mut checked = vec![with_body(original, body)];
+        if flavor(id) == Flavor::Extended {
             checked[0].name = extended_name(&original.name);
             checked[0].linkage = Linkage::Internal;
             checked[0].params.splice(0..0, emit::added_params(plan));
@@ -197,10 +229,10 @@ fn rewrite(
             let mut kernel = describe(original, gaps.into_iter().map(|gap| format!("no check for {gap}")).collect());
             kernel.touches = crate::touches::of(plans, id);
             kernel.uses_heap = reachable.iter().any(|&id| uses_heap[id]);
-            if let Some((entry, direct)) = entries::direct(subject, plan) {
+            if let Some((entry, direct)) = direct {
                 kernel.direct = Some(direct);
                 checked.push(entry);
-                if let Some((entry, proved)) = entries::proved(subject, plan, objects) {
+                if let Some((entry, proved)) = proved {
                     kernel.proved = Some(proved);
                     checked.push(entry);
                 }
@@ -235,7 +267,9 @@ fn replace_functions(module: &mut Module, mut replacements: Replacements) {
     for function in module.functions_mut().filter(|function| function.body.is_none()) {
         if let Some([checked, ..]) = replacements.get(&function.name).map(Vec::as_slice) {
             *function = Function { body: None, ..with_body(checked, Body::default()) };
-            function.directives.retain(|directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg" || name == "maxntid"));
+            function.directives.retain(
+                |directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg" || name == "maxntid"),
+            );
         }
     }
     for item in std::mem::take(&mut module.items) {

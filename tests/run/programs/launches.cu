@@ -20,10 +20,16 @@ static void *library_of(void *address) {
 extern "C" {
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
 void *__libc_memalign(size_t, size_t);
-void *malloc(size_t size) noexcept { return COUNT, __libc_malloc(size); }
-void *calloc(size_t count, size_t size) noexcept { return COUNT, __libc_calloc(count, size); }
-void *realloc(void *old, size_t size) noexcept { return COUNT, __libc_realloc(old, size); }
-int posix_memalign(void **block, size_t alignment, size_t size) noexcept {
+// Under their own names, nvcc would take these for device functions too.
+void *allocate(size_t) asm("malloc");
+void *allocate_zeros(size_t, size_t) asm("calloc");
+void *reallocate(void *, size_t) asm("realloc");
+int allocate_aligned(void **, size_t, size_t) asm("posix_memalign");
+
+void *allocate(size_t size) { return COUNT, __libc_malloc(size); }
+void *allocate_zeros(size_t count, size_t size) { return COUNT, __libc_calloc(count, size); }
+void *reallocate(void *old, size_t size) { return COUNT, __libc_realloc(old, size); }
+int allocate_aligned(void **block, size_t alignment, size_t size) {
   return COUNT, (*block = __libc_memalign(alignment, size)) ? 0 : 12;
 }
 }
