@@ -52,8 +52,8 @@ impl Arena {
         Ok(Self { addresses, bytes, pieces: Heap::new(start..start + span) })
     }
 
-    pub fn take(&self, size: u64) -> Result<u64> {
-        self.pieces.allocate(size).ok_or(CUresult::OUT_OF_MEMORY)
+    pub fn take(&self, size: u64, alignment: u64) -> Result<u64> {
+        self.pieces.allocate_aligned(size, alignment).ok_or(CUresult::OUT_OF_MEMORY)
     }
 
     pub fn give_back(&self, base: u64) {
@@ -264,7 +264,7 @@ impl Memory {
             None => Pages::new(padded, READ_WRITE).map(|pages| (pages.start, Arc::new(pages).mapping(0, padded))),
             Some(_) => {
                 let arena = &self.arena;
-                arena.take(padded).map(|base| (base, arena.bytes.mapping(arena.offset_of(base), padded)))
+                arena.take(padded, ALIGNMENT).map(|base| (base, arena.bytes.mapping(arena.offset_of(base), padded)))
             }
         };
         let mapped = placed
@@ -297,7 +297,7 @@ impl Memory {
     /// Gives another process's allocation an address here.
     pub fn import(&'static self, file: &File, size: u64, context: &Context) -> Result<Arc<Allocation>> {
         let padded = size.next_multiple_of(ALIGNMENT);
-        let (pages, base) = (Arc::new(Pages::of_file(file, padded)?), self.arena.take(padded)?);
+        let (pages, base) = (Arc::new(Pages::of_file(file, padded)?), self.arena.take(padded, ALIGNMENT)?);
         self.space.map(base, pages.mapping(0, padded)).map_err(|_| CUresult::MAP_FAILED)?;
         Ok(self.list(base, size, Kind::Imported, context.handle, context.device))
     }

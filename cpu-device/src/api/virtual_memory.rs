@@ -40,8 +40,8 @@ struct Mapped {
 }
 
 struct Books {
-    /// By base: the size, and the start of the room that was taken to align it.
-    reservations: BTreeMap<u64, (u64, u64)>,
+    /// Sizes, by base.
+    reservations: BTreeMap<u64, u64>,
     /// With the number of references to the handle.
     handles: BTreeMap<u64, (Arc<Physical>, usize)>,
     mappings: BTreeMap<u64, Mapped>,
@@ -96,25 +96,23 @@ pub fn cuMemGetAllocationGranularity(out: Out<usize>, properties: &CUmemAllocati
     out.set(GRANULE as usize)
 }
 
-/// The hint is not read, but the lowest room is taken, so that one reservation after another is mostly adjacent.
+/// The hint is not read, but one reservation after another is mostly adjacent.
 pub fn cuMemAddressReserve(out: Out<CUdeviceptr>, size: usize, alignment: usize, hint: u64, flags: u64) -> Result {
     let (size, alignment) = (size as u64, alignment as u64);
     require(size > 0 && (size | hint).is_multiple_of(HOST_PAGE) && flags == 0)?;
     require(alignment == 0 || alignment.is_power_of_two())?;
-    let room =
-        size.checked_next_multiple_of(GRANULE).and_then(|size| size.checked_add(alignment.saturating_sub(GRANULE)));
-    let room = memory()?.reservable()?.take(room.ok_or(CUresult::OUT_OF_MEMORY)?)?;
-    let base = room.next_multiple_of(alignment.max(1));
-    BOOKS.lock().reservations.insert(base, (size, room));
+    let room = size.checked_next_multiple_of(GRANULE).ok_or(CUresult::OUT_OF_MEMORY)?;
+    let base = memory()?.reservable()?.take(room, alignment.max(GRANULE))?;
+    BOOKS.lock().reservations.insert(base, size);
     out.set(base)
 }
 
 pub fn cuMemAddressFree(base: CUdeviceptr, size: usize) -> Result {
     let mut books = BOOKS.lock();
-    let &(reserved, room) = books.reservations.get(&base).ok_or(CUresult::INVALID_VALUE)?;
+    let &reserved = books.reservations.get(&base).ok_or(CUresult::INVALID_VALUE)?;
     require(reserved == size as u64 && books.is_unmapped(base, base + reserved))?;
     books.reservations.remove(&base);
-    memory()?.reservable()?.give_back(room);
+    memory()?.reservable()?.give_back(base);
     Ok(())
 }
 
@@ -147,7 +145,7 @@ pub fn cuMemMap(base: CUdeviceptr, size: usize, offset: usize, handle: u64, flag
     let end = base.checked_add(size).ok_or(CUresult::INVALID_VALUE)?;
     let mut reached = base;
     while reached < end {
-        let reservation = books.reservations.range(..=reached).next_back().map(|(start, (size, _))| start + size);
+        let reservation = books.reservations.range(..=reached).next_back().map(|(start, size)| start + size);
         reached = reservation.filter(|&end| end > reached).ok_or(CUresult::INVALID_VALUE)?;
     }
     require(books.is_unmapped(base, end))?;

@@ -1,25 +1,46 @@
 //! The heap behind a kernel's `malloc` and `free`. Its books are kept on the host, out of reach of a stray store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use parking_lot::Mutex;
 
 const ALIGNMENT: u64 = 16;
 
-/// Hands out pieces of one mapped device range, first fit.
+/// Hands out pieces of one mapped device range, from the smallest hole that fits.
 pub struct Heap(Mutex<Books>);
 
-/// Both map a start to an end.
+#[derive(Default)]
 struct Books {
+    /// This and `live` map a start to an end.
     free: BTreeMap<u64, u64>,
     live: BTreeMap<u64, u64>,
+    /// The size and start of each hole, so that many small ones do not slow an allocation down.
+    by_size: BTreeSet<(u64, u64)>,
+}
+
+impl Books {
+    fn add_hole(&mut self, hole: Range<u64>) {
+        if !hole.is_empty() {
+            self.free.insert(hole.start, hole.end);
+            self.by_size.insert((hole.end - hole.start, hole.start));
+        }
+    }
+
+    /// Gives its end.
+    fn take_hole(&mut self, start: u64) -> Option<u64> {
+        let end = self.free.remove(&start)?;
+        self.by_size.remove(&(end - start, start));
+        Some(end)
+    }
 }
 
 impl Heap {
     /// A heap over `range`, which the caller keeps mapped and which starts on a multiple of 16.
     pub fn new(range: Range<u64>) -> Self {
-        Self(Mutex::new(Books { free: BTreeMap::from([(range.start, range.end)]), live: BTreeMap::new() }))
+        let mut books = Books::default();
+        books.add_hole(range);
+        Self(Mutex::new(books))
     }
 
     pub(crate) fn allocate(&self, size: u64) -> Option<u64> {
@@ -31,18 +52,14 @@ impl Heap {
         let alignment = alignment.is_power_of_two().then_some(alignment)?;
         let size = size.max(1).checked_next_multiple_of(ALIGNMENT)?;
         let mut books = self.0.lock();
-        let fit = |(&first, &end): (&u64, &u64)| {
+        let fit = |&(room, first): &(u64, u64)| {
             let start = first.checked_next_multiple_of(alignment)?;
-            (end.checked_sub(start)? >= size).then_some((first, start, end))
+            (start - first <= room - size).then_some((first, start))
         };
-        let (first, start, end) = books.free.iter().find_map(fit)?;
-        books.free.remove(&first);
-        if first < start {
-            books.free.insert(first, start);
-        }
-        if start + size < end {
-            books.free.insert(start + size, end);
-        }
+        let (first, start) = books.by_size.range((size, 0)..).find_map(fit)?;
+        let end = books.take_hole(first)?;
+        books.add_hole(first..start);
+        books.add_hole(start + size..end);
         books.live.insert(start, start + size);
         Some(start)
     }
@@ -51,10 +68,11 @@ impl Heap {
     pub(crate) fn release(&self, address: u64) -> Option<()> {
         let mut books = self.0.lock();
         let end = books.live.remove(&address)?;
-        let end = books.free.remove(&end).unwrap_or(end);
+        let end = books.take_hole(end).unwrap_or(end);
         let before = books.free.range(..address).next_back().filter(|&(_, &end)| end == address);
         let start = before.map_or(address, |(&start, _)| start);
-        books.free.insert(start, end);
+        books.take_hole(start);
+        books.add_hole(start..end);
         Some(())
     }
 }

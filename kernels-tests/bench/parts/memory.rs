@@ -1,7 +1,6 @@
 //! What the allocator costs: memory beside large allocations, and time among many small ones. On the CPU device.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use ptxsan_driver::CUcontext;
 use ptxsan_host_rt::{DriverCall, FreeWith, Heap, Memory, Output, Reporter, Sanitizer, Settings, Stack};
@@ -46,6 +45,14 @@ fn overhead(memory: Memory, size: u64) -> Result<f64> {
     })
 }
 
+/// Unlike the time of day, it does not count what other processes take.
+fn processor_microseconds() -> f64 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the result is valid for a write.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut now) };
+    now.tv_sec as f64 * 1e6 + now.tv_nsec as f64 / 1e3
+}
+
 /// The microseconds to free a random allocation and make another, among each number of live ones.
 fn churn() -> Result<[f64; 2]> {
     in_new_context(|sanitizer| {
@@ -56,14 +63,14 @@ fn churn() -> Result<[f64; 2]> {
                 live.push(allocate(&mut rng)?);
             }
             for pairs in [WARM_UP].into_iter().chain([2000; 20]) {
-                let start = Instant::now();
+                let start = processor_microseconds();
                 for _ in 0..pairs {
                     let victim = &mut live[rng.usize(..count)];
                     let _done = sanitizer.heap().free(*victim, FreeWith::Device, Stack::capture())?;
                     *victim = allocate(&mut rng)?;
                 }
                 if pairs != WARM_UP {
-                    *least = least.min(start.elapsed().as_secs_f64() * 1e6 / pairs as f64);
+                    *least = least.min((processor_microseconds() - start) / pairs as f64);
                 }
             }
         }
