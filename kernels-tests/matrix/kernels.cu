@@ -246,9 +246,9 @@ CASE static_shared(const Case &c) {
 }
 
 CASE dynamic_shared(const Case &c) {
-  __shared__ __align__(32) unsigned neighbour[LARGE];
+  __shared__ __align__(32) unsigned next[LARGE], previous[LARGE];
   extern __shared__ __align__(32) unsigned dynamic[];
-  use<A, Route, true>(c, dynamic, neighbour, neighbour, false);
+  use<A, Route, true>(c, dynamic, next, previous, false);
 }
 
 INLINE void wait_for_cluster() { __cluster_barrier_arrive(), __cluster_barrier_wait(); }
