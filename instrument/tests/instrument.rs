@@ -3,7 +3,7 @@
 use std::fs;
 
 use ptxsan_instrument::{Checks, Error, Instrumented, Options, SiteTable, instrument};
-use ptxsan_test_toolkit::{assemble, files, repository};
+use ptxsan_test_toolkit::{assemble, files, registers, repository};
 
 fn module(code: &str) -> String {
     format!(".version 8.0\n.target sm_80\n.address_size 64\n{code}")
@@ -53,11 +53,14 @@ fn only_an_access_that_is_provably_inside_goes_without_a_check() {
 #[test]
 fn what_has_no_check_is_listed() {
     let gaps = |body: &str| instrument(&kernel(body), &Options::default()).unwrap().table.kernels.remove(0).gaps;
-    assert_eq!(gaps("cp.async.ca.shared.global [tile], [%q], 4;"), ["no check for `cp.async` at PTX line 5"]);
+    assert_eq!(gaps("cp.async.ca.shared.global [tile], [%q], 4; cp.async.wait_all;"), [""; 0]);
+    let tensor = "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%p, {%t}], [tile];";
+    assert_eq!(gaps(tensor), ["no check for `cp.async.bulk.tensor` at PTX line 5"]);
+    assert_eq!(gaps("tex.1d.v4.u32.s32 {%r0, %r1, %r2, %r3}, [%p, {%t}];"), ["no check for `tex.1d` at PTX line 5"]);
     assert_eq!(gaps("frob.b32 %r0, [%q];"), ["no check for `frob.b32` at PTX line 5"]);
     assert_eq!(
-        gaps("ld.local.u32 %r0, [%t];"),
-        ["no check for a `.local` access whose variable is not known at PTX line 5"]
+        gaps("ld.const.u32 %r0, [%t];"),
+        ["no check for a `.const` access whose variable is not known at PTX line 5"]
     );
     assert_eq!(gaps("frob.b32 %r0, %t; prefetch.global.L2 [%q];"), [""; 0]);
 }
@@ -71,8 +74,23 @@ fn a_callee_s_gaps_are_its_kernels_and_no_others() {
 
 #[test]
 fn a_kernel_keeps_its_signature_and_can_run_in_any_block() {
-    let checked = checked(&kernel("st.u32 [%q], %t;"));
-    assert!(checked.ptx.contains(".entry k(\n\t.param .u64 p)\n.maxnreg 64\n"), "{}", checked.ptx);
+    let cap = |values: usize| {
+        let loads: String = (0..values).map(|at| format!("ld.volatile.u32 %v{at}, [%q];")).collect();
+        let stores: String = (0..values).map(|at| format!("st.volatile.u32 [%q], %v{at};")).collect();
+        let checked = checked(&kernel(&format!(".reg .b32 %v<{values}>; {loads} bar.sync 0; {stores}")));
+        let rest = checked.ptx.split_once(".entry k(\n\t.param .u64 p)\n.maxnreg ").unwrap().1;
+        rest.lines().next().unwrap().parse::<u32>().unwrap()
+    };
+    assert_eq!([1, 25, 70].map(cap), [32, 48, 64]);
+}
+
+#[test]
+fn a_call_that_never_runs_costs_a_large_kernel_few_registers() {
+    let loads: String = (0..80).map(|at| format!("ld.volatile.shared.u32 %v{at}, [tile];")).collect();
+    let stores: String = (0..80).map(|at| format!("st.volatile.shared.u32 [tile], %v{at};")).collect();
+    let plain = kernel(&format!(".reg .b32 %v<80>; {loads} st.volatile.u32 [%q], %t; {stores}"));
+    let (plain, direct) = (registers(&plain, "sm_90")["k"], registers(&checked(&plain).ptx, "sm_90")["k$direct"]);
+    assert!(plain > 80 && direct <= plain + 16, "{plain} plain, {direct} checked");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::access::{MAX_ADDRESSES, address_of, addresses, for_each_written};
 use super::cfg::{BlockId, Cfg};
 use super::frame::Frame;
+use super::liveness::for_each_read;
 use super::provenance::{Fact, Root};
 use super::symbols::{Object, Objects};
 
@@ -244,14 +245,7 @@ impl<'a> Builder<'a> {
         let mut writes: Vec<(Reg, BlockId)> = Vec::new();
         for (id, block) in cfg.blocks.iter().enumerate() {
             for instruction in self.body.statements[block.statements.clone()].iter().filter_map(|s| s.instruction()) {
-                let mut reads = |reg: Reg| crosses[reg.0 as usize] |= written_in[reg.0 as usize] != id;
-                instruction.guard.iter().for_each(|guard| reads(guard.predicate));
-                let mut is_written = false;
-                for_each_written(instruction, |_| is_written = true);
-                // A guarded write may leave the old value, so it reads it too.
-                for operand in instruction.operands.iter().skip((is_written && instruction.guard.is_none()).into()) {
-                    operand.for_each_leaf(&mut |leaf| leaf.register().into_iter().for_each(&mut reads));
-                }
+                for_each_read(instruction, |reg| crosses[reg.0 as usize] |= written_in[reg.0 as usize] != id);
                 for_each_written(instruction, |reg| {
                     written_in[reg.0 as usize] = id;
                     writes.extend(std::iter::repeat_n((reg, id), 1 + usize::from(instruction.guard.is_some())));

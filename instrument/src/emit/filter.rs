@@ -100,12 +100,19 @@ impl Emitter<'_> {
     }
 
     /// A pointer's lower and upper limit, each with what to add to the address that is compared with it.
-    fn pointer_limits(&mut self, group: &Group<'_>, invariant: Invariant, failure: &mut Failure) -> [(i64, Operand); 2] {
+    fn pointer_limits(
+        &mut self,
+        group: &Group<'_>,
+        invariant: Invariant,
+        failure: &mut Failure,
+    ) -> [(i64, Operand); 2] {
         let Group { leader, limits, mut first, mut end, root_alignment, .. } = *group;
         if let Limits::Root(Root::Parameter(field)) = limits
             && let Some(offset) = self.window(field, first, end, root_alignment)
         {
-            return self.invariant(group.statement, invariant, |emitter| emitter.load_pair(LAUNCH, offset)).map(|limit| (0, limit));
+            return self
+                .invariant(group.statement, invariant, |emitter| emitter.load_pair(LAUNCH, offset))
+                .map(|limit| (0, limit));
         }
         let [start, stop] = self.bounds(limits);
         // Bounds that were found for an earlier pointer hold for this one only if it is inside them too.

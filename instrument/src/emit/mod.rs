@@ -9,6 +9,7 @@ mod filter;
 mod live;
 mod recover;
 mod runs;
+mod shelter;
 
 use indexmap::IndexSet;
 use ptxsan_ptx::{Body, Instruction, Operand, Reg, StateSpace, Statement, Variable};
@@ -49,6 +50,7 @@ struct Emitter<'a> {
     code: Code,
     prologue: Vec<Statement>,
     cold: Vec<Statement>,
+    cold_runs: Vec<shelter::ColdRun>,
     uses: FxHashMap<Root, RootUse>,
     /// Copies of loaded roots, whose own registers may be overwritten.
     captured: FxHashMap<Value, Reg>,
@@ -84,6 +86,7 @@ pub(crate) fn emit(subject: &Subject<'_>, plan: &Plan, flavor: Flavor) -> (Body,
         code: Code::new(original),
         prologue: Vec::new(),
         cold: Vec::new(),
+        cold_runs: Vec::new(),
         uses: FxHashMap::default(),
         captured: FxHashMap::default(),
         captures: FxHashMap::default(),
@@ -183,10 +186,12 @@ impl Emitter<'_> {
         if !self.cold.is_empty() && !self.code.body.statements.iter().rfind(is_code).is_some_and(never_falls_through) {
             self.code.guarded(None, "ret", []);
         }
-        let mut body = self.code.body;
+        let body = &mut self.code.body;
         let objects = self.original.statements.iter().filter(|statement| is_object(statement)).cloned();
         body.statements.splice(0..0, objects.chain(self.prologue));
+        let hot = body.statements.len();
         body.statements.append(&mut self.cold);
-        (body, self.windows.into_iter().collect())
+        shelter::shelter(&mut self.code, hot, &self.cold_runs);
+        (self.code.body, self.windows.into_iter().collect())
     }
 }

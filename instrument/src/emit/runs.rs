@@ -20,6 +20,7 @@ use rustc_hash::FxHashMap;
 use super::code::when;
 use super::filter::Group;
 use super::recover::WHOLE_WARP;
+use super::shelter::ColdRun;
 use super::{Emitter, Flavor};
 use crate::analysis::access::{Amount, is_matrix_instruction, is_param, is_thread_private};
 use crate::analysis::provenance::Root;
@@ -155,6 +156,7 @@ impl<'a> Emitter<'a> {
         }
         self.code.push(Statement::Label(join));
 
+        let start = self.cold.len();
         self.in_cold_code(|emitter| {
             let mut leaders = groups.iter().zip(&entries).peekable();
             for statement in run.filter(|&index| emitter.original.statements[index].instruction().is_some()) {
@@ -165,5 +167,6 @@ impl<'a> Emitter<'a> {
             }
             emitter.code.branch(None, join);
         });
+        self.cold_runs.push(ColdRun { statements: start..self.cold.len(), entries, join });
     }
 }

@@ -4,6 +4,7 @@ use ptxsan_ptx::{Directive, Function, StateSpace};
 
 use super::with_body;
 use crate::analysis::access::Amount;
+use crate::analysis::liveness;
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Objects;
 use crate::emit::{self, Flavor};
@@ -12,20 +13,29 @@ use crate::proof::{self, Anchor, Obligation, ProvedEntry};
 use crate::table::DirectEntry;
 use crate::{Checks, SymbolKind};
 
-/// No block has more threads.
-const MAX_THREADS: u64 = 1024;
-/// With this many registers a thread, any device holds as many threads at once as it ever can, as a cooperative grid may need.
+/// With this many registers a thread, any block of 1,024 threads fits.
+const REGISTERS_FOR_ANY_BLOCK: u64 = 64;
+/// What ptxas needs beside the values that are live in the PTX.
+const SPARE_REGISTERS: u64 = 15;
+/// With this many, any device holds as many threads at once as it ever can, as a cooperative grid may need.
 const REGISTERS_FOR_ANY_GRID: u64 = 32;
 /// The size of a parameter block; newer targets take the larger one.
 const PARAM_LIMITS: [u64; 2] = [4096, 32764];
 
-/// Keeps the registers that checks add from making a launch fail that worked without them.
-pub(crate) fn cap_registers(kernel: &mut Function, is_cooperative: bool) {
+/// Keeps the registers that checks add from making a launch fail that worked without them. A kernel that
+/// `is_leaf` calls none of the module's functions.
+pub(crate) fn cap_registers(kernel: &mut Function, is_cooperative: bool, is_leaf: bool) {
     let has_block_size = kernel.tuning("maxntid").or(kernel.tuning("reqntid")).is_some();
     if kernel.tuning("maxnreg").is_none() && (is_cooperative || !has_block_size) {
-        // Either way a full block fits; but ptxas takes a number of registers as leave to use them all.
-        let (name, cap) = if is_cooperative { ("maxnreg", REGISTERS_FOR_ANY_GRID) } else { ("maxntid", MAX_THREADS) };
-        kernel.directives.push(Directive::Tuning(name.into(), vec![cap]));
+        // ptxas takes a cap as leave to use that many, so it is the least that does no harm.
+        let enough = || Some(liveness::peak(kernel.body.as_ref().filter(|_| is_leaf)?)? + SPARE_REGISTERS);
+        let cap = match is_cooperative {
+            true => REGISTERS_FOR_ANY_GRID,
+            false => {
+                enough().unwrap_or(u64::MAX).clamp(REGISTERS_FOR_ANY_GRID, REGISTERS_FOR_ANY_BLOCK).next_multiple_of(8)
+            }
+        };
+        kernel.directives.push(Directive::Tuning("maxnreg".into(), vec![cap]));
     }
 }
 

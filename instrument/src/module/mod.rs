@@ -238,7 +238,7 @@ fn rewrite(
                 }
             }
             if !plan.steps.is_empty() && !is_register_bound[id] {
-                entries::cap_registers(&mut checked[0], is_cooperative[id]);
+                entries::cap_registers(&mut checked[0], is_cooperative[id], reachable.len() == 1);
             }
             kernels.push(kernel);
         }
@@ -267,9 +267,9 @@ fn replace_functions(module: &mut Module, mut replacements: Replacements) {
     for function in module.functions_mut().filter(|function| function.body.is_none()) {
         if let Some([checked, ..]) = replacements.get(&function.name).map(Vec::as_slice) {
             *function = Function { body: None, ..with_body(checked, Body::default()) };
-            function.directives.retain(
-                |directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg" || name == "maxntid"),
-            );
+            function
+                .directives
+                .retain(|directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg"));
         }
     }
     for item in std::mem::take(&mut module.items) {
