@@ -38,7 +38,6 @@ class Ran:
 def environment(monkeypatch, tmp_path, tmp_path_factory):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PTXSAN_OPTIONS", "device=cpu")
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
     monkeypatch.setenv("PYTHONPATH", str(EXAMPLES), prepend=":")
     for name in "PTXSAN_CACHE_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR":
