@@ -135,6 +135,27 @@ unsafe extern "C" fn cuMemAllocAsync(result: &mut u64, size: usize, stream: CUst
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuMemAllocPitch_v2(
+    result: &mut u64,
+    pitch: &mut usize,
+    width: usize,
+    height: usize,
+    element: c_uint,
+) -> CUresult {
+    // The driver judges the arguments and chooses the pitch, with an allocation of one row.
+    let status = hooked(|call| {
+        // SAFETY: both results are valid for a write, and the row is ours to free.
+        unsafe {
+            call.driver
+                .cuMemAllocPitch(result, pitch, width, height.min(1), element)
+                .ok()
+                .and_then(|()| call.driver.cuMemFree(*result).ok())
+        }
+    });
+    if status == CUresult::SUCCESS { cuMemAlloc_v2(result, pitch.saturating_mul(height)) } else { status }
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuMemAllocManaged(result: &mut u64, size: usize, flags: c_uint) -> CUresult {
     // SAFETY: the result is valid for a write.
     let plain = |driver: &Driver, result: &mut u64| unsafe { driver.cuMemAllocManaged(result, size, flags) };

@@ -36,6 +36,7 @@ pub(crate) fn kind_of(fault: Fault) -> Kind {
 
 pub(crate) fn frame_of(frame: &ptxsan_instrument::Frame) -> Frame {
     let (line, ptx_line) = if frame.file.is_some() { (Some(frame.line), None) } else { (None, Some(frame.line)) };
+    let ptx_line = ptx_line.filter(|&line| line != 0);
     Frame { file: frame.file.map(String::from), line, ptx_line, ..Frame::in_function(Some(frame.function)) }
 }
 

@@ -124,3 +124,11 @@ fn a_report_never_overwrites_the_program() {
     let output = ptxsan_run("--report").args([file.path(); 2]).output().unwrap();
     assert_eq!((output.status.code(), fs::read_to_string(&file).unwrap().as_str()), (Some(2), "precious"));
 }
+
+#[test]
+fn doctor_tests_each_device_of_the_driver_that_it_finds() {
+    let mut command = ptxsan_run("--driver-only");
+    command.env("PTXSAN_CPU_DEVICES", "2");
+    let ran = run(command, env!("CARGO_BIN_EXE_ptxsan"), ["doctor"]);
+    assert_eq!(ran.assert_says(0, "\nGPU 1       ok: ").stderr.matches("caught its overflow").count(), 4);
+}

@@ -68,7 +68,7 @@ fn without_a_feature_the_ptx_is_plain_and_runs() {
 fn a_kernel_calls_a_check_itself_and_gets_its_verdict() {
     let ran = run(ptxsan_run(""), &*RECOVERING, ["range"]);
     assert_eq!(ran.assert_found("out-of-bounds", "first")["size"], 16);
-    assert!(ran.stdout.contains("first -1.0\n"));
+    assert!(ran.assert_says(1, "// @first\n").stdout.contains("first -1.0\n"));
     run(ptxsan_run(""), &*ABORTING, ["range"]).assert_found("out-of-bounds", "first");
 }
 

@@ -154,11 +154,15 @@ impl Frame {
         }
         let Some(file) = self.file.as_deref() else {
             let name = self.function.as_deref().unwrap_or_default();
-            return TOOLCHAIN_MODULES.split_whitespace().any(|start| name.starts_with(start));
+            // Only the function that a kernel calls to panic has no place of any sort.
+            let is_placeless = self.ptx_line.is_none() && self.library.is_none();
+            return is_placeless && ["core::", "alloc::"].iter().any(|start| name.starts_with(start))
+                || TOOLCHAIN_MODULES.split_whitespace().any(|start| name.starts_with(start));
         };
         let header = file.rsplit_once("/include/").map_or("", |(_, header)| header);
         ["library/core/src/", "library/alloc/src/", "library/std/src/"].iter().any(|folder| file.contains(folder))
             || file.split('/').any(is_rust_binding)
+            || file.contains("device-rt") && file.ends_with("/src/kernel_api.rs")
             || TOOLCHAIN_HEADERS.split_whitespace().any(|start| header.starts_with(start))
     }
 }

@@ -26,7 +26,9 @@ pub(super) fn program_frames(calls: Vec<Vec<Frame>>, kernel: Option<&Name>) -> V
     let above = frames.iter().take_while(|frame| is_runtime(frame) || frame.function.is_none()).count();
     let mut first = frames[..above].iter().rposition(is_runtime).map_or(0, |last| last + 1);
     // nvcc gives the outermost stub the kernel's own name.
-    let stub = kernel.map(|kernel| unqualified(&kernel.plain));
+    // Rust has no stubs, and there a function may well be named for the kernel that it launches.
+    let is_rust = frames.get(first).and_then(|frame| frame.file.as_ref()).is_some_and(|file| file.ends_with(".rs"));
+    let stub = kernel.filter(|_| !is_rust).map(|kernel| unqualified(&kernel.plain));
     if stub.is_some() && frames.len() > first + 1 && frames[first].function.as_deref().map(unqualified) == stub {
         first += 1;
     }
