@@ -18,6 +18,7 @@ mod unsupported;
 mod work;
 
 pub use entry::{driver, get_proc_address};
+use ptxsan_driver::say as complain;
 use unsupported::lacking;
 pub use unsupported::on_unsupported;
 
@@ -26,10 +27,4 @@ type Result<T = ()> = std::result::Result<T, ptxsan_driver::CUresult>;
 /// `CUDA_ERROR_INVALID_VALUE` unless `condition` holds.
 fn require(condition: bool) -> Result {
     if condition { Ok(()) } else { Err(ptxsan_driver::CUresult::INVALID_VALUE) }
-}
-
-/// Tells the user what an error code cannot.
-fn complain(message: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "ptxsan: {message}");
 }

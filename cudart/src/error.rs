@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::io::Write;
 use std::sync::LazyLock;
 
 use crate::prelude::*;
@@ -34,7 +33,7 @@ pub fn require(condition: bool, error: CUresult) -> Result {
 
 /// Tells the user what `error` cannot.
 pub fn complain(message: impl std::fmt::Display, error: CUresult) -> CUresult {
-    let _ = writeln!(std::io::stderr(), "ptxsan: {message}");
+    ptxsan_driver::say(message);
     error
 }
 

@@ -97,6 +97,8 @@ macro_rules! for_each_function {
             fn cuCtxGetLimit(pvalue: *mut usize, limit: CUlimit) = cuCtxGetLimit 3010 cuCtxGetLimit;
             fn cuCtxGetCacheConfig(pconfig: *mut c_uint) = cuCtxGetCacheConfig 3020 cuCtxGetCacheConfig;
             fn cuCtxSetCacheConfig(config: c_uint) = cuCtxSetCacheConfig 3020 cuCtxSetCacheConfig;
+            fn cuCtxGetSharedMemConfig(pconfig: *mut c_uint) = cuCtxGetSharedMemConfig 4020 cuCtxGetSharedMemConfig;
+            fn cuCtxSetSharedMemConfig(config: c_uint) = cuCtxSetSharedMemConfig 4020 cuCtxSetSharedMemConfig;
             fn cuCtxGetStreamPriorityRange(least_priority: *mut c_int, greatest_priority: *mut c_int)
                 = cuCtxGetStreamPriorityRange 5050 cuCtxGetStreamPriorityRange;
             fn cuCtxResetPersistingL2Cache() = cuCtxResetPersistingL2Cache 11000 cuCtxResetPersistingL2Cache;
@@ -176,6 +178,8 @@ macro_rules! for_each_function {
             fn cuFuncSetAttribute(hfunc: CUfunction, attrib: CUfunction_attribute, value: c_int)
                 = cuFuncSetAttribute 9000 cuFuncSetAttribute;
             fn cuFuncSetCacheConfig(hfunc: CUfunction, config: c_uint) = cuFuncSetCacheConfig 3000 cuFuncSetCacheConfig;
+            fn cuFuncSetSharedMemConfig(hfunc: CUfunction, config: c_uint)
+                = cuFuncSetSharedMemConfig 4020 cuFuncSetSharedMemConfig;
             fn cuFuncGetModule(hmod: *mut CUmodule, hfunc: CUfunction) = cuFuncGetModule 11000 cuFuncGetModule;
             fn cuFuncGetName(name: *mut *const c_char, hfunc: CUfunction) = cuFuncGetName 12030 cuFuncGetName;
             fn cuFuncGetParamInfo(func: CUfunction, param_index: usize, param_offset: *mut usize,

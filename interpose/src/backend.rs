@@ -4,6 +4,7 @@ use std::ffi::{CString, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, LazyLock};
 
+pub use ptxsan_driver::say;
 use ptxsan_driver::{DefaultStream, Driver, Variant};
 use ptxsan_host_rt::run::Plan;
 
@@ -67,11 +68,6 @@ impl Backend {
             _ => std::ptr::null_mut(),
         }
     }
-}
-
-/// Writes a line on standard error, in one piece.
-pub fn say(what: std::fmt::Arguments) {
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("ptxsan: {what}\n").as_bytes());
 }
 
 pub fn is_tracing() -> bool {

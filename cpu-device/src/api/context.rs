@@ -400,6 +400,15 @@ pub fn cuCtxSetCacheConfig(config: c_uint) -> Result {
     Ok(())
 }
 
+/// Banks are four bytes wide. As on any device that has no choice, a request for another width does nothing.
+pub fn cuCtxGetSharedMemConfig(config: Out<c_uint>) -> Result {
+    Context::current().and_then(|_| config.set(1))
+}
+
+pub fn cuCtxSetSharedMemConfig(config: c_uint) -> Result {
+    Context::current().and_then(|_| require(config <= 2))
+}
+
 pub fn cuCtxGetStreamPriorityRange(least: Option<Out<c_int>>, greatest: Option<Out<c_int>>) -> Result {
     Context::current()?;
     offer(least, *STREAM_PRIORITIES.end())?;

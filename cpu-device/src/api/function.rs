@@ -131,6 +131,10 @@ pub fn cuFuncSetCacheConfig(_: Arc<Entry>, config: c_uint) -> Result {
     require(config <= 3)
 }
 
+pub fn cuFuncSetSharedMemConfig(_: Arc<Entry>, config: c_uint) -> Result {
+    require(config <= 2)
+}
+
 pub fn cuFuncGetModule(module: Out<CUmodule>, function: Arc<Entry>) -> Result {
     module.set(function.module.handle)
 }
