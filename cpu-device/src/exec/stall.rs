@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 const PATIENCE: Duration = Duration::from_millis(500);
 /// However slow the host is, patience lasts this many rounds.
-const ROUNDS: u32 = 32;
+const ROUNDS: u32 = 4;
 const LEAP: Duration = Duration::from_secs(24 * 3600);
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
