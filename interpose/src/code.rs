@@ -36,7 +36,15 @@ pub struct Code {
     pub loaded: Loaded,
     /// The table of the checked PTX that was loaded, or why the image was loaded as it came.
     pub table: Result<Arc<SiteTable>, Reason>,
+    /// Whether it is unchecked, and calls in-kernel `malloc` or `free`.
+    pub uses_heap_unchecked: bool,
     state: Mutex<State>,
+}
+
+/// What is known of an image that must be loaded as it came.
+pub struct Refusal {
+    pub why: Reason,
+    uses_heap: bool,
 }
 
 #[derive(Default)]
@@ -52,21 +60,32 @@ struct Attached {
 }
 
 impl Code {
-    pub fn new(loaded: Loaded, table: Result<Arc<SiteTable>, Reason>) -> Arc<Self> {
+    pub fn new(loaded: Loaded, table: Result<Arc<SiteTable>, Refusal>) -> Arc<Self> {
+        let uses_heap_unchecked = table.as_ref().is_err_and(|refusal| refusal.uses_heap);
+        let table = table.map_err(|refusal| refusal.why);
         trace!(
             "{loaded:x?} is {}",
             table.as_ref().map_or_else(|why| format!("unchecked: {why}"), |_| "checked".into())
         );
-        Arc::new(Self { loaded, table, state: Mutex::default() })
+        Arc::new(Self { loaded, table, uses_heap_unchecked, state: Mutex::default() })
     }
 
     /// Has `load` load the checked form of `source`.
     pub fn load_checked(
         session: &Session,
         source: Result<Source, Reason>,
+        load: impl FnMut(&CStr) -> Status<Loaded>,
+    ) -> Result<Arc<Self>, Refusal> {
+        let source = source.map_err(|why| Refusal { why, uses_heap: false })?;
+        Self::try_checked(session, &source, load).map_err(|why| Refusal { why, uses_heap: source.uses_heap() })
+    }
+
+    fn try_checked(
+        session: &Session,
+        source: &Source,
         mut load: impl FnMut(&CStr) -> Status<Loaded>,
     ) -> Result<Arc<Self>, Reason> {
-        let Checked { key, mut ptx, table } = source?.checked(session)?.ok_or("its module has no code")?;
+        let Checked { key, mut ptx, table } = source.checked(session)?.ok_or("its module has no code")?;
         loop {
             dump(session, key, &ptx);
             let text = CString::new(ptx.as_str()).map_err(|_| "its PTX holds a NUL")?;

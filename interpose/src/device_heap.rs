@@ -4,6 +4,14 @@ use ptxsan_driver::CUlimit;
 
 use crate::call::{Call, Status};
 use crate::contexts::{Context, current_handle};
+use crate::kernels::Named;
+
+/// Call it before an unchecked kernel can run.
+pub fn expect_unchecked(context: &Context, kernel: Option<&Named>) {
+    if kernel.is_some_and(|kernel| kernel.code.uses_heap_unchecked) {
+        context.sanitizer.expect_unchecked_heap_user();
+    }
+}
 
 fn heap_owner(call: &Call, limit: CUlimit) -> Option<std::sync::Arc<Context>> {
     call.session.contexts.known(current_handle(call.session).filter(|_| limit == CUlimit::MALLOC_HEAP_SIZE)?)

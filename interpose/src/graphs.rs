@@ -69,6 +69,9 @@ fn kernel_of(call: &Call, node: &CUDA_KERNEL_NODE_PARAMS) -> Option<Arc<Kernel>>
     let handles = [node.v1.func.0, node.kern.0];
     let named = handles.into_iter().find_map(|handle| named(call, handle));
     let Some(checked) = named.as_deref().filter(|named| named.code.table.is_ok()) else {
+        if let Ok(context) = launch::context_for(call, named.as_deref(), CUstream::NULL) {
+            crate::device_heap::expect_unchecked(&context, named.as_deref());
+        }
         list_unchecked(call, handles.into_iter().find(|&handle| handle != 0)?, named.as_deref());
         return None;
     };

@@ -8,6 +8,7 @@ use ptxsan_host_rt::{Launch, Stack};
 
 use crate::call::{Call, Status};
 use crate::contexts::Context;
+use crate::device_heap;
 use crate::kernels::{Named, list_unchecked, named};
 use crate::order;
 
@@ -81,6 +82,7 @@ pub unsafe fn kernel(
     let Ok(context) = context_for(call, named.as_deref(), shape.stream) else { return call.forward() };
     around(call, &context, shape.stream, || {
         let Some(Named { code, symbol, .. }) = named.as_deref().filter(|named| named.code.table.is_ok()) else {
+            device_heap::expect_unchecked(&context, named.as_deref());
             order::work(call, shape.stream)?;
             session.reporter().count_launch();
             list_unchecked(call, handle.0, named.as_deref());

@@ -100,7 +100,7 @@ fn code(call: &Call, handle: CUlibrary) -> Option<Arc<Code>> {
     let make = || {
         let source = std::mem::replace(&mut *library.source.lock(), Err(Reason::new()));
         Code::load_checked(call.session, source, |ptx| load_twin(call, ptx, library.jit.lock().as_options()))
-            .unwrap_or_else(|why| Code::new(Loaded::Library(handle), Err(why)))
+            .unwrap_or_else(|refusal| Code::new(Loaded::Library(handle), Err(refusal)))
     };
     Some(library.code.get_or_init(make).clone())
 }

@@ -49,9 +49,9 @@ unsafe fn load_source(
                 clear_logs(&given);
                 code
             }
-            Err(why) => {
-                call.forward().inspect_err(|&code| explain_refusal(call, code, &why))?;
-                Code::new(Loaded::Module(*result), Err(why))
+            Err(refusal) => {
+                call.forward().inspect_err(|&code| explain_refusal(call, code, &refusal.why))?;
+                Code::new(Loaded::Module(*result), Err(refusal))
             }
         };
         session.handles.lock().modules.insert(*result, (code.clone(), context.handle));

@@ -88,6 +88,12 @@ impl Source {
         hash(self.parts.iter().map(AsRef::as_ref))
     }
 
+    /// Whether its code calls in-kernel `malloc` or `free`.
+    pub fn uses_heap(&self) -> bool {
+        let functions = ["malloc", "__cuda_syscall_aligned_malloc", "free"];
+        Image::from_bytes(&self.parts[0]).is_ok_and(|image| image.imports(&functions))
+    }
+
     fn ptx(&self, session: &Session, sm: u32) -> Result<Vec<String>, container::Error> {
         let mut image = Image::from_bytes(&self.parts[0])?;
         if let Image::Fatbin { prelinked, .. } = &mut image {

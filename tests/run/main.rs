@@ -8,6 +8,7 @@ mod costs;
 mod device_heap;
 mod driver_api;
 mod endless;
+mod launches;
 mod llvm;
 mod panics;
 mod pools;

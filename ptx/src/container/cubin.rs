@@ -55,6 +55,12 @@ pub(super) fn defines(bytes: &[u8], name: &str) -> bool {
     parse(bytes).is_ok_and(|elf| elf.symbol_by_name(name).is_some_and(|symbol| !symbol.is_undefined()))
 }
 
+pub(super) fn imports(bytes: &[u8], names: &[&str]) -> bool {
+    parse(bytes).is_ok_and(|elf| {
+        elf.symbols().any(|symbol| symbol.is_undefined() && symbol.name().is_ok_and(|name| names.contains(&name)))
+    })
+}
+
 pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<String>, Error> {
     let elf = parse(bytes)?;
     let is_kernel = |symbol: &object::read::elf::ElfSymbol64<LE>| {

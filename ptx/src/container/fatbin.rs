@@ -193,6 +193,15 @@ pub(super) fn is_device_runtime(bytes: &[u8]) -> bool {
     first.and_then(|entry| entry.contents().ok()).is_some_and(|code| cubin::defines(&code, "cudaLaunchDeviceV2"))
 }
 
+/// Its entries are builds of one source, so the first speaks for all.
+pub(super) fn imports(bytes: &[u8], names: &[&str]) -> bool {
+    let first = entries(bytes).into_iter().flatten().find(|entry| matches!(entry.header.kind, KIND_PTX | KIND_CUBIN));
+    first.is_some_and(|entry| {
+        let imports = if entry.header.kind == KIND_PTX { super::text_imports } else { cubin::imports };
+        entry.contents().is_ok_and(|code| imports(&code, names))
+    })
+}
+
 pub(super) fn kernels(bytes: &[u8]) -> Result<Vec<String>, Error> {
     let mut names = Vec::new();
     for entry in entries(bytes)?.iter().filter(|entry| entry.header.kind == KIND_CUBIN) {

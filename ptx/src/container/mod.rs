@@ -204,6 +204,23 @@ impl<'a> Image<'a> {
         names.dedup();
         Ok(names)
     }
+
+    /// Whether its code leaves any of these functions for the driver to supply. A broken image imports nothing.
+    pub fn imports(&self, names: &[&str]) -> bool {
+        match self {
+            Self::Text(bytes) => text_imports(bytes, names),
+            Self::Cubin(bytes) => cubin::imports(bytes, names),
+            Self::Fatbin { main, .. } => fatbin::imports(main, names),
+        }
+    }
+}
+
+/// It looks at words, since this is asked of text that did not parse.
+fn text_imports(bytes: &[u8], names: &[&str]) -> bool {
+    let text = text(bytes);
+    let declarations = text.split(".extern").skip(1).filter_map(|rest| rest.split(';').next());
+    let is_separator = |c: char| !c.is_alphanumeric() && !"_$".contains(c);
+    declarations.flat_map(|declaration| declaration.split(is_separator)).any(|word| names.contains(&word))
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -163,3 +163,21 @@ fn no_damage_causes_a_panic() {
         assert!(refused.count() > 0);
     }
 }
+
+#[test]
+fn every_container_tells_what_its_code_imports() {
+    let forms: [&[&str]; 4] = [
+        &["-ptx", "-arch=sm_80"],
+        &["-cubin", "-arch=sm_80"],
+        &["-fatbin", "-gencode=arch=compute_80,code=sm_80", "--compress-mode=size"],
+        &["-fatbin", "-gencode=arch=compute_80,code=compute_80"],
+    ];
+    for flags in forms {
+        let imports = |source, names: &[&str]| Image::from_bytes(&build(source, flags)).unwrap().imports(names);
+        assert!(imports("allocate.cu", &["free", "malloc"]), "{flags:?}");
+        assert!(
+            !imports("allocate.cu", &["free", "allocate", "alloc"]) && !imports("store.cu", &["malloc"]),
+            "{flags:?}"
+        );
+    }
+}
