@@ -143,7 +143,19 @@ pub(crate) fn link(module: &mut Module) {
     module
         .items
         .push(embed::array(ENTRY_POINTS, called.map(|function| embed::address(&function.name, false)).collect()));
+    module.items.extend(convention_keeper());
     module.version = module.version.max(RUNTIME.version);
+}
+
+/// A kernel that nobody launches. ptxas keeps the standard convention only for the functions that are reached from the
+/// first kernel that it compiles, and it starts with those that take a function's address. Without this one, a kernel
+/// with no checks may come first, and the runtime's registers are then added to every other kernel's.
+fn convention_keeper() -> Option<Item> {
+    let text = format!(
+        ".version 6.0\n.target sm_52\n.address_size 64\n.global .u64 {ENTRY_POINTS}[1]; \
+         .entry __ptxsan_convention() {{ .reg .b64 %table; mov.u64 %table, {ENTRY_POINTS}; ret; }}"
+    );
+    ptxsan_ptx::parse(&text).expect("every test of this crate parses it").items.pop()
 }
 
 fn adapted(function: &Function, has_generic_params: bool) -> Function {
