@@ -11,6 +11,7 @@ use crate::rig::Rig;
 use crate::source::GLOBAL;
 
 cases!([inline_recover, calls_recover]: counts_are_exact, a_ring_of_one_counts_the_dropped, host_threads_get_their_own);
+cases!([inline_recover]: a_million_threads_fault_at_once);
 cases!([inline_abort, calls_abort]: abort_gives_one_report);
 
 /// 16,384 threads write past one buffer and one thread before another, with neighbours on every side.
@@ -30,6 +31,15 @@ fn counts_are_exact(mode: Mode) {
     let (reports, faults) = crowd_and_loner(&t);
     assert!(reports.iter().any(|report| report.count == 1 && report.block == Some([63, 0, 0])), "{reports:#?}");
     t.expect(reports, &faults);
+    assert_eq!(t.device.summary().dropped, 0);
+}
+
+fn a_million_threads_fault_at_once(mode: Mode) {
+    let t = Rig::with_ring(mode, GLOBAL, 2);
+    let (a, b) = (t.buffer(&[1u32; 64]), t.buffer(&[1u32; 64]));
+    let reports = t.launch("crowd_and_loner", Shape::linear(4096, 256), args![a, 64i64, b, -1i64]);
+    let crowd = out_of_bounds(Write, 4, 256, 256).at("crowd").hits(1 << 20);
+    t.expect(reports, &[crowd, out_of_bounds(Write, 4, -4, 256).at("loner")]);
     assert_eq!(t.device.summary().dropped, 0);
 }
 
