@@ -8,7 +8,6 @@ mod costs;
 mod device_heap;
 mod driver_api;
 mod endless;
-mod launches;
 mod llvm;
 mod panics;
 mod pools;
