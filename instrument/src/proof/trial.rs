@@ -8,8 +8,10 @@ use super::machine::{Argument, Shape, Workspace};
 use super::program::{Code, Input, Op, Proof};
 use super::prover::{BUDGET, evaluate};
 
-/// A round size, as vector accesses need; and a small odd one, for the tails of loops and for small fixed arrays.
-const SCALARS: [u64; 2] = [64, 3];
+/// The scalars of each trial, and its block by the number of axes in use. The first has round sizes, as vector accesses
+/// need; the second small ones, for the tails of loops and for small fixed arrays.
+const TRIALS: [(u64, [[u32; 3]; 3]); 2] =
+    [(64, [[32, 1, 1], [8, 8, 1], [4, 4, 4]]), (3, [[2, 1, 1], [2, 2, 1], [2, 2, 2]])];
 /// Each pointer has room for any index made of those scalars, and for none that is any 32-bit number.
 const ROOM: u64 = 1 << 29;
 /// So that instrumenting takes time in proportion to the code.
@@ -32,26 +34,22 @@ fn opaque_goals(proof: &Proof) -> Vec<bool> {
     goals
 }
 
-fn plausible_shape(proof: &Proof) -> Shape {
-    let uses = |axis| proof.inputs.contains(&Input::Thread(axis));
-    let block = match (uses(1), uses(2)) {
-        (_, true) => [4, 4, 4],
-        (true, _) => [8, 8, 1],
-        _ => [32, 1, 1],
-    };
+fn plausible_shape(proof: &Proof, blocks: [[u32; 3]; 3]) -> Shape {
+    let block = blocks[(1..3).rfind(|&axis| proof.inputs.contains(&Input::Thread(axis))).unwrap_or(0) as usize];
     Shape { grid: [2, 2, 2], block: proof.required_block.unwrap_or(block), shared: ROOM as u32 }
 }
 
 /// For each goal, whether it is worth asking of launches.
 pub(super) fn likely_goals(proof: &Proof) -> Vec<bool> {
-    let (liveness, shape) = (Liveness::new(proof), plausible_shape(proof));
+    let liveness = Liveness::new(proof);
     let mut is_anchor = vec![false; proof.slots()];
     proof.ops.iter().filter(|op| op.0 == Code::Access).for_each(|op| is_anchor[op.4[2] as usize] = true);
     let is_opaque = opaque_goals(proof);
     // Whether some trial proved it; `None` if none reached it.
     let mut outcomes = vec![None; proof.goals.len()];
     let mut are_done = true;
-    for scalar in SCALARS {
+    for (scalar, blocks) in TRIALS {
+        let shape = plausible_shape(proof, blocks);
         let slots = (proof.carried.len()..).zip(&proof.inputs).filter(|(_, input)| input.is_argument());
         let arguments: Vec<Argument> = (0..)
             .zip(slots)
