@@ -61,8 +61,15 @@ pub unsafe fn function_of(call: &Call, function: *mut CUfunction, kernel: CUkern
     // SAFETY: the driver has just written it.
     let function = unsafe { *function };
     if let Some(kernel) = named(call, kernel.0).filter(|_| function.0 != kernel.0) {
-        let (code, symbol, context) = (kernel.code.clone(), kernel.symbol.clone(), current_handle(call.session));
-        call.session.handles.lock().kernels.insert(function.0, Arc::new(Named { code, symbol, context }));
+        let context = current_handle(call.session);
+        // A runtime may ask before each launch.
+        let is_same = |old: Arc<Named>| {
+            Arc::ptr_eq(&old.code, &kernel.code) && old.symbol == kernel.symbol && old.context == context
+        };
+        if !named(call, function.0).is_some_and(is_same) {
+            let (code, symbol) = (kernel.code.clone(), kernel.symbol.clone());
+            call.session.handles.lock().kernels.insert(function.0, Arc::new(Named { code, symbol, context }));
+        }
     }
     Ok(())
 }

@@ -5,8 +5,14 @@ use super::*;
 #[test]
 fn a_launch_waits_for_nothing_and_allocates_nothing() {
     let program = build("launches.cu", &["-Xlinker", "-export-dynamic"]);
+    // The CPU device inside the interposer would be counted with it, so the stand-in takes its place, under our runtime.
+    let printed = ptxsan_run("--require-cuda-init no printenv NUMBA_CUDA_DRIVER").output().unwrap().stdout;
+    let runtime = Path::new(String::from_utf8(printed).unwrap().trim()).parent().unwrap().with_file_name("runtime");
+    let libraries = std::env::join_paths([&*driver_api::STAND_IN, &runtime]).unwrap();
     for (options, memory) in [("--stats", "plain"), ("--stats", "async"), ("--stats --recover", "plain")] {
-        let ran = run(ptxsan_run(options), &program, [memory]);
+        let mut command = ptxsan_run(&format!("--device gpu {options}"));
+        command.env("LD_LIBRARY_PATH", &libraries);
+        let ran = run(command, &program, [memory]);
         assert_eq!(ran.assert_clean().stdout, "0 allocations, 0 bytes of the device\nok\n");
         assert_eq!(ran.summary()["stats"]["proved_launches"], 600);
     }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use super::*;
 
 /// A folder in which `libcuda.so.1` is the stand-in.
-static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
     let library = Path::new(env!("CARGO_BIN_EXE_ptxsan")).with_file_name("examples/libstand_in_driver.so");
     assert!(library.exists(), "a plain `cargo test` builds the stand-in; else run `cargo build --examples` first");
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in");

@@ -84,7 +84,7 @@ pub(super) struct Gate {
 pub struct Point {
     pub(super) epoch: Epoch,
     clock: Clock,
-    gates: Vec<Arc<Gate>>,
+    gates: SmallVec<[Arc<Gate>; 2]>,
 }
 
 impl Point {
@@ -182,7 +182,7 @@ impl Clocks {
     /// Something that the host does at once.
     pub fn now(&mut self) -> Point {
         self.tick += 1;
-        Point { epoch: Epoch { slot: HOST, tick: self.tick }, clock: self.host.clone(), gates: Vec::new() }
+        Point { epoch: Epoch { slot: HOST, tick: self.tick }, clock: self.host.clone(), gates: SmallVec::new() }
     }
 
     /// The host has seen `point` end.
