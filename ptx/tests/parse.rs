@@ -108,6 +108,7 @@ fn errors_name_the_line_and_the_cause() {
             ".global .u32 a[2]; .entry k() { .reg .f32 i; ld.global.f32 i, a[i]; }",
             "line 4: expected an integer register as the index, found `i`",
         ),
+        (".entry k() {\nmov.b32 %x, 0;\n.reg .b32 %x; mov.b32 %x, 0; }", "line 5: `%x` is used before it is declared"),
         (".entry k() {\nret;", "line 5: expected `}` to end the function, found the end of the file"),
         (".entry k() {\na: a: ret; }", "line 5: the label `a` is defined twice"),
         (".entry k() {}\n.entry k() {}", "line 5: `k` is defined twice"),

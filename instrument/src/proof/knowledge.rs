@@ -278,12 +278,12 @@ impl Knowledge {
                     Node::Either(..) | Node::Holds(Relation::NotZero, _) if !self.split.contains(&leaf) => {
                         alternative = alternative.max(Some(leaf));
                     }
-                    Node::Holds(relation, form) if relation != Relation::NotZero => {
-                        if spreads || mentions & !relevant == 0 {
-                            relevant |= mentions;
-                            let form = &self.forms[form as usize];
-                            self.system.assume(form, relation == Relation::Zero, |atom| self.atoms[atom as usize].0)?;
-                        }
+                    Node::Holds(relation, form)
+                        if relation != Relation::NotZero && (spreads || mentions & !relevant == 0) =>
+                    {
+                        relevant |= mentions;
+                        let form = &self.forms[form as usize];
+                        self.system.assume(form, relation == Relation::Zero, |atom| self.atoms[atom as usize].0)?;
                     }
                     _ => {}
                 }

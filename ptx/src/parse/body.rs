@@ -23,6 +23,10 @@ impl<'a> Parser<'a> {
     pub(super) fn body(&mut self, function: &Function) -> Result<Body> {
         let mut scopes = Scopes::new(function);
         self.block(&mut scopes)?;
+        let used_early = |register: &Register| scopes.specials.get_key_value(register.name.as_str());
+        if let Some((name, &line)) = scopes.body.registers.iter().find_map(used_early) {
+            return Err(ParseError { line, cause: format!("`{name}` is used before it is declared") });
+        }
         let cause = || format!("a `.branchtargets` of `{}` names something that is no label", function.name);
         scopes.finish().ok_or_else(|| ParseError { line: function.line.0, cause: cause() })
     }

@@ -68,7 +68,10 @@ impl<'a> Parser<'a> {
             Some(Operand::Register(reg)) if !part.is_empty() => Operand::Part(reg, part.into()),
             Some(operand) if part.is_empty() => operand,
             _ if word == "_" => Operand::Sink,
-            _ if is_special(name) => Operand::Special(word.into()),
+            _ if is_special(name) => {
+                scopes.specials.entry(name).or_insert(self.lexer.line);
+                Operand::Special(word.into())
+            }
             _ => scopes.defer(word, self.lexer.line),
         };
         self.advance()?;

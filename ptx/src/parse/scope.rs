@@ -44,6 +44,8 @@ pub(super) struct Scopes<'a> {
     parameters: FxHashMap<Name, Option<Reg>>,
     /// The types of the parameters and variables, by their names in the flat body.
     pub types: FxHashMap<Name, (Type, StateSpace)>,
+    /// The names that were taken for special registers, with the line of the first use.
+    pub specials: FxHashMap<&'a str, u32>,
     /// Of the instruction that is being read.
     pub elements: Vec<Element>,
     stack: Vec<Scope<'a>>,
