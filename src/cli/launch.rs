@@ -149,7 +149,7 @@ impl Launch {
             [&mut report.object, &mut report.landed_in]
                 .into_iter()
                 .flatten()
-                .for_each(|object| object.allocated.clear());
+                .for_each(|object| object.allocated.retain(|frame| frame.library.is_none()));
             output.finding(&report).context("cannot write the report file")?;
         }
         for (index, spec, path) in saved {
