@@ -56,7 +56,7 @@ fn in_function(
     };
     for (_, step) in &plans[id].steps {
         for check in step.checks() {
-            add(check.lineage, check.word.0, 0, check.access.used.end - check.access.used.start);
+            add(check.full_lineage, check.word.0, 0, check.access.used.end - check.access.used.start);
         }
         // Any other trail is a recursion's.
         if let Step::Call { callee, trail: Trail::Longer(longer), lineages, .. } = step

@@ -30,6 +30,8 @@ pub(crate) struct Check {
     pub access: MemoryAccess,
     pub word: Access,
     pub lineage: Lineage,
+    /// Its lineage, also where the mode keeps that from the exact check.
+    pub full_lineage: Lineage,
     pub limits: Option<Limits>,
     /// What is known of the base of its address.
     pub fact: Fact,
@@ -100,7 +102,8 @@ impl Planner<'_> {
             return None;
         }
 
-        let mut lineage = self.lineage(subject, plan, fact);
+        let full_lineage = self.lineage(subject, plan, fact);
+        let mut lineage = full_lineage;
         let is_named = plan.names_its_object(lineage);
         let is_from_host = subject.function.is_kernel && matches!(fact.root, Some(Root::Parameter(_)));
         let is_adrift = !is_named
@@ -144,7 +147,7 @@ impl Planner<'_> {
             word = word.global();
         }
         let suppressed = self.suppressed(&frames);
-        Some(Check { access, word, lineage, limits, fact, is_aligned_with_root, is_adrift, suppressed })
+        Some(Check { access, word, lineage, full_lineage, limits, fact, is_aligned_with_root, is_adrift, suppressed })
     }
 
     fn limits(
