@@ -134,7 +134,8 @@ impl Case {
             return Some(Fault::UseAfterFree);
         }
         let fault = if self.spans_pieces(context) { self.misalignment() } else { self.judge_offset() };
-        if fault.is_none() && blamed()?.state() == Record::ORDERED {
+        // A free on another stream may have run since the look above.
+        if fault.is_none() && matches!(blamed()?.state(), Record::ORDERED | Record::FREED) {
             self.log_use(context);
         }
         fault
