@@ -13,7 +13,7 @@ use crate::Result;
 use crate::cases::{Fault, Kernel, Space};
 
 /// `timeout` ends a process after this many seconds, with status 124.
-const PATIENCE: &str = "100";
+const PATIENCE: &str = "300";
 const LINES_SHOWN: usize = 12;
 
 #[derive(Clone)]

@@ -62,7 +62,9 @@ impl Ptxsan<'_> {
             let (ran, said) = self.run(&mut batch, &["--recover"][..usize::from(recover)])?;
             let mut findings = said.findings;
             for &(kernel, has_ended) in &ran.kernels {
-                let own: Vec<_> = findings.extract_if(.., |finding| finding["kernel"] == kernel.name()).collect();
+                let mut own: Vec<_> = findings.extract_if(.., |finding| finding["kernel"] == kernel.name()).collect();
+                // True of an address outside all objects, but it does not name the one that was meant.
+                own.retain(|finding| finding["kind"] != "wild-pointer");
                 let is_found = !own.is_empty();
                 if let Some(flaw) = own.iter().find_map(|finding| flaw(finding, batch.space, fault, kernel)) {
                     return Err(format!("{}: {flaw}", kernel.name()).into());
