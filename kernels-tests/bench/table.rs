@@ -24,7 +24,6 @@ impl Row {
     }
 
     /// Gives it a figure that is the same on every run, so that a miss fails the benchmark.
-    #[allow(dead_code)]
     pub fn counted(self, measured: impl Into<String>, is_met: bool) -> Self {
         Self { is_enforced: true, ..self.timed(measured, is_met) }
     }

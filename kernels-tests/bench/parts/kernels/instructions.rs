@@ -14,7 +14,7 @@ pub(super) fn add_rows(bench: &mut Bench, runs: &[Runs]) {
         let calls = calls.map(|ratios| geometric_mean(ratios.into_iter()));
         let row = Row::new(format!("executed instructions, {mode} mode"), format!("at most {MOST}x"));
         // If `calls` adds nothing, then nothing was checked.
-        let row = row.timed(format!("{inline:.2}x"), inline <= MOST && calls.is_none_or(|calls| calls > MOST));
+        let row = row.counted(format!("{inline:.2}x"), inline <= MOST && calls.is_none_or(|calls| calls > MOST));
         bench.rows.push(row.beside(calls.map(|calls| format!("`--checks calls` {calls:.2}x")).unwrap_or_default()));
     }
 
