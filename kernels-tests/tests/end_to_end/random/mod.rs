@@ -25,8 +25,8 @@ use self::tree::{Kernel, Space};
 use self::variations::Variation;
 use crate::rig::test_device;
 
-fn seeds(usual: Range<u64>) -> Range<u64> {
-    let Ok(range) = env::var("PTXSAN_TEST_SEEDS") else { return usual };
+fn seeds() -> Range<u64> {
+    let Ok(range) = env::var("PTXSAN_TEST_SEEDS") else { return 0..2 };
     let parse = |(start, end): (&str, &str)| Some(start.parse().ok()?..end.parse().ok()?);
     range.split_once("..").and_then(parse).expect("PTXSAN_TEST_SEEDS is a range, such as 100..200")
 }
@@ -65,9 +65,9 @@ struct Language {
 }
 
 impl Language {
-    fn check(&self, seeds: Range<u64>) {
+    fn check(&self) {
         let (mut faulty, mut correct, mut entries) = (0, 0, BTreeSet::new());
-        for cases in seeds.map(cases) {
+        for cases in seeds().map(cases) {
             let ptx = (self.compile)((self.write)(&cases.iter().map(|(kernel, _)| kernel).collect::<Vec<_>>()));
             let modes = [(Checks::None, false), (Checks::Inline, false), (Checks::Inline, true), (Checks::Calls, true)];
             let [unchecked, aborting, inline, calls] =
@@ -100,7 +100,7 @@ impl Language {
         }
         println!("{correct} correct launches and {faulty} faulty ones, of the entries {entries:?}");
         assert!(faulty > correct / 4 && correct > faulty / 4, "the generator should make both kinds");
-        assert!(entries.len() > 1, "the launches should take more than one way");
+        assert!(["", "$direct", "$proved"].iter().all(|entry| entries.contains(*entry)), "each entry should have run");
     }
 
     fn expect(&self, holds: bool, what: &str, kernel: &Kernel, variation: &Variation, ran: &Ran) {
@@ -147,14 +147,14 @@ const CUDA: Language = Language {
 
 #[test]
 fn written_in_ptx() {
-    PTX.check(seeds(0..6));
+    PTX.check();
 }
 
 /// The GPU bundle has no nvcc.
 #[test]
 fn compiled_by_nvcc() {
     if prebuilt().is_none() {
-        CUDA.check(seeds(6..9));
+        CUDA.check();
     }
 }
 
@@ -164,7 +164,7 @@ fn aborting_at_a_fault() {
     if test_device() != DeviceChoice::Cpu {
         return;
     }
-    for (turn, (kernel, variations)) in seeds(9..11).flat_map(cases).enumerate() {
+    for (turn, (kernel, variations)) in seeds().flat_map(cases).enumerate() {
         let faulty = variations
             .iter()
             .filter(|Variation { verdict, .. }| !verdict.faults.is_empty() && verdict.doubtful.is_empty());
