@@ -208,7 +208,7 @@ impl<'a> Writer<'a> {
         self.counters.push(counter.clone());
         self.exits.push(end.clone());
         // An optimizer tests once before the loop, and then at its foot.
-        let is_rotated = self.registers % 4 != 0;
+        let is_rotated = !self.registers.is_multiple_of(4);
         if is_rotated {
             self.jump(runs_while, false, &end);
         }
