@@ -1,4 +1,4 @@
-//! The routes of `docs/rust.md`, on the programs in `examples/`. Cargo builds them, so they need rust-src and crates.io.
+//! The routes of `docs/rust.md`, on the programs in `examples/`. Cargo builds them, with rust-src and a registry.
 
 use std::sync::{LazyLock, Mutex};
 
