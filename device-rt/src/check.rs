@@ -42,6 +42,12 @@ pub extern "C" fn __asan_check(
 #[inline(never)]
 fn examine(case: Case) -> u32 {
     let Some(context) = Context::get() else { return 1 };
+    if get!(case, origin) == Origin::WORD {
+        set!(case, origin = Origin::UNKNOWN);
+        if case.size() == 4 && case.access().operation() != Operation::Write {
+            set!(case, report.size = 1);
+        }
+    }
     case.judge(context).is_none_or(|fault| case.report(fault, context)).into()
 }
 

@@ -6,10 +6,14 @@ use ptxsan_abi::shadow::holds;
 
 use crate::machine;
 
+/// With no root to go by, an address this near to an object is taken to be meant for it.
+const PADDING: u64 = 16;
+
 /// How well an object accounts for an access; the best wins.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Claim {
     None,
+    IsBeside,
     HoldsEndOfRoot,
     HoldsRoot,
     HoldsFirstByte,
@@ -43,6 +47,7 @@ unsafe extern "C" fn __asan_resolve(address: u64, size: u32, base: u64, origin: 
                     () if offset < extent => Claim::HoldsFirstByte,
                     () if root < extent => Claim::HoldsRoot,
                     () if root == extent => Claim::HoldsEndOfRoot,
+                    () if base == 0 && offset.wrapping_add(PADDING) < extent + 2 * PADDING => Claim::IsBeside,
                     () => Claim::None,
                 };
                 if own > claim {

@@ -10,7 +10,7 @@ use crate::contexts::{self, current_handle};
 use crate::session::Session;
 
 /// Functions that may order work and have no hook, by the start of their names.
-const UNFOLLOWED: [&str; 18] = [
+const UNFOLLOWED: [&str; 22] = [
     "cuStreamWaitValue",
     "cuStreamWriteValue",
     "cuStreamBatchMemOp",
@@ -28,6 +28,10 @@ const UNFOLLOWED: [&str; 18] = [
     "cuMemcpyBatchAsync",
     "cuMemcpy3DBatchAsync",
     "cuMemcpy3DPeer",
+    "cuMemcpyWithAttributesAsync",
+    "cuMemcpy3DWithAttributesAsync",
+    "cuMemBatchDecompressAsync",
+    "cuLaunchGrid",
     "cuLaunchCooperativeKernelMultiDevice",
 ];
 

@@ -1,4 +1,6 @@
 // Correct kernels that tempt a sanitizer into a false report, or that leave it no room.
+#include <cuda/atomic>
+
 #define KERNEL extern "C" __global__ void
 
 // `from` points one element before its array.
@@ -80,4 +82,9 @@ KERNEL full_parameters(unsigned *out, const __grid_constant__ Words<8189> words)
 }
 KERNEL full_4k_parameters(unsigned *out, const __grid_constant__ Words<1022> words) {
   out[threadIdx.x] = words.at[1021 - threadIdx.x];
+}
+
+// An atomic on a byte works on the whole word around it.
+KERNEL count_in_a_byte(unsigned char *bytes, int i) {
+  cuda::atomic_ref<unsigned char, cuda::thread_scope_device>(bytes[i]).fetch_add(1, cuda::memory_order_relaxed);
 }

@@ -31,7 +31,7 @@ enum Command {
     Run(Box<run::Run>),
     /// Launch one kernel of a PTX file, with checks
     #[command(after_help = examples::LAUNCH)]
-    Launch(launch::Launch),
+    Launch(Box<launch::Launch>),
     /// Write self-contained PTX with the checks in it
     #[command(after_help = examples::INSTRUMENT)]
     Instrument(instrument::Instrument),

@@ -57,6 +57,11 @@ fn an_overflow_into_an_adjacent_piece_is_found() {
 }
 
 #[test]
+fn pieces_outlast_the_kernels_before_a_free_in_stream_order() {
+    by_header("", "free-block-async").assert_found("out-of-bounds", "fill");
+}
+
+#[test]
 fn what_is_not_a_live_piece_cannot_be_used() {
     for pool in BOTH {
         pool("", "use").assert_says(1, "has not handed them out").assert_found("out-of-bounds", "fill");

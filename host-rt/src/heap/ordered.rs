@@ -119,6 +119,11 @@ impl Sanitizer {
         let Some(allocation) = heap.claim(address, FreeWith::Device, stack.clone())? else {
             return Ok(Heap::unclaimed(address));
         };
+        // A pool's pieces go at once, and queued kernels must still be held to them.
+        let is_divided = heap.table.lock().parts.overlapping(allocation.extent.outer()).next().is_some();
+        if is_divided {
+            heap.wait_for_pools();
+        }
         let point = heap.order.submit(self.stream(stream));
         Tracked::of(&allocation).inspect(|tracked| heap.end_life(tracked, point, &stack));
         let poisoned = heap.log_uses(&allocation).and_then(|()| {

@@ -121,7 +121,7 @@ impl Heap {
     }
 
     /// Waits until no queued work is left, and says whether that could be done.
-    fn wait_for_pools(&self) -> bool {
+    pub(super) fn wait_for_pools(&self) -> bool {
         let give_up = |why: &str| {
             let reason = format!("pieces that were freed or poisoned {why} stay usable, and have no bounds");
             self.reporter.unchecked_call("ptxsan_pool_free", &reason);

@@ -346,7 +346,8 @@ impl Unchecked {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct UncheckedCall {
-    /// The function of the Driver API, or `exit` for the checks at a process's end.
+    /// The function of the Driver API; or else what was not checked, such as `malloc`, a framework's pool, or `exit`
+    /// for the checks at a process's end.
     pub call: String,
     /// What was left out.
     pub reason: String,

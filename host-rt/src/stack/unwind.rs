@@ -73,10 +73,10 @@ unsafe fn holds(place: usize, address: usize) -> bool {
 pub(super) fn returns(wants: &dyn Fn(usize) -> bool) -> Arc<[usize]> {
     let marker = 0u8;
     let top = std::hint::black_box(&raw const marker).addr();
-    // SAFETY: a place is read only once the frames below it have been found to be those that led to it before.
     let is_current = |chain: &&Chain| {
-        chain.top == top
-            && chain.places.iter().zip(&*chain.returns).all(|(&place, &address)| unsafe { holds(place, address) })
+        let mut frames = chain.places.iter().zip(&*chain.returns);
+        // SAFETY: a place is read only once the frames below it have been found to be those that led to it before.
+        chain.top == top && frames.all(|(&place, &address)| unsafe { holds(place, address) })
     };
     let known = |known: &RefCell<Known>| Some(known.try_borrow().ok()?.chains.iter().find(is_current)?.returns.clone());
     if let Ok(Some(returns)) = KNOWN.try_with(known) {

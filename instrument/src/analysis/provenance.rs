@@ -157,6 +157,8 @@ pub(crate) struct Fact {
     root_inputs: u8,
     /// Whether bits of the address itself were set or cleared.
     is_masked: bool,
+    /// Whether it was last rounded down to a multiple of 4, as atomics on 8 and 16 bits do to reach a whole word.
+    pub is_word: bool,
     /// Whether it may be an address in a space of its own rather than a generic one.
     pub is_in_space: bool,
     /// Whether it may be in the shared memory of another block.
@@ -177,6 +179,7 @@ impl Fact {
         inputs: Inputs(0),
         root_inputs: 0,
         is_masked: false,
+        is_word: false,
         is_in_space: false,
         is_remote: false,
         exact: None,
@@ -261,6 +264,7 @@ impl Fact {
         sum.exact =
             sum.exact.zip(offset.exact).and_then(|(a, b)| a.checked_add(b)).filter(|sum| i32::try_from(*sum).is_ok());
         sum.zeros = sum.zeros.min(offset.zeros);
+        sum.is_word &= offset.exact == Some(0);
         sum
     }
 
@@ -271,6 +275,7 @@ impl Fact {
             rank: sum.rank.max(by.rank),
             is_masked: sum.is_masked || by.is_masked,
             is_in_space: if by.rank == Rank::Pointer { by.is_in_space } else { sum.is_in_space },
+            is_word: sum.is_word || by.is_word,
             is_remote: sum.is_remote || by.is_remote,
             ..sum
         }
@@ -318,6 +323,7 @@ impl Fact {
             inputs: merged.inputs.with(lesser.inputs.0),
             root_inputs: merged.root_inputs | lesser.root_inputs,
             is_masked: merged.is_masked || lesser.is_masked,
+            is_word: merged.is_word && lesser.is_word,
             is_in_space: merged.is_in_space || lesser.is_in_space,
             is_remote: merged.is_remote || lesser.is_remote,
             exact: merged.exact.filter(|_| merged.root == lesser.root && merged.exact == lesser.exact),
@@ -473,7 +479,11 @@ impl Provenance {
                 // So few bits of an address are an index, unless they are a distance within shared memory.
                 let inputs =
                     Some(a.mixed(b).inputs).filter(|inputs| inputs.0 & Inputs::SYMBOL != 0).unwrap_or_default();
-                if is_index { Fact { zeros, inputs, ..Fact::NUMBER } } else { a.masked(b, u32::max) }
+                if is_index {
+                    Fact { zeros, inputs, ..Fact::NUMBER }
+                } else {
+                    Fact { is_word: a.exact == Some(-4) || b.exact == Some(-4), ..a.masked(b, u32::max) }
+                }
             }
             Node::Or(a, b) => {
                 // LLVM spells an addition as `or` where it knows those bits to be clear.

@@ -1,6 +1,6 @@
 //! What one access needs: nothing, the exact check, or an inline compare in front of that.
 
-use ptxsan_abi::check::{Access, Space};
+use ptxsan_abi::check::{Access, Operation, Space};
 use ptxsan_ptx::{Operand, StateSpace};
 
 use super::{Lineage, Plan, Planner, Subject};
@@ -82,6 +82,9 @@ impl Planner<'_> {
         let uses = subject.analysis.values.uses(statement);
         uses.amount.into_iter().for_each(|constant| access.settle(constant));
         let mut fact = subject.analysis.provenance.fact(uses.addresses[access.position]);
+        if fact.is_word && access.offset == 0 && access.used == (0..4) && access.operation != Operation::Write {
+            access.used = 0..1;
+        }
         let space = space_code(access.space);
         // A root counts only where its address can be put in the access's own terms.
         fact.root = fact.root.filter(|&root| match (root, subject.object(root)) {

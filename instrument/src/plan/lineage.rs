@@ -13,6 +13,8 @@ const MAX_CHOICES: usize = 32;
 pub(crate) enum Lineage {
     Unknown,
     Driver,
+    /// An argument that [is a word](Fact::is_word).
+    Word,
     /// One of [`Values::objects`](crate::analysis::values::Values::objects), with its index in the site table.
     Symbol {
         object: u32,
@@ -88,6 +90,9 @@ impl Planner<'_> {
     ) -> Lineage {
         let mut passed = subject.analysis.values.arguments.get(&statement).into_iter().flatten();
         let fact = passed.find(|(found, _)| *found == field).map(|&(_, value)| subject.analysis.provenance.fact(value));
+        if fact.is_some_and(|fact| fact.is_word) {
+            return Lineage::Word;
+        }
         fact.filter(|fact| !fact.is_in_space).map_or(Lineage::Unknown, |fact| self.lineage(subject, plan, fact))
     }
 

@@ -5,6 +5,7 @@ use crate::rig::{Rig, counting};
 use crate::source::SUSPICIOUS;
 
 cases!(every_mode: odd_pointers, no_room_to_spare);
+cases!(recover: atomic_on_the_last_byte);
 cases!(optimized: widened_load, many_registers_in_a_full_block);
 
 fn odd_pointers(mode: Mode) {
@@ -24,6 +25,14 @@ fn odd_pointers(mode: Mode) {
     gives("offset_first", 2, args![8u64, b, out], [30, 40, 3, 4]);
     gives("optional_input", 4, args![out, 0u64], [7; 4]);
     gives("ping_pong", 4, args![a, out, 5i32], [6, 7, 8, 9]);
+}
+
+fn atomic_on_the_last_byte(mode: Mode) {
+    let t = Rig::new(mode, SUSPICIOUS);
+    let bytes = t.buffer(&[0u8; 7]);
+    t.passes("count_in_a_byte", 3, args![bytes, 6]);
+    assert_eq!(t.read(&bytes), [0, 0, 0, 0, 0, 0, 3]);
+    assert_ne!(t.launch("count_in_a_byte", 1, args![bytes, 8]), []);
 }
 
 fn widened_load(mode: Mode) {

@@ -174,6 +174,8 @@ impl Origin {
     pub const DRIVER: Self = Self(2);
     /// The address is in local memory that belongs to no function which is still running.
     pub const RETURNED: Self = Self(1 << Self::SIZE_SHIFT);
+    /// Nothing is known, but that the address was rounded down to a word, for the sake of a byte in that word.
+    pub const WORD: Self = Self(2 << Self::SIZE_SHIFT);
     /// A symbol's size stands above this many bits.
     pub const SIZE_SHIFT: u32 = 24;
     const FIRST_SYMBOL: u64 = 3;

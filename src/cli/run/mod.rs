@@ -35,7 +35,7 @@ pub struct Run {
     driver_only: bool,
     #[command(flatten)]
     options: CheckOptions,
-    /// Turn off the caching allocators of PyTorch and JAX, so that each array has bounds of its own
+    /// Turn off the caching allocators of PyTorch, JAX and CuPy, so that each array has bounds of its own
     #[arg(long, help_heading = "Checking")]
     no_caching_allocators: bool,
     #[command(flatten)]

@@ -121,6 +121,7 @@ int main(int count, char **names) {
       {"long-copy", [] { take(0, 2), take(2, 126), int_at(block); }},
       {"copy", [] { int_at(block); }},
       {"free-block", [] { take(0, 128), CHECK(cudaFree(block)), launch(block, 0, 1), block = nullptr; }},
+      {"free-block-async", [] { take(0, 128), take(128, 128), launch(block, 1, 32), CHECK(cudaFreeAsync(block, 0)), block = nullptr; }},
 #ifdef WITH_NVTX
       {"by-handle", [] { take(0, 128), give(last_region, NVTX_MEM_REGION_REF_TYPE_HANDLE); }},
       {"grown", [] { resize(take(0, 64), 128), launch(block, 0, 32); }},

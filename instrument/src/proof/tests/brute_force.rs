@@ -139,7 +139,7 @@ impl Launch<'_> {
                 let start = typed(read(base).wrapping_add_signed(offset), ty) as u64;
                 let reach = reached.entry(next - 1).or_insert(Reach { start, end: 0, is_misaligned: false });
                 (reach.start, reach.end) = (reach.start.min(start), reach.end.max(start.saturating_add(width)));
-                reach.is_misaligned |= start % width != 0;
+                reach.is_misaligned |= !start.is_multiple_of(width);
             }
             let raw: Vec<u64> = instruction.operands.iter().skip(1).map(read).collect();
             let ty = instruction.types().next_back().filter(|&ty| ty.is_integer() || ty == Type::Pred);
