@@ -5,7 +5,7 @@
 //! memory too. So that step is registered as the library loads, before any of them, and needs no driver.
 
 use std::ffi::{c_int, c_void};
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
@@ -62,8 +62,12 @@ pub fn settle_before_the_driver_goes() {
 fn settle_in_time(session: &'static Session) {
     let (hangs_up, ended) = channel::<()>();
     let waiter = std::thread::Builder::new().name("ptxsan-exit".into()).spawn(move || {
-        let _at_the_end = hangs_up;
-        session.contexts.settle_all(session);
+        let _ = catch_unwind(AssertUnwindSafe(|| session.contexts.settle_all(session)));
+        drop(hangs_up);
+        // If the exit began with the end of the last thread, this one's end would start another.
+        loop {
+            std::thread::park();
+        }
     });
     if waiter.is_err() {
         session.contexts.settle_all(session);

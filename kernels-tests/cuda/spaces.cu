@@ -86,6 +86,13 @@ KERNEL borrowed_addresses(unsigned *out, int which, int one) {
   out[2] = read(&views[which + 2], 0) + read(&views[which + 3], 0);
 }
 
+KERNEL biased_by_argument(unsigned *out, int which, int bias) {
+  __shared__ unsigned a[4], b[4];
+  fill(a, 4, 10), fill(b, 4, 20);
+  View views[2] = {{a + bias}, {b + bias}};
+  *out = read(&views[which], 1 - bias);
+}
+
 KERNEL swapped_buffers(unsigned *out, int rounds, int reach) {
   __shared__ unsigned a[32], b[32];
   unsigned *from = a, *to = b;

@@ -97,7 +97,9 @@ fn an_overflow_is_told_in_text_and_in_json() {
 
     let mut write = ran.findings[1].clone();
     assert!(write["address"].take().as_str().unwrap().starts_with("0x"));
+    assert!(write["process"].take()["pid"].is_u64());
     let expected = json!({"type": "finding", "kind": "out-of-bounds", "space": "global", "access": "write", "size": 4,
+        "process": null,
         "address": null, "count": 24, "kernel": "saxpy(float*, float const*, float, int)", "block": [3, 0, 0],
         "thread": [232, 0, 0], "frames": [{"function": "saxpy", "file": SOURCE, "line": line}], "parameter": 0,
         "object": {"name": "argument 0", "size": 4000, "offset": 4000, "allocated": [], "freed": []}});

@@ -157,5 +157,7 @@ fn stats_count_what_ran() {
     let executed =
         |options| scenarios(options, "clean reset clean").summary()["stats"]["executed_instructions"].as_u64();
     assert_eq!(executed(""), None);
-    assert!(Some(64) < executed("--stats --checks none") && executed("--stats --checks none") < executed("--stats"));
+    let plain = executed("--stats --checks none");
+    assert!(Some(64) < plain && plain < executed("--stats --checks calls"));
+    assert_eq!(executed("--stats"), plain, "the launches are proved");
 }

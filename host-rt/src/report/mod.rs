@@ -159,11 +159,11 @@ impl Frame {
             return is_placeless && ["core::", "alloc::"].iter().any(|start| name.starts_with(start))
                 || TOOLCHAIN_MODULES.split_whitespace().any(|start| name.starts_with(start));
         };
-        let header = file.rsplit_once("/include/").map_or("", |(_, header)| header);
+        let is_header = |path: &str| TOOLCHAIN_HEADERS.split_whitespace().any(|start| path.starts_with(start));
         ["library/core/src/", "library/alloc/src/", "library/std/src/"].iter().any(|folder| file.contains(folder))
             || file.split('/').any(is_rust_binding)
             || file.contains("device-rt") && file.ends_with("/src/kernel_api.rs")
-            || TOOLCHAIN_HEADERS.split_whitespace().any(|start| header.starts_with(start))
+            || file.split("/include/").skip(1).any(is_header)
     }
 }
 

@@ -66,6 +66,8 @@ impl Inputs {
     const ANYTHING: u8 = 32;
     /// Something was subtracted, or a negative constant added.
     const LOWERED: u8 = 64;
+    /// A number from the kernel's parameters.
+    const GIVEN: u8 = 128;
 
     fn of(channel: Channel) -> u8 {
         match channel {
@@ -224,13 +226,16 @@ impl Fact {
 
     /// Whether it may be a pointer to before its object, such as `p - 1`, and so happen to equal another's address.
     pub fn may_precede_its_object(&self, values: &Values) -> bool {
-        let may_be_pointer = match self.root {
-            Some(Root::Symbol(index)) => values.objects[index as usize].space != StateSpace::Global,
+        let from_outside = Inputs::GIVEN | Inputs::MEMORY | Inputs::CALL | Inputs::ADDED;
+        let may_be_negative = match self.root {
+            Some(Root::Symbol(index)) if values.objects[index as usize].space == StateSpace::Global => 0,
+            Some(Root::Symbol(_)) => Inputs::LOWERED | from_outside,
             // An odd step is a count's, such as `n - 1`.
-            Some(_) => self.zeros > 0,
-            None => self.rank == Rank::Pointer,
+            Some(_) if self.zeros > 0 => Inputs::LOWERED,
+            None if self.rank == Rank::Pointer => Inputs::LOWERED,
+            _ => 0,
         };
-        may_be_pointer && self.inputs.0 & Inputs::LOWERED != 0 && self.exact.is_none_or(i64::is_negative)
+        self.inputs.0 & may_be_negative != 0 && self.exact.is_none_or(i64::is_negative)
     }
 
     fn is_null(self) -> bool {
@@ -446,6 +451,7 @@ impl Provenance {
             Node::Undefined | Node::Merge { .. } => return None,
             Node::Unknown => Fact::UNKNOWN,
             Node::Number => Fact::NUMBER,
+            Node::Given => Fact { inputs: Inputs(Inputs::GIVEN), ..Fact::NUMBER },
             Node::Received(channel) => Fact { inputs: Inputs(Inputs::of(channel)), ..Fact::NUMBER },
             Node::Constant(constant) => {
                 let inputs = Inputs(if constant < 0 { Inputs::LOWERED } else { 0 });

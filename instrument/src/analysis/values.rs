@@ -40,6 +40,8 @@ pub(crate) enum Node {
     Unknown,
     /// A number that owes nothing to any address.
     Number,
+    /// A number from the kernel's parameters.
+    Given,
     /// A value too narrow to be a pointer, from outside the function.
     Received(Channel),
     Constant(i64),
@@ -525,7 +527,8 @@ impl<'a> Builder<'a> {
         };
         let is_wide = ty.is_some_and(|ty| ty.is_integer() && ty.size() == 8);
         let is_result = base == UNKNOWN && matches!(address_of(instruction), Some((Operand::Symbol(..), _)));
-        let from = if is_result || !self.function.is_kernel { self.add(Node::Received(Channel::Call)) } else { NUMBER };
+        let from = if is_result || !self.function.is_kernel { Node::Received(Channel::Call) } else { Node::Given };
+        let from = self.add(from);
         let mut offset = base_offset.wrapping_add(offset) as u64;
         match param {
             Some(param) if is_wide => {

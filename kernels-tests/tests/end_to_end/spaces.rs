@@ -95,6 +95,10 @@ fn ends_and_one_based_pointers(mode: Mode) {
     let out = t.buffer(&[0u32; 3]);
     t.passes("borrowed_addresses", 1, args![out, 0, 1]);
     assert_eq!(t.read(&out), [13, 10, 3]);
+    for (which, expected) in [(0, 11), (1, 21)] {
+        t.passes("biased_by_argument", 1, args![out, which, -4]);
+        assert_eq!(t.read(&out)[0], expected);
+    }
 }
 
 fn swapped_shared_buffers(mode: Mode) {
