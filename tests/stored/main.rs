@@ -1,6 +1,6 @@
 //! Files as earlier releases wrote them keep their meaning. Add to them with each new format; change none.
 //!
-//! `abi-1.ptx` is `fill.cu`, through `nvcc -ptx -lineinfo -arch=sm_80` and `ptxsan instrument --recover`.
+//! Each `abi-N.ptx` is `fill.cu`, through `nvcc -ptx -lineinfo -arch=sm_80` and `ptxsan instrument --recover`.
 
 use std::fs;
 use std::process::Command;
@@ -13,10 +13,15 @@ fn rows(path: impl AsRef<std::path::Path>) -> Vec<Value> {
     fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn launch(options: &[&str]) -> Vec<Value> {
+const MODULES: [&str; 2] = ["abi-1.ptx", "abi-2.ptx"];
+
+fn launch(module: &str, options: &[&str]) -> Vec<Value> {
     let report = tempfile::NamedTempFile::new().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_ptxsan"));
-    command.current_dir(HERE).args("launch abi-1.ptx --device cpu --grid 1 --block 6 --arg i32[5] --stats".split(' '));
+    command
+        .current_dir(HERE)
+        .args(["launch", module])
+        .args("--device cpu --grid 1 --block 6 --arg i32[5] --stats".split(' '));
     let output = command.args(options).arg("--report").arg(report.path()).output().unwrap();
     assert_eq!(output.status.code(), Some(1), "{}", String::from_utf8_lossy(&output.stderr));
     rows(report.path())
@@ -37,12 +42,18 @@ fn has_all_of(new: &Value, old: &Value) -> bool {
 
 #[test]
 fn stored_ptx_gives_the_stored_report() {
-    let (new, old) = (Value::from(launch(&[])), Value::from(rows(format!("{HERE}/schema-1.jsonl"))));
-    assert!(has_all_of(&new, &old), "{new:#}");
+    let old = rows(format!("{HERE}/schema-1.jsonl"));
+    let new = Value::from(launch(MODULES[0], &[]));
+    assert!(has_all_of(&new, &old.clone().into()), "{new:#}");
+    // Later modules execute other instructions, so only their finding is the same.
+    for module in &MODULES[1..] {
+        let new = launch(module, &[]).remove(0);
+        assert!(has_all_of(&new, &old[0]), "{module}: {new:#}");
+    }
 }
 
 #[test]
 fn stored_suppressions_still_hide_what_they_hid() {
-    let rows = launch(&["--suppressions", "suppressions-1.txt"]);
+    let rows = launch(MODULES[0], &["--suppressions", "suppressions-1.txt"]);
     assert_eq!((&rows[0]["object"]["name"], &rows[1]["suppressed"]), (&"marks".into(), &1.into()));
 }
