@@ -9,6 +9,7 @@ use super::{Lineage, Plan, Planner, Step, Subject};
 use crate::analysis::frame::DEPOT_PREFIX;
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::{Object, Objects};
+use crate::analysis::values::Channel;
 
 /// A kernel lists at most this many of the module's variables, since every thread pays for each.
 const MAX_VARIABLES: usize = 64;
@@ -81,7 +82,7 @@ impl Planner<'_> {
         let named: Vec<Named<'_>> = subjects.iter().map(|subject| self.named(subject, module_objects)).collect();
         let is_curious: Vec<bool> =
             subjects.iter().zip(&*plans).map(|(subject, plan)| is_curious(subject, plan)).collect();
-        let is_untidy: Vec<bool> = subjects.iter().map(keeps_pointers_before_objects).collect();
+        let habits: Vec<Habits> = subjects.iter().map(Habits::of).collect();
         let initialized = constants_in_initializers(module, module_objects);
 
         // What a pointer to a function reaches may have been called from anywhere, even from another module.
@@ -97,7 +98,9 @@ impl Planner<'_> {
                 may_have_objects[id] |= has_own;
                 is_listed[id] |= lists;
             }
-            let end = if reachable.iter().any(|&id| is_untidy[id]) { Chain::CLOSED } else { Chain::TIDY };
+            let any = |habit: fn(&Habits) -> bool| reachable.iter().any(|&id| habit(&habits[id]));
+            let is_untidy = any(|it| it.keeps_biased) || any(|it| it.passes_biased) && any(|it| it.keeps_arguments);
+            let end = if is_untidy { Chain::CLOSED } else { Chain::TIDY };
             of_kernel[kernel.id] = Some((variables, end));
         }
 
@@ -134,9 +137,25 @@ fn is_curious(subject: &Subject<'_>, plan: &Plan) -> bool {
     })
 }
 
-fn keeps_pointers_before_objects(subject: &Subject<'_>) -> bool {
-    let (values, provenance) = (&subject.analysis.values, &subject.analysis.provenance);
-    values.escaping.iter().any(|&(value, _)| provenance.fact(value).may_precede_its_object(values))
+/// What a function does with *biased* pointers, which may lie before their objects. To keep one is to store or return it.
+struct Habits {
+    keeps_biased: bool,
+    passes_biased: bool,
+    keeps_arguments: bool,
+}
+
+impl Habits {
+    fn of(subject: &Subject<'_>) -> Self {
+        let (values, provenance) = (&subject.analysis.values, &subject.analysis.provenance);
+        let leaving = |by| values.escaping.iter().filter(move |&&(_, channel)| channel == by).map(|(value, _)| value);
+        let kept = || leaving(Channel::Memory).chain(&values.returned).map(|&value| provenance.fact(value));
+        Self {
+            keeps_biased: kept().any(|fact| fact.may_precede_its_object(values)),
+            passes_biased: leaving(Channel::Call).any(|&value| provenance.fact(value).may_precede_its_object(values)),
+            keeps_arguments: !subject.function.is_kernel
+                && kept().any(|fact| matches!(fact.root, Some(Root::Parameter(_) | Root::Chosen(_)))),
+        }
+    }
 }
 
 fn constants_in_initializers<'a>(module: &Module, objects: &'a Objects) -> Vec<&'a Object> {
