@@ -55,7 +55,10 @@ pub fn make(profile: &str) -> Result<()> {
     copy(&toolkit.join("lib64/libcudart.so.13"), &contents.join("nvidia"))?;
 
     let mut tar = Command::new("tar");
-    tar.env("XZ_OPT", "-2 --threads=0").args(["--create", "--xz", "--sort=name", "--file"]).arg(bundle.join(ARCHIVE));
+    // The programs share most of their code, which only a long dictionary finds.
+    tar.env("XZ_OPT", "--lzma2=preset=2,dict=64MiB --threads=0")
+        .args(["--create", "--xz", "--sort=name", "--file"])
+        .arg(bundle.join(ARCHIVE));
     run(tar.arg("--directory").arg(&contents).arg("."))?;
     remove_folder(&contents)?;
     copy(&repository().join("kernels-tests/bundle/run"), &bundle)?;
