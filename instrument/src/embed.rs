@@ -4,7 +4,7 @@ use ptxsan_ptx::{Constant, Initial, InitialAddress, Item, Linkage, Module, State
 
 use crate::{ADDRESSES_SYMBOL, Error, SiteTable, TABLE_SYMBOL};
 
-pub(crate) fn array(name: &str, words: Vec<Initial>) -> Item {
+fn array(name: &str, words: Vec<Initial>) -> Item {
     Item::Variable(Variable {
         linkage: Linkage::Visible,
         align: Some(8),
@@ -14,8 +14,8 @@ pub(crate) fn array(name: &str, words: Vec<Initial>) -> Item {
     })
 }
 
-pub(crate) fn address(symbol: &str, generic: bool) -> Initial {
-    Initial::Address(Box::new(InitialAddress { symbol: symbol.into(), offset: 0, generic, mask: None }))
+fn address(symbol: &str) -> Initial {
+    Initial::Address(Box::new(InitialAddress { symbol: symbol.into(), offset: 0, generic: true, mask: None }))
 }
 
 pub(crate) fn write(module: &mut Module, table: &SiteTable) {
@@ -24,7 +24,7 @@ pub(crate) fn write(module: &mut Module, table: &SiteTable) {
     let words = bytes.as_chunks().0.iter().map(|&word| Initial::Constant(Constant::Int(i64::from_le_bytes(word))));
     module.items.push(array(TABLE_SYMBOL, words.collect()));
 
-    let address = |&index: &u32| address(&table.symbols[index as usize].name, true);
+    let address = |&index: &u32| address(&table.symbols[index as usize].name);
     if !table.variables.is_empty() {
         module.items.push(array(ADDRESSES_SYMBOL, table.variables.iter().map(address).collect()));
     }

@@ -24,9 +24,9 @@ use ptxsan_ptx::{Module, ParseError};
 use serde::{Deserialize, Serialize};
 
 pub use locate::locate;
+pub use module::warm_up;
 pub use origins::Origins;
 pub use proof::{Proof, ProvedEntry, Prover, Shape};
-pub use runtime::warm_up;
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,
 };
@@ -103,15 +103,9 @@ pub fn instrument(ptx: &str, options: &Options<'_>) -> Result<Instrumented, Erro
 }
 
 /// [`instrument`], for a module that is already parsed.
-pub fn instrument_module(mut module: Module, options: &Options<'_>) -> Result<Instrumented, Error> {
-    let own = call_graph::defined(&module).map(|function| function.name.clone()).collect();
-    let workers = workers::Workers::for_module(&module);
-    let (table, has_runtime) = match embed::read(&module) {
-        Some(table) => (table?, true),
-        None => module::instrument(&mut module, *options, workers)?,
-    };
-    let origins = Origins::new(&module, &own);
-    let mut texts = workers.map(std::mem::take(&mut module.items), |item| format!("{item}\n"));
-    texts.insert(0, module.to_string());
-    Ok(Instrumented { ptx: texts.concat(), table, has_runtime, origins })
+pub fn instrument_module(module: Module, options: &Options<'_>) -> Result<Instrumented, Error> {
+    match embed::read(&module) {
+        Some(table) => Ok(module::unchanged(module, table?, true)),
+        None => module::instrument(module, *options),
+    }
 }

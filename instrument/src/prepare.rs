@@ -1,5 +1,7 @@
 //! Small rewrites that make room for checks, and change no result.
 
+use std::borrow::Cow;
+
 use ptxsan_ptx::{Body, Instruction, Item, Module, Operand, Statement};
 
 use crate::analysis::access::{is_param, overwrites};
@@ -9,7 +11,7 @@ use crate::analysis::access::{is_param, overwrites};
 /// Labels that only debug data refers to are gone, since they would cut the code into tiny blocks. Each `st.param` has
 /// moved down to its call or return: PTX allows no branch and no other call between the two, and compilers do put
 /// loads there.
-pub(crate) fn for_checks(body: &Body) -> (Body, Vec<usize>) {
+pub(crate) fn for_checks(body: &Body) -> (Cow<'_, Body>, Vec<usize>) {
     let is_target = branch_targets(body);
     let (mut order, mut held) = (Vec::with_capacity(body.statements.len()), Vec::new());
     for (index, statement) in body.statements.iter().enumerate() {
@@ -34,8 +36,11 @@ pub(crate) fn for_checks(body: &Body) -> (Body, Vec<usize>) {
         order.push(index);
     }
     order.append(&mut held);
+    if order.iter().copied().eq(0..body.statements.len()) {
+        return (Cow::Borrowed(body), order);
+    }
     let statements = order.iter().map(|&index| body.statements[index].clone()).collect();
-    (Body { registers: body.registers.clone(), labels: body.labels.clone(), statements }, order)
+    (Cow::Owned(Body { registers: body.registers.clone(), labels: body.labels.clone(), statements }), order)
 }
 
 /// For each label, whether code refers to it.
@@ -54,10 +59,13 @@ fn branch_targets(body: &Body) -> Vec<bool> {
     is_target
 }
 
-/// Removes the DWARF, which checks would make wrong, and `debug`, which turns the assembler's optimizer off. Line
-/// information stays.
-pub(crate) fn drop_debug_data(module: &mut Module) {
+/// Removes the DWARF, which checks would make wrong. Line information stays.
+pub(crate) fn drop_dwarf(module: &mut Module) {
     module.items.retain(|item| !matches!(item, Item::Section(section) if section.name != ".debug_str"));
+}
+
+/// Removes `debug`, which turns the assembler's optimizer off.
+pub(crate) fn allow_optimizing(module: &mut Module) {
     if !module.target.iter().any(|word| word == "debug") {
         return;
     }

@@ -1,7 +1,7 @@
 //! Spreads the work on a large module over the processor's cores. The result does not depend on how.
 
 use std::cell::RefCell;
-use std::sync::{Mutex, mpsc};
+use std::sync::{LazyLock, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -12,6 +12,9 @@ const STATEMENTS_FOR_A_THREAD: usize = 250;
 /// Parsing and planning are serial, so more gain little.
 const MOST_THREADS: usize = 8;
 const PATIENCE: Duration = Duration::from_millis(20);
+
+/// Finding it reads several files.
+static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 #[derive(Clone, Copy)]
 pub(crate) struct Workers(usize);
@@ -32,7 +35,7 @@ impl Workers {
         let statements: usize =
             module.functions().flat_map(|found| &found.body).map(|body| body.statements.len()).sum();
         let wanted = (statements / STATEMENTS_FOR_A_THREAD).min(MOST_THREADS);
-        let count = if wanted < 2 { 1 } else { thread::available_parallelism().map_or(1, usize::from).min(wanted) };
+        let count = if wanted < 2 { 1 } else { CORES.min(wanted) };
         Self(if count > 1 && can_threads_run() { count } else { 1 })
     }
 

@@ -1,15 +1,18 @@
-//! The tree back to text. Parsing what is printed gives the same tree.
+//! The tree back to text. Parsing what is printed gives the same tree. PTX spells a negative offset `+-4`.
 
-use std::fmt::{Display, Formatter, Result, Write};
+use std::fmt::{self, Display, Formatter, Result, Write};
+use std::slice;
 
 use crate::*;
 
+const REGISTERS_ON_A_LINE: usize = 16;
+
 /// Writes `items` with `separator` between them.
-fn join<W: Write, T>(
-    f: &mut W,
+fn join<T>(
+    f: &mut Formatter<'_>,
     items: impl IntoIterator<Item = T>,
     separator: &str,
-    mut write: impl FnMut(&mut W, T) -> Result,
+    mut write: impl FnMut(&mut Formatter<'_>, T) -> Result,
 ) -> Result {
     for (index, item) in items.into_iter().enumerate() {
         if index > 0 {
@@ -28,11 +31,6 @@ fn pragma(f: &mut Formatter<'_>, strings: &[Name]) -> Result {
     f.write_str(".pragma ")?;
     join(f, strings, ", ", |f, string| write!(f, "\"{string}\""))?;
     f.write_str(";")
-}
-
-/// PTX spells a negative offset `+-4`.
-fn offset(f: &mut impl Write, offset: i64) -> Result {
-    if offset == 0 { Ok(()) } else { write!(f, "+{offset}") }
 }
 
 /// A path, for ptxas, which takes nothing but ASCII and ends a string at any quote.
@@ -109,7 +107,7 @@ impl Display for Linkage {
 impl Display for Constant {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         match self {
-            Self::Int(value) => value.fmt(f),
+            Self::Int(value) => f.write_str(itoa::Buffer::new().format(*value)),
             Self::F32(bits) => write!(f, "0f{bits:08X}"),
             Self::F64(bits) => write!(f, "0d{bits:016X}"),
         }
@@ -127,7 +125,9 @@ impl Display for Initial {
             write!(f, "{mask:#X}(")?;
         }
         if address.generic { write!(f, "generic({})", address.symbol) } else { f.write_str(&address.symbol) }?;
-        offset(f, address.offset)?;
+        if address.offset != 0 {
+            write!(f, "+{}", address.offset)?;
+        }
         f.write_str(if address.mask.is_some() { ")" } else { "" })
     }
 }
@@ -197,127 +197,172 @@ fn signature(f: &mut Formatter<'_>, function: &Function, indent: &str) -> Result
     Ok(())
 }
 
-impl Display for Function {
-    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        write!(f, "\n{}.{} ", self.linkage, if self.is_kernel { "entry" } else { "func" })?;
-        signature(f, self, "\n\t")?;
-        match &self.body {
-            Some(body) => write!(f, "\n{{\n{body}}}"),
-            None => f.write_str(";"),
-        }
-    }
-}
-
-impl Display for Position {
-    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        write!(f, "{} {} {}", self.file, self.line, self.column)
-    }
-}
-
-impl Display for Body {
-    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        let mut registers: Vec<&Register> = self.registers.iter().filter(|register| !register.is_parameter).collect();
-        let kind = |register: &Register| (register.ty as u8, register.vector);
-        registers.sort_by_key(|register| kind(register));
-        for row in registers.chunk_by(|a, b| kind(a) == kind(b)).flat_map(|same| same.chunks(12)) {
-            f.write_str("\t.reg ")?;
-            if row[0].vector > 1 {
-                write!(f, ".v{} ", row[0].vector)?;
-            }
-            write!(f, ".{} ", row[0].ty.name())?;
-            commas(f, row.iter().map(|register| &register.name))?;
-            f.write_str(";\n")?;
-        }
-        // Most of a module is instructions, which are much faster put together in a string than piece by piece.
-        let mut line = String::new();
-        self.statements.iter().try_for_each(|statement| {
-            let Statement::Instruction(instruction) = statement else { return self.statement(f, statement) };
-            line.clear();
-            self.instruction(&mut line, instruction).and_then(|()| f.write_str(&line))
+impl Function {
+    /// Its text up to the body.
+    pub fn head(&self) -> impl Display {
+        fmt::from_fn(|f| {
+            write!(f, "\n{}.{} ", self.linkage, if self.is_kernel { "entry" } else { "func" })?;
+            signature(f, self, "\n\t")
         })
     }
 }
 
+impl Display for Function {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        self.head().fmt(f)?;
+        let Some(body) = &self.body else { return f.write_str(";") };
+        let mut text = String::new();
+        body.write_registers(&mut text);
+        body.statements.iter().for_each(|statement| body.write_statement(&mut text, statement));
+        write!(f, "\n{{\n{text}}}")
+    }
+}
+
+fn number(text: &mut String, before: &str, value: impl itoa::Integer) {
+    text.push_str(before);
+    text.push_str(itoa::Buffer::new().format(value));
+}
+
+fn formatted(text: &mut String, value: impl Display) {
+    write!(text, "{value}").expect("a string takes any text");
+}
+
+fn position(text: &mut String, before: &str, Position { file, line, column }: Position) {
+    number(text, before, file);
+    number(text, " ", line);
+    number(text, " ", column);
+}
+
+fn loc(text: &mut String, Loc { position: at, inlined, callers }: &Loc) {
+    position(text, "\t.loc ", *at);
+    if let Some(inlined) = inlined {
+        text.extend([", function_name ", &inlined.function_label]);
+        if inlined.function_offset != 0 {
+            number(text, "+", inlined.function_offset);
+        }
+        position(text, ", inlined_at ", inlined.at);
+    }
+    if !callers.is_empty() {
+        text.push_str(" //");
+        for call in callers {
+            formatted(text, format_args!(" @[ {}:{}:{}", Escaped(&call.path), call.line, call.column));
+        }
+        text.push_str(&" ]".repeat(callers.len()));
+    }
+    text.push('\n');
+}
+
+/// Bodies are most of a module, so they are appended to a string, which is much faster than a formatter.
 impl Body {
     fn label(&self, label: Label) -> &str {
         &self.labels[label.0 as usize]
     }
 
-    fn statement(&self, f: &mut Formatter<'_>, statement: &Statement) -> Result {
-        if let Statement::Label(label) = statement {
-            return writeln!(f, "{}:", self.label(*label));
-        }
-        f.write_str("\t")?;
-        match statement {
-            Statement::Label(_) | Statement::Instruction(_) => {}
-            Statement::Variable(variable) => variable.fmt(f)?,
-            Statement::Pragma(strings) => return pragma(f, strings).and_then(|()| f.write_str("\n")),
-            Statement::Loc(Loc { position, inlined, callers }) => {
-                write!(f, ".loc {position}")?;
-                if let Some(inlined) = inlined {
-                    write!(f, ", function_name {}", inlined.function_label)?;
-                    offset(f, inlined.function_offset as i64)?;
-                    write!(f, ", inlined_at {}", inlined.at)?;
-                }
-                if !callers.is_empty() {
-                    f.write_str(" //")?;
-                    callers
-                        .iter()
-                        .try_for_each(|call| write!(f, " @[ {}:{}:{}", Escaped(&call.path), call.line, call.column))?;
-                    f.write_str(&" ]".repeat(callers.len()))?;
-                }
-                return f.write_str("\n");
+    /// Appends the declarations of its registers.
+    pub fn write_registers(&self, text: &mut String) {
+        let mut kinds: Vec<((Type, u32), Vec<&str>)> = Vec::new();
+        for register in self.registers.iter().filter(|register| !register.is_parameter) {
+            match kinds.iter_mut().find(|(kind, _)| *kind == (register.ty, register.vector)) {
+                Some((_, names)) => names.push(&register.name),
+                None => kinds.push(((register.ty, register.vector), vec![&register.name])),
             }
+        }
+        for ((ty, vector), names) in kinds {
+            for row in names.chunks(REGISTERS_ON_A_LINE) {
+                text.push_str("\t.reg");
+                if vector > 1 {
+                    number(text, " .v", vector);
+                }
+                text.extend([" .", ty.name(), " ", row[0]]);
+                row[1..].iter().for_each(|name| text.extend([", ", name]));
+                text.push_str(";\n");
+            }
+        }
+    }
+
+    /// Appends a statement that uses its registers and labels, with the end of the line.
+    pub fn write_statement(&self, text: &mut String, statement: &Statement) {
+        match statement {
+            Statement::Instruction(Instruction { guard, mnemonic, operands, .. }) => {
+                self.write_instruction(text, *guard, &[mnemonic], operands)
+            }
+            Statement::Label(label) => text.extend([self.label(*label), ":\n"]),
+            Statement::Loc(at) => loc(text, at),
+            Statement::Variable(variable) => formatted(text, format_args!("\t{variable};\n")),
+            Statement::Pragma(strings) => formatted(text, format_args!("\t{}\n", fmt::from_fn(|f| pragma(f, strings)))),
             Statement::BranchTargets(label, targets) => {
-                write!(f, "{}: .branchtargets ", self.label(*label))?;
-                commas(f, targets.iter().map(|&target| self.label(target)))?;
+                let targets = fmt::from_fn(|f| commas(f, targets.iter().map(|&target| self.label(target))));
+                formatted(text, format_args!("\t{}: .branchtargets {targets};\n", self.label(*label)))
             }
             Statement::CallTargets(label, targets) => {
-                write!(f, "{}: .calltargets {}", self.label(*label), targets.join(", "))?
+                formatted(text, format_args!("\t{}: .calltargets {};\n", self.label(*label), targets.join(", ")))
             }
             Statement::Prototype(label, prototype) => {
-                write!(f, "{}: .callprototype ", self.label(*label))?;
-                signature(f, prototype, " ")?;
+                let prototype = fmt::from_fn(|f| signature(f, prototype, " "));
+                formatted(text, format_args!("\t{}: .callprototype {prototype};\n", self.label(*label)))
             }
         }
-        f.write_str(";\n")
     }
 
-    fn instruction(&self, f: &mut String, instruction: &Instruction) -> Result {
-        f.push('\t');
-        if let Some(Guard { predicate, negated }) = instruction.guard {
-            f.extend([if negated { "@!" } else { "@" }, &self.register(predicate).name, " "]);
+    /// [`Body::write_statement`] for an instruction whose mnemonic is `words` with dots between.
+    pub fn write_instruction(&self, text: &mut String, guard: Option<Guard>, words: &[&str], operands: &[Operand]) {
+        text.push('\t');
+        if let Some(Guard { predicate, negated }) = guard {
+            text.extend([if negated { "@!" } else { "@" }, &self.register(predicate).name, " "]);
         }
-        f.write_str(&instruction.mnemonic)?;
-        self.operands(f, if instruction.operands.is_empty() { "" } else { " " }, &instruction.operands, ";\n")
+        for (index, word) in words.iter().enumerate() {
+            if index > 0 {
+                text.push('.');
+            }
+            text.push_str(word);
+        }
+        if !operands.is_empty() {
+            self.operands(text, ' ', operands);
+        }
+        text.push_str(";\n");
     }
 
-    fn operands(&self, f: &mut String, open: &str, operands: &[Operand], close: &str) -> Result {
-        f.write_str(open)?;
-        join(f, operands, ", ", |f, operand| self.operand(f, operand))?;
-        f.write_str(close)
+    fn operands(&self, text: &mut String, open: char, operands: &[Operand]) {
+        text.push(open);
+        for (index, operand) in operands.iter().enumerate() {
+            if index > 0 {
+                text.push_str(", ");
+            }
+            self.operand(text, operand);
+        }
     }
 
-    fn operand(&self, f: &mut String, operand: &Operand) -> Result {
+    fn bracketed(&self, text: &mut String, [open, close]: [char; 2], operands: &[Operand], offset: i64) {
+        self.operands(text, open, operands);
+        if offset != 0 {
+            number(text, "+", offset);
+        }
+        text.push(close);
+    }
+
+    fn operand(&self, text: &mut String, operand: &Operand) {
         match operand {
-            Operand::Register(reg) => f.write_str(&self.register(*reg).name),
-            Operand::Part(reg, part) => write!(f, "{}.{part}", self.register(*reg).name),
-            Operand::Not(reg) => write!(f, "!{}", self.register(*reg).name),
-            Operand::Negated(inner) => self.operands(f, "-", std::slice::from_ref(inner), ""),
-            Operand::Special(name) => f.write_str(name),
-            Operand::Constant(constant) => write!(f, "{constant}"),
-            Operand::Symbol(name, bytes) => f.write_str(name).and_then(|()| offset(f, *bytes)),
-            Operand::Label(label) => f.write_str(self.label(*label)),
-            Operand::Address(base, bytes) => {
-                self.operands(f, "[", std::slice::from_ref(base), "")?;
-                offset(f, *bytes)?;
-                f.write_str("]")
+            Operand::Register(reg) => text.push_str(&self.register(*reg).name),
+            Operand::Part(reg, part) => text.extend([&self.register(*reg).name, ".", part]),
+            Operand::Not(reg) => text.extend(["!", &self.register(*reg).name]),
+            Operand::Negated(inner) => self.operands(text, '-', slice::from_ref(inner)),
+            Operand::Special(name) | Operand::Symbol(name, 0) => text.push_str(name),
+            Operand::Constant(Constant::Int(value)) => number(text, "", *value),
+            Operand::Constant(constant) => formatted(text, constant),
+            Operand::Symbol(name, offset) => {
+                text.push_str(name);
+                number(text, "+", *offset);
             }
-            Operand::Coordinates(all) => self.operands(f, "[", all, "]"),
-            Operand::Vector(all) => self.operands(f, "{", all, "}"),
-            Operand::List(all) => self.operands(f, "(", all, ")"),
-            Operand::Pair(both) => join(f, both.iter(), "|", |f, one| self.operand(f, one)),
-            Operand::Sink => f.write_str("_"),
+            Operand::Label(label) => text.push_str(self.label(*label)),
+            Operand::Address(base, offset) => self.bracketed(text, ['[', ']'], slice::from_ref(base), *offset),
+            Operand::Coordinates(all) => self.bracketed(text, ['[', ']'], all, 0),
+            Operand::Vector(all) => self.bracketed(text, ['{', '}'], all, 0),
+            Operand::List(all) => self.bracketed(text, ['(', ')'], all, 0),
+            Operand::Pair(both) => {
+                self.operand(text, &both[0]);
+                self.operands(text, '|', &both[1..]);
+            }
+            Operand::Sink => text.push('_'),
         }
     }
 }

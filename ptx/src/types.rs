@@ -11,6 +11,7 @@ macro_rules! spelled {
 
         impl $enum {
             /// The variant with this spelling, which has no leading dot.
+            #[inline]
             pub fn from_name(name: &str) -> Option<Self> {
                 match name {
                     $($text => Some(Self::$variant),)*
@@ -19,6 +20,7 @@ macro_rules! spelled {
             }
 
             /// Its spelling, with no leading dot.
+            #[inline]
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)*
@@ -44,8 +46,17 @@ spelled! {
     StateSpace { Reg "reg" Param "param" Global "global" Shared "shared" Local "local" Const "const" Tex "tex" }
 }
 
+impl StateSpace {
+    /// The space that an instruction's modifier names, such as `global` or `shared::cluster`.
+    #[inline]
+    pub fn of_modifier(word: &str) -> Option<Self> {
+        Self::from_name(&word[..word.bytes().position(|byte| byte == b':').unwrap_or(word.len())])
+    }
+}
+
 impl Type {
     /// Its size in bytes. A predicate counts as 1, and an opaque type as its 8-byte handle.
+    #[inline]
     pub fn size(self) -> u64 {
         use Type::*;
         match self {

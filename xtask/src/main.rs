@@ -6,6 +6,7 @@ mod example;
 mod nvptx;
 mod process;
 mod regen;
+mod runtime_text;
 mod toolkit;
 
 use std::env;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use ptxsan_test_toolkit::repository;
 
 use crate::nvptx::{Compiler, Crate, rustc_version};
+use crate::runtime_text;
 
 const CRATES: &[Crate] = &[
     Crate {
@@ -30,15 +31,8 @@ const NO_SOURCES: &str = "rust-src is not installed, and neither rustup nor micr
 
 fn generate(compiler: &Compiler, krate: &Crate) -> Result<String> {
     let ptx = compiler.compile(krate)?;
-    let ptx = if krate.folder == "device-rt" { never_unrolled(&ptx) } else { ptx };
+    let ptx = if krate.folder == "device-rt" { runtime_text::compact(&ptx) } else { ptx };
     Ok(format!("{STAMP}{}\n{ptx}", rustc_version()?))
-}
-
-/// Every kernel gets its own copy of the runtime, so the assembler must not unroll its loops. The pragma counts only at
-/// the start of a loop's header, which Rust has no way to name.
-fn never_unrolled(ptx: &str) -> String {
-    let pragma = |line: &str| if line.starts_with("$L__BB") { "\t.pragma \"nounroll\";\n" } else { "" };
-    ptx.split_inclusive('\n').flat_map(|line| [line, pragma(line)]).collect()
 }
 
 fn checked_in(krate: &Crate) -> Result<String> {

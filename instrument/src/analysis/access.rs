@@ -1,7 +1,7 @@
 //! What one instruction does to memory and to registers.
 
 use ptxsan_abi::check::Operation;
-use ptxsan_ptx::{Body, Instruction, Operand, Reg, StateSpace, Statement};
+use ptxsan_ptx::{Body, Guard, Instruction, Operand, Reg, StateSpace, Statement};
 
 use super::transfers;
 
@@ -95,7 +95,7 @@ pub(crate) enum Effect {
 
 /// The state space that a modifier names, and whether it is the shared memory of the whole cluster.
 pub(crate) fn space_of(modifier: &str) -> Option<(StateSpace, bool)> {
-    Some((StateSpace::from_name(modifier.split(':').next()?)?, modifier == "shared::cluster"))
+    Some((StateSpace::of_modifier(modifier)?, modifier == "shared::cluster"))
 }
 
 /// The mask of a `used_bytes_mask` pragma, which must stay right before its load.
@@ -121,8 +121,11 @@ pub(crate) fn address_of(instruction: &Instruction) -> Option<(&Operand, i64)> {
     addresses(instruction).next()
 }
 
+#[inline]
 pub(crate) fn is_param(instruction: &Instruction, opcode: &str) -> bool {
-    instruction.opcode() == opcode && instruction.space() == Some(StateSpace::Param)
+    instruction.mnemonic.starts_with(opcode)
+        && instruction.opcode() == opcode
+        && instruction.space() == Some(StateSpace::Param)
 }
 
 /// Whether a whole warp runs it together.
@@ -223,13 +226,37 @@ pub(crate) fn is_thread_private(instruction: &Instruction) -> bool {
     )
 }
 
-/// Calls `visit` on the registers that it may write. For an unknown instruction that is its first operand, as for
-/// nearly all; taking a read for a write only loses what was known of the register.
-pub(crate) fn for_each_written(instruction: &Instruction, mut visit: impl FnMut(Reg)) {
-    match instruction.operands.first() {
-        None | Some(Operand::Address(..) | Operand::Coordinates(_)) => {}
-        Some(Operand::Register(_)) if matches!(instruction.opcode(), "call" | "brx") => {}
-        Some(first) => first.for_each_leaf(&mut |leaf| leaf.register().into_iter().for_each(&mut visit)),
+/// The operand that an instruction may write. For an unknown instruction that is its first, as for nearly all; taking a
+/// read for a write only loses what was known of the register. One that `jumps` reads a lone register there.
+pub(crate) fn first_written(operands: &[Operand], jumps: impl FnOnce() -> bool) -> Option<&Operand> {
+    operands.first().filter(|first| match first {
+        Operand::Address(..) | Operand::Coordinates(_) => false,
+        Operand::Register(_) => !jumps(),
+        _ => true,
+    })
+}
+
+/// Calls `visit` on the registers that it may write.
+pub(crate) fn for_each_written(instruction: &Instruction, visit: impl FnMut(Reg)) {
+    if let Some(first) = first_written(&instruction.operands, || matches!(instruction.opcode(), "call" | "brx")) {
+        for_each_register(first, visit);
+    }
+}
+
+/// Calls `visit` on the registers that an instruction reads. A guarded write may leave the old value, so it reads that too.
+pub(crate) fn for_each_read(guard: Option<Guard>, operands: &[Operand], writes: bool, mut visit: impl FnMut(Reg)) {
+    guard.iter().for_each(|guard| visit(guard.predicate));
+    operands[usize::from(writes && guard.is_none())..]
+        .iter()
+        .for_each(|operand| for_each_register(operand, &mut visit));
+}
+
+#[inline]
+pub(crate) fn for_each_register(operand: &Operand, mut visit: impl FnMut(Reg)) {
+    match operand {
+        Operand::Register(reg) => visit(*reg),
+        Operand::Constant(_) => {}
+        _ => operand.for_each_leaf(&mut |leaf| leaf.register().into_iter().for_each(&mut visit)),
     }
 }
 

@@ -34,7 +34,7 @@ pub(crate) fn is_branch(instruction: &Instruction) -> bool {
 }
 
 /// Whether control never goes on to the next statement.
-pub(crate) fn never_falls_through(statement: &Statement) -> bool {
+fn never_falls_through(statement: &Statement) -> bool {
     statement.instruction().is_some_and(|instruction| instruction.guard.is_none() && is_branch(instruction))
 }
 

@@ -3,7 +3,6 @@
 pub(crate) mod access;
 pub(crate) mod cfg;
 pub(crate) mod frame;
-pub(crate) mod liveness;
 pub(crate) mod provenance;
 pub(crate) mod symbols;
 pub(crate) mod transfers;

@@ -7,10 +7,9 @@ use indexmap::IndexSet;
 use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Operand, Reg, StateSpace, Type};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::access::{MAX_ADDRESSES, address_of, addresses, for_each_written};
+use super::access::{MAX_ADDRESSES, address_of, addresses, for_each_read, for_each_written};
 use super::cfg::{BlockId, Cfg};
 use super::frame::Frame;
-use super::liveness::for_each_read;
 use super::provenance::{Fact, Root};
 use super::symbols::{Object, Objects};
 
@@ -247,7 +246,11 @@ impl<'a> Builder<'a> {
         let mut writes: Vec<(Reg, BlockId)> = Vec::new();
         for (id, block) in cfg.blocks.iter().enumerate() {
             for instruction in self.body.statements[block.statements.clone()].iter().filter_map(|s| s.instruction()) {
-                for_each_read(instruction, |reg| crosses[reg.0 as usize] |= written_in[reg.0 as usize] != id);
+                let mut is_writer = false;
+                for_each_written(instruction, |_| is_writer = true);
+                for_each_read(instruction.guard, &instruction.operands, is_writer, |reg| {
+                    crosses[reg.0 as usize] |= written_in[reg.0 as usize] != id;
+                });
                 for_each_written(instruction, |reg| {
                     written_in[reg.0 as usize] = id;
                     writes.extend(std::iter::repeat_n((reg, id), 1 + usize::from(instruction.guard.is_some())));

@@ -3,30 +3,39 @@
 
 use ptxsan_abi::check::{Bounds, Origin};
 use ptxsan_abi::ring::Fault;
-use ptxsan_ptx::{Name, Operand, Reg, Statement, Type};
+use ptxsan_ptx::{Operand, Reg, Statement, Type};
 
 use super::choice::Part;
+use super::code::at;
 use super::context::LAUNCH;
+use super::printed::Nature;
 use super::{Emitter, Flavor};
-use crate::analysis::access::{address_of, is_param};
 use crate::analysis::provenance::Root;
 use crate::analysis::values::{Field, Node};
 use crate::plan::{Check, Limits, Lineage, Live, Step};
 use crate::runtime;
 use crate::table::Window;
 
+const PARKED: &str = "$bounds";
+
+/// The place of a pair of bounds in [`PARKED`], which starts with its own address.
+fn parked_at(index: usize) -> u64 {
+    16 * (index as u64 + 1)
+}
+
 /// How the inline compares use a pointer.
 #[derive(Clone, Copy)]
 pub(super) struct RootUse {
     /// Whether it serves enough accesses to repay a lookup.
     pub is_worth_a_lookup: bool,
+    is_in_a_loop: bool,
     alignment: u64,
     is_adrift: bool,
 }
 
 impl Default for RootUse {
     fn default() -> Self {
-        Self { is_worth_a_lookup: false, alignment: 1, is_adrift: false }
+        Self { is_worth_a_lookup: false, is_in_a_loop: false, alignment: 1, is_adrift: false }
     }
 }
 
@@ -48,7 +57,9 @@ impl Emitter<'_> {
                         self.track(value, Part::Start);
                         for leaf in self.track(value, Part::End) {
                             if let Lineage::Pointer(Root::Parameter(field)) | Lineage::Inherited(field) = leaf {
-                                self.uses.entry(Root::Parameter(field)).or_default().is_adrift |= check.is_adrift;
+                                let found = self.uses.entry(Root::Parameter(field)).or_default();
+                                found.is_in_a_loop |= analysis.loop_depth(*statement) > 0;
+                                found.is_adrift |= check.is_adrift;
                             }
                         }
                     }
@@ -58,6 +69,7 @@ impl Emitter<'_> {
                         let repeats = self.uses.contains_key(&root) || analysis.loop_depth(*statement) > depth;
                         let found = self.uses.entry(root).or_default();
                         found.is_worth_a_lookup |= repeats;
+                        found.is_in_a_loop |= analysis.loop_depth(*statement) > 0;
                         found.alignment = found.alignment.max(check.root_alignment());
                         found.is_adrift |= check.is_adrift;
                         kept.extend(repeats.then_some(Lineage::Pointer(root)));
@@ -77,8 +89,39 @@ impl Emitter<'_> {
             let rest = self.original.statements.iter().enumerate().skip(statement + 1);
             let results = rest
                 .filter(|(_, next)| !matches!(next, Statement::Loc(_)))
-                .take_while(|(_, next)| self.loads_result(next));
+                .take_while(|&(next, _)| self.printed.natures[next] == Nature::Result);
             self.captures.entry(results.last().map_or(statement, |(index, _)| index)).or_default().push((value, reg));
+        }
+    }
+
+    /// A kernel's own entry looks up the bounds of its parameters when it starts, and each pair would take four registers
+    /// until its last use. So where there are several, those that no loop needs wait in local memory.
+    pub(super) fn park_bounds(&mut self) {
+        let looked_up = || {
+            let all = self.uses.iter().filter(|(_, usage)| usage.is_worth_a_lookup);
+            all.filter_map(|(root, usage)| if let Root::Parameter(field) = root { Some((*field, usage)) } else { None })
+        };
+        if self.flavor != Flavor::Standalone || !self.subject.function.is_kernel || looked_up().count() < 2 {
+            return;
+        }
+        let mut fields: Vec<Field> =
+            looked_up().filter(|(_, usage)| !usage.is_in_a_loop).map(|(field, _)| field).collect();
+        if fields.is_empty() {
+            return;
+        }
+        fields.sort_unstable_by_key(|field| (field.param, field.offset));
+        self.in_prologue(|emitter| {
+            let (variable, scratch) =
+                (emitter.code.local(PARKED, parked_at(fields.len())), emitter.code.scratch(Type::U64));
+            emitter.code.lines.push(variable);
+            emitter.code.keep_in_memory(PARKED, scratch);
+        });
+        for (index, root) in fields.into_iter().map(Root::Parameter).enumerate() {
+            let bounds = Operand::Vector(self.bounds(Limits::Root(root)).into());
+            self.in_prologue(|emitter| {
+                emitter.code.guarded(None, "st.local.v2.u64", [at(PARKED, parked_at(index)), bounds])
+            });
+            self.parked.insert(root);
         }
     }
 
@@ -87,14 +130,6 @@ impl Emitter<'_> {
         let Lineage::Pointer(Root::Chosen(value)) = lineage else { return vec![lineage] };
         self.track(value, Part::Origin);
         self.track(value, Part::Base)
-    }
-
-    pub(super) fn loads_result(&self, statement: &Statement) -> bool {
-        let is_own = |name: &Name| self.subject.function.params.iter().any(|param| param.name == *name);
-        statement.instruction().is_some_and(|instruction| {
-            is_param(instruction, "ld")
-                && matches!(address_of(instruction), Some((Operand::Symbol(name, _), _)) if !is_own(name))
-        })
     }
 
     /// Writes the copies and lookups of the pointers that a statement loads.
@@ -129,6 +164,9 @@ impl Emitter<'_> {
         match limits {
             Limits::Root(root @ Root::Chosen(_)) => {
                 [Part::Start, Part::End].map(|part| self.part(Lineage::Pointer(root), part))
+            }
+            Limits::Root(root) if let Some(index) = self.parked.get_index_of(&root) => {
+                self.load_pair("ld.local.v2.u64", PARKED, parked_at(index))
             }
             _ => self.bounds_registers(limits).map(Operand::Register),
         }

@@ -1,21 +1,32 @@
 //! A body under construction.
 
-use ptxsan_ptx::{
-    Body, Guard, Instruction, Label, Line, Name, Operand, Reg, Register, StateSpace, Statement, Type, Variable,
-};
-use smol_str::format_smolstr;
+use ptxsan_ptx::{Body, Guard, Label, Name, Operand, Reg, Register, StateSpace, Statement, Type, Variable};
+use smol_str::{SmolStrBuilder, format_smolstr};
+
+use super::printed::Printed;
+use super::sheet::{Line, Role, Sheet};
 
 pub(super) struct Code {
-    /// The original's registers and labels and the added ones, and the statements being written.
-    pub body: Body,
+    /// The original's registers and labels, and the added ones.
+    pub names: Body,
+    pub sheet: Sheet,
+    /// The statements being written.
+    pub lines: Vec<Line>,
     /// Registers that hold nothing from one check to the next, and whether each is in use.
     pub scratch: Vec<(Reg, bool)>,
+    /// What it names of the runtime.
+    pub needs: Vec<&'static str>,
     variables: u32,
 }
 
-/// The unsigned type of an address register of `bytes` bytes.
+/// The unsigned type of a register of `bytes` bytes.
 pub(super) fn unsigned(bytes: u64) -> Type {
-    if bytes == 8 { Type::U64 } else { Type::U32 }
+    match bytes {
+        1 => Type::U8,
+        2 => Type::U16,
+        8 => Type::U64,
+        _ => Type::U32,
+    }
 }
 
 pub(super) fn aligned_bytes(name: Name, length: u64) -> Variable {
@@ -34,31 +45,38 @@ pub(super) fn when(predicate: Reg, holds: bool) -> Option<Guard> {
     Some(Guard { predicate, negated: !holds })
 }
 
+/// The name of an added register or label. The end keeps it apart from the members of any `%name<N>`.
+fn numbered(stem: &str, number: u32) -> Name {
+    let mut name = SmolStrBuilder::new();
+    [stem, itoa::Buffer::new().format(number), "_"].into_iter().for_each(|part| name.push_str(part));
+    name.finish()
+}
+
 impl Code {
-    pub fn new(original: &Body) -> Self {
-        let statements = Vec::with_capacity(original.statements.len() * 2);
+    /// With room for so many `added` lines.
+    pub fn new(original: &Body, printed: &Printed, added: usize) -> Self {
+        let (mut registers, labels) = (Vec::with_capacity(original.registers.len() + 32), original.labels.clone());
+        registers.extend_from_slice(&original.registers);
         Self {
-            body: Body { registers: original.registers.clone(), labels: original.labels.clone(), statements },
+            names: Body { registers, labels, statements: Vec::new() },
+            sheet: printed.sheet.with_room(added),
+            lines: Vec::with_capacity(original.statements.len() + 2 * added),
             scratch: Vec::new(),
+            needs: Vec::new(),
             variables: 0,
         }
     }
 
     /// A register of its own.
     pub fn register(&mut self, ty: Type) -> Reg {
-        let reg = Reg(self.body.registers.len() as u32);
-        self.body.registers.push(Register {
-            name: format_smolstr!("%san{}_", reg.0),
-            ty,
-            vector: 1,
-            is_parameter: false,
-        });
+        let reg = Reg(self.names.registers.len() as u32);
+        self.names.registers.push(Register { name: numbered("%san", reg.0), ty, vector: 1, is_parameter: false });
         reg
     }
 
     /// A register until [`Code::release_scratch`].
     pub fn scratch(&mut self, ty: Type) -> Reg {
-        let free = self.scratch.iter_mut().find(|(reg, in_use)| !in_use && self.body.register(*reg).ty == ty);
+        let free = self.scratch.iter_mut().find(|(reg, in_use)| !in_use && self.names.register(*reg).ty == ty);
         if let Some((reg, in_use)) = free {
             *in_use = true;
             return *reg;
@@ -73,8 +91,8 @@ impl Code {
     }
 
     pub fn label(&mut self) -> Label {
-        let label = Label(self.body.labels.len() as u32);
-        self.body.labels.push(format_smolstr!("$san{}_", label.0));
+        let label = Label(self.names.labels.len() as u32);
+        self.names.labels.push(numbered("$san", label.0));
         label
     }
 
@@ -86,23 +104,40 @@ impl Code {
         name
     }
 
-    pub fn push(&mut self, statement: Statement) {
-        self.body.statements.push(statement);
+    /// Loads two words from the `result` of a call.
+    pub fn load_result(&mut self, pair: [Reg; 2], result: &str) {
+        let operands = [Operand::Vector(pair.map(Operand::Register).into()), at(result, 0)];
+        let line = self.sheet.instruction(&self.names, None, &["ld.param.v2.u64"], &operands);
+        self.lines.push(line.with_role(Role::Other));
     }
 
-    pub fn guarded(&mut self, guard: Option<Guard>, mnemonic: impl Into<Name>, operands: impl Into<Vec<Operand>>) {
-        self.push(Statement::Instruction(Instruction {
-            guard,
-            mnemonic: mnemonic.into(),
-            operands: operands.into(),
-            line: Line(0),
-        }));
+    /// Notes that the code names this part of the runtime.
+    pub fn need(&mut self, name: &'static str) -> &'static str {
+        self.needs.extend(Some(name).filter(|name| !self.needs.contains(name)));
+        name
+    }
+
+    pub fn push(&mut self, statement: Statement) {
+        self.lines.push(self.sheet.statement(&self.names, &statement));
+    }
+
+    /// An instruction whose mnemonic is `words` with dots between.
+    pub fn dotted(&mut self, guard: Option<Guard>, words: &[&str], operands: &[Operand]) {
+        self.lines.push(self.sheet.instruction(&self.names, guard, words, operands));
+    }
+
+    pub fn guarded(&mut self, guard: Option<Guard>, mnemonic: impl AsRef<str>, operands: impl AsRef<[Operand]>) {
+        self.dotted(guard, &[mnemonic.as_ref()], operands.as_ref());
     }
 
     /// `operation.type to, sources…`, in the type of `to`.
     pub fn assign(&mut self, to: Reg, operation: &str, sources: impl IntoIterator<Item = Operand>) -> Operand {
-        let mnemonic = format_smolstr!("{operation}.{}", self.body.register(to).ty.name());
-        self.guarded(None, mnemonic, [Operand::Register(to)].into_iter().chain(sources).collect::<Vec<_>>());
+        let (mut operands, mut count) = ([Operand::Register(to), Operand::Sink, Operand::Sink, Operand::Sink], 1);
+        for source in sources {
+            operands[count] = source;
+            count += 1;
+        }
+        self.dotted(None, &[operation, self.names.register(to).ty.name()], &operands[..count]);
         Operand::Register(to)
     }
 
@@ -121,16 +156,37 @@ impl Code {
         }
     }
 
+    /// [`Code::plus`], where the assembler can fold the sum into a constant if it can `value`.
+    pub fn plus_constant(&mut self, ty: Type, value: Operand, constant: i64) -> Operand {
+        let before = self.lines.len();
+        let sum = self.plus(ty, value, constant);
+        self.lines[before..].iter_mut().for_each(|line| line.role = Role::Copy);
+        sum
+    }
+
+    /// Declares a local variable.
+    pub fn local(&mut self, name: &str, bytes: u64) -> Line {
+        let variable = Variable { space: StateSpace::Local, ..aligned_bytes(name.into(), bytes) };
+        self.sheet.statement(&self.names, &Statement::Variable(Box::new(variable)))
+    }
+
+    /// Stores a local variable's address in its first word. Unless the address gets away, the assembler turns the
+    /// variable back into registers.
+    pub fn keep_in_memory(&mut self, name: &str, scratch: Reg) {
+        let address = self.assign(scratch, "cvta.local", [symbol(name)]);
+        self.guarded(None, "st.volatile.u64", [Operand::Address(Box::new(address.clone()), 0), address]);
+    }
+
     /// An unsigned `value` of `bytes` bytes, in 64 bits.
     pub fn widen(&mut self, value: Operand, bytes: u64) -> Operand {
         let wide = Operand::Register(self.scratch(Type::U64));
-        self.guarded(None, format_smolstr!("cvt.u64.u{}", 8 * bytes), [wide.clone(), value]);
+        self.dotted(None, &["cvt.u64", unsigned(bytes).name()], &[wide.clone(), value]);
         wide
     }
 
     /// An unsigned operand of any width, in 64 bits.
     pub fn as_wide(&mut self, value: &Operand) -> Operand {
-        match value.register().map(|reg| self.body.register(reg).ty.size()) {
+        match value.register().map(|reg| self.names.register(reg).ty.size()) {
             None | Some(8) => value.clone(),
             Some(bytes) => self.widen(value.clone(), bytes),
         }
@@ -140,8 +196,8 @@ impl Code {
         self.guarded(guard, "bra", [Operand::Label(target)]);
     }
 
-    pub fn call(&mut self, guard: Option<Guard>, results: Vec<Operand>, callee: Operand, arguments: Vec<Operand>) {
-        let results = (!results.is_empty()).then_some(Operand::List(results));
-        self.guarded(guard, "call", results.into_iter().chain([callee, Operand::List(arguments)]).collect::<Vec<_>>());
+    pub fn call(&mut self, guard: Option<Guard>, results: Vec<Operand>, callee: &str, arguments: Vec<Operand>) {
+        let skipped = usize::from(results.is_empty());
+        self.guarded(guard, "call", &[Operand::List(results), symbol(callee), Operand::List(arguments)][skipped..]);
     }
 }

@@ -64,12 +64,14 @@ impl Emitter<'_> {
         if from == StateSpace::Global {
             return address;
         }
-        self.code.compute(Type::U64, &format_smolstr!("cvta.{}", from.name()), [address])
+        let generic = Operand::Register(self.code.scratch(Type::U64));
+        self.code.dotted(None, &["cvta", from.name(), "u64"], &[generic.clone(), address]);
+        generic
     }
 
     /// The width of the register that holds the access's address.
     pub(super) fn address_bytes(&self, access: &MemoryAccess) -> u64 {
-        access.base.register().map_or(8, |reg| self.code.body.register(reg).ty.size())
+        access.base.register().map_or(8, |reg| self.code.names.register(reg).ty.size())
     }
 
     /// The base of the access's address in a 64-bit register or a constant.

@@ -4,8 +4,9 @@ use ptxsan_abi::check::Access;
 use ptxsan_ptx::{Guard, Instruction, Operand, Reg, Statement, Type};
 
 use super::Emitter;
-use super::code::{at, symbol};
-use crate::analysis::access::{Amount, MemoryAccess, WARP_SIZE, is_param};
+use super::code::symbol;
+use super::sheet::Role;
+use crate::analysis::access::{Amount, MemoryAccess, WARP_SIZE};
 use crate::call_graph::Trail;
 use crate::heap::HeapFunction;
 use crate::plan::{Check, Lineage};
@@ -23,11 +24,11 @@ impl Emitter<'_> {
     }
 
     /// Calls a function of the runtime that returns two words.
-    pub(super) fn call_for_pair(&mut self, callee: &str, arguments: Vec<Operand>, pair: [Reg; 2]) {
-        let (result, pair) = (self.code.result(16), Operand::Vector(pair.map(Operand::Register).into()));
+    pub(super) fn call_for_pair(&mut self, callee: &'static str, arguments: Vec<Operand>, pair: [Reg; 2]) {
+        let (result, callee) = (self.code.result(16), self.code.need(callee));
         self.keeping_carry(|emitter| {
-            emitter.code.call(None, vec![symbol(&result)], symbol(callee), arguments);
-            emitter.code.guarded(None, "ld.param.v2.u64", [pair, at(&result, 0)]);
+            emitter.code.call(None, vec![symbol(&result)], callee, arguments);
+            emitter.code.load_result(pair, &result);
         });
     }
 
@@ -48,11 +49,11 @@ impl Emitter<'_> {
             }
         }
         if passes.is_empty() {
-            self.original(statement, Instruction { guard: None, ..instruction.clone() });
+            self.original(statement, None);
         } else {
             self.skip_if_bad(statement, instruction, &passes);
         }
-        self.code.body.statements.extend(skip.map(Statement::Label));
+        skip.into_iter().for_each(|skip| self.code.push(Statement::Label(skip)));
     }
 
     fn verdict(&mut self, statement: usize, check: &Check) -> Operand {
@@ -65,7 +66,7 @@ impl Emitter<'_> {
         let arguments =
             vec![address, size, word(check.word), base, origin, self.trail(), self.launch(check.suppressed)];
         let verdict = Operand::Register(self.code.scratch(Type::U32));
-        self.keeping_carry(|emitter| emitter.code.call(None, vec![verdict.clone()], symbol(runtime::CHECK), arguments));
+        self.keeping_carry(|emitter| emitter.code.call(None, vec![verdict.clone()], runtime::CHECK, arguments));
         verdict
     }
 
@@ -120,17 +121,16 @@ impl Emitter<'_> {
         arguments: impl FnOnce(&mut Self, &[Operand]) -> Vec<Operand>,
     ) {
         let Some(call) = instruction.as_call() else { return };
-        let is_store = |statement: &Statement| statement.instruction().is_some_and(|found| is_param(found, "st"));
-        let statements = &mut self.code.body.statements;
+        let lines = &mut self.code.lines;
         let stores =
-            statements.split_off(statements.iter().rposition(|found| !is_store(found)).map_or(0, |last| last + 1));
+            lines.split_off(lines.iter().rposition(|line| line.role != Role::Argument).map_or(0, |last| last + 1));
         let arguments = arguments(self, call.arguments);
         let results = match result {
             Some(ty) if call.results.is_empty() => vec![Operand::Register(self.code.scratch(ty))],
             _ => call.results.to_vec(),
         };
-        self.code.body.statements.extend(stores);
-        self.code.call(instruction.guard, results, symbol(callee), arguments);
+        self.code.lines.extend(stores);
+        self.code.call(instruction.guard, results, callee, arguments);
     }
 
     pub(super) fn extended_call(
@@ -163,7 +163,8 @@ impl Emitter<'_> {
 
     /// Sends a call to `malloc` or `free` through the runtime, with its site.
     pub(super) fn heap_call(&mut self, call: &Instruction, function: &HeapFunction, access: Access, suppressed: u64) {
-        self.redirect(call, function.checked, function.allocates.then_some(Type::U64), |emitter, own| {
+        let callee = self.code.need(function.checked);
+        self.redirect(call, callee, function.allocates.then_some(Type::U64), |emitter, own| {
             [own, &[word(access), emitter.trail(), emitter.launch(suppressed)]].concat()
         });
     }
@@ -183,6 +184,7 @@ impl Emitter<'_> {
             Face::Fill => (runtime::FILL, Some(Type::U64)),
             Face::Panic => (runtime::PANIC, None),
         };
+        self.code.need(callee);
         self.redirect(call, callee, result, |emitter, own| {
             let mut arguments = own.to_vec();
             if let Face::Access { size: Some(size), .. } = face {

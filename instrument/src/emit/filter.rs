@@ -4,7 +4,6 @@
 //! those of the wrong object, and only time is lost.
 
 use ptxsan_ptx::{Guard, Operand, Reg, StateSpace, Type};
-use smol_str::format_smolstr;
 
 use super::Emitter;
 use super::code::{at, symbol, unsigned};
@@ -111,7 +110,7 @@ impl Emitter<'_> {
             && let Some(offset) = self.window(field, first, end, root_alignment)
         {
             return self
-                .invariant(group.statement, invariant, |emitter| emitter.load_pair(LAUNCH, offset))
+                .invariant(group.statement, invariant, |emitter| emitter.load_pair("ld.param.v2.u64", LAUNCH, offset))
                 .map(|limit| (0, limit));
         }
         let [start, stop] = self.bounds(limits);
@@ -162,13 +161,9 @@ impl Emitter<'_> {
     fn test(&mut self, failure: &mut Failure, comparison: &str, ty: Type, [left, right]: [Operand; 2]) {
         let (predicate, ty) = (Operand::Register(failure.predicate), ty.name());
         if std::mem::replace(&mut failure.is_set, true) {
-            self.code.guarded(
-                None,
-                format_smolstr!("setp.{comparison}.or.{ty}"),
-                [predicate.clone(), left, right, predicate],
-            );
+            self.code.dotted(None, &["setp", comparison, "or", ty], &[predicate.clone(), left, right, predicate]);
         } else {
-            self.code.guarded(None, format_smolstr!("setp.{comparison}.{ty}"), [predicate, left, right]);
+            self.code.dotted(None, &["setp", comparison, ty], &[predicate, left, right]);
         }
     }
 
@@ -189,9 +184,9 @@ impl Emitter<'_> {
         made
     }
 
-    fn load_pair(&mut self, param: &str, offset: u64) -> [Operand; 2] {
+    pub(super) fn load_pair(&mut self, mnemonic: &str, variable: &str, offset: u64) -> [Operand; 2] {
         let pair = [(); 2].map(|()| Operand::Register(self.code.scratch(Type::U64)));
-        self.code.guarded(None, "ld.param.v2.u64", [Operand::Vector(pair.to_vec()), at(param, offset)]);
+        self.code.guarded(None, mnemonic, [Operand::Vector(pair.to_vec()), at(variable, offset)]);
         pair
     }
 
@@ -216,7 +211,7 @@ impl Emitter<'_> {
             if object.kind != Some(SymbolKind::DynamicShared) {
                 let count =
                     (object.size as i64 - span + 1).clamp(0, if bytes == 8 { i64::MAX } else { i32::MAX.into() });
-                return [self.code.plus(ty, start, -first), Operand::int(count)];
+                return [self.code.plus_constant(ty, start, -first), Operand::int(count)];
             }
             (start, self.dynamic_shared_size())
         } else {
@@ -227,6 +222,6 @@ impl Emitter<'_> {
         if bytes == 8 {
             count = self.code.widen(count, 4);
         }
-        [self.code.plus(ty, start, -first), count]
+        [self.code.plus_constant(ty, start, -first), count]
     }
 }

@@ -2,9 +2,9 @@
 
 use ptxsan_abi::check::Origin;
 use ptxsan_abi::check::live::{Chain, Entry, Link};
-use ptxsan_ptx::{Operand, StateSpace, Statement, Type, Variable};
+use ptxsan_ptx::{Operand, StateSpace, Type};
 
-use super::code::{aligned_bytes, at, symbol};
+use super::code::{at, symbol};
 use super::context::CHAIN;
 use super::{Emitter, Flavor};
 use crate::plan::{Listing, Live};
@@ -37,8 +37,8 @@ impl Emitter<'_> {
 
     fn write_link(&mut self, listing: &Listing) -> Operand {
         let size = size_of::<Link>() + listing.objects.len() * size_of::<Entry>();
-        let link = Variable { space: StateSpace::Local, ..aligned_bytes(LINK.into(), size as u64) };
-        self.code.push(Statement::Variable(Box::new(link)));
+        let variable = self.code.local(LINK, size as u64);
+        self.code.lines.push(variable);
         let counts = listing.objects.len() as i64 | i64::from(listing.is_partial) << 32;
         let mut pairs = vec![[self.callers(listing), Operand::int(counts)]];
         for (object, index) in &listing.objects {

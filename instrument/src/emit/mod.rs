@@ -7,16 +7,18 @@ mod context;
 mod exact;
 mod filter;
 mod live;
+mod liveness;
+mod printed;
 mod recover;
 mod runs;
+mod sheet;
 mod shelter;
 
 use indexmap::IndexSet;
-use ptxsan_ptx::{Body, Instruction, Operand, Reg, StateSpace, Statement, Variable};
+use ptxsan_ptx::{Body, Guard, Instruction, Operand, Reg, StateSpace, Statement, Variable};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::analysis::access::used_bytes_mask;
-use crate::analysis::cfg::never_falls_through;
 use crate::analysis::provenance::Root;
 use crate::analysis::transfers::is_barrier_wait;
 use crate::analysis::values::Value;
@@ -27,7 +29,14 @@ use choice::Tracking;
 use code::{Code, aligned_bytes};
 pub(crate) use context::added_params;
 use filter::Invariant;
-pub(crate) use recover::{STALLED, stalled_clusters};
+use liveness::Liveness;
+pub(crate) use printed::Printed;
+use sheet::{Line, Role};
+
+/// About how many lines a check adds.
+const LINES_FOR_A_STEP: usize = 16;
+/// No use is made of a count of live words beyond this.
+const MOST_COUNTED_WORDS: u64 = 48;
 
 /// What a function is told beyond its own parameters.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,16 +49,31 @@ pub(crate) enum Flavor {
     Extended,
 }
 
+/// A checked body.
+pub(crate) struct Emitted {
+    /// What stands between its braces.
+    pub text: String,
+    /// For each of its instructions, the line in the input; 0 for one that was added.
+    pub origins: Vec<u32>,
+    /// What it names of the runtime.
+    pub needs: Vec<&'static str>,
+    /// What a direct entry expects of the host.
+    pub windows: Vec<Window>,
+    /// In a kernel with checks, the most 32-bit words that its hot code keeps at once, up to [`MOST_COUNTED_WORDS`].
+    pub live_words: Option<u64>,
+}
+
 struct Emitter<'a> {
     subject: &'a Subject<'a>,
     original: &'a Body,
+    printed: &'a Printed,
     flavor: Flavor,
     plan: &'a Plan,
     /// By statement.
     steps: Vec<Option<&'a Step>>,
     code: Code,
-    prologue: Vec<Statement>,
-    cold: Vec<Statement>,
+    prologue: Vec<Line>,
+    cold: Vec<Line>,
     cold_runs: Vec<shelter::ColdRun>,
     uses: FxHashMap<Root, RootUse>,
     /// Copies of loaded roots, whose own registers may be overwritten.
@@ -58,12 +82,13 @@ struct Emitter<'a> {
     captures: FxHashMap<usize, Vec<(Value, Reg)>>,
     tracking: Tracking,
     bounds: FxHashMap<Limits, [Reg; 2]>,
+    /// The roots whose bounds wait in local memory.
+    parked: IndexSet<Root, FxBuildHasher>,
     /// Its link in the chain of live objects, once that is written.
     link: Option<Operand>,
     invariants: FxHashMap<Invariant, [Operand; 2]>,
     windows: IndexSet<Window, FxBuildHasher>,
-    /// By statement, whether a later one reads the carry flag as it then stands; and that for the current one.
-    carries: Vec<bool>,
+    /// Whether a later statement reads the carry flag as it now stands.
     is_carry_live: bool,
 }
 
@@ -72,33 +97,34 @@ pub(crate) fn direct_param(windows: usize) -> Variable {
     aligned_bytes(context::LAUNCH.into(), 16 + 16 * windows as u64)
 }
 
-/// The checked body, and the windows that a direct entry expects.
-pub(crate) fn emit(subject: &Subject<'_>, plan: &Plan, flavor: Flavor) -> (Body, Vec<Window>) {
+pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, flavor: Flavor) -> Emitted {
     let original = subject.body;
     let mut steps = vec![None; original.statements.len()];
     plan.steps.iter().for_each(|(statement, step)| steps[*statement] = Some(step));
     let mut emitter = Emitter {
         subject,
         original,
+        printed,
         flavor,
         plan,
         steps,
-        code: Code::new(original),
+        code: Code::new(original, printed, LINES_FOR_A_STEP * plan.steps.len()),
         prologue: Vec::new(),
-        cold: Vec::new(),
+        cold: Vec::with_capacity(LINES_FOR_A_STEP * plan.steps.len()),
         cold_runs: Vec::new(),
         uses: FxHashMap::default(),
         captured: FxHashMap::default(),
         captures: FxHashMap::default(),
         tracking: Tracking::default(),
         bounds: FxHashMap::default(),
+        parked: IndexSet::default(),
         link: None,
         invariants: FxHashMap::default(),
         windows: IndexSet::default(),
-        carries: live_carries(original),
         is_carry_live: false,
     };
     emitter.survey_roots();
+    emitter.park_bounds();
     let mut next = 0;
     while next < original.statements.len() {
         emitter.leave_block(next);
@@ -114,20 +140,6 @@ pub(crate) fn emit(subject: &Subject<'_>, plan: &Plan, flavor: Flavor) -> (Body,
     emitter.finish()
 }
 
-fn live_carries(body: &Body) -> Vec<bool> {
-    let mut live = false;
-    let after = |statement: &Statement| {
-        let after = live;
-        if let Some(instruction) = statement.instruction().filter(|found| found.mnemonic.contains('c')) {
-            live = matches!(instruction.opcode(), "addc" | "subc" | "madc") || live && !instruction.has("cc");
-        }
-        after
-    };
-    let mut carries: Vec<bool> = body.statements.iter().rev().map(after).collect();
-    carries.reverse();
-    carries
-}
-
 /// Whether the prologue may name it, so that it must be declared first.
 fn is_object(statement: &Statement) -> bool {
     matches!(statement, Statement::Variable(variable) if variable.space != StateSpace::Param)
@@ -139,14 +151,14 @@ impl Emitter<'_> {
         let statement = &self.original.statements[index];
         let Statement::Instruction(instruction) = statement else {
             if !is_object(statement) && used_bytes_mask(statement).is_none() {
-                self.code.push(statement.clone());
+                self.code.lines.push(self.printed.lines[index].clone());
             }
             return self.follow_choices(index);
         };
-        self.is_carry_live = self.carries[index];
+        self.is_carry_live = self.printed.carries[index];
         match self.steps[index] {
             Some(Step::Checks(checks)) if with_exact_check => self.exactly_checked(index, instruction, checks),
-            Some(Step::Checks(_)) | None => self.original(index, instruction.clone()),
+            Some(Step::Checks(_)) | None => self.original(index, instruction.guard),
             Some(Step::Call { name, trail, suppressed, lineages, takes_chain, .. }) => {
                 self.extended_call(instruction, name, *trail, *suppressed, lineages, *takes_chain);
             }
@@ -163,35 +175,57 @@ impl Emitter<'_> {
         self.code.release_scratch();
     }
 
-    /// Writes the instruction of statement `index`, right after the pragma that belongs to it.
-    fn original(&mut self, index: usize, instruction: Instruction) {
-        let before = self.original.statements[..index].iter().rev().take_while(|before| before.instruction().is_none());
-        self.code.body.statements.extend(before.filter(|before| used_bytes_mask(before).is_some()).cloned());
-        self.code.push(Statement::Instruction(instruction));
+    /// Writes the instruction of statement `index` under `guard`, right after the pragma that belongs to it.
+    fn original(&mut self, index: usize, guard: Option<Guard>) {
+        let (statements, lines) = (&self.original.statements, &self.printed.lines);
+        let before = (0..index).rev().take_while(|&before| !lines[before].is_instruction());
+        let pragmas = before.filter(|&before| used_bytes_mask(&statements[before]).is_some());
+        self.code.lines.extend(pragmas.map(|before| lines[before].clone()));
+        match statements[index].instruction().filter(|instruction| instruction.guard != guard) {
+            Some(instruction) => self.code.push(Statement::Instruction(Instruction { guard, ..instruction.clone() })),
+            None => self.code.lines.push(lines[index].clone()),
+        }
     }
 
     /// Writes code that runs when the function starts. Its scratch registers are its own, and so keep their values.
     /// What it writes to the prologue in turn comes before it.
     fn in_prologue<T>(&mut self, write: impl FnOnce(&mut Self) -> T) -> T {
-        let statements = std::mem::take(&mut self.code.body.statements);
+        let lines = std::mem::take(&mut self.code.lines);
         let outside = (std::mem::take(&mut self.is_carry_live), std::mem::take(&mut self.code.scratch));
         let result = write(self);
         (self.is_carry_live, self.code.scratch) = outside;
-        self.prologue.append(&mut std::mem::replace(&mut self.code.body.statements, statements));
+        self.prologue.append(&mut std::mem::replace(&mut self.code.lines, lines));
         result
     }
 
-    fn finish(mut self) -> (Body, Vec<Window>) {
-        let is_code = |statement: &&Statement| matches!(statement, Statement::Instruction(_) | Statement::Label(_));
-        if !self.cold.is_empty() && !self.code.body.statements.iter().rfind(is_code).is_some_and(never_falls_through) {
-            self.code.guarded(None, "ret", []);
+    fn finish(mut self) -> Emitted {
+        let mut code = self.code;
+        let last = code.lines.iter().rfind(|line| !matches!(line.role, Role::Directive | Role::Pragma));
+        if !self.cold.is_empty()
+            && !last.is_some_and(|last| matches!(last.role, Role::Branch { is_guarded: false, .. }))
+        {
+            code.guarded(None, "ret", []);
         }
-        let body = &mut self.code.body;
-        let objects = self.original.statements.iter().filter(|statement| is_object(statement)).cloned();
-        body.statements.splice(0..0, objects.chain(self.prologue));
-        let hot = body.statements.len();
-        body.statements.append(&mut self.cold);
-        shelter::shelter(&mut self.code, hot, &self.cold_runs);
-        (self.code.body, self.windows.into_iter().collect())
+        let objects = self.original.statements.iter().zip(&self.printed.lines).filter(|(found, _)| is_object(found));
+        code.lines.splice(0..0, objects.map(|(_, line)| line.clone()).chain(self.prologue));
+        let hot = code.lines.len();
+        code.lines.append(&mut self.cold);
+
+        let is_counted = self.subject.function.is_kernel && !self.plan.steps.is_empty();
+        let mut live_words = is_counted.then_some(MOST_COUNTED_WORDS);
+        if (is_counted || !self.cold_runs.is_empty())
+            && let Some(liveness) = Liveness::new(&code, self.original)
+        {
+            live_words = live_words.map(|most| liveness.peak(&code, hot, most));
+            shelter::shelter(&mut code, &liveness, hot, &self.cold_runs);
+        }
+
+        let mut text = String::new();
+        text.reserve(code.lines.iter().map(Line::length).sum::<usize>() + 12 * code.names.registers.len());
+        code.names.write_registers(&mut text);
+        code.sheet.write(&mut text, &code.lines);
+        let mut origins = Vec::with_capacity(code.lines.len());
+        origins.extend(code.lines.iter().filter(|line| line.is_instruction()).map(|line| line.origin));
+        Emitted { text, origins, needs: code.needs, windows: self.windows.into_iter().collect(), live_words }
     }
 }

@@ -4,25 +4,16 @@
 //! barrier. Where even that cannot be done, as when the barrier's own address is bad, the cluster is marked as
 //! *stalled*, and from then on its waits on barrier objects return at once.
 
-use ptxsan_ptx::{Guard, Instruction, Item, Operand, Reg, StateSpace, Statement, Type, Variable};
+use ptxsan_ptx::{Guard, Instruction, Operand, Reg, Statement, Type};
 use smol_str::format_smolstr;
 
 use super::Emitter;
 use super::code::{symbol, when};
 use crate::analysis::access::{MemoryAccess, for_each_written, is_matrix_instruction, overwrites};
 use crate::analysis::transfers::{Signal, is_barrier_wait, signal};
+use crate::runtime::{STALLED, STALLED_SLOTS};
 
-/// For each cluster, modulo their number, the key of the last one that stalled.
-pub(crate) const STALLED: &str = "__ptxsan_stalled";
-/// More clusters than a device runs at once.
-const STALLED_SLOTS: u64 = 1 << 13;
 pub(super) const WHOLE_WARP: i64 = -1;
-
-/// The variable that a module needs if any of its waits may give up.
-pub(crate) fn stalled_clusters() -> Item {
-    let slots = Variable::scalar(StateSpace::Global, Type::U64, STALLED.into());
-    Item::Variable(Variable { dimensions: vec![STALLED_SLOTS], ..slots })
-}
 
 impl Emitter<'_> {
     /// Writes the instruction so that it runs only if all its accesses pass: each has a predicate that says so.
@@ -40,7 +31,7 @@ impl Emitter<'_> {
         if !reads_its_result {
             self.stand_in_results(instruction, None);
         }
-        self.original(statement, Instruction { guard: when(runs, true), ..instruction.clone() });
+        self.original(statement, when(runs, true));
         if reads_its_result {
             self.stand_in_results(instruction, when(runs, false));
         }
@@ -90,7 +81,7 @@ impl Emitter<'_> {
         let mut written: Vec<Reg> = Vec::new();
         for_each_written(instruction, |reg| written.push(reg));
         for reg in written {
-            let register = self.code.body.register(reg);
+            let register = self.code.names.register(reg);
             let parts: Vec<Operand> = match &instruction.operands[0] {
                 Operand::Register(_) if register.vector > 1 => ["x", "y", "z", "w"]
                     .iter()
@@ -112,7 +103,7 @@ impl Emitter<'_> {
                 bytes => (format_smolstr!("mov.b{}", 8 * bytes), Operand::int(0)),
             };
             for part in parts {
-                self.code.guarded(guard, mnemonic.clone(), [part, value.clone()]);
+                self.code.guarded(guard, &mnemonic, [part, value.clone()]);
             }
         }
     }
@@ -133,7 +124,8 @@ impl Emitter<'_> {
         // No key may be the 0 that slots start with.
         let key = self.code.compute(Type::B64, "not", [key]);
         let index = self.code.compute(Type::B64, "and", [id, Operand::int(STALLED_SLOTS as i64 - 1)]);
-        let slots = self.code.compute(Type::U64, "mov", [symbol(STALLED)]);
+        let slots = symbol(self.code.need(STALLED));
+        let slots = self.code.compute(Type::U64, "mov", [slots]);
         let slot = self.code.compute(Type::U64, "mad.lo", [index, Operand::int(8), slots]);
         then(self, Operand::Address(Box::new(slot), 0), key);
         self.code.push(Statement::Label(done));

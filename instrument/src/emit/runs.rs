@@ -19,10 +19,11 @@ use rustc_hash::FxHashMap;
 
 use super::code::when;
 use super::filter::Group;
+use super::printed::Nature;
 use super::recover::WHOLE_WARP;
 use super::shelter::ColdRun;
 use super::{Emitter, Flavor};
-use crate::analysis::access::{Amount, is_matrix_instruction, is_param, is_thread_private};
+use crate::analysis::access::Amount;
 use crate::analysis::provenance::Root;
 use crate::plan::{Check, Limits, MAX_COMPARED_OFFSET};
 
@@ -46,22 +47,12 @@ impl<'a> Emitter<'a> {
         !checks.is_empty() && checks.iter().all(|check| self.limits(check).is_some()) && self.can_be_copied(statement)
     }
 
-    fn can_be_copied(&self, index: usize) -> bool {
-        match &self.original.statements[index] {
-            statement @ Statement::Instruction(instruction) => match instruction.opcode() {
-                "ld" | "ldu" | "st" | "atom" | "red" | "cp" | "mbarrier" => {
-                    !is_param(instruction, "st") && !self.loads_result(statement)
-                }
-                // Under a guard, it does not show that the whole warp comes this way.
-                _ if is_matrix_instruction(instruction) => instruction.guard.is_none(),
-                _ => is_thread_private(instruction),
-            },
-            statement => matches!(statement, Statement::Loc(_) | Statement::Pragma(_) | Statement::Variable(_)),
-        }
+    fn can_be_copied(&self, statement: usize) -> bool {
+        matches!(self.printed.natures[statement], Nature::Private | Nature::Matrix)
     }
 
     fn is_matrix(&self, statement: usize) -> bool {
-        self.original.statements[statement].instruction().is_some_and(is_matrix_instruction)
+        self.printed.natures[statement] == Nature::Matrix
     }
 
     /// From a statement with an inline compare to the last one before something that cannot be written twice.
@@ -119,9 +110,9 @@ impl<'a> Emitter<'a> {
     }
 
     fn in_cold_code(&mut self, write: impl FnOnce(&mut Self)) {
-        std::mem::swap(&mut self.code.body.statements, &mut self.cold);
+        std::mem::swap(&mut self.code.lines, &mut self.cold);
         write(self);
-        std::mem::swap(&mut self.code.body.statements, &mut self.cold);
+        std::mem::swap(&mut self.code.lines, &mut self.cold);
     }
 
     /// Compares against recent bounds, and if that fails, looks up new ones and compares again.
@@ -131,7 +122,7 @@ impl<'a> Emitter<'a> {
         self.code.push(Statement::Label(passed));
         self.in_cold_code(|emitter| {
             emitter.code.push(Statement::Label(stale));
-            emitter.is_carry_live = emitter.carries[group.statement];
+            emitter.is_carry_live = emitter.printed.carries[group.statement];
             emitter.refresh(group.limits, group.statement, group.leader);
             emitter.compare(group, together, cold);
             emitter.code.branch(None, passed);
@@ -167,6 +158,6 @@ impl<'a> Emitter<'a> {
             }
             emitter.code.branch(None, join);
         });
-        self.cold_runs.push(ColdRun { statements: start..self.cold.len(), entries, join });
+        self.cold_runs.push(ColdRun { lines: start..self.cold.len(), entries, join });
     }
 }

@@ -6,16 +6,14 @@
 
 use std::ops::Range;
 
-use ptxsan_ptx::{Label, Operand, Reg, StateSpace, Statement, Type, Variable};
-use rustc_hash::FxHashMap;
-use smol_str::format_smolstr;
+use ptxsan_ptx::{Label, Operand, Reg, Statement, Type};
 
-use super::code::{Code, aligned_bytes, at, symbol, when};
-use crate::analysis::access::for_each_written;
-use crate::analysis::cfg::Cfg;
-use crate::analysis::liveness::{for_each_read, live_in, needs_a_register, words};
+use super::code::{Code, when};
+use super::liveness::Liveness;
+use super::sheet::{Line, Role};
 
-const SHELTER: &str = "__ptxsan_shelter";
+/// Short, since half the lines of a large kernel name it.
+const SHELTER: &str = "$kept";
 /// This many live 32-bit values fit beside a call in the 32 registers that cost no occupancy, with those that the
 /// assembler adds.
 const FEW_WORDS: u64 = 9;
@@ -25,132 +23,157 @@ const MOST_WORDS: u64 = 255;
 /// The cold copy of a run.
 pub(super) struct ColdRun {
     /// In the cold code. The last is the branch to `join`.
-    pub statements: Range<usize>,
+    pub lines: Range<usize>,
     pub entries: Vec<Label>,
     pub join: Label,
 }
 
-/// Rewrites the cold `runs` of a finished body, whose cold code starts at statement `cold`.
-pub(super) fn shelter(code: &mut Code, cold: usize, runs: &[ColdRun]) {
-    if runs.is_empty() {
+/// Rewrites the cold `runs` of a finished body, whose cold code starts at line `cold`.
+pub(super) fn shelter(code: &mut Code, liveness: &Liveness, cold: usize, runs: &[ColdRun]) {
+    let is_crowded = |run: &&ColdRun| {
+        let words = |&label: &Label| liveness.at(label).map(|reg| liveness.words(reg)).sum::<u64>();
+        (FEW_WORDS + 1..=MOST_WORDS).contains(&run.entries.iter().chain([&run.join]).map(words).max().unwrap_or(0))
+    };
+    let mut runs = runs.iter().filter(is_crowded).peekable();
+    if runs.peek().is_none() {
         return;
     }
-    let (cfg, is_movable) = (Cfg::new(&code.body), needs_a_register(&code.body));
-    let mut block_of = vec![0; code.body.labels.len()];
-    for (id, block) in cfg.blocks.iter().enumerate() {
-        if let Some(Statement::Label(label)) = code.body.statements[block.statements.clone()].first() {
-            block_of[label.0 as usize] = id;
-        }
-    }
-    let mut is_asked = vec![false; cfg.blocks.len()];
-    for label in runs.iter().flat_map(|run| run.entries.iter().chain([&run.join])) {
-        is_asked[block_of[label.0 as usize]] = true;
-    }
-    let Some(live) = live_in(&code.body, &cfg, &is_asked, &is_movable) else { return };
-    let live = |label: Label| live[block_of[label.0 as usize]].as_slice();
-
-    let mut old = code.body.statements.split_off(cold).into_iter();
-    let (mut next, mut size) = (0, 0);
+    let (old, mut next) = (code.lines.split_off(cold), 0);
+    let [way, address, is_meant] = [Type::U32, Type::U64, Type::Pred].map(|ty| code.register(ty));
+    let places = vec![None; code.names.registers.len()];
+    let mut shelter =
+        Shelter { code, liveness, places, placed: Vec::new(), size: 0, stretch: 0, way, address, is_meant };
     for run in runs {
-        let total = |label: &Label| live(*label).iter().map(|&reg| words(&code.body, reg)).sum::<u64>();
-        let most = run.entries.iter().chain([&run.join]).map(total).max().unwrap_or(0);
-        if (FEW_WORDS + 1..=MOST_WORDS).contains(&most) {
-            code.body.statements.extend(old.by_ref().take(run.statements.start - next));
-            next = run.statements.end;
-            let mut slots = Slots::default();
-            slots.rewrite(code, run, old.by_ref().take(run.statements.len()).collect(), live);
-            size = size.max(slots.size);
-        }
+        shelter.code.lines.extend_from_slice(&old[next..run.lines.start]);
+        shelter.rewrite(run, &old[run.lines.clone()]);
+        next = run.lines.end;
     }
-    code.body.statements.extend(old);
-    if size > 0 {
-        let variable = Variable { space: StateSpace::Local, ..aligned_bytes(SHELTER.into(), size) };
-        code.body.statements.insert(0, Statement::Variable(Box::new(variable)));
-    }
+    let size = shelter.size;
+    code.lines.extend_from_slice(&old[next..]);
+    let variable = code.local(SHELTER, size);
+    code.lines.insert(0, variable);
 }
 
-/// Where one run keeps its values.
-#[derive(Default)]
-struct Slots {
-    offsets: FxHashMap<Reg, u64>,
+/// Where the current run keeps a value.
+#[derive(Clone, Copy)]
+struct Place {
+    offset: u64,
+    /// How many ways into the run it is live on.
+    ways: usize,
+    /// The last [`Shelter::stretch`] in which it was also in its register.
+    held_in: u32,
+}
+
+struct Shelter<'a> {
+    code: &'a mut Code,
+    liveness: &'a Liveness,
+    /// By register, and the registers that have one.
+    places: Vec<Option<Place>>,
+    placed: Vec<Reg>,
+    /// The bytes that the largest run needs.
     size: u64,
+    /// Counts the stretches of code between labels and calls.
+    stretch: u32,
+    way: Reg,
+    address: Reg,
+    is_meant: Reg,
 }
 
-impl Slots {
-    fn rewrite<'a>(
-        &mut self,
-        code: &mut Code,
-        run: &ColdRun,
-        mut old: Vec<Statement>,
-        live: impl Fn(Label) -> &'a [Reg],
-    ) {
-        self.size = Type::U64.size();
-        for &reg in run.entries.iter().chain([&run.join]).flat_map(|&label| live(label)) {
-            let size = code.body.register(reg).ty.size();
-            self.offsets.entry(reg).or_insert_with(|| {
-                self.size = self.size.next_multiple_of(size) + size;
-                self.size - size
-            });
-        }
-
-        // What is live on every way in is stored by code that they share.
-        let everywhere = |reg: &Reg| run.entries.iter().all(|&entry| live(entry).binary_search(reg).is_ok());
-        let common: Vec<Reg> = live(run.entries[0]).iter().copied().filter(everywhere).collect();
-        let (shared, way) = (code.label(), code.register(Type::U32));
-        let inner: FxHashMap<Label, Label> = run.entries.iter().map(|&entry| (entry, code.label())).collect();
-        for (number, &entry) in (0..).zip(&run.entries) {
-            code.push(Statement::Label(entry));
-            live(entry).iter().filter(|reg| common.binary_search(reg).is_err()).for_each(|&reg| self.store(code, reg));
-            code.assign(way, "mov", [Operand::int(number)]);
-            code.branch(None, shared);
-        }
-        code.push(Statement::Label(shared));
-        // Unless its address gets away, the assembler turns the variable back into registers.
-        let address = code.register(Type::U64);
-        let address = code.assign(address, "cvta.local", [symbol(SHELTER)]);
-        code.guarded(None, "st.volatile.u64", [Operand::Address(Box::new(address.clone()), 0), address]);
-        common.iter().for_each(|&reg| self.store(code, reg));
-        let is_meant = code.register(Type::Pred);
-        for (number, entry) in (0..).zip(&run.entries).skip(1) {
-            code.guarded(
-                None,
-                "setp.eq.u32",
-                [Operand::Register(is_meant), Operand::Register(way), Operand::int(number)],
-            );
-            code.branch(when(is_meant, true), inner[entry]);
-        }
-
-        let (back, mut pragmas) = (old.pop(), Vec::new());
-        for statement in old {
-            match &statement {
-                Statement::Label(label) => code.push(Statement::Label(*inner.get(label).unwrap_or(label))),
-                Statement::Pragma(_) => pragmas.push(statement),
-                Statement::Instruction(instruction) => {
-                    for_each_read(instruction, |reg| self.load(code, reg));
-                    let mut written = Vec::new();
-                    for_each_written(instruction, |reg| written.push(reg));
-                    code.body.statements.extend(pragmas.drain(..).chain([statement]));
-                    written.into_iter().for_each(|reg| self.store(code, reg));
+impl Shelter<'_> {
+    fn rewrite(&mut self, run: &ColdRun, old: &[Line]) {
+        self.lay_out(run);
+        let inner = self.enter(run);
+        let Some((back, old)) = old.split_last() else { return };
+        let (mut entries, mut pragmas) = (run.entries.iter().zip(inner).peekable(), Vec::new());
+        let mut registers = Vec::new();
+        for line in old {
+            match line.role {
+                Role::Label(label) if let Some((_, inner)) = entries.next_if(|&(&entry, _)| entry == label) => {
+                    self.code.push(Statement::Label(inner));
                 }
-                _ => code.push(statement),
+                Role::Pragma => pragmas.push(line.clone()),
+                Role::Label(_) | Role::Directive => self.code.lines.push(line.clone()),
+                _ => {
+                    registers.extend(self.code.sheet.read(line));
+                    registers.drain(..).for_each(|reg| self.load(reg));
+                    self.code.lines.extend(pragmas.drain(..).chain([line.clone()]));
+                    registers.extend(self.code.sheet.written(line));
+                    registers.drain(..).for_each(|reg| self.store(reg));
+                }
+            }
+            self.stretch += u32::from(matches!(line.role, Role::Label(_) | Role::Call));
+        }
+        self.liveness.at(run.join).for_each(|reg| self.load(reg));
+        self.code.lines.push(back.clone());
+    }
+
+    fn lay_out(&mut self, run: &ColdRun) {
+        self.placed.drain(..).for_each(|reg| self.places[reg.0 as usize] = None);
+        let mut end = Type::U64.size();
+        for (label, ways) in run.entries.iter().map(|&entry| (entry, 1)).chain([(run.join, 0)]) {
+            for reg in self.liveness.at(label) {
+                let place = self.places[reg.0 as usize].get_or_insert_with(|| {
+                    let size = self.code.names.register(reg).ty.size();
+                    self.placed.push(reg);
+                    end = end.next_multiple_of(size) + size;
+                    Place { offset: end - size, ways: 0, held_in: 0 }
+                });
+                place.ways += ways;
             }
         }
-        live(run.join).iter().for_each(|&reg| self.load(code, reg));
-        code.body.statements.extend(back);
+        self.size = self.size.max(end);
     }
 
-    fn transfer(&self, code: &mut Code, reg: Reg, opcode: &str) {
-        let Some(&offset) = self.offsets.get(&reg) else { return };
-        let mut operands = [Operand::Register(reg), at(SHELTER, offset)];
-        operands.rotate_left((opcode == "st").into());
-        code.guarded(None, format_smolstr!("{opcode}.local.b{}", 8 * code.body.register(reg).ty.size()), operands);
+    /// Writes the ways into the run, and returns the labels to which they lead. What is live on all of them is stored by
+    /// code that they share.
+    fn enter(&mut self, run: &ColdRun) -> Vec<Label> {
+        let shared = self.code.label();
+        let inner: Vec<Label> = run.entries.iter().map(|_| self.code.label()).collect();
+        let store = |shelter: &mut Self, entry: Label, are_common: bool| {
+            for reg in shelter.liveness.at(entry) {
+                if shelter.places[reg.0 as usize].is_some_and(|place| place.ways == inner.len()) == are_common {
+                    shelter.store(reg);
+                }
+            }
+        };
+        for (number, &entry) in (0..).zip(&run.entries) {
+            self.code.push(Statement::Label(entry));
+            store(self, entry, false);
+            if inner.len() > 1 {
+                self.code.assign(self.way, "mov", [Operand::int(number)]);
+                self.code.branch(None, shared);
+            }
+        }
+        self.code.push(Statement::Label(shared));
+        self.code.keep_in_memory(SHELTER, self.address);
+        store(self, run.entries[0], true);
+        for (number, &inner) in (0..).zip(&inner).skip(1) {
+            let operands = [Operand::Register(self.is_meant), Operand::Register(self.way), Operand::int(number)];
+            self.code.guarded(None, "setp.eq.u32", operands);
+            self.code.branch(when(self.is_meant, true), inner);
+        }
+        inner
     }
 
-    fn store(&self, code: &mut Code, reg: Reg) {
-        self.transfer(code, reg, "st");
+    fn store(&mut self, reg: Reg) {
+        self.transfer(reg, true);
     }
 
-    fn load(&self, code: &mut Code, reg: Reg) {
-        self.transfer(code, reg, "ld");
+    fn load(&mut self, reg: Reg) {
+        if self.places[reg.0 as usize].is_some_and(|place| place.held_in != self.stretch) {
+            self.transfer(reg, false);
+        }
+    }
+
+    fn transfer(&mut self, reg: Reg, is_store: bool) {
+        let Some(place) = &mut self.places[reg.0 as usize] else { return };
+        place.held_in = self.stretch;
+        let (register, mut digits) = (self.code.names.register(reg), itoa::Buffer::new());
+        let (name, offset) = (register.name.as_str(), digits.format(place.offset));
+        let bits = ["16", "32", "64"][register.ty.size() as usize / 4];
+        self.code.lines.push(self.code.sheet.verbatim(Role::Other, |text| match is_store {
+            true => text.extend(["\tst.local.b", bits, " [", SHELTER, "+", offset, "], ", name, ";\n"]),
+            false => text.extend(["\tld.local.b", bits, " ", name, ", [", SHELTER, "+", offset, "];\n"]),
+        }));
     }
 }

@@ -1,51 +1,64 @@
-//! The entries that stand for one kernel: the kernel under its own name, and its faster copies for direct launches.
+//! The forms of one function: itself with checks, and for a kernel its faster copies for direct launches.
 
-use ptxsan_ptx::{Directive, Function, StateSpace};
+use ptxsan_ptx::{Function, Linkage, Operand, StateSpace};
 
-use super::with_body;
+use super::output::Checked;
 use crate::analysis::access::Amount;
-use crate::analysis::liveness;
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Objects;
-use crate::emit::{self, Flavor};
-use crate::plan::{Check, Lineage, Plan, Step, Subject};
-use crate::proof::{self, Anchor, Obligation, ProvedEntry};
+use crate::emit::{self, Flavor, Printed};
+use crate::plan::{Check, Lineage, Plan, Subject, extended_name};
+use crate::proof::{self, Anchor, Obligation, Proof};
 use crate::table::DirectEntry;
 use crate::{Checks, SymbolKind};
 
-/// With this many registers a thread, any block of 1,024 threads fits.
-const REGISTERS_FOR_ANY_BLOCK: u64 = 64;
-/// What ptxas needs beside the values that are live in the PTX.
-const SPARE_REGISTERS: u64 = 15;
-/// With this many, any device holds as many threads at once as it ever can, as a cooperative grid may need.
-const REGISTERS_FOR_ANY_GRID: u64 = 32;
 /// The size of a parameter block; newer targets take the larger one.
 const PARAM_LIMITS: [u64; 2] = [4096, 32764];
 
-/// Keeps the registers that checks add from making a launch fail that worked without them. A kernel that
-/// `is_leaf` calls none of the module's functions.
-pub(crate) fn cap_registers(kernel: &mut Function, is_cooperative: bool, is_leaf: bool) {
-    let has_block_size = kernel.tuning("maxntid").or(kernel.tuning("reqntid")).is_some();
-    if kernel.tuning("maxnreg").is_none() && (is_cooperative || !has_block_size) {
-        // ptxas takes a cap as leave to use that many, so it is the least that does no harm.
-        let enough = || Some(liveness::peak(kernel.body.as_ref().filter(|_| is_leaf)?)? + SPARE_REGISTERS);
-        let cap = match is_cooperative {
-            true => REGISTERS_FOR_ANY_GRID,
-            false => {
-                enough().unwrap_or(u64::MAX).clamp(REGISTERS_FOR_ANY_GRID, REGISTERS_FOR_ANY_BLOCK).next_multiple_of(8)
-            }
-        };
-        kernel.directives.push(Directive::Tuning("maxnreg".into(), vec![cap]));
+fn head_of(function: &Function) -> Function {
+    let Function { linkage, is_kernel, name, attribute, results, params, directives, line, .. } = function;
+    Function {
+        linkage: *linkage,
+        is_kernel: *is_kernel,
+        name: name.clone(),
+        attribute: attribute.clone(),
+        results: results.clone(),
+        params: params.clone(),
+        directives: directives.clone(),
+        body: None,
+        line: *line,
     }
 }
 
+/// The function itself. One that `is_extended` has more parameters, and so another name.
+pub(super) fn own(subject: &Subject<'_>, printed: &Printed, plan: &Plan, is_extended: bool) -> Checked {
+    let mut head = head_of(subject.function);
+    if is_extended {
+        (head.name, head.linkage) = (extended_name(&head.name), Linkage::Internal);
+        head.params.splice(0..0, emit::added_params(plan));
+    }
+    let flavor = if is_extended { Flavor::Extended } else { Flavor::Standalone };
+    Checked { head, body: emit::emit(subject, printed, plan, flavor) }
+}
+
 /// The copy that takes its bounds from the host.
-pub(crate) fn direct(subject: &Subject<'_>, plan: &Plan) -> Option<(Function, DirectEntry)> {
-    (!plan.steps.is_empty()).then(|| copy(subject, plan, "direct"))?
+pub(super) fn direct(subject: &Subject<'_>, printed: &Printed, plan: &Plan) -> Option<Checked> {
+    (!plan.steps.is_empty()).then(|| copy(subject, printed, plan, "direct"))?
+}
+
+/// How to launch a copy.
+pub(super) fn describe(Checked { head, body }: &Checked) -> DirectEntry {
+    let offset = head.param_layout().0.pop().unwrap_or(0);
+    DirectEntry { name: head.name.to_string(), offset, windows: body.windows.clone() }
 }
 
 /// The copy that lacks the checks which a proof at launch stands in for.
-pub(crate) fn proved(subject: &Subject<'_>, plan: &Plan, objects: &Objects) -> Option<(Function, ProvedEntry)> {
+pub(super) fn proved(
+    subject: &Subject<'_>,
+    printed: &Printed,
+    plan: &Plan,
+    objects: &Objects,
+) -> Option<(Checked, Proof)> {
     if plan.checks != Checks::Inline {
         return None;
     }
@@ -58,15 +71,10 @@ pub(crate) fn proved(subject: &Subject<'_>, plan: &Plan, objects: &Objects) -> O
     let (is_proved, proof) =
         proof::prepare(subject.function, subject.body, &subject.analysis.cfg, objects, &obligations)?;
     let mut plan = plan.clone();
-    plan.steps.retain_mut(|(statement, step)| {
-        let Step::Checks(checks) = step else { return true };
-        checks.retain(|check| {
-            !places.binary_search(&(*statement, check.access.position)).is_ok_and(|index| is_proved[index])
-        });
-        !checks.is_empty()
+    plan.retain_checks(|statement, check| {
+        !places.binary_search(&(statement, check.access.position)).is_ok_and(|index| is_proved[index])
     });
-    let (function, entry) = copy(subject, &plan, "proved")?;
-    Some((function, ProvedEntry { entry, proof }))
+    Some((copy(subject, printed, &plan, "proved")?, proof))
 }
 
 /// What would make a check needless, if its bounds and alignment are all that it looks at.
@@ -90,10 +98,16 @@ fn obligation(subject: &Subject<'_>, statement: usize, check: &Check) -> Option<
         _ => return None,
     };
     let (base, offset, alignment, bytes) = (access.base.clone(), access.offset, access.width, access.used.clone());
-    Some(Obligation { statement, base, offset, alignment, bytes, space: access.space, anchor })
+    let touches_if = match access.amount {
+        Amount::Prefix(ref size) => Some(size.clone()),
+        Amount::Unless(Operand::Not(predicate)) => Some(Operand::Register(predicate)),
+        Amount::Unless(Operand::Register(predicate)) => Some(Operand::Not(predicate)),
+        _ => None,
+    };
+    Some(Obligation { statement, base, offset, alignment, bytes, touches_if, space: access.space, anchor })
 }
 
-fn copy(subject: &Subject<'_>, plan: &Plan, suffix: &str) -> Option<(Function, DirectEntry)> {
+fn copy(subject: &Subject<'_>, printed: &Printed, plan: &Plan, suffix: &str) -> Option<Checked> {
     // A copy of the kernel would have its own copy of these.
     if subject.body.variables().any(|variable| matches!(variable.space, StateSpace::Global | StateSpace::Const)) {
         return None;
@@ -102,10 +116,9 @@ fn copy(subject: &Subject<'_>, plan: &Plan, suffix: &str) -> Option<(Function, D
     let offset = size.next_multiple_of(16);
     let room = PARAM_LIMITS.into_iter().find(|&limit| size <= limit)?.checked_sub(offset + 16)?;
     let max_windows = (room as usize / 16).min(DirectEntry::MAX_WORDS / 2 - 1);
-    let (body, windows) = emit::emit(subject, plan, Flavor::Direct { max_windows });
-    let mut entry = with_body(subject.function, body);
-    entry.name = format!("{}${suffix}", entry.name).into();
-    entry.params.push(emit::direct_param(windows.len()));
-    let direct = DirectEntry { name: entry.name.to_string(), offset, windows };
-    Some((entry, direct))
+    let body = emit::emit(subject, printed, plan, Flavor::Direct { max_windows });
+    let mut head = head_of(subject.function);
+    head.name = format!("{}${suffix}", head.name).into();
+    head.params.push(emit::direct_param(body.windows.len()));
+    Some(Checked { head, body })
 }

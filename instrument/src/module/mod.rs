@@ -1,24 +1,26 @@
 //! The passes over a whole module, in order.
 
 mod entries;
+mod link;
+mod output;
+mod registers;
+mod rewrite;
 
-use std::collections::BTreeSet;
-
-use ptxsan_ptx::{Body, Directive, Function, Item, Linkage, Module, Name, Operand, StateSpace};
-use rustc_hash::FxHashMap;
+use ptxsan_ptx::{Body, Function, Item, Linkage, Module, Name, Operand, StateSpace};
 
 use crate::analysis::Analysis;
 use crate::analysis::provenance::Distances;
-use crate::analysis::symbols::{self, Objects};
+use crate::analysis::symbols;
 use crate::call_graph::{CallGraph, defined};
 use crate::catalog::Catalog;
-use crate::emit::{self, Flavor};
-use crate::plan::{Plan, Planner, Subject, extended_name};
-use crate::runtime::{self, Face};
+use crate::plan::{Planner, Subject};
+use crate::runtime::Face;
 use crate::source::Sources;
-use crate::table::{self, Kernel, Param};
 use crate::workers::Workers;
-use crate::{Checks, Error, Options, SiteTable, embed, heap, prepare};
+use crate::{Checks, Error, Instrumented, Options, SiteTable, embed, heap, prepare, table};
+pub use link::warm_up;
+use output::Replacements;
+pub(crate) use output::unchanged;
 
 fn body(function: &Function) -> &Body {
     function.body.as_ref().expect("only defined functions are asked for")
@@ -33,21 +35,6 @@ fn faces(function: &Function) -> impl Iterator<Item = Face> {
     body(function).instructions().filter_map(|instruction| Face::named(instruction.as_call()?.name()?))
 }
 
-fn describe(kernel: &Function, gaps: Vec<String>) -> Kernel {
-    let params = kernel.params.iter().zip(kernel.param_layout().0);
-    let params =
-        params.map(|(param, offset)| Param { ty: param.ty.name().into(), offset, size: param.size() }).collect();
-    Kernel {
-        name: kernel.name.to_string(),
-        params,
-        direct: None,
-        proved: None,
-        gaps,
-        touches: Vec::new(),
-        uses_heap: false,
-    }
-}
-
 /// Refuses what cannot be checked or linked, and leaves the runtime's functions to the runtime.
 fn admit(module: &mut Module) -> Result<(), Error> {
     if module.address_size != 64 {
@@ -55,7 +42,7 @@ fn admit(module: &mut Module) -> Result<(), Error> {
         return Err(Error::Unsupported { line: 1, cause });
     }
     for function in module.functions_mut().filter(|function| function.name.starts_with("__asan_")) {
-        if runtime::defines(&function.name) {
+        if link::defines(&function.name) {
             function.body = None;
         } else if function.linkage == Linkage::Extern {
             let cause = format!(
@@ -69,56 +56,42 @@ fn admit(module: &mut Module) -> Result<(), Error> {
     Ok(())
 }
 
-/// Checks `module` in place. Returns its table, and whether it now has the runtime in it.
-pub(crate) fn instrument(
-    module: &mut Module,
-    mut options: Options<'_>,
-    workers: Workers,
-) -> Result<(SiteTable, bool), Error> {
-    admit(module)?;
-    let modes: Vec<bool> = defined(module)
+pub(crate) fn instrument(mut module: Module, mut options: Options<'_>) -> Result<Instrumented, Error> {
+    admit(&mut module)?;
+    let modes: Vec<bool> = defined(&module)
         .flat_map(faces)
         .filter_map(|face| if let Face::Access { recovers, .. } = face { Some(recovers) } else { None })
         .collect();
     if !modes.is_empty() {
         options.recover = modes.contains(&true);
     }
-    let asks = crate::rust::remove_stand_ins(module);
-    if options.checks == Checks::None && !asks && !module.functions().any(|function| runtime::defines(&function.name)) {
-        prepare::drop_debug_data(module);
-        let kernels =
-            defined(module).filter(|function| function.is_kernel).map(|kernel| describe(kernel, Vec::new())).collect();
-        return Ok((
-            SiteTable { checks: options.checks, recover: options.recover, kernels, ..SiteTable::default() },
-            false,
-        ));
+    prepare::allow_optimizing(&mut module);
+    let asks = crate::rust::remove_stand_ins(&mut module);
+    if options.checks == Checks::None && !asks && !module.functions().any(|function| link::defines(&function.name)) {
+        prepare::drop_dwarf(&mut module);
+        let kernels = defined(&module).filter(|function| function.is_kernel).map(rewrite::describe).collect();
+        let table = SiteTable { checks: options.checks, recover: options.recover, kernels, ..SiteTable::default() };
+        return Ok(unchanged(module, table, false));
     }
 
-    crate::rust::mark_panics(module);
-    let (table, replacements) = check_functions(module, options, workers)?;
-    replace_functions(module, replacements);
-    prepare::drop_debug_data(module);
-    runtime::link(module);
-    embed::write(module, &table);
-    Ok((table, true))
+    crate::rust::mark_panics(&mut module);
+    let (table, replacements) = check_functions(&module, options)?;
+    prepare::drop_dwarf(&mut module);
+    let linked =
+        link::link(&mut module, replacements.values().flatten().flat_map(|checked| &checked.body.needs).copied());
+    embed::write(&mut module, &table);
+    Ok(output::replaced(module, table, &linked, replacements))
 }
 
-/// The functions that take the place of each defined one, by its name.
-type Replacements = FxHashMap<Name, Vec<Function>>;
-
-fn check_functions(
-    module: &Module,
-    options: Options<'_>,
-    workers: Workers,
-) -> Result<(SiteTable, Replacements), Error> {
+fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, Replacements), Error> {
+    let workers = Workers::for_module(module);
     let functions: Vec<(usize, &Function)> = (module.items.iter().enumerate())
         .filter_map(|(item, found)| if let Item::Function(function) = found { Some((item, function)) } else { None })
         .filter(|(_, function)| function.body.is_some())
         .collect();
     let graph = CallGraph::new(module);
     let objects = symbols::of_module(module);
-    let prepared: Vec<(Body, Vec<usize>)> =
-        workers.map(&functions, |(_, function)| prepare::for_checks(body(function)));
+    let prepared: Vec<_> = functions.iter().map(|(_, function)| prepare::for_checks(body(function))).collect();
     let sources = Sources::new(module);
     // Callees come first, so that a pointer can be followed through those that return it.
     let mut analyses: Vec<Option<Analysis>> = functions.iter().map(|_| None).collect();
@@ -180,104 +153,7 @@ fn check_functions(
         module.variables().map(|variable| &objects[&variable.name]).filter(|object| object.space == StateSpace::Global);
     let variables = globals.filter_map(|object| Some(catalog.symbol(object, object.kind?))).collect();
 
-    let (kernels, replacements) = rewrite(&subjects, &plans, &graph, &objects, workers);
+    let (kernels, replacements) = rewrite::rewrite(&subjects, &plans, &graph, &objects, workers);
     let Options { checks, recover, .. } = options;
     Ok((SiteTable { checks, recover, kernels, variables, functions: entries, ..catalog.finish() }, replacements))
-}
-
-fn rewrite(
-    subjects: &[Subject<'_>],
-    plans: &[Plan],
-    graph: &CallGraph,
-    objects: &Objects,
-    workers: Workers,
-) -> (Vec<Kernel>, Replacements) {
-    let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
-    // These cannot be assembled in few registers, so their kernels never ran in large blocks.
-    let is_register_bound = graph.reaches(|id| {
-        subjects[id].body.instructions().any(|found| matches!(found.opcode(), "wgmma" | "tcgen05" | "setmaxnreg"))
-    });
-    let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
-
-    let flavor = |id: usize| if graph.nodes[id].is_extended { Flavor::Extended } else { Flavor::Standalone };
-    // Each of a function's three forms is a task, so that one large kernel is shared out too.
-    let forms = workers.map(0..3 * subjects.len(), |task| {
-        let (subject, plan) = (&subjects[task / 3], &plans[task / 3]);
-        match (task % 3, subject.function.is_kernel) {
-            (0, _) => (Some(emit::emit(subject, plan, flavor(subject.id)).0), None, None),
-            (1, true) => (None, entries::direct(subject, plan), None),
-            (_, true) => (None, None, entries::proved(subject, plan, objects)),
-            _ => (None, None, None),
-        }
-    });
-    let (bodies, directs, proveds): (Vec<_>, Vec<_>, Vec<_>) = forms.into_iter().collect();
-    let copies = directs.into_iter().skip(1).step_by(3).zip(proveds.into_iter().skip(2).step_by(3));
-    let forms = bodies.into_iter().flatten().zip(copies);
-
-    let (mut kernels, mut replacements) = (Vec::new(), Replacements::default());
-    for ((subject, plan), (body, (direct, proved))) in subjects.iter().zip(plans).zip(forms) {
-        let (id, original) = (subject.id, subject.function);
-        let mut checked = vec![with_body(original, body)];
-        if flavor(id) == Flavor::Extended {
-            checked[0].name = extended_name(&original.name);
-            checked[0].linkage = Linkage::Internal;
-            checked[0].params.splice(0..0, emit::added_params(plan));
-        }
-        if original.is_kernel {
-            let reachable = graph.reachable(id);
-            let gaps: BTreeSet<&String> = reachable.iter().flat_map(|&id| &plans[id].gaps).collect();
-            let mut kernel = describe(original, gaps.into_iter().map(|gap| format!("no check for {gap}")).collect());
-            kernel.touches = crate::touches::of(plans, id);
-            kernel.uses_heap = reachable.iter().any(|&id| uses_heap[id]);
-            if let Some((entry, direct)) = direct {
-                kernel.direct = Some(direct);
-                checked.push(entry);
-                if let Some((entry, proved)) = proved {
-                    kernel.proved = Some(proved);
-                    checked.push(entry);
-                }
-            }
-            if !plan.steps.is_empty() && !is_register_bound[id] {
-                entries::cap_registers(&mut checked[0], is_cooperative[id], reachable.len() == 1);
-            }
-            kernels.push(kernel);
-        }
-        replacements.insert(original.name.clone(), checked);
-    }
-    (kernels, replacements)
-}
-
-fn with_body(function: &Function, body: Body) -> Function {
-    let Function { linkage, is_kernel, name, attribute, results, params, directives, line, .. } = function;
-    Function {
-        linkage: *linkage,
-        is_kernel: *is_kernel,
-        name: name.clone(),
-        attribute: attribute.clone(),
-        results: results.clone(),
-        params: params.clone(),
-        directives: directives.clone(),
-        body: Some(body),
-        line: *line,
-    }
-}
-
-fn replace_functions(module: &mut Module, mut replacements: Replacements) {
-    // A declaration must say what the definition now says.
-    for function in module.functions_mut().filter(|function| function.body.is_none()) {
-        if let Some([checked, ..]) = replacements.get(&function.name).map(Vec::as_slice) {
-            *function = Function { body: None, ..with_body(checked, Body::default()) };
-            function
-                .directives
-                .retain(|directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg"));
-        }
-    }
-    for item in std::mem::take(&mut module.items) {
-        match item {
-            Item::Function(Function { body: Some(_), name, .. }) => {
-                module.items.extend(replacements.remove(&name).into_iter().flatten().map(Item::Function));
-            }
-            item => module.items.push(item),
-        }
-    }
 }

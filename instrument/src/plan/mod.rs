@@ -3,6 +3,7 @@
 mod check;
 mod lineage;
 mod live;
+mod repeats;
 
 use std::collections::BTreeSet;
 
@@ -216,6 +217,7 @@ impl Planner<'_> {
                 plan.gaps.insert(gap(&what, &frames(index)));
             }
         }
+        self.drop_repeats(subject, &mut plan);
         Ok(plan)
     }
 

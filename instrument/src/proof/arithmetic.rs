@@ -33,6 +33,8 @@ pub(super) struct Numbers {
     divisions: FxHashMap<(Form, i128), (Form, Form, Fact)>,
     /// The numbers that are known to be another, times a constant, shifted right.
     scaled: FxHashMap<Form, (Form, i128, u32)>,
+    /// The numbers that are chosen to be 0 or something else, and what is so where they are not 0.
+    switched: FxHashMap<Form, Fact>,
 }
 
 pub(super) fn type_range(bits: u8, is_signed: bool) -> Range {
@@ -59,6 +61,7 @@ impl Numbers {
         self.all.reset(budget);
         self.divisions.clear();
         self.scaled.clear();
+        self.switched.clear();
         (self.known, self.is_guessing) = (Fact::TRUE, false);
     }
 
@@ -100,7 +103,7 @@ impl Numbers {
         let (first, last) = ((least - low) >> bits, (most - low) >> bits);
         if first == last {
             form.shifted(-first << bits)
-        } else if self.is_within(&form, (low, high)) {
+        } else if self.is_guessing || self.all.readily_proves_within([self.known, Fact::TRUE], &form, (low, high)) {
             Some(form)
         } else if bits <= 32 {
             self.divide(&form.shifted(-low)?, 1 << bits)?.1.shifted(low)
@@ -166,12 +169,13 @@ impl Numbers {
         let (first, second) = (self.all.both(choice.0, cases[0]), self.all.both(choice.1, cases[1]));
         let fact = self.all.either(first, second);
         self.define(atom, fact);
+        for (zero, other, is_chosen) in [(b, a, choice.0), (a, b, choice.1)] {
+            if zero.as_constant() == Some(0) && form.as_constant().is_none() {
+                let fact = self.all.both(is_chosen, self.switched.get(other).copied().unwrap_or_default());
+                self.switched.insert(form, fact);
+            }
+        }
         Some(form)
-    }
-
-    pub fn less(&mut self, a: &Form, b: &Form, bits: u8, is_signed: bool) -> Option<Truth> {
-        let (a, b) = (self.exact(a, bits, is_signed)?, self.exact(b, bits, is_signed)?);
-        Some(Truth(self.all.less(&a, &b), self.all.at_most(&b, &a)))
     }
 
     pub fn equal(&mut self, a: &Form, b: &Form, bits: u8) -> Option<Truth> {
@@ -181,7 +185,7 @@ impl Numbers {
             difference = self.exact(&difference, bits, true)?;
         }
         let [same, different] = [Relation::Zero, Relation::NotZero].map(|how| self.all.relate(Some(difference), how));
-        Some(Truth(same, different))
+        Some(Truth(same, self.all.both(different, self.switched.get(&difference).copied().unwrap_or_default())))
     }
 
     /// An op of two numbers that gives a number.

@@ -49,7 +49,8 @@ pub(super) struct Knowledge {
     forms: Vec<Form>,
     /// The work that is left, in units of some 10 ns. With none, nothing more is proved.
     pub budget: i64,
-    /// Of the current question: what it assumes, and the alternatives that it has been split on.
+    /// Of the current question: whether it may be split, what it assumes, and the alternatives that it has been split on.
+    is_shallow: bool,
     assumed: Vec<Fact>,
     split: Vec<Fact>,
     leaves: Vec<Fact>,
@@ -218,6 +219,16 @@ impl Knowledge {
             && (most <= high || self.refutes(given, Form::of(high + 1).minus(form)))
     }
 
+    /// [`Knowledge::proves_within`], but of a number that may be any of 32 or 64 bits, as a loaded one may, only what
+    /// the guards say of it directly is looked at. More seldom helps, and is most of the work.
+    pub fn readily_proves_within(&mut self, given: [Fact; 2], form: &Form, range: (i128, i128)) -> bool {
+        let is_wild = |(low, high): (i128, i128)| [u32::MAX.into(), u64::MAX.into()].contains(&(high - low));
+        self.is_shallow = form.terms().any(|(atom, _)| is_wild(self.atom_range(atom)));
+        let is_proved = self.proves_within(given, form, range);
+        self.is_shallow = false;
+        is_proved
+    }
+
     /// Whether `form <= 0` wherever `known` holds.
     pub fn proves(&mut self, known: Fact, form: &Form) -> bool {
         self.range(form).1 <= 0 || self.refutes([known, Fact::TRUE], Form::of(1).minus(form))
@@ -230,7 +241,7 @@ impl Knowledge {
         self.assumed.extend(given);
         self.split.clear();
         // Most questions are settled by the facts about their own atoms alone.
-        self.attempt(&form, false).is_err() || self.refutes_by_cases(&form)
+        self.attempt(&form, false).is_err() || !self.is_shallow && self.refutes_by_cases(&form)
     }
 
     fn refutes_by_cases(&mut self, form: &Form) -> bool {

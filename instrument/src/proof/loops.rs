@@ -26,7 +26,7 @@ const MAX_WIDENINGS: u8 = 4;
 enum Law {
     /// It grows by this much a round.
     Steps(i128),
-    /// It stays in a range, with so many low bits clear.
+    /// It stays in a range from [`Phi::object`], with so many low bits clear.
     Stays {
         range: (i128, i128),
         zeros: u32,
@@ -41,6 +41,8 @@ pub(super) struct Phi {
     slot: Slot,
     bits: u8,
     first: Form,
+    /// The address of the object that it starts in, or 0.
+    object: Form,
     /// What stands for it in the guess.
     atom: Atom,
     law: Law,
@@ -128,7 +130,8 @@ impl Run<'_> {
                 let atom = self.at.numbers.all.next_atom();
                 let form = self.at.numbers.all.atom(WIDE, 0).expect("the range fits an atom");
                 self.at.write(slot as Slot, Value::Number(form));
-                self.at.phis.push(Phi { slot: slot as Slot, bits, first: first.reduced(bits), atom, law: Law::None });
+                let (first, object) = (first.reduced(bits), self.at.object_in(&first.reduced(bits)));
+                self.at.phis.push(Phi { slot: slot as Slot, bits, first, object, atom, law: Law::None });
             }
         }
         (self.at.numbers.is_guessing, self.at.met_product) = (true, false);
@@ -164,9 +167,10 @@ impl Run<'_> {
                 || rest.shifted(-numbers.all.range(rest).1).map(|slackened| *rest = slackened).is_some()
         });
         for phi in phis[this.phis..].iter_mut().filter(|phi| phi.law == Law::None) {
-            let range = numbers.all.range(&phi.first);
+            let Some(offset) = phi.first.minus(&phi.object) else { continue };
+            let range = numbers.all.range(&offset);
             if range.1 - range.0 < 1 << 31 {
-                phi.law = Law::Stays { range, zeros: phi.first.low_zeros().min(16), widenings: 0 };
+                phi.law = Law::Stays { range, zeros: offset.low_zeros().min(16), widenings: 0 };
             }
         }
     }
@@ -211,12 +215,15 @@ impl Run<'_> {
         self.restart(this);
         let round = self.at.numbers.all.atom((0, self.last_round(this)), 0).expect("the count fits an atom");
         for index in this.phis..self.at.phis.len() {
-            let Phi { slot, first, law, .. } = self.at.phis[index];
+            let Phi { slot, first, object, law, .. } = self.at.phis[index];
             let form = match law {
                 Law::Steps(step) => first.plus_times(step, &round),
-                Law::Stays { range: (low, high), zeros, .. } => {
-                    self.at.numbers.all.atom((low >> zeros, high >> zeros), 0).and_then(|steps| steps.times(1 << zeros))
-                }
+                Law::Stays { range: (low, high), zeros, .. } => self
+                    .at
+                    .numbers
+                    .all
+                    .atom((low >> zeros, high >> zeros), 0)
+                    .and_then(|steps| object.plus_times(1 << zeros, &steps)),
                 Law::None => None,
             };
             self.at.write(slot, form.map_or(Value::Unknown, Value::Number));
@@ -247,23 +254,26 @@ impl Run<'_> {
     }
 
     /// Its law, if that holds at the back edge where the evaluation stands; else a weaker one.
-    fn law_after(&mut self, Phi { slot, bits, first, law, .. }: Phi, next_round: &Form) -> Law {
+    fn law_after(&mut self, Phi { slot, bits, first, object, law, .. }: Phi, next_round: &Form) -> Law {
         let next = self.at.number(self.proof, slot).reduced(bits);
+        let Some(offset) = next.minus(&object) else { return Law::None };
         match law {
             Law::Steps(step) => {
                 let error = first.plus_times(step, next_round).and_then(|expected| expected.minus(&next));
                 let is_exact = error.is_some_and(|error| self.at.numbers.is_within(&error.reduced(bits), (0, 0)));
                 if is_exact { law } else { Law::None }
             }
-            Law::Stays { range, zeros, .. } if next.low_zeros() >= zeros && self.at.numbers.is_within(&next, range) => {
+            Law::Stays { range, zeros, .. }
+                if offset.low_zeros() >= zeros && self.at.numbers.is_within(&offset, range) =>
+            {
                 law
             }
             Law::Stays { range, zeros, widenings } if widenings < MAX_WIDENINGS => {
-                let (low, high) = hull(range, self.at.numbers.all.range(&next));
+                let (low, high) = hull(range, self.at.numbers.all.range(&offset));
                 // What falls, falls to 0 more often than to anything else.
                 let range = (if low < range.0 { low.min(0) } else { low }, high);
                 let is_useful = range.1 - range.0 < type_range(bits, true).1;
-                let zeros = zeros.min(next.low_zeros());
+                let zeros = zeros.min(offset.low_zeros());
                 if is_useful { Law::Stays { range, zeros, widenings: widenings + 1 } } else { Law::None }
             }
             _ => Law::None,

@@ -3,7 +3,7 @@
 use super::arithmetic::{Numbers, Truth, hull};
 use super::flow::Edge;
 use super::form::{Atom, Form};
-use super::knowledge::Fact;
+use super::knowledge::{Fact, Knowledge};
 use super::loops::{Bound, Phi, WIDE};
 use super::program::{Code, Goal, Input, Op, Proof, Slot, Space};
 
@@ -77,7 +77,7 @@ pub(super) struct Workspace {
     pub is_trial: bool,
     /// Whether a goal of a real launch has failed, which settles it.
     pub has_failed: bool,
-    /// The atoms of a trial that stand for what was loaded.
+    /// The atoms of a trial that stand for what was loaded, in order.
     loaded: Vec<Atom>,
     objects: Vec<Object>,
     windows: [Form; 5],
@@ -149,6 +149,12 @@ impl Workspace {
         base.shifted(offset.into())
     }
 
+    /// The part of `form` that is the unknown address of an object.
+    pub fn object_in(&self, form: &Form) -> Form {
+        let is_address = |&(atom, _): &(Atom, i128)| self.objects.iter().any(|object| object.base.factor(atom) != 0);
+        Form::new(0, form.terms().filter(is_address)).unwrap_or_default()
+    }
+
     pub fn store(&mut self, value: Value) -> ValueId {
         self.values.push(value);
         self.values.len() as ValueId - 1
@@ -204,7 +210,7 @@ impl Workspace {
             Code::Less | Code::Equal => {
                 let (a, b) = (self.number(proof, from[0]), self.number(proof, from[1]));
                 let truth = match code {
-                    Code::Less => self.numbers.less(&a, &b, bits, is_signed),
+                    Code::Less => self.less([a, b], bits, is_signed),
                     _ => self.numbers.equal(&a, &b, bits),
                 };
                 Value::Truth(truth.unwrap_or_default())
@@ -214,6 +220,34 @@ impl Workspace {
             _ => Value::Number(self.compute(proof, op).unwrap_or_else(|| self.numbers.any(bits, true))),
         };
         self.write(to, value);
+    }
+
+    fn is_loaded(loaded: &[Atom], form: &Form) -> bool {
+        form.terms().any(|(atom, _)| loaded.binary_search(&atom).is_ok())
+    }
+
+    fn less(&mut self, sides: [Form; 2], bits: u8, is_signed: bool) -> Option<Truth> {
+        let [a, b] = sides.map(|side| {
+            let first_new = self.numbers.all.next_atom();
+            let exact = self.numbers.exact(&side, bits, is_signed);
+            if Self::is_loaded(&self.loaded, &side) {
+                self.loaded.extend(first_new..self.numbers.all.next_atom());
+            }
+            exact
+        });
+        Some(Truth(self.numbers.all.less(&a?, &b?), self.numbers.all.at_most(&b?, &a?)))
+    }
+
+    /// Whether a trial's `offset` owes something to a loaded number, or is compared with one by a guard. It would fit the
+    /// trial's large allocations, and real ones perhaps only by their data.
+    fn rests_on_data(&mut self, offset: &Form, guard: Fact) -> bool {
+        let Self { numbers: Numbers { all, known, .. }, loaded, .. } = self;
+        let is_bound = |(_, form): (_, &Form)| {
+            Self::is_loaded(loaded, form) && form.terms().any(|(atom, _)| offset.factor(atom) != 0)
+        };
+        !loaded.is_empty()
+            && (Self::is_loaded(loaded, offset)
+                || [*known, guard].into_iter().any(|fact| all.relations(fact).any(is_bound)))
     }
 
     fn logic(&mut self, code: Code, [a, b, c]: [Truth; 3]) -> Truth {
@@ -283,8 +317,7 @@ impl Workspace {
             return None;
         }
         let offset = address.minus(&base)?.reduced(bits);
-        // A loaded byte would fit the allocations of a trial, and might well not fit the real ones.
-        if space == Space::Global && offset.terms().any(|(atom, _)| self.loaded.binary_search(&atom).is_ok()) {
+        if space == Space::Global && self.rests_on_data(&offset, guard) {
             return None;
         }
         let part = goal.part.clone().unwrap_or(0..size);
@@ -292,6 +325,7 @@ impl Workspace {
         let last = i128::from(part.end.min(size)) - i128::from(goal.bytes.end);
         let (_, misalignment) = self.numbers.divide(&address.shifted(goal.skew.into())?, goal.alignment.into())?;
         let (all, given) = (&mut self.numbers.all, [self.numbers.known, guard]);
-        Some(all.proves_within(given, &offset, (first, last)) && all.proves_within(given, &misalignment, (0, 0)))
+        let proves = if self.is_trial { Knowledge::readily_proves_within } else { Knowledge::proves_within };
+        Some(proves(all, given, &offset, (first, last)) && all.proves_within(given, &misalignment, (0, 0)))
     }
 }

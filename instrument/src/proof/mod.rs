@@ -51,6 +51,8 @@ pub(crate) struct Obligation {
     pub alignment: u64,
     /// The bytes from `base + offset` that must lie in the anchor.
     pub bytes: Range<u64>,
+    /// A number or a predicate, where the access touches nothing if that is 0 or false.
+    pub touches_if: Option<Operand>,
     /// `None` for a generic address.
     pub space: Option<StateSpace>,
     pub anchor: Anchor,

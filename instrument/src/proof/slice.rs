@@ -116,11 +116,14 @@ impl<'a> Slicer<'a> {
             let (_, own) = translator.variable(name)?;
             address = translator.convert(address, own, true);
         }
-        let guard = match self.body.statements[statement].instruction()?.guard {
+        let mut guard = match self.body.statements[statement].instruction()?.guard {
             None => FIRST_INPUT,
             Some(Guard { predicate, negated: false }) => predicate.0,
             Some(Guard { predicate, negated: true }) => translator.op(Code::Not, 1, false, &[predicate.0]),
         };
+        if let Some(touches) = obligation.touches_if.as_ref().and_then(|operand| translator.is_not_zero(operand)) {
+            guard = translator.op(Code::And, 1, false, &[guard, touches]);
+        }
         let (anchor, part) = match &obligation.anchor {
             Anchor::Parameter(field) => {
                 (translator.input(Input::Argument { param: field.param, offset: field.offset, bytes: 8 }), None)

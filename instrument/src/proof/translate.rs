@@ -133,6 +133,18 @@ impl<'a> Translator<'a> {
         })
     }
 
+    /// Whether a predicate is true, or a number is not 0.
+    pub fn is_not_zero(&mut self, operand: &Operand) -> Option<Slot> {
+        let bits = self.width(operand.register()?)?;
+        let value = self.read(operand, bits)?;
+        if bits == 1 {
+            return Some(value);
+        }
+        let from = [value, self.constant(0)];
+        let is_zero = self.op(Code::Equal, bits, false, &from);
+        Some(self.op(Code::Not, 1, false, &[is_zero]))
+    }
+
     /// Adds the ops of an instruction. `is_uniform` says that whole warps run it together.
     pub fn instruction(&mut self, instruction: &Instruction, is_uniform: bool) {
         let start = self.ops.len();

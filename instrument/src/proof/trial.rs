@@ -3,9 +3,11 @@
 //! One goal that fails loses a launch all the others, and one that is left out costs only its check. No soundness
 //! hangs on this choice.
 
+use std::ops::Range;
+
 use super::flow::Liveness;
 use super::machine::{Argument, Shape, Workspace};
-use super::program::{Code, Input, Op, Proof};
+use super::program::{Code, Exit, Input, Op, Proof, Slot};
 use super::prover::{BUDGET, evaluate};
 
 /// The scalars of each trial, and its block by the number of axes in use. The first has round sizes, as vector accesses
@@ -17,8 +19,20 @@ const ROOM: u64 = 1 << 29;
 /// So that instrumenting takes time in proportion to the code.
 const BUDGET_FOR_AN_OP: i64 = 2000;
 
-/// For each goal, whether its address owes something to memory, or to an instruction that has no op.
-fn opaque_goals(proof: &Proof) -> Vec<bool> {
+/// The predicates that decide whether the loop over these blocks has another round.
+fn conditions(proof: &Proof, blocks: Range<usize>) -> impl Iterator<Item = Slot> {
+    let (header, is_inside) = (blocks.start, move |exit: &Exit| blocks.contains(&(exit.2 as usize)));
+    let all = proof.blocks[header..proof.blocks[header].1 as usize].iter().map(|block| &block.2[..]);
+    // A way that leads to no goal is left out of a proof.
+    let deciding = all.filter(move |exits| {
+        exits.len() == 1 || !exits.iter().all(|exit| is_inside(exit) && exit.2 as usize != header)
+    });
+    deciding.flatten().map(|exit| exit.0).filter(|&slot| proof.input(slot).is_none())
+}
+
+/// For each goal, whether its address owes something to memory, to an instruction that has no op, or to the rounds of a
+/// loop that those alone can end.
+fn opaque_goals(proof: &Proof, liveness: &Liveness) -> Vec<bool> {
     let (mut is_opaque, mut goals) = (vec![false; proof.slots()], vec![false; proof.goals.len()]);
     let mut changed = true;
     while std::mem::take(&mut changed) {
@@ -28,6 +42,13 @@ fn opaque_goals(proof: &Proof) -> Vec<bool> {
                 goals[to as usize] = is_opaque[address as usize];
             } else if code == Code::Unknown || numbers.iter().any(|&slot| is_opaque[slot as usize]) {
                 changed |= !std::mem::replace(&mut is_opaque[to as usize], true);
+            }
+        }
+        for (header, block) in proof.blocks.iter().enumerate().filter(|(_, block)| block.1 != 0) {
+            if conditions(proof, header..block.1 as usize).all(|slot| is_opaque[slot as usize]) {
+                for slot in (0..proof.carried.len()).filter(|&slot| liveness.written[header].contains(slot)) {
+                    changed |= liveness.live[header].contains(slot) && !std::mem::replace(&mut is_opaque[slot], true);
+                }
             }
         }
     }
@@ -44,7 +65,7 @@ pub(super) fn likely_goals(proof: &Proof) -> Vec<bool> {
     let liveness = Liveness::new(proof);
     let mut is_anchor = vec![false; proof.slots()];
     proof.ops.iter().filter(|op| op.0 == Code::Access).for_each(|op| is_anchor[op.4[2] as usize] = true);
-    let is_opaque = opaque_goals(proof);
+    let is_opaque = opaque_goals(proof, &liveness);
     // Whether some trial proved it; `None` if none reached it.
     let mut outcomes = vec![None; proof.goals.len()];
     let mut are_done = true;

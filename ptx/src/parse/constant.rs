@@ -6,6 +6,7 @@ use crate::Constant;
 fn literal(text: &str) -> Option<Constant> {
     let integer = |digits: &str, radix| u64::from_str_radix(digits.strip_suffix('U').unwrap_or(digits), radix).ok();
     Some(match text.as_bytes() {
+        [b'1'..=b'9', ..] | [b'0'] if let Ok(value) = text.parse() => Constant::Int(value),
         [b'0', b'f' | b'F', bits @ ..] if bits.len() == 8 => Constant::F32(integer(&text[2..], 16)? as u32),
         [b'0', b'd' | b'D', bits @ ..] if bits.len() == 16 => Constant::F64(integer(&text[2..], 16)?),
         [b'0', b'x' | b'X', ..] => Constant::Int(integer(&text[2..], 16)? as i64),
@@ -18,7 +19,15 @@ fn literal(text: &str) -> Option<Constant> {
 
 /// How tightly a binary operator binds; a shift is named by its first character.
 fn precedence(operator: char) -> Option<u8> {
-    ["|", "^", "&", "<>", "+-", "*/%"].iter().position(|level| level.contains(operator)).map(|level| level as u8)
+    Some(match operator {
+        '|' => 0,
+        '^' => 1,
+        '&' => 2,
+        '<' | '>' => 3,
+        '+' | '-' => 4,
+        '*' | '/' | '%' => 5,
+        _ => return None,
+    })
 }
 
 fn apply(operator: char, left: Constant, right: Constant) -> Option<Constant> {

@@ -58,7 +58,10 @@ impl Parser<'_> {
         let comment = self.lexer.comment_after_numbers();
         let position = self.position()?;
         if !self.eat(',')? {
-            let callers = comment.split(" @[ ").skip(1).map_while(commented_call).collect();
+            let callers = match comment {
+                "" => Vec::new(),
+                _ => comment.split(" @[ ").skip(1).map_while(commented_call).collect(),
+            };
             return Ok(Loc { position, inlined: None, callers });
         }
         self.keyword("function_name")?;

@@ -40,7 +40,15 @@ pub(super) struct Lexer<'a> {
 }
 
 fn continues_identifier(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$'
+    const TABLE: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0u8);
+        while byte.is_ascii() {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$';
+            byte += 1;
+        }
+        table
+    };
+    TABLE[byte as usize]
 }
 
 impl<'a> Lexer<'a> {
@@ -77,7 +85,7 @@ impl<'a> Lexer<'a> {
                     let comment = &self.text[self.at..];
                     self.in_inline_asm |= comment.starts_with("// begin inline asm");
                     self.in_inline_asm &= !comment.starts_with("// end inline asm");
-                    self.skip_while(|byte| byte != b'\n');
+                    self.at += comment.find('\n').unwrap_or(comment.len());
                 }
                 b'/' if self.byte(1) == b'*' => {
                     let rest = &self.text[self.at + 2..];
@@ -103,6 +111,10 @@ impl<'a> Lexer<'a> {
                 Token::Directive(&self.text[start + 1..self.at])
             }
             (b'"', _) => self.string()?,
+            (mark @ 1..0x80, _) => {
+                self.at += 1;
+                Token::Punctuation(mark.into())
+            }
             _ => match self.text[start..].chars().next() {
                 Some(mark) => {
                     self.at += mark.len_utf8();
@@ -113,6 +125,7 @@ impl<'a> Lexer<'a> {
         })
     }
 
+    #[inline]
     fn word(&mut self) -> Token<'a> {
         let start = self.at;
         self.at += 1;
@@ -130,9 +143,9 @@ impl<'a> Lexer<'a> {
         let start = self.at;
         let in_number = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'.';
         self.skip_while(in_number);
-        let mantissa = self.text[start..self.at].strip_suffix(['e', 'E']);
+        let mantissa = || self.text[start..self.at].strip_suffix(['e', 'E']);
         let is_decimal = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-        if matches!(self.byte(0), b'+' | b'-') && mantissa.is_some_and(is_decimal) {
+        if matches!(self.byte(0), b'+' | b'-') && mantissa().is_some_and(is_decimal) {
             self.at += 1;
             self.skip_while(in_number);
         }

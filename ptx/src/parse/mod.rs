@@ -73,6 +73,7 @@ impl<'a> Parser<'a> {
         self.fail(format!("expected {what}, found {}", self.token))
     }
 
+    #[inline(always)]
     fn eat_token(&mut self, token: Token<'_>) -> Result<bool> {
         let found = self.token == token;
         if found {
@@ -81,6 +82,7 @@ impl<'a> Parser<'a> {
         Ok(found)
     }
 
+    #[inline]
     fn eat(&mut self, mark: char) -> Result<bool> {
         self.eat_token(Token::Punctuation(mark))
     }

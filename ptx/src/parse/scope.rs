@@ -13,8 +13,8 @@ struct Declared {
     ty: Type,
     vector: u32,
     count: Option<u32>,
-    /// The members that have been used.
-    used: FxHashMap<u32, Reg>,
+    /// What the one name stands for, once it has been used.
+    single: Option<Reg>,
 }
 
 enum Binding {
@@ -50,6 +50,8 @@ pub(super) struct Scopes<'a> {
     pub elements: Vec<Element>,
     stack: Vec<Scope<'a>>,
     declared: Vec<Declared>,
+    /// The members of counted declarations that have been used.
+    members: FxHashMap<(usize, u32), Reg>,
     /// The targets of each `.branchtargets`, as operands until they are resolved, by statement.
     branch_targets: FxHashMap<usize, Vec<Operand>>,
     /// Names of the flattened body that hold a `$`, as all invented ones do.
@@ -139,7 +141,7 @@ impl<'a> Scopes<'a> {
     /// Returns false if the scope has that name already.
     pub fn declare_register(&mut self, name: &'a str, count: Option<u32>, of: &Variable) -> bool {
         let index = self.declared.len();
-        self.declared.push(Declared { ty: of.ty, vector: of.vector, count, used: FxHashMap::default() });
+        self.declared.push(Declared { ty: of.ty, vector: of.vector, count, single: None });
         match count {
             Some(_) => self.innermost().ranges.insert(name, index).is_none(),
             None => self.innermost().names.insert(name, Binding::Register(index)).is_none(),
@@ -182,7 +184,7 @@ impl<'a> Scopes<'a> {
 
     /// The register or variable that `name` stands for here.
     pub fn resolve(&mut self, name: &str) -> Option<Operand> {
-        let first_digit = name.trim_end_matches(|digit: char| digit.is_ascii_digit()).len();
+        let first_digit = name.len() - name.bytes().rev().take_while(u8::is_ascii_digit).count();
         for depth in (0..self.stack.len()).rev() {
             let scope = &self.stack[depth];
             // A stem may end in digits itself, so every split is a candidate.
@@ -191,7 +193,8 @@ impl<'a> Scopes<'a> {
                 let member: u32 = name[split..].parse().ok()?;
                 (Some(member) < self.declared[index].count).then_some((index, member))
             };
-            let (index, member) = match (first_digit..name.len()).take(12).find_map(in_range) {
+            let splits = if scope.ranges.is_empty() { 0 } else { 12 };
+            let (index, member) = match (first_digit..name.len()).take(splits).find_map(in_range) {
                 Some(found) => found,
                 None => match scope.names.get(name) {
                     Some(Binding::Register(index)) => (*index, 0),
@@ -206,13 +209,16 @@ impl<'a> Scopes<'a> {
     }
 
     fn member(&mut self, index: usize, member: u32, name: &str, depth: usize) -> Reg {
-        let Declared { ty, vector, ref used, .. } = self.declared[index];
-        if let Some(&reg) = used.get(&member) {
+        let Declared { ty, vector, count, single } = self.declared[index];
+        if let Some(reg) = single.or_else(|| count.and_then(|_| self.members.get(&(index, member)).copied())) {
             return reg;
         }
         let name = self.flat_name(name, depth);
         let reg = self.add_register(Register { name, ty, vector, is_parameter: false });
-        self.declared[index].used.insert(member, reg);
+        match count {
+            Some(_) => drop(self.members.insert((index, member), reg)),
+            None => self.declared[index].single = Some(reg),
+        }
         reg
     }
 

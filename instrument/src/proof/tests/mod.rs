@@ -58,7 +58,7 @@ impl<'a> Case<'a> {
             panic!("{instruction:?} is no access")
         };
         let (base, offset, space) = ((**base).clone(), *offset, instruction.space());
-        Obligation { statement, base, offset, alignment: width, bytes: 0..width, space, anchor }
+        Obligation { statement, base, offset, alignment: width, bytes: 0..width, touches_if: None, space, anchor }
     }
 
     /// With these allocations, by the pointers into them.

@@ -1,0 +1,149 @@
+//! Links device-rt into a module.
+//!
+//! Its PTX is copied, not parsed, which would take longer than all else for a small module. `cargo xtask regen` writes it
+//! for that: an empty line parts one item from the next, and an item's name comes before its first `(`, `[` or `;`.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use ptxsan_abi::control::LINK_SYMBOL;
+use ptxsan_ptx::{Item, Module, StateSpace, Variable};
+use rustc_hash::FxHashSet;
+
+use crate::runtime::{CHECK, DYNAMIC_SHARED, STALLED, STALLED_SLOTS};
+
+const TEXT: &str = include_str!("../../../device-rt/device-rt.ptx");
+/// The least `.version` that has all of its instructions.
+const VERSION: (u32, u32) = (4, 1);
+const PARAM_TEST: &str = "isspacep.param inside";
+const ENTRY_POINTS: &str = "__ptxsan_entry_points";
+
+/// A variable, a function or a declaration of one.
+struct Part {
+    name: &'static str,
+    text: &'static str,
+    callees: Vec<&'static str>,
+    has_param_test: bool,
+}
+
+static PARTS: LazyLock<Vec<Part>> = LazyLock::new(|| TEXT.split("\n\n").skip(1).map(Part::new).collect());
+
+/// The first name in a head or in a call, after its results.
+fn first_name(text: &str) -> &str {
+    let rest = text.strip_prefix('(').and_then(|results| results.split_once(')')).map_or(text, |(_, rest)| rest);
+    rest.trim_start_matches([',', ' ']).split([' ', '(', '[', ',', ';', '\n']).next().unwrap_or_default()
+}
+
+impl Part {
+    fn new(text: &'static str) -> Self {
+        let (_, rest) = text.split_once(".func ").or_else(|| text.split_once(".b8 ")).unwrap_or_default();
+        let callees = text.split("call.uni ").skip(1).map(first_name).collect();
+        Self { name: first_name(rest), text: text.trim_end(), callees, has_param_test: text.contains(PARAM_TEST) }
+    }
+
+    fn is_function(&self) -> bool {
+        self.text.ends_with('}')
+    }
+
+    fn write(&self, text: &mut String, has_generic_params: bool) {
+        let own = self.text.strip_prefix(".visible ").filter(|rest| rest.starts_with(".func")).unwrap_or(self.text);
+        if has_generic_params || !self.has_param_test {
+            return text.extend([own, "\n"]);
+        }
+        let mut pieces = own.split(PARAM_TEST);
+        text.extend(pieces.next());
+        // Old targets lack the instruction, and without `cvta.param` the answer is no.
+        for (_, rest) in pieces.filter_map(|piece| piece.split_once(';')) {
+            text.extend(["mov.pred inside, 0;", rest]);
+        }
+        text.push('\n');
+    }
+}
+
+/// Does the work that the first module would else wait for.
+pub fn warm_up() {
+    LazyLock::force(&PARTS);
+}
+
+/// Whether the runtime has a function of this name.
+pub(super) fn defines(name: &str) -> bool {
+    name.starts_with("__asan_") && PARTS.iter().any(|part| part.name == name)
+}
+
+/// The text that goes before a module's items, and after them.
+#[derive(Default)]
+pub(super) struct Linked {
+    pub before: String,
+    pub after: String,
+}
+
+/// The parts of the runtime that `module` declares or its checks `need`. Its own declarations of them are removed.
+pub(super) fn link<'a>(module: &mut Module, needs: impl Iterator<Item = &'a str>) -> Linked {
+    let declared = module.functions().map(|function| function.name.as_str()).filter(|name| defines(name));
+    let mut work: Vec<&str> = needs.chain([LINK_SYMBOL, CHECK]).collect();
+    let may_stall = work.contains(&STALLED);
+    work.extend(declared);
+    let mut needed = FxHashSet::default();
+    while let Some(name) = work.pop() {
+        // The definition comes after any declaration.
+        if let Some(part) = PARTS.iter().rfind(|part| part.name == name).filter(|part| needed.insert(part.name)) {
+            work.extend(&part.callees);
+        }
+    }
+    let parts = || PARTS.iter().filter(|part| needed.contains(part.name));
+
+    let bodies = || module.functions().flat_map(|function| &function.body);
+    let has_generic_params = (bodies().flat_map(|body| body.instructions()))
+        .any(|instruction| instruction.opcode() == "cvta" && instruction.space() == Some(StateSpace::Param));
+    // Arrays of dynamic shared memory must all start at one address, whatever alignment they ask for.
+    let variables = module.variables().chain(bodies().flat_map(|body| body.variables()));
+    let alignment = variables.filter(|variable| variable.is_dynamic_shared()).map(Variable::alignment).max();
+
+    let mut before = format!(".extern .shared .align {} .b8 {DYNAMIC_SHARED}[];\n", alignment.unwrap_or(1));
+    parts().for_each(|part| part.write(&mut before, has_generic_params));
+    if may_stall {
+        writeln!(before, ".global .u64 {STALLED}[{STALLED_SLOTS}];").expect("a string takes any text");
+    }
+    module.items.retain(|item| !matches!(item, Item::Function(function) if needed.contains(function.name.as_str())));
+    module.version = module.version.max(VERSION);
+    let functions: Vec<&str> = parts().filter(|part| part.is_function()).map(|part| part.name).collect();
+    Linked { before, after: convention_keeper(&functions) }
+}
+
+/// Takes the address of each of the runtime's `functions`, in a kernel that nobody launches.
+///
+/// ptxas then gives them the standard calling convention. With the one that it tailors otherwise, it runs out of predicate
+/// registers in some large kernels, and refuses them (error C7600). It keeps the standard one only for the functions that
+/// are reached from the first kernel that it compiles, and it starts with those that take a function's address.
+fn convention_keeper(functions: &[&str]) -> String {
+    format!(
+        ".visible .global .align 8 .u64 {ENTRY_POINTS}[{}] = {{{}}};\n\n\
+         .entry __ptxsan_convention()\n{{\n\t.reg .b64 %table;\n\tmov.u64 %table, {ENTRY_POINTS};\n\tret;\n}}\n",
+        functions.len(),
+        functions.join(", ")
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_are_what_the_parser_finds() {
+        let runtime = ptxsan_ptx::parse(TEXT).unwrap();
+        assert_eq!(runtime.version, VERSION);
+        assert_eq!(runtime.items.len(), PARTS.len());
+        for (item, part) in runtime.items.iter().zip(&*PARTS) {
+            let (name, body) = match item {
+                Item::Function(function) => (&function.name, function.body.as_ref()),
+                Item::Variable(variable) => (&variable.name, None),
+                other => panic!("{other}"),
+            };
+            assert_eq!((name.as_str(), body.is_some()), (part.name, part.is_function()));
+            let calls = body.iter().flat_map(|body| body.instructions()).filter_map(|found| found.as_call());
+            assert_eq!(calls.map(|call| call.name().unwrap().as_str()).collect::<Vec<_>>(), part.callees);
+        }
+        let variables: Vec<&str> = runtime.variables().map(|variable| variable.name.as_str()).collect();
+        assert_eq!(variables, [DYNAMIC_SHARED, LINK_SYMBOL]);
+    }
+}

@@ -1,0 +1,46 @@
+//! The cap on a checked kernel's registers.
+//!
+//! It has two reasons. The registers that checks add must not make a launch fail that worked without them. And left to
+//! itself, ptxas spreads code with calls over more registers than it needs. But it also takes a cap as leave to use that
+//! many, so the cap is the least that is unlikely to make it spill.
+
+use ptxsan_ptx::Directive;
+
+use super::output::Checked;
+
+/// With this many registers a thread, any block of 1,024 threads fits.
+const FOR_ANY_BLOCK: u64 = 64;
+/// With this many, any device holds as many threads at once as it ever can, as a cooperative grid may need.
+const FOR_ANY_GRID: u64 = 32;
+/// Devices hand registers out in steps of this many.
+const STEP: u64 = 8;
+
+/// What a kernel's launches need of it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Launches {
+    /// Nothing: the host takes another entry where this one does not fit.
+    Optional,
+    Ordinary,
+    Cooperative,
+}
+
+/// What ptxas needs for so many words that are live in the PTX; fitted to its results for sm_90.
+fn enough(live_words: u64) -> u64 {
+    (live_words + live_words / 8 + 13).max(FOR_ANY_GRID).next_multiple_of(STEP)
+}
+
+/// A kernel that `is_leaf` calls none of the module's functions, so its own code shows what it needs.
+pub(super) fn cap(Checked { head, body }: &mut Checked, launches: Launches, is_leaf: bool) {
+    let Some(live_words) = body.live_words.filter(|_| head.tuning("maxnreg").is_none()) else { return };
+    let has_block_size = head.tuning("maxntid").or(head.tuning("reqntid")).is_some();
+    // A count of blocks is the program's own way to set a cap, which may be lower.
+    let is_free = is_leaf && head.tuning("minnctapersm").is_none();
+    let lean = Some(enough(live_words)).filter(|&enough| is_free && enough < FOR_ANY_BLOCK);
+    let cap = match launches {
+        Launches::Cooperative => Some(FOR_ANY_GRID),
+        Launches::Ordinary if !has_block_size => lean.or(Some(FOR_ANY_BLOCK)),
+        Launches::Ordinary => lean,
+        Launches::Optional => lean.filter(|&enough| enough == FOR_ANY_GRID),
+    };
+    head.directives.extend(cap.map(|cap| Directive::Tuning("maxnreg".into(), vec![cap])));
+}

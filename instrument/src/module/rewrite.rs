@@ -1,0 +1,100 @@
+//! Carries out the plans of a module: each function's checked forms, and what the host must know of each kernel.
+
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
+use ptxsan_ptx::Function;
+
+use super::entries;
+use super::output::Replacements;
+use super::reads_special;
+use super::registers::{self, Launches};
+use crate::analysis::symbols::Objects;
+use crate::call_graph::CallGraph;
+use crate::emit::Printed;
+use crate::plan::{Plan, Subject};
+use crate::proof::ProvedEntry;
+use crate::table::{Kernel, Param};
+use crate::workers::Workers;
+
+/// A kernel, as far as its signature says.
+pub(super) fn describe(kernel: &Function) -> Kernel {
+    let params = kernel.params.iter().zip(kernel.param_layout().0);
+    let params =
+        params.map(|(param, offset)| Param { ty: param.ty.name().into(), offset, size: param.size() }).collect();
+    Kernel {
+        name: kernel.name.to_string(),
+        params,
+        direct: None,
+        proved: None,
+        gaps: Vec::new(),
+        touches: Vec::new(),
+        uses_heap: false,
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Own,
+    Direct,
+    Proved,
+}
+
+pub(super) fn rewrite(
+    subjects: &[Subject<'_>],
+    plans: &[Plan],
+    graph: &CallGraph,
+    objects: &Objects,
+    workers: Workers,
+) -> (Vec<Kernel>, Replacements) {
+    // Each form is a task, so that one large kernel is shared out too.
+    let forms = |subject: &Subject<'_>| match subject.function.is_kernel {
+        true => &[Form::Own, Form::Direct, Form::Proved][..],
+        false => &[Form::Own],
+    };
+    let tasks = subjects.iter().flat_map(|subject| forms(subject).iter().map(move |&form| (subject, form)));
+    let printed: Vec<OnceLock<Printed>> = subjects.iter().map(|_| OnceLock::new()).collect();
+    let made = workers.map(tasks.collect::<Vec<_>>(), |(subject, form)| {
+        let (printed, plan) =
+            (printed[subject.id].get_or_init(|| Printed::new(subject.function, subject.body)), &plans[subject.id]);
+        match form {
+            Form::Own => Some((entries::own(subject, printed, plan, graph.nodes[subject.id].is_extended), None)),
+            Form::Direct => entries::direct(subject, printed, plan).map(|entry| (entry, None)),
+            Form::Proved => entries::proved(subject, printed, plan, objects).map(|(entry, proof)| (entry, Some(proof))),
+        }
+    });
+
+    let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
+    // These cannot be assembled in few registers, so their kernels never ran in large blocks.
+    let is_register_bound = graph.reaches(|id| {
+        subjects[id].body.instructions().any(|found| matches!(found.opcode(), "wgmma" | "tcgen05" | "setmaxnreg"))
+    });
+    let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
+
+    let (mut made, mut kernels, mut replacements) = (made.into_iter(), Vec::new(), Replacements::default());
+    for subject in subjects {
+        let own = made.by_ref().take(forms(subject).len()).collect::<Vec<_>>();
+        // A proved entry stands only beside a direct one.
+        let (mut checked, mut proofs): (Vec<_>, Vec<_>) = own.into_iter().map_while(|made| made).unzip();
+        if subject.function.is_kernel {
+            let reachable = graph.reachable(subject.id);
+            let gaps: BTreeSet<&String> = reachable.iter().flat_map(|&id| &plans[id].gaps).collect();
+            let proved = checked.get(2).map(entries::describe).zip(proofs.pop().flatten());
+            kernels.push(Kernel {
+                direct: checked.get(1).map(entries::describe),
+                proved: proved.map(|(entry, proof)| ProvedEntry { entry, proof }),
+                gaps: gaps.into_iter().map(|gap| format!("no check for {gap}")).collect(),
+                touches: crate::touches::of(plans, subject.id),
+                uses_heap: reachable.iter().any(|&id| uses_heap[id]),
+                ..describe(subject.function)
+            });
+            let own = if is_cooperative[subject.id] { Launches::Cooperative } else { Launches::Ordinary };
+            let launches = [own, Launches::Optional, Launches::Optional];
+            for (entry, launches) in checked.iter_mut().zip(launches).filter(|_| !is_register_bound[subject.id]) {
+                registers::cap(entry, launches, reachable.len() == 1);
+            }
+        }
+        replacements.insert(subject.function.name.clone(), checked);
+    }
+    (kernels, replacements)
+}
