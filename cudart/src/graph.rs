@@ -1,10 +1,11 @@
-//! Stream capture and graphs.
+//! Stream capture and graphs, but for the functions in [`edges`](crate::edges).
 
 use crate::copy::{Copy3D, Direction, Linear};
 use crate::prelude::*;
 use crate::registry::{function, host_address};
 
 type Node = CUgraphNode;
+type AnyNode = CUgraphNodeParams;
 type Fill = CUDA_MEMSET_NODE_PARAMS;
 type HostNode = CUDA_HOST_NODE_PARAMS;
 type Status = CUstreamCaptureStatus;
@@ -12,10 +13,29 @@ type Status = CUstreamCaptureStatus;
 type KernelNode = CUDA_KERNEL_NODE_PARAMS_v1;
 
 fn for_driver(cu: &Driver, kernel: KernelNode) -> Result<CUDA_KERNEL_NODE_PARAMS> {
-    Ok(CUDA_KERNEL_NODE_PARAMS {
-        v1: KernelNode { func: function(cu, kernel.func.0)?, ..kernel },
-        ..Default::default()
-    })
+    Ok(KernelNode { func: function(cu, kernel.func.0)?, ..kernel }.into())
+}
+
+/// Has `call` take a `cudaGraphNodeParams` as the driver's. Only kernels and copies differ, and the context in a fill.
+///
+/// # Safety
+/// `given` is null, or valid for its kind.
+pub unsafe fn any_node(cu: &Driver, given: *mut AnyNode, call: impl FnOnce(&mut AnyNode) -> CUresult) -> Result {
+    // SAFETY: as the caller promises, and each structure is the one for its kind.
+    unsafe {
+        let (mut node, context) = (get(given)?, ask!(cu.cuCtxGetCurrent())?);
+        match node.kind {
+            CUgraphNodeType::KERNEL => *node.member() = for_driver(cu, *node.member())?,
+            CUgraphNodeType::MEMCPY => {
+                *node.member() = node.member::<Copy3D>().for_driver()?;
+                node.params[1] = context.0 as u64;
+            }
+            CUgraphNodeType::MEMSET => node.params[size_of::<Fill>() / 8] = context.0 as u64,
+            // The driver answers in these: with an allocation's address, or a conditional node's graphs.
+            _ => return call(&mut *given).ok(),
+        }
+        call(&mut node).ok()
+    }
 }
 
 /// Defines functions that add a node, from the driver's function and the last parameters and arguments.
@@ -40,10 +60,37 @@ nodes! {
     cudaGraphAddKernelNode(kernel: *const KernelNode) => cuGraphAddKernelNode(&for_driver(cu, get(kernel)?)?);
     cudaGraphAddMemsetNode(fill: *const CUDA_MEMSET_NODE_PARAMS)
         => cuGraphAddMemsetNode(fill, ask!(cu.cuCtxGetCurrent())?);
-    cudaGraphAddMemcpyNode(copy: *const Copy3D)
-        => cuGraphAddMemcpyNode(&get(copy)?.for_driver()?, ask!(cu.cuCtxGetCurrent())?);
-    cudaGraphAddMemcpyNode1D(to: u64, from: u64, len: usize, direction: Direction)
-        => cuGraphAddMemcpyNode(&Linear::new(to, from, len, direction).for_driver()?, ask!(cu.cuCtxGetCurrent())?);
+}
+
+/// Defines the functions that add a copy's node, change it, and change it in an executable graph.
+macro_rules! copies {
+    ($cu:ident; $($add:ident $set:ident $set_instantiated:ident($($parameter:ident: $ty:ty),*) => $copy:expr;)*) => {
+        nodes! {
+            $cu;
+            $($add($($parameter: $ty),*) => cuGraphAddMemcpyNode(&$copy.for_driver()?, ask!($cu.cuCtxGetCurrent())?);)*
+        }
+        functions! {
+            $cu = context;
+            $(fn $set(node: Node $(, $parameter: $ty)*) { $cu.cuGraphMemcpyNodeSetParams(node, &$copy.for_driver()?) }
+            fn $set_instantiated(graph: CUgraphExec, node: Node $(, $parameter: $ty)*) {
+                $cu.cuGraphExecMemcpyNodeSetParams(graph, node, &$copy.for_driver()?, ask!($cu.cuCtxGetCurrent())?)
+            })*
+        }
+    };
+}
+
+copies! {
+    cu;
+    cudaGraphAddMemcpyNode cudaGraphMemcpyNodeSetParams cudaGraphExecMemcpyNodeSetParams(copy: *const Copy3D)
+        => get(copy)?;
+    cudaGraphAddMemcpyNode1D cudaGraphMemcpyNodeSetParams1D cudaGraphExecMemcpyNodeSetParams1D
+        (to: u64, from: u64, len: usize, direction: Direction) => Linear::new(to, from, len, direction);
+    cudaGraphAddMemcpyNodeToSymbol cudaGraphMemcpyNodeSetParamsToSymbol cudaGraphExecMemcpyNodeSetParamsToSymbol
+        (symbol: usize, from: u64, len: usize, offset: usize, direction: Direction)
+        => Linear::to_symbol(cu, symbol, from, len, offset, direction)?;
+    cudaGraphAddMemcpyNodeFromSymbol cudaGraphMemcpyNodeSetParamsFromSymbol cudaGraphExecMemcpyNodeSetParamsFromSymbol
+        (to: u64, symbol: usize, len: usize, offset: usize, direction: Direction)
+        => Linear::from_symbol(cu, to, symbol, len, offset, direction)?;
 }
 
 functions! {
@@ -51,6 +98,12 @@ functions! {
 
     fn cudaStreamBeginCapture | cudaStreamBeginCapture_ptsz (stream: CUstream, mode: CUstreamCaptureMode) {
         cu.cuStreamBeginCapture(stream, mode)
+    }
+    fn cudaStreamBeginCaptureToGraph | cudaStreamBeginCaptureToGraph_ptsz (
+        stream: CUstream, graph: CUgraph, after: *const Node, edges: *const c_void, count: usize,
+        mode: CUstreamCaptureMode,
+    ) {
+        cu.cuStreamBeginCaptureToGraph(stream, graph, after, edges, count, mode)
     }
     fn cudaStreamEndCapture | cudaStreamEndCapture_ptsz (stream: CUstream, graph: *mut CUgraph) {
         cu.cuStreamEndCapture(stream, graph)
@@ -65,6 +118,10 @@ functions! {
     fn cudaGraphCreate(graph: *mut CUgraph, flags: c_uint) { cu.cuGraphCreate(graph, flags) }
     fn cudaGraphClone(clone: *mut CUgraph, original: CUgraph) { cu.cuGraphClone(clone, original) }
     fn cudaGraphDestroy(graph: CUgraph) { cu.cuGraphDestroy(graph) }
+    fn cudaGraphDestroyNode(node: Node) { cu.cuGraphDestroyNode(node) }
+    fn cudaGraphNodeFindInClone(twin: *mut Node, original: Node, clone: CUgraph) {
+        cu.cuGraphNodeFindInClone(twin, original, clone)
+    }
     fn cudaGraphGetNodes(graph: CUgraph, nodes: *mut Node, count: *mut usize) {
         cu.cuGraphGetNodes(graph, nodes, count)
     }
@@ -86,11 +143,8 @@ functions! {
         cu.cuGraphKernelNodeSetParams(node, &for_driver(cu, get(kernel)?)?)
     }
 
-    fn cudaGraphMemcpyNodeSetParams(node: Node, copy: *const Copy3D) {
-        cu.cuGraphMemcpyNodeSetParams(node, &get(copy)?.for_driver()?)
-    }
-    fn cudaGraphMemcpyNodeSetParams1D(node: Node, to: u64, from: u64, len: usize, direction: Direction) {
-        cu.cuGraphMemcpyNodeSetParams(node, &Linear::new(to, from, len, direction).for_driver()?)
+    fn cudaGraphNodeSetParams(node: Node, what: *mut AnyNode) {
+        any_node(cu, what, |what| cu.cuGraphNodeSetParams(node, what))
     }
     fn cudaGraphMemsetNodeGetParams(node: Node, fill: *mut Fill) { cu.cuGraphMemsetNodeGetParams(node, fill) }
     fn cudaGraphMemsetNodeSetParams(node: Node, fill: *const Fill) { cu.cuGraphMemsetNodeSetParams(node, fill) }
@@ -119,14 +173,10 @@ functions! {
     fn cudaGraphExecKernelNodeSetParams(graph: CUgraphExec, node: Node, kernel: *const KernelNode) {
         cu.cuGraphExecKernelNodeSetParams(graph, node, &for_driver(cu, get(kernel)?)?)
     }
-    fn cudaGraphExecMemcpyNodeSetParams(graph: CUgraphExec, node: Node, copy: *const Copy3D) {
-        cu.cuGraphExecMemcpyNodeSetParams(graph, node, &get(copy)?.for_driver()?, ask!(cu.cuCtxGetCurrent())?)
+    fn cudaGraphExecNodeSetParams(graph: CUgraphExec, node: Node, what: *mut AnyNode) {
+        any_node(cu, what, |what| cu.cuGraphExecNodeSetParams(graph, node, what))
     }
-    fn cudaGraphExecMemcpyNodeSetParams1D
-        (graph: CUgraphExec, node: Node, to: u64, from: u64, len: usize, direction: Direction) {
-        let copy = Linear::new(to, from, len, direction).for_driver()?;
-        cu.cuGraphExecMemcpyNodeSetParams(graph, node, &copy, ask!(cu.cuCtxGetCurrent())?)
-    }
+    fn cudaGraphExecGetFlags(graph: CUgraphExec, flags: *mut u64) { cu.cuGraphExecGetFlags(graph, flags) }
     fn cudaGraphExecMemsetNodeSetParams(graph: CUgraphExec, node: Node, fill: *const Fill) {
         cu.cuGraphExecMemsetNodeSetParams(graph, node, fill, ask!(cu.cuCtxGetCurrent())?)
     }
@@ -149,44 +199,3 @@ functions! {
     fn cudaGraphLaunch | cudaGraphLaunch_ptsz (graph: CUgraphExec, stream: CUstream) { cu.cuGraphLaunch(graph, stream) }
     fn cudaGraphExecDestroy(graph: CUgraphExec) { cu.cuGraphExecDestroy(graph) }
 }
-
-#[cfg(feature = "cuda-12")]
-functions! {
-    cu = context;
-
-    fn cudaGraphAddDependencies(graph: CUgraph, from: *const Node, to: *const Node, count: usize) {
-        cu.cuGraphAddDependencies(graph, from, to, count)
-    }
-    fn cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_ptsz (stream: CUstream, status: *mut Status, id: *mut u64) {
-        cu.cuStreamGetCaptureInfo(stream, status, id)
-    }
-    fn cudaStreamGetCaptureInfo_v2 | cudaStreamGetCaptureInfo_v2_ptsz (
-        stream: CUstream, status: *mut Status, id: *mut u64, graph: *mut CUgraph, nodes: *mut *const Node,
-        count: *mut usize,
-    ) {
-        cu.cuStreamGetCaptureInfo_v2(stream, status, id, graph, nodes, count)
-    }
-}
-
-/// CUDA 13 gave the plain names to the forms that have edge data.
-macro_rules! edges {
-    ($add:ident $info:ident $per_thread:ident) => {
-        functions! {
-            cu = context;
-
-            fn $add(graph: CUgraph, from: *const Node, to: *const Node, edges: *const c_void, count: usize) {
-                cu.cuGraphAddDependencies_v2(graph, from, to, edges, count)
-            }
-            fn $info | $per_thread (
-                stream: CUstream, status: *mut Status, id: *mut u64, graph: *mut CUgraph, nodes: *mut *const Node,
-                edges: *mut *const c_void, count: *mut usize,
-            ) {
-                cu.cuStreamGetCaptureInfo_v3(stream, status, id, graph, nodes, edges, count)
-            }
-        }
-    };
-}
-#[cfg(feature = "cuda-12")]
-edges!(cudaGraphAddDependencies_v2 cudaStreamGetCaptureInfo_v3 cudaStreamGetCaptureInfo_v3_ptsz);
-#[cfg(not(feature = "cuda-12"))]
-edges!(cudaGraphAddDependencies cudaStreamGetCaptureInfo cudaStreamGetCaptureInfo_ptsz);

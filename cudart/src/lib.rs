@@ -12,6 +12,7 @@ mod export;
 
 mod copy;
 mod device;
+mod edges;
 mod error;
 mod graph;
 mod kernel;

@@ -459,6 +459,14 @@ macro_rules! for_each_function {
                 graph: *mut CUgraph, dependencies: *mut *const CUgraphNode, edge_data: *mut *const c_void,
                 num_dependencies: *mut usize)
                 = cuStreamGetCaptureInfo 12030 cuStreamGetCaptureInfo_v3, 12030 cuStreamGetCaptureInfo_v3_ptsz;
+            fn cuStreamUpdateCaptureDependencies(stream: CUstream, dependencies: *mut CUgraphNode,
+                num_dependencies: usize, flags: c_uint)
+                = cuStreamUpdateCaptureDependencies 11030 cuStreamUpdateCaptureDependencies,
+                11030 cuStreamUpdateCaptureDependencies_ptsz;
+            fn cuStreamUpdateCaptureDependencies_v2(stream: CUstream, dependencies: *mut CUgraphNode,
+                dependency_data: *const c_void, num_dependencies: usize, flags: c_uint)
+                = cuStreamUpdateCaptureDependencies 12030 cuStreamUpdateCaptureDependencies_v2,
+                12030 cuStreamUpdateCaptureDependencies_v2_ptsz;
             fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode)
                 = cuThreadExchangeStreamCaptureMode 10010 cuThreadExchangeStreamCaptureMode;
 
@@ -496,6 +504,27 @@ macro_rules! for_each_function {
             fn cuGraphAddDependencies_v2(graph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode,
                 edge_data: *const c_void, num_dependencies: usize)
                 = cuGraphAddDependencies 12030 cuGraphAddDependencies_v2;
+            fn cuGraphRemoveDependencies(graph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode,
+                num_dependencies: usize)
+                = cuGraphRemoveDependencies 10000 cuGraphRemoveDependencies;
+            fn cuGraphRemoveDependencies_v2(graph: CUgraph, from: *const CUgraphNode, to: *const CUgraphNode,
+                edge_data: *const c_void, num_dependencies: usize)
+                = cuGraphRemoveDependencies 12030 cuGraphRemoveDependencies_v2;
+            fn cuGraphGetEdges(graph: CUgraph, from: *mut CUgraphNode, to: *mut CUgraphNode, num_edges: *mut usize)
+                = cuGraphGetEdges 10000 cuGraphGetEdges;
+            fn cuGraphGetEdges_v2(graph: CUgraph, from: *mut CUgraphNode, to: *mut CUgraphNode, edge_data: *mut c_void,
+                num_edges: *mut usize)
+                = cuGraphGetEdges 12030 cuGraphGetEdges_v2;
+            fn cuGraphNodeGetDependentNodes(node: CUgraphNode, dependents: *mut CUgraphNode, num_dependents: *mut usize)
+                = cuGraphNodeGetDependentNodes 10000 cuGraphNodeGetDependentNodes;
+            fn cuGraphNodeGetDependentNodes_v2(node: CUgraphNode, dependents: *mut CUgraphNode, edge_data: *mut c_void,
+                num_dependents: *mut usize)
+                = cuGraphNodeGetDependentNodes 12030 cuGraphNodeGetDependentNodes_v2;
+            fn cuGraphDestroyNode(node: CUgraphNode) = cuGraphDestroyNode 10000 cuGraphDestroyNode;
+            fn cuGraphNodeFindInClone(node: *mut CUgraphNode, original_node: CUgraphNode, cloned_graph: CUgraph)
+                = cuGraphNodeFindInClone 10000 cuGraphNodeFindInClone;
+            fn cuGraphExecGetFlags(graph_exec: CUgraphExec, flags: *mut u64)
+                = cuGraphExecGetFlags 12000 cuGraphExecGetFlags;
             fn cuGraphGetNodes(graph: CUgraph, nodes: *mut CUgraphNode, num_nodes: *mut usize)
                 = cuGraphGetNodes 10000 cuGraphGetNodes;
             fn cuGraphGetRootNodes(graph: CUgraph, nodes: *mut CUgraphNode, num_nodes: *mut usize)

@@ -94,6 +94,17 @@ impl Driver {
         self.has(Function::ptxsanCtxGetExecutedInstructions)
     }
 
+    /// Whether work for `stream` goes into a graph. A stream that cannot be asked counts too, since it runs nothing.
+    ///
+    /// # Safety
+    /// `stream` is one that the program is about to give to the driver.
+    pub unsafe fn is_captured(&self, stream: CUstream) -> bool {
+        let mut status = CUstreamCaptureStatus::NONE;
+        // SAFETY: `status` is valid for a write, and the caller answers for the stream.
+        let asked = unsafe { self.cuStreamIsCapturing(stream, &mut status) };
+        asked != CUresult::SUCCESS || status != CUstreamCaptureStatus::NONE
+    }
+
     /// How many PTX instructions the context (null: the current one) has executed, once per active thread.
     /// It waits for the context's work. Only the CPU device knows.
     pub fn executed_instructions(&self, context: CUcontext) -> Option<u64> {

@@ -166,6 +166,25 @@ impl Memcpy3DSide {
     }
 }
 
+impl CUgraphNodeParams {
+    /// The structure that the functions for its kind of node take. Each member of the union starts with that, but a
+    /// copy's, which has flags and a context before it.
+    ///
+    /// # Safety
+    /// `T` is that structure, of the Driver API or the Runtime API.
+    pub unsafe fn member<T>(&mut self) -> &mut T {
+        let start = if self.kind == CUgraphNodeType::MEMCPY { 2 } else { 0 };
+        // SAFETY: as the caller promises. The union has room for each, and none needs more than 8 bytes' alignment.
+        unsafe { &mut *self.params[start..].as_mut_ptr().cast() }
+    }
+}
+
+impl From<CUDA_KERNEL_NODE_PARAMS_v1> for CUDA_KERNEL_NODE_PARAMS {
+    fn from(v1: CUDA_KERNEL_NODE_PARAMS_v1) -> Self {
+        Self { v1, ..Default::default() }
+    }
+}
+
 impl CUmemLocation {
     /// What older functions mean by a device number, where -1 is the host.
     pub fn of_device(device: CUdevice) -> Self {

@@ -11,9 +11,13 @@ struct Capture {
     id: usize,
     graph: Arc<Graph>,
     handle: CUgraph,
+    /// Whether the graph was made for it, and so goes if it fails.
+    owns_graph: bool,
     origin: Arc<Stream>,
     /// Every stream that takes part, the origin too.
     members: Mutex<Vec<Arc<Stream>>>,
+    /// The nodes that the program has taken out of a stream's dependencies, and so need not join.
+    let_go: Mutex<Vec<CUgraphNode>>,
     mode: CUstreamCaptureMode,
     thread: usize,
     invalid: AtomicBool,
@@ -38,7 +42,9 @@ impl Capture {
 
     fn abandon(&self) {
         self.end();
-        let _ = GRAPHS.remove(self.handle.0);
+        if self.owns_graph {
+            let _ = GRAPHS.remove(self.handle.0);
+        }
     }
 }
 
@@ -49,6 +55,12 @@ impl Captured {
         }
         self.nodes = vec![self.capture.graph.add(work, &self.nodes)?];
         Ok(())
+    }
+
+    /// Keeps the order, since an update pairs edges by it.
+    fn follow(&mut self, more: &[CUgraphNode]) {
+        let new: Vec<_> = more.iter().filter(|node| !self.nodes.contains(node)).collect();
+        self.nodes.extend(new);
     }
 
     pub fn invalidate(&self, error: CUresult) -> CUresult {
@@ -64,6 +76,11 @@ fn spoil(error: CUresult, offended: impl Fn(&Capture) -> bool) -> Result {
         result = Err(error);
     }
     result
+}
+
+/// The graph that `stream` is being captured into.
+pub(super) fn graph_of(stream: &Stream) -> Option<Arc<Graph>> {
+    stream.captured.lock().as_ref().map(|place| place.capture.graph.clone())
 }
 
 /// For what must not be done to a stream that is being captured.
@@ -118,11 +135,7 @@ pub(super) fn join(stream: &Arc<Stream>, event: Captured) -> Result {
         Some(place) if place.capture.id != event.capture.id => {
             return Err(place.invalidate(event.invalidate(CUresult::STREAM_CAPTURE_MERGE)));
         }
-        Some(place) => {
-            place.nodes.extend(event.nodes);
-            place.nodes.sort();
-            place.nodes.dedup();
-        }
+        Some(place) => place.follow(&event.nodes),
         free => {
             event.capture.members.lock().push(stream.clone());
             *free = Some(event);
@@ -132,6 +145,22 @@ pub(super) fn join(stream: &Arc<Stream>, event: Captured) -> Result {
 }
 
 pub fn cuStreamBeginCapture(stream: Arc<Stream>, mode: CUstreamCaptureMode) -> Result {
+    begin(&stream, None, &[], mode)
+}
+
+pub unsafe fn cuStreamBeginCaptureToGraph(
+    stream: Arc<Stream>,
+    graph: CUgraph,
+    after: *const CUgraphNode,
+    _: *const c_void,
+    count: usize,
+    mode: CUstreamCaptureMode,
+) -> Result {
+    // SAFETY: the caller passes `count` nodes.
+    begin(&stream, Some(graph), unsafe { array(after, count) }?, mode)
+}
+
+fn begin(stream: &Arc<Stream>, given: Option<CUgraph>, after: &[CUgraphNode], mode: CUstreamCaptureMode) -> Result {
     stream.context.health()?;
     require(mode.name().is_some())?;
     if stream.role == Role::Legacy {
@@ -141,20 +170,52 @@ pub fn cuStreamBeginCapture(stream: Arc<Stream>, mode: CUstreamCaptureMode) -> R
     if captured.is_some() {
         return Err(CUresult::ILLEGAL_STATE);
     }
-    let graph = Arc::<Graph>::default();
+    let graph = given.map_or(Ok(Arc::default()), |given| GRAPHS.get(given.0))?;
+    require(graph.has_each_once(after))?;
     let capture = Arc::new(Capture {
         id: handles::fresh(),
-        handle: CUgraph(GRAPHS.add(graph.clone())),
+        handle: given.unwrap_or_else(|| CUgraph(GRAPHS.add(graph.clone()))),
+        owns_graph: given.is_none(),
         graph,
         origin: stream.clone(),
         members: Mutex::new(vec![stream.clone()]),
+        let_go: Mutex::default(),
         mode,
         thread: thread::id(),
         invalid: AtomicBool::new(false),
     });
     ACTIVE.put(capture.id, capture.clone());
-    *captured = Some(Captured { capture, nodes: Vec::new() });
+    *captured = Some(Captured { capture, nodes: after.to_vec() });
     Ok(())
+}
+
+pub unsafe fn cuStreamUpdateCaptureDependencies(
+    stream: Arc<Stream>,
+    after: *mut CUgraphNode,
+    count: usize,
+    flags: c_uint,
+) -> Result {
+    const REPLACE: c_uint = 1;
+    // SAFETY: the caller passes `count` nodes. They are copied, since they may be the stream's own.
+    let after = unsafe { array(after, count) }?.to_vec();
+    let Some(place) = &mut *stream.captured.lock() else { return Err(CUresult::ILLEGAL_STATE) };
+    require(flags <= REPLACE && place.capture.graph.has_each_once(&after))?;
+    if flags == REPLACE {
+        place.capture.let_go.lock().append(&mut place.nodes);
+    }
+    place.follow(&after);
+    Ok(())
+}
+
+pub unsafe fn cuStreamUpdateCaptureDependencies_v2(
+    stream: Arc<Stream>,
+    after: *mut CUgraphNode,
+    _: *const c_void,
+    count: usize,
+    flags: c_uint,
+) -> Result {
+    // SAFETY: the same promise.
+    unsafe { cuStreamUpdateCaptureDependencies(stream, after, count, flags) }
 }
 
 pub fn cuStreamEndCapture(stream: Arc<Stream>, graph: Option<Out<CUgraph>>) -> Result {
@@ -166,7 +227,7 @@ pub fn cuStreamEndCapture(stream: Arc<Stream>, graph: Option<Out<CUgraph>>) -> R
     if capture.mode != CUstreamCaptureMode::RELAXED && capture.thread != thread::id() {
         return Err(CUresult::STREAM_CAPTURE_WRONG_THREAD);
     }
-    let (ends, joined) = (capture.end(), capture.graph.ancestry(&place.nodes));
+    let (ends, joined) = (capture.end(), capture.graph.ancestry(&[&place.nodes[..], &capture.let_go.lock()].concat()));
     let error = if capture.invalid.load(Ordering::Relaxed) {
         CUresult::STREAM_CAPTURE_INVALIDATED
     } else if !ends.iter().all(|node| joined.contains(node)) {

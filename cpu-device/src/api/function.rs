@@ -14,6 +14,10 @@ use crate::handles::Handles;
 
 type Attribute = CUfunction_attribute;
 const FULLY_LOADED: c_uint = 1;
+/// The one flag of the occupancy calls, which means nothing after Maxwell.
+const DISABLE_CACHING_OVERRIDE: c_uint = 1;
+/// A block gets its shared memory in units of this many bytes.
+const SHARED_UNIT: u32 = 128;
 
 pub struct Entry {
     pub(super) handle: CUfunction,
@@ -96,7 +100,7 @@ impl Entry {
         }
         let shared = self.kernel().static_shared + dynamic_shared as u32 + SHARED_RESERVED_PER_BLOCK;
         let by_threads = THREADS_PER_MULTIPROCESSOR / threads.next_multiple_of(WARP);
-        by_threads.min(self.shared_capacity() / shared).min(BLOCKS_PER_MULTIPROCESSOR)
+        by_threads.min(self.shared_capacity() / shared.next_multiple_of(SHARED_UNIT)).min(BLOCKS_PER_MULTIPROCESSOR)
     }
 }
 
@@ -177,8 +181,9 @@ pub fn cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
     function: Arc<Entry>,
     threads: c_int,
     dynamic_shared: usize,
-    _: c_uint,
+    flags: c_uint,
 ) -> Result {
+    require(flags <= DISABLE_CACHING_OVERRIDE)?;
     cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, dynamic_shared)
 }
 
@@ -210,8 +215,9 @@ pub unsafe fn cuOccupancyMaxPotentialBlockSizeWithFlags(
     shared_for: CUoccupancyB2DSize,
     dynamic_shared: usize,
     limit: c_int,
-    _: c_uint,
+    flags: c_uint,
 ) -> Result {
+    require(flags <= DISABLE_CACHING_OVERRIDE)?;
     // SAFETY: the same promise.
     unsafe { cuOccupancyMaxPotentialBlockSize(grid, block, function, shared_for, dynamic_shared, limit) }
 }
@@ -223,7 +229,7 @@ pub fn cuOccupancyAvailableDynamicSMemPerBlock(
     threads: c_int,
 ) -> Result {
     require(blocks > 0 && threads > 0 && function.occupancy(threads as u32, 0) >= blocks as u32)?;
-    let share =
-        function.shared_capacity() / blocks as u32 - SHARED_RESERVED_PER_BLOCK - function.kernel().static_shared;
+    let share = function.shared_capacity() / blocks as u32 / SHARED_UNIT * SHARED_UNIT;
+    let share = share - SHARED_RESERVED_PER_BLOCK - function.kernel().static_shared;
     bytes.set(share.min(function.max_dynamic_shared()) as usize)
 }

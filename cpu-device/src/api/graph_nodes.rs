@@ -1,7 +1,8 @@
 //! Reading and changing the nodes of a graph, and of an executable graph.
 
 use super::copy::{copy_work, fill_work};
-use super::graph::{Executable, Graph, Node, as_v1, as_work, host_work, kernel_work, list};
+use super::executable::Executable;
+use super::graph::{GRAPHS, Graph, Node, as_v1, described_work, host_work, kernel_work};
 use super::prelude::*;
 use crate::work::Region;
 
@@ -9,6 +10,13 @@ fn replace(work: &mut Work, new: Work) -> Result {
     require(work.node_type() == new.node_type())?;
     *work = new;
     Ok(())
+}
+
+/// Unlike a whole graph's update, one node's cannot touch a copy of more than one row.
+fn set_instantiated(executable: &Executable, node: CUgraphNode, new: Work) -> Result {
+    let has_rows = |work: &Work| matches!(work, Work::Copy { extent, .. } if extent.height > 1 || extent.depth > 1);
+    executable.change(node, |step| require(!has_rows(&step.work) && !has_rows(&new)))?;
+    executable.set(node, new)
 }
 
 /// Defines the functions that change a node in its graph and in an executable, from the work that they describe.
@@ -28,8 +36,7 @@ macro_rules! setters {
             $(_: $context)?
         ) -> Result {
             // SAFETY: the caller passes a valid description of the work.
-            let work = unsafe { $work }?;
-            executable.change(node, |step| replace(&mut step.work, work))
+            set_instantiated(&executable, node, unsafe { $work }?)
         }
     )*};
 }
@@ -46,8 +53,27 @@ setters! {
 }
 
 pub fn cuGraphExecChildGraphNodeSetParams(executable: Arc<Executable>, node: CUgraphNode, child: Arc<Graph>) -> Result {
-    let work = as_work(&child.schedule()?);
-    executable.change(node, |step| replace(&mut step.work, work))
+    executable.set(node, child.as_work()?)
+}
+
+pub unsafe fn cuGraphNodeSetParams(node: Arc<Node>, what: &mut CUgraphNodeParams) -> Result {
+    if what.kind == CUgraphNodeType::GRAPH {
+        return Err(lacking("replacing a node's child graph"));
+    }
+    // SAFETY: the caller passes parameters that are valid for their kind.
+    replace(&mut node.work.lock(), unsafe { described_work(what) }?)
+}
+
+pub unsafe fn cuGraphExecNodeSetParams(
+    executable: Arc<Executable>,
+    node: CUgraphNode,
+    what: &mut CUgraphNodeParams,
+) -> Result {
+    // SAFETY: the caller passes parameters that are valid for their kind.
+    let work = unsafe {
+        if what.kind == CUgraphNodeType::GRAPH { GRAPHS.get(*what.member())?.as_work() } else { described_work(what) }
+    };
+    set_instantiated(&executable, node, work?)
 }
 
 fn can_be_disabled(work: &Work) -> Result {
@@ -66,28 +92,6 @@ pub fn cuGraphNodeGetType(node: Arc<Node>, kind: Out<CUgraphNodeType>) -> Result
     kind.set(node.work.lock().node_type())
 }
 
-pub unsafe fn cuGraphNodeGetDependencies(node: Arc<Node>, out: Option<Out<CUgraphNode>>, count: &mut usize) -> Result {
-    // SAFETY: the caller says how much room there is.
-    unsafe { list(&node.after.lock(), out, count) }
-}
-
-/// No edge keeps its data, whose default is 8 bytes of zeros.
-pub unsafe fn cuGraphNodeGetDependencies_v2(
-    node: Arc<Node>,
-    out: Option<Out<CUgraphNode>>,
-    edges: *mut c_void,
-    count: &mut usize,
-) -> Result {
-    require(out.is_some() || edges.is_null())?;
-    // SAFETY: the caller says how much room there is in each.
-    unsafe {
-        if !edges.is_null() {
-            edges.cast::<[u8; 8]>().write_bytes(0, *count);
-        }
-        cuGraphNodeGetDependencies(node, out, count)
-    }
-}
-
 /// The arguments stay the node's, and last until it changes.
 fn describe_kernel(node: &Node) -> Result<CUDA_KERNEL_NODE_PARAMS_v1> {
     let Work::Launch(launch) = &*node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
@@ -99,7 +103,7 @@ pub fn cuGraphKernelNodeGetParams_v1(node: Arc<Node>, out: Out<CUDA_KERNEL_NODE_
 }
 
 pub fn cuGraphKernelNodeGetParams(node: Arc<Node>, out: Out<CUDA_KERNEL_NODE_PARAMS>) -> Result {
-    out.set(CUDA_KERNEL_NODE_PARAMS { v1: describe_kernel(&node)?, ..Default::default() })
+    out.set(describe_kernel(&node)?.into())
 }
 
 pub fn cuGraphMemcpyNodeGetParams(node: Arc<Node>, out: Out<CUDA_MEMCPY3D>) -> Result {

@@ -12,13 +12,34 @@ pub struct Linker {
 
 handle_table!(LINKERS: CUlinkState => Linker);
 
+/// The options that only a whole link can have.
+const NOT_FOR_AN_INPUT: [CUjit_option; 5] = [
+    CUjit_option::WALL_TIME,
+    CUjit_option::INFO_LOG_BUFFER,
+    CUjit_option::ERROR_LOG_BUFFER,
+    CUjit_option::TARGET_FROM_CUCONTEXT,
+    CUjit_option::TARGET,
+];
+
 impl Linker {
-    fn add(&self, kind: CUjitInputType, code: impl FnOnce() -> std::result::Result<Code, Refusal>) -> Result {
+    fn add(
+        &self,
+        kind: CUjitInputType,
+        options: &[CUjit_option],
+        code: impl FnOnce() -> std::result::Result<Code, Refusal>,
+    ) -> Result {
+        require(kind.name().is_some() && !options.iter().any(|option| NOT_FOR_AN_INPUT.contains(option)))?;
         if !matches!(kind, CUjitInputType::PTX | CUjitInputType::CUBIN | CUjitInputType::FATBINARY) {
             return Err(lacking(&format!("linker input of type {kind:?}")));
         }
         match code().map_err(|why| self.jit.refuse(why))? {
-            Code::Ptx(units) => self.units.lock().extend(units),
+            Code::Ptx(units) => {
+                // A driver compiles each input as it comes, so that is where a program looks for its errors.
+                if let Some(error) = units.iter().find_map(|unit| ptxsan_ptx::parse(unit).err()) {
+                    return Err(self.jit.refuse((CUresult::INVALID_PTX, error.to_string())));
+                }
+                self.units.lock().extend(units);
+            }
             Code::Compiled { .. } => {
                 let why = ptxsan_ptx::container::Error::NoPtx.to_string();
                 return Err(self.jit.refuse((CUresult::NO_BINARY_FOR_GPU, why)));
@@ -46,24 +67,25 @@ pub unsafe fn cuLinkAddData(
     data: *mut c_void,
     size: usize,
     _: *const c_char,
-    _: c_uint,
-    _: *mut CUjit_option,
+    count: c_uint,
+    options: *mut CUjit_option,
     _: *mut *mut c_void,
 ) -> Result {
-    // SAFETY: the caller passes `size` bytes.
-    let bytes = unsafe { array(data.cast::<u8>(), size) }?;
-    linker.add(kind, || Code::in_bytes(bytes))
+    // SAFETY: the caller passes `size` bytes and `count` options.
+    let (bytes, options) = unsafe { (array(data.cast::<u8>(), size)?, array(options, count as usize)?) };
+    linker.add(kind, options, || Code::in_bytes(bytes))
 }
 
-pub fn cuLinkAddFile(
+pub unsafe fn cuLinkAddFile(
     linker: Arc<Linker>,
     kind: CUjitInputType,
     path: &CStr,
-    _: c_uint,
-    _: *mut CUjit_option,
+    count: c_uint,
+    options: *mut CUjit_option,
     _: *mut *mut c_void,
 ) -> Result {
-    linker.add(kind, || Code::in_file(path))
+    // SAFETY: the caller passes `count` options.
+    linker.add(kind, unsafe { array(options, count as usize) }?, || Code::in_file(path))
 }
 
 pub fn cuLinkComplete(linker: Arc<Linker>, image: Out<*mut c_void>, size: Option<Out<usize>>) -> Result {

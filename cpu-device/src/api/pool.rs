@@ -2,6 +2,7 @@
 //! asked for, and goes back when the stream reaches its free.
 
 use std::collections::BTreeMap;
+use std::sync::Weak;
 
 use super::allocation::allocate_in;
 use super::prelude::*;
@@ -26,6 +27,8 @@ struct Usage {
 handle_table!(POOLS: CUmemoryPool => Pool);
 /// Each device's default pool, and the one that the program has chosen for it.
 static OF_DEVICE: Mutex<BTreeMap<CUdevice, [CUmemoryPool; 2]>> = Mutex::new(BTreeMap::new());
+/// What graphs allocate, by its address. No other memory can be freed by one.
+static OF_GRAPHS: Mutex<BTreeMap<CUdeviceptr, Weak<Allocation>>> = Mutex::new(BTreeMap::new());
 
 fn create(device: CUdevice) -> CUmemoryPool {
     let handle = CUmemoryPool(handles::fresh());
@@ -68,6 +71,18 @@ pub(super) fn free(context: &Context, pointer: CUdeviceptr) -> Result<Arc<Alloca
     freed.inspect(|allocation| count(allocation, false))
 }
 
+pub(super) fn give_to_graphs(allocation: &Arc<Allocation>) {
+    let mut all = OF_GRAPHS.lock();
+    if all.len().is_power_of_two() {
+        all.retain(|_, old| old.strong_count() > 0);
+    }
+    all.insert(allocation.base, Arc::downgrade(allocation));
+}
+
+pub(super) fn graph_memory(pointer: CUdeviceptr) -> Result<Arc<Allocation>> {
+    OF_GRAPHS.lock().get(&pointer).and_then(Weak::upgrade).ok_or(CUresult::INVALID_VALUE)
+}
+
 pub fn cuMemAllocAsync(pointer: Out<CUdeviceptr>, size: usize, stream: Arc<Stream>) -> Result {
     cuMemAllocFromPoolAsync(pointer, size, current_pool(stream.context.device)?, stream)
 }
@@ -79,6 +94,9 @@ pub fn cuMemAllocFromPoolAsync(pointer: Out<CUdeviceptr>, size: usize, pool: Arc
     }
     let allocation = allocate(&stream.context, size, Some(&pool))?;
     let base = allocation.base;
+    if stream.is_capturing() {
+        give_to_graphs(&allocation);
+    }
     stream.submit(Work::Allocate(allocation)).inspect_err(|_| drop(free(&stream.context, base)))?;
     pointer.set(base)
 }
@@ -89,7 +107,16 @@ pub fn cuMemFreeAsync(pointer: CUdeviceptr, stream: Arc<Stream>) -> Result {
         return Ok(());
     }
     super::capture::forbid_legacy(&stream)?;
-    stream.submit(Work::Free(free(&stream.context, pointer)?))
+    let Some(graph) = super::capture::graph_of(&stream) else {
+        return stream.submit(Work::Free(free(&stream.context, pointer)?));
+    };
+    let allocation = graph_memory(pointer)?;
+    stream.submit(Work::Free(allocation.clone()))?;
+    // Another graph's memory lives on until this one is launched.
+    if graph.has(|work| matches!(work, Work::Allocate(own) if Arc::ptr_eq(own, &allocation))) {
+        free(&stream.context, pointer)?;
+    }
+    Ok(())
 }
 
 pub fn cuDeviceGetDefaultMemPool(pool: Out<CUmemoryPool>, device: Device) -> Result {

@@ -78,7 +78,9 @@ fn nodes_run_in_the_order_of_their_edges_and_a_cycle_is_refused() {
     replay(get!(cuGraphClone(graph)), 1);
     assert_eq!(read(word), [7]);
     ok!(cuGraphAddDependencies(graph, &last, &first, 1));
-    expect!(INVALID_VALUE, cuGraphInstantiateWithFlags(&mut Default::default(), graph, 0));
+    let mut wish = CUDA_GRAPH_INSTANTIATE_PARAMS::default();
+    expect!(INVALID_VALUE, cuGraphInstantiateWithParams(&mut Default::default(), graph, &mut wish));
+    assert_eq!((wish.result, wish.error_node), (2, last));
 }
 
 #[test]
@@ -97,4 +99,98 @@ fn each_replay_allocates_at_the_same_address_again() {
         ok!(cuMemFree(result));
         expect!(INVALID_VALUE, cuMemFree(result));
     }
+}
+
+/// A graph of empty nodes, each after the nodes with these indices.
+fn shaped(after: &[&[usize]]) -> (CUgraph, Vec<CUgraphNode>) {
+    let (graph, mut nodes) = (get!(cuGraphCreate(0)), Vec::new());
+    for after in after {
+        let after: Vec<CUgraphNode> = after.iter().map(|&index| nodes[index]).collect();
+        nodes.push(get!(cuGraphAddEmptyNode(graph, after.as_ptr(), after.len())));
+    }
+    (graph, nodes)
+}
+
+fn edges(graph: CUgraph) -> Vec<(CUgraphNode, CUgraphNode)> {
+    let (mut from, mut to, mut count) = ([CUgraphNode::NULL; 8], [CUgraphNode::NULL; 8], 8);
+    ok!(cuGraphGetEdges(graph, from.as_mut_ptr(), to.as_mut_ptr(), &mut count));
+    from.into_iter().zip(to).take(count).collect()
+}
+
+#[test]
+fn an_edge_exists_once_and_goes_with_its_node() {
+    let _rig = Rig::new();
+    let (graph, nodes) = shaped(&[&[], &[0], &[1]]);
+    let [a, b, c] = nodes[..] else { unreachable!() };
+    expect!(INVALID_VALUE, cuGraphAddEmptyNode(&mut Default::default(), graph, [a, a].as_ptr(), 2));
+    expect!(INVALID_VALUE, cuGraphAddDependencies(graph, [a, a].as_ptr(), [c, b].as_ptr(), 2));
+    expect!(INVALID_VALUE, cuGraphRemoveDependencies(graph, &a, &c, 1));
+    assert_eq!(edges(graph), [(a, b), (b, c)]);
+
+    let clone = get!(cuGraphClone(graph));
+    let twins: [CUgraphNode; 3] = [a, b, c].map(|node| get!(cuGraphNodeFindInClone(node, clone)));
+    ok!(cuGraphRemoveDependencies(clone, &twins[0], &twins[1], 1));
+    assert_eq!(edges(clone), [(twins[1], twins[2])]);
+    ok!(cuGraphDestroyNode(twins[1]));
+    expect!(INVALID_VALUE, cuGraphNodeFindInClone(&mut Default::default(), b, clone));
+    assert_eq!((edges(clone).len(), edges(graph).len()), (0, 2));
+}
+
+#[test]
+fn an_update_pairs_nodes_by_their_edges_and_names_the_one_that_differs() {
+    let rig = Rig::new();
+    let executable = get!(cuGraphInstantiateWithFlags(shaped(&[&[], &[], &[0], &[0, 1]]).0, 0));
+    let update = |after: &[&[usize]]| {
+        let ((graph, nodes), mut info) = (shaped(after), CUgraphExecUpdateResultInfo::default());
+        assert_eq!(call!(cuGraphExecUpdate(executable, graph, &mut info)) == CUresult::SUCCESS, info.result == 0);
+        let index = |wanted| nodes.iter().position(|&node| node == wanted);
+        (info.result, index(info.error_node), index(info.error_from_node))
+    };
+    assert_eq!(update(&[&[], &[], &[1], &[1, 0]]), (0, None, None));
+    assert_eq!(update(&[&[], &[], &[0]]), (2, None, None));
+    assert_eq!(update(&[&[], &[], &[0], &[0]]), (2, Some(3), None));
+    assert_eq!(update(&[&[], &[], &[0], &[1]]), (2, Some(3), None));
+    assert_eq!(update(&[&[], &[], &[1], &[0, 1]]), (2, Some(2), Some(1)));
+
+    let rows = |height| {
+        let fill = CUDA_MEMSET_NODE_PARAMS { dst: rig.word, pitch: 1, value: 1, element_size: 1, width: 1, height };
+        let graph = get!(cuGraphCreate(0));
+        (graph, get!(cuGraphAddMemsetNode(graph, std::ptr::null(), 0, &fill, rig.context)))
+    };
+    let (executable, (taller, node)) = (get!(cuGraphInstantiateWithFlags(rows(2).0, 0)), rows(3));
+    let mut info = CUgraphExecUpdateResultInfo::default();
+    expect!(GRAPH_EXEC_UPDATE_FAILURE, cuGraphExecUpdate(executable, taller, &mut info));
+    assert_eq!((info.result, info.error_node), (5, node));
+}
+
+#[test]
+fn a_graph_that_allocates_has_one_copy_and_frees_only_graph_memory_once() {
+    const AUTO_FREE_ON_LAUNCH: u64 = 1;
+    let rig = Rig::new();
+    let (stream, mut graph, mut node) = (get!(cuStreamCreate(0)), CUgraph::NULL, CUgraphNode::NULL);
+    ok!(cuStreamBeginCapture(stream, MODE));
+    let memory = get!(cuMemAllocAsync(4, stream));
+    expect!(INVALID_VALUE, cuMemFreeAsync(rig.word, stream));
+    ok!(cuStreamEndCapture(stream, &mut graph));
+    expect!(INVALID_VALUE, cuGraphClone(&mut Default::default(), graph));
+    expect!(INVALID_VALUE, cuGraphAddChildGraphNode(&mut node, shaped(&[]).0, std::ptr::null(), 0, graph));
+
+    for (flags, again) in [(0, CUresult::INVALID_VALUE), (AUTO_FREE_ON_LAUNCH, CUresult::SUCCESS)] {
+        let executable = get!(cuGraphInstantiateWithFlags(graph, flags));
+        expect!(INVALID_VALUE, cuGraphInstantiateWithFlags(&mut Default::default(), graph, flags));
+        let mut kept = 9;
+        ok!(cuGraphExecGetFlags(executable, &mut kept));
+        ok!(cuGraphLaunch(executable, stream));
+        assert_eq!((call!(cuGraphLaunch(executable, stream)), kept), (again, flags));
+        ok!(cuGraphExecDestroy(executable));
+    }
+    expect!(INVALID_VALUE, cuGraphInstantiateWithFlags(&mut Default::default(), graph, 16));
+
+    let freeing = shaped(&[]).0;
+    expect!(INVALID_VALUE, cuGraphAddMemFreeNode(&mut node, freeing, std::ptr::null(), 0, rig.word));
+    ok!(cuGraphAddMemFreeNode(&mut node, freeing, std::ptr::null(), 0, memory));
+    expect!(INVALID_VALUE, cuGraphDestroyNode(node));
+    expect!(INVALID_VALUE, cuGraphAddMemFreeNode(&mut node, freeing, std::ptr::null(), 0, memory));
+    replay(freeing, 1);
+    expect!(INVALID_VALUE, cuMemFree(memory));
 }

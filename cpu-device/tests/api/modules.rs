@@ -94,9 +94,15 @@ fn the_linker_joins_units() {
         }";
     let mut linker = CUlinkState::NULL;
     ok!(cuLinkCreate(0, null_mut(), null_mut(), &mut linker));
-    for mut unit in [user, definition].map(|body| [header, body].concat()) {
-        let (text, kind) = (unit.as_mut_ptr().cast(), CUjitInputType::PTX);
-        ok!(cuLinkAddData(linker, kind, text, unit.len(), std::ptr::null(), 0, null_mut(), null_mut()));
+    let add = |text: &str, options: &mut [CUjit_option]| {
+        let (count, kind) = (options.len() as u32, CUjitInputType::PTX);
+        let (data, name, mut values) = (text.as_ptr().cast_mut().cast(), std::ptr::null(), [null_mut()]);
+        call!(cuLinkAddData(linker, kind, data, text.len(), name, count, options.as_mut_ptr(), values.as_mut_ptr()))
+    };
+    assert_eq!(add(&[header, ".entry"].concat(), &mut []), CUresult::INVALID_PTX);
+    assert_eq!(add(header, &mut [CUjit_option::TARGET]), CUresult::INVALID_VALUE);
+    for unit in [user, definition].map(|body| [header, body].concat()) {
+        assert_eq!(add(&unit, &mut []), CUresult::SUCCESS);
     }
     let mut image = null_mut();
     ok!(cuLinkComplete(linker, &mut image, null_mut()));
