@@ -1,4 +1,4 @@
-//! A cust program with two lines added, so that it prints ptxsan's reports: of an overflow, and of a use after free.
+//! A cust program with two lines added, so that it prints ptxsan's reports: of overflows, and of a use after free.
 //!
 //! With a GPU: `cargo run --features cust --example cust`. docs/rust.md says how to run it without one.
 
@@ -29,6 +29,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     assert_eq!(Vec::from_iter(reports.iter().map(|report| report.kind)), [Kind::UseAfterFree, Kind::OutOfBounds]);
     // The bad accesses were skipped, and all others took effect.
     assert_eq!(*sums, [1, 2, 5, 10, 17, 26, 37, 50]);
+
+    // A copy that is too long is printed at once, and refused.
+    // SAFETY: it is not: the buffer has 8 elements.
+    let mut too_long = unsafe { DeviceSlice::from_raw_parts_mut(early.as_device_ptr(), 9) };
+    assert!(too_long.copy_from(&[0; 9]).is_err() && too_long.set_zero().is_err());
+    assert_eq!((early.as_host_vec()?, checks.summary().findings), (vec![1; 8], 4));
     println!("ok");
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytemuck::Pod;
-use ptxsan_instrument::Param;
+use ptxsan_host_rt::Param;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Class {

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ptxsan_driver::{CUevent, CUfunction, CUfunction_attribute, CUresult};
-use ptxsan_host_rt::{Drained, DriverCall, Entered, Launch, Name, Stack};
-use ptxsan_instrument::Param;
+use ptxsan_host_rt::{Drained, DriverCall, Entered, Launch, Name, Param, Stack};
 
 use crate::{Arg, Error, Module, Report, Result};
 

@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use ptxsan_driver::{CUfunction, CUresult, CUstream, CUstreamCaptureStatus};
+use ptxsan_driver::{CUfunction, CUresult, CUstream};
 use ptxsan_instrument::DirectEntry;
 use smallvec::SmallVec;
 
@@ -59,7 +59,8 @@ impl Sanitizer {
     ) -> CUresult {
         let Launch { kernel, stream, params, .. } = launch;
         self.expect_kernel(kernel);
-        let captured = self.is_captured(stream);
+        // SAFETY: the caller vouches for the stream.
+        let captured = unsafe { self.context.driver().is_captured(stream) };
         let id = {
             let state = &mut *self.state.lock();
             if state.launches.len() == REMEMBERED_LAUNCHES {
@@ -108,13 +109,13 @@ impl Sanitizer {
     }
 
     /// Has `submit` queue work that may hold checked kernels, such as a graph, on `stream`.
-    pub fn launch_opaque(&self, stream: CUstream, submit: impl FnOnce() -> CUresult) -> CUresult {
+    pub fn launch_opaque(&self, stream: CUstream, captured: bool, submit: impl FnOnce() -> CUresult) -> CUresult {
         let uses_slots = {
             let state = &mut *self.state.lock();
             self.ready_device_heap(state);
             state.uses_slots
         };
-        self.submit(stream, uses_slots && !self.is_captured(stream), submit)
+        self.submit(stream, uses_slots && !captured, submit)
     }
 
     /// Counts a launch of `kernel`, and lists it if it is not wholly checked. [`Sanitizer::launch`] does this itself.
@@ -149,12 +150,5 @@ impl Sanitizer {
             let _ = self.context.enter().and_then(|entered| in_flight.record(&entered, stream));
         }
         status
-    }
-
-    fn is_captured(&self, stream: CUstream) -> bool {
-        let mut status = CUstreamCaptureStatus::NONE;
-        // SAFETY: the result is valid for a write, and the program is about to launch on the stream.
-        let asked = unsafe { self.context.driver().cuStreamIsCapturing(stream, &mut status) };
-        asked != CUresult::SUCCESS || status != CUstreamCaptureStatus::NONE
     }
 }

@@ -115,8 +115,11 @@ impl Sanitizer {
         self.heap.allocate_from(&self.context, memory, None, size, stack)
     }
 
-    /// Allocates `height` rows of device memory, and returns the address and the pitch.
-    pub fn allocate_pitched(&self, width: u64, height: u64, stack: Stack) -> Result<(u64, u64)> {
+    /// Allocates `height` rows of device memory as `cuMemAllocPitch` does, and returns the address and the pitch.
+    pub fn allocate_pitched(&self, width: u64, height: u64, element_size: u32, stack: Stack) -> Result<(u64, u64)> {
+        if width == 0 || height == 0 || !matches!(element_size, 4 | 8 | 16) {
+            return Err(Error::Driver { call: "cuMemAllocPitch", code: CUresult::INVALID_VALUE.0 });
+        }
         let pitch = width.checked_next_multiple_of(PITCH).unwrap_or(u64::MAX);
         Ok((self.allocate(Memory::Device, pitch.saturating_mul(height), stack)?, pitch))
     }

@@ -40,12 +40,9 @@ impl Call<'_> {
         }
     }
 
-    /// Whether work for `stream` goes into a graph. A stream that cannot be asked is left to the driver too.
     pub fn is_captured(&self, stream: CUstream) -> bool {
-        let mut status = CUstreamCaptureStatus::NONE;
-        // SAFETY: `status` is valid for a write, and the stream is one that the program is about to use.
-        unsafe { self.driver.cuStreamIsCapturing(stream, &mut status) }.ok().is_err()
-            || status != CUstreamCaptureStatus::NONE
+        // SAFETY: hooks ask only about the streams that they were passed.
+        unsafe { self.driver.is_captured(stream) }
     }
 
     /// Names this function in the summary, with what is not checked about it.

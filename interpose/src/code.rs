@@ -1,19 +1,18 @@
 //! One image as the driver has it, be it a module or a library, checked or not; and its tie to each context.
 
-use std::ffi::{CStr, CString, c_uint, c_void};
+use std::ffi::{CStr, CString, c_char, c_uint, c_void};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ptxsan_driver::{CUcontext, CUjit_option, CUlibrary, CUmodule, CUresult};
-use ptxsan_host_rt::{DriverCall, Kernel, Module, driver_code};
-use ptxsan_instrument::SiteTable;
+use ptxsan_host_rt::{DriverCall, Kernel, Module, SiteTable, Source, driver_code};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::backend::trace;
 use crate::call::{Status, answer};
 use crate::contexts::Context;
 use crate::session::Session;
-use crate::source::{Checked, Reason, Source};
+use crate::source::{self, Checked, Reason};
 
 /// Options as the driver takes them: how many, which, and their values.
 pub type Options<T> = (c_uint, *mut T, *mut *mut c_void);
@@ -57,6 +56,8 @@ struct State {
 struct Attached {
     module: Arc<Module>,
     kernels: FxHashMap<String, Arc<Kernel>>,
+    /// The variables that got their bounds when they were looked up.
+    adopted: Vec<u64>,
 }
 
 impl Code {
@@ -85,7 +86,7 @@ impl Code {
         source: &Source,
         mut load: impl FnMut(&CStr) -> Status<Loaded>,
     ) -> Result<Arc<Self>, Reason> {
-        let Checked { key, mut ptx, table } = source.checked(session)?.ok_or("its module has no code")?;
+        let Checked { key, mut ptx, table } = source::checked(session, source)?.ok_or("its module has no code")?;
         loop {
             dump(session, key, &ptx);
             let text = CString::new(ptx.as_str()).map_err(|_| "its PTX holds a NUL")?;
@@ -154,7 +155,7 @@ impl Code {
                 // SAFETY: the module is this context's, and unloading it is hooked.
                 let module = unsafe { context.sanitizer.attach(handle, self.table.clone().ok()) }?;
                 trace!("{:x?} attached to {:x?} as {handle:x?}", self.loaded, context.handle);
-                work(new.insert(Attached { module, kernels: FxHashMap::default() }), plain)
+                work(new.insert(Attached { module, kernels: FxHashMap::default(), adopted: Vec::new() }), plain)
             }
         };
         attempt().map_err(|error| {
@@ -164,6 +165,14 @@ impl Code {
             }
             code
         })
+    }
+
+    /// Whether the variable could be given bounds, which takes checked code that is attached to the thread's context.
+    fn adopt_variable(&self, session: &Session, symbol: &CStr, (address, size): (u64, usize)) -> bool {
+        let Ok(context) = session.contexts.current(session) else { return false };
+        let adopt = || context.sanitizer.adopt_variable(&symbol.to_string_lossy(), address, size as u64).is_ok();
+        let attached = &mut self.state.lock().attached;
+        attached.get_mut(&context.handle).filter(|_| adopt()).map(|attached| attached.adopted.push(address)).is_some()
     }
 
     pub fn keep_plain(&self, symbol: &str) {
@@ -183,10 +192,11 @@ impl Code {
     /// Takes the last reports of its kernels, before it is unloaded.
     pub fn detach(&self, session: &Session) {
         let attached = std::mem::take(&mut self.state.lock().attached);
-        for (handle, Attached { module, .. }) in attached {
+        for (handle, Attached { module, adopted, .. }) in attached {
             if let Some(context) = session.contexts.known(handle).filter(|context| !context.is_ending()) {
                 context.settle(session);
                 context.sanitizer.detach(&module);
+                adopted.into_iter().for_each(|address| session.heap.forget(address));
             }
         }
     }
@@ -259,12 +269,13 @@ fn dump(session: &Session, key: u128, ptx: &str) {
     }
 }
 
-/// Forwards a variable's look-up through `find`, and covers the variable if no checked module has declared it.
+/// Forwards the look-up of a variable in `code` through `find`, and makes the variable known if it is not yet.
 ///
 /// # Safety
-/// `address` and `size` are null or valid for a write.
+/// `address` and `size` are null or valid for a write, and `symbol` is a C string if `find` succeeds.
 pub unsafe fn find_variable(
     session: &Session,
+    (code, symbol): (Option<Arc<Code>>, *const c_char),
     address: *mut u64,
     size: *mut usize,
     find: impl FnOnce(*mut u64, *mut usize) -> CUresult,
@@ -273,7 +284,9 @@ pub unsafe fn find_variable(
         return find(address, size).ok();
     }
     let found: (u64, usize) = answer(|found: &mut (u64, usize)| find(&mut found.0, &mut found.1))?;
-    if session.heap.find(found.0).is_none() {
+    // SAFETY: as the caller promises.
+    let adopt = |code: Arc<Code>| code.adopt_variable(session, unsafe { CStr::from_ptr(symbol) }, found);
+    if session.heap.find(found.0).is_none() && !code.is_some_and(adopt) {
         session.contexts.cover(session, found.0, found.1 as u64);
     }
     // SAFETY: as the caller promises.

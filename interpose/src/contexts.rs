@@ -154,7 +154,7 @@ impl Contexts {
             code
         })?;
         self.early.lock().drain(..).for_each(|change| apply(session, &sanitizer, change));
-        crate::pools::note_frameworks(session);
+        crate::frameworks::note(session);
         crate::watcher::start();
         crate::exit::settle_before_the_driver_goes();
         let [launches, settled, executed_instructions] = Default::default();

@@ -46,8 +46,7 @@ fn transfer(call: &Call, spans: &[Span], when: When) -> Status {
 }
 
 pub fn linear(call: &Call, to: (u64, Need), from: (u64, Need), size: usize, when: When) -> Status {
-    let span = |(address, need), access| Span { address, size: size as u64, access, need, gaps: None };
-    transfer(call, &[span(from, Access::Read), span(to, Access::Write)], when)
+    transfer(call, &Span::of_linear(to, from, size), when)
 }
 
 /// Such a copy comes after all the work of both contexts, and before all that follows.

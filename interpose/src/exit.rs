@@ -90,7 +90,7 @@ extern "C" fn conclude(_status: c_int, _argument: *mut c_void) {
             return session.finish();
         }
         session.contexts.settle_all(session);
-        crate::pools::note_frameworks(session);
+        crate::frameworks::note(session);
         session.look_for_leaks(|| session.heap.report_leaks());
         session.contexts.for_each(|context| session.look_for_leaks(|| context.sanitizer.report_device_heap_leaks()));
         session.finish();

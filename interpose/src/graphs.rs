@@ -5,8 +5,7 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use ptxsan_driver::{
-    CUDA_KERNEL_NODE_PARAMS, CUDA_KERNEL_NODE_PARAMS_v1, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeParams,
-    CUgraphNodeType, CUstream,
+    CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeParams, CUgraphNodeType, CUstream,
 };
 use ptxsan_host_rt::{Graph, GraphReader, Hold, Kernel, Parameters, Result, Stack};
 use rustc_hash::FxHashMap;
@@ -60,10 +59,6 @@ pub fn destroy_executable(call: &Call, executable: CUgraphExec) -> Status {
     call.forward()
 }
 
-pub fn widened(v1: CUDA_KERNEL_NODE_PARAMS_v1) -> CUDA_KERNEL_NODE_PARAMS {
-    CUDA_KERNEL_NODE_PARAMS { v1, ..Default::default() }
-}
-
 /// The node's kernel, ready to run. It is listed if it is not wholly checked.
 fn kernel_of(call: &Call, node: &CUDA_KERNEL_NODE_PARAMS) -> Option<Arc<Kernel>> {
     let handles = [node.v1.func.0, node.kern.0];
@@ -105,11 +100,11 @@ pub unsafe fn any_node(call: &Call, place: Option<Place>, node: *mut CUgraphNode
     // SAFETY: the program passes null or a node, whose kind says which structure its parameters are.
     unsafe {
         match (node.as_ref().map(|node| node.kind), place) {
-            (Some(CUgraphNodeType::KERNEL), _) => kernel_node(call, || *(&raw const (*node).params).cast()),
+            (Some(CUgraphNodeType::KERNEL), _) => kernel_node(call, || *(*node).member()),
             (Some(CUgraphNodeType::MEM_ALLOC), Some(place)) => {
-                graph_memory::add_allocation(call, place, (&raw mut (*node).params).cast())
+                graph_memory::add_allocation(call, place, (*node).member())
             }
-            (Some(CUgraphNodeType::MEM_FREE), Some(place)) => graph_memory::add_free(call, place, (*node).params[0]),
+            (Some(CUgraphNodeType::MEM_FREE), Some(place)) => graph_memory::add_free(call, place, *(*node).member()),
             _ => call.forward(),
         }
     }
@@ -172,7 +167,10 @@ pub fn launch(call: &Call, executable: CUgraphExec, stream: CUstream) -> Status 
             graph.lock().replay(&session.heap, stream, &Stack::capture());
             session.heed(&context.sanitizer.poll());
         }
-        context.sanitizer.launch_opaque(call.stream(stream), || call.forward().into()).ok()?;
+        context
+            .sanitizer
+            .launch_opaque(call.stream(stream), call.is_captured(stream), || call.forward().into())
+            .ok()?;
         session.reporter().count_launch();
         if graph.is_none() {
             call.note_gap("the driver would not describe the graph, so its copies and its order are not checked");

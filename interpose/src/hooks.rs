@@ -39,9 +39,9 @@ crate::call::hooks! { |call|
     cuLibraryGetKernelCount(count, library) => libraries::count(call, count, library);
     cuLibraryEnumerateKernels(kernels, count, library) => libraries::enumerate(call, kernels, count, library);
     cuLibraryGetModule(module, library) => libraries::module(call, module, library);
-    cuLibraryGetGlobal(address, size, library, name) => libraries::variable(call, address, size, library,
+    cuLibraryGetGlobal(address, size, library, name) => libraries::variable(call, address, size, (library, name),
         |to, address, size| call.driver.cuLibraryGetGlobal(address, size, to, name));
-    cuLibraryGetManaged(address, size, library, name) => libraries::variable(call, address, size, library,
+    cuLibraryGetManaged(address, size, library, name) => libraries::variable(call, address, size, (library, name),
         |to, address, size| call.driver.cuLibraryGetManaged(address, size, to, name));
     cuLibraryGetUnifiedFunction(function, library, name)
         => call.driver.cuLibraryGetUnifiedFunction(function, libraries::in_use(call, library), name).ok();

@@ -8,12 +8,13 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use ptxsan_driver::{CUjit_option, CUkernel, CUlibrary, CUlibraryOption, CUmodule, CUresult};
+use ptxsan_host_rt::Source;
 
 use crate::call::{Call, Status, answer};
 use crate::code::{Code, Jit, Loaded, Options, find_variable, listed};
 use crate::kernels::remember;
 use crate::modules::{explain_look_up, explain_refusal};
-use crate::source::{Reason, Source};
+use crate::source::{self, Reason};
 
 pub struct Library {
     /// Taken when the twin is made.
@@ -43,7 +44,7 @@ pub unsafe fn load(
         load_source(
             call,
             result,
-            Source::from_ptr(image).map(|source| if preserved { source } else { source.owned() }),
+            source::from_ptr(image).map(|source| if preserved { source } else { source.owned() }),
             jit,
         )
     }
@@ -56,7 +57,7 @@ pub unsafe fn load_file(
     jit: Options<CUjit_option>,
 ) -> Status {
     // SAFETY: the program passes a path, and arrays as long as it says.
-    unsafe { load_source(call, result, Source::from_file(path), jit) }
+    unsafe { load_source(call, result, source::from_file(path), jit) }
 }
 
 unsafe fn load_source(
@@ -68,7 +69,7 @@ unsafe fn load_source(
     // SAFETY: the program passes arrays as long as it says.
     let jit = Mutex::new(Jit::kept_of(&unsafe { listed(jit) }));
     if let Err(code) = call.forward() {
-        let why = source.and_then(|source| source.checked(call.session)).err();
+        let why = source.and_then(|source| source::checked(call.session, &source)).err();
         why.iter().for_each(|why| explain_refusal(call, code, why));
         return Err(code);
     }
@@ -181,12 +182,12 @@ pub unsafe fn variable(
     call: &Call,
     address: *mut u64,
     size: *mut usize,
-    handle: CUlibrary,
+    (handle, name): (CUlibrary, *const c_char),
     find: impl FnOnce(CUlibrary, *mut u64, *mut usize) -> CUresult,
 ) -> Status {
     let ask = |address, size| ask(call, handle, |library| find(library, address, size)).map(drop).into();
-    // SAFETY: the program passes null or a place for each.
-    unsafe { find_variable(call.session, address, size, ask) }
+    // SAFETY: the program passes null or a place for each, and a name.
+    unsafe { find_variable(call.session, (code(call, handle), name), address, size, ask) }
 }
 
 /// Gives the program its own handle back, not the twin's.

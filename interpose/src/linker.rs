@@ -4,10 +4,12 @@ use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
 use ptxsan_driver::CUlinkState;
+use ptxsan_host_rt::Source;
+use ptxsan_host_rt::cache::hash;
 use rustc_hash::FxHashMap;
 
 use crate::call::{Call, Status};
-use crate::source::Source;
+use crate::source;
 
 /// The start of a static library. Its code is left for the driver to miss, if any of it is needed.
 const ARCHIVE_MAGIC: &[u8] = b"!<arch>\n";
@@ -22,12 +24,12 @@ pub struct Links {
 impl Links {
     /// What `output` was linked from, if it was.
     pub fn inputs_of(&self, output: &Source) -> Option<Arc<[Source]>> {
-        if self.complete.is_empty() { None } else { self.complete.get(&output.hash()).cloned() }
+        if self.complete.is_empty() { None } else { self.complete.get(&hash(output.parts())).cloned() }
     }
 }
 
 fn add(call: &Call, state: CUlinkState, input: Source) {
-    if !input.starts_with(ARCHIVE_MAGIC) {
+    if !input.image().starts_with(ARCHIVE_MAGIC) {
         call.session.links.lock().open.entry(state).or_default().push(input);
     }
 }
@@ -42,16 +44,16 @@ pub unsafe fn add_data(call: &Call, state: CUlinkState, data: *const c_void, siz
 pub unsafe fn add_file(call: &Call, state: CUlinkState, path: *const c_char) -> Status {
     call.forward()?;
     // SAFETY: the driver has just opened it.
-    unsafe { Source::from_file(path) }.into_iter().for_each(|input| add(call, state, input));
+    unsafe { source::from_file(path) }.into_iter().for_each(|input| add(call, state, input));
     Ok(())
 }
 
 pub unsafe fn complete(call: &Call, state: CUlinkState, output: *mut *mut c_void) -> Status {
     call.forward()?;
     // SAFETY: the program passes null or a place, where the driver has left an image that lives as long as `state`.
-    if let Some(Ok(output)) = unsafe { output.as_ref().map(|&output| Source::from_ptr(output)) } {
+    if let Some(Ok(output)) = unsafe { output.as_ref().map(|&output| source::from_ptr(output)) } {
         let links = &mut *call.session.links.lock();
-        links.complete.extend(links.open.get(&state).map(|inputs| (output.hash(), inputs.as_slice().into())));
+        links.complete.extend(links.open.get(&state).map(|inputs| (hash(output.parts()), inputs.as_slice().into())));
     }
     Ok(())
 }

@@ -41,15 +41,15 @@ pub unsafe fn allocate_pitched(
     element_size: c_uint,
 ) -> Status {
     // SAFETY: the program passes null or a place for each.
-    let results = unsafe { result.as_mut().zip(pitch.as_mut()) };
-    let Some((result, pitch)) = results.filter(|_| width > 0 && height > 0 && matches!(element_size, 4 | 8 | 16))
-    else {
-        return call.forward();
-    };
+    let Some((result, pitch)) = (unsafe { result.as_mut().zip(pitch.as_mut()) }) else { return call.forward() };
     let context = call.session.contexts.current(call.session)?;
     refuse_in_capture(call)?;
-    let rows =
-        call.session.answer(context.sanitizer.allocate_pitched(width as u64, height as u64, Stack::capture()))?;
+    let rows = call.session.answer(context.sanitizer.allocate_pitched(
+        width as u64,
+        height as u64,
+        element_size,
+        Stack::capture(),
+    ))?;
     (*result, *pitch) = (rows.0, rows.1 as usize);
     Ok(())
 }

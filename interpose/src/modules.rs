@@ -4,11 +4,12 @@ use std::ffi::{c_char, c_uint, c_void};
 use std::sync::Arc;
 
 use ptxsan_driver::{CUcontext, CUfunction, CUjit_option, CUmodule, CUresult};
+use ptxsan_host_rt::Source;
 
 use crate::call::{Call, Status, answer};
 use crate::code::{Code, Jit, Loaded, Options, find_variable, listed};
 use crate::kernels::remember;
-use crate::source::{Reason, Source};
+use crate::source::{self, Reason};
 
 pub unsafe fn load(
     call: &Call,
@@ -17,12 +18,12 @@ pub unsafe fn load(
     jit: Option<Options<CUjit_option>>,
 ) -> Status {
     // SAFETY: the program passes an image that outlives the call, and arrays as long as it says.
-    unsafe { load_source(call, result, Source::from_ptr(image), jit) }
+    unsafe { load_source(call, result, source::from_ptr(image), jit) }
 }
 
 pub unsafe fn load_file(call: &Call, result: *mut CUmodule, path: *const c_char) -> Status {
     // SAFETY: the program passes a path.
-    unsafe { load_source(call, result, Source::from_file(path), None) }
+    unsafe { load_source(call, result, source::from_file(path), None) }
 }
 
 unsafe fn load_source(
@@ -143,8 +144,12 @@ pub unsafe fn global(
 ) -> Status {
     // SAFETY: the arguments are the program's, for this very function.
     unsafe {
-        find_variable(call.session, address, size, |address, size| {
-            call.driver.cuModuleGetGlobal(address, size, module, name)
-        })
+        find_variable(
+            call.session,
+            (known(call, module).map(|(code, _)| code), name),
+            address,
+            size,
+            |address, size| call.driver.cuModuleGetGlobal(address, size, module, name),
+        )
     }
 }

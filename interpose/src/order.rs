@@ -9,36 +9,6 @@ use crate::call::{Call, Status};
 use crate::contexts::{self, current_handle};
 use crate::session::Session;
 
-/// Functions that may order work and have no hook, by the start of their names.
-const UNFOLLOWED: [&str; 22] = [
-    "cuStreamWaitValue",
-    "cuStreamWriteValue",
-    "cuStreamBatchMemOp",
-    "cuSignalExternalSemaphoresAsync",
-    "cuWaitExternalSemaphoresAsync",
-    "cuCtxRecordEvent",
-    "cuCtxWaitEvent",
-    "cuGreenCtxCreate",
-    "cuIpcGetEventHandle",
-    "cuIpcOpenEventHandle",
-    "cuGraphicsUnmapResources",
-    "cuMemcpyAto",
-    "cuMemcpyDtoA",
-    "cuMemcpyHtoA",
-    "cuMemcpyBatchAsync",
-    "cuMemcpy3DBatchAsync",
-    "cuMemcpy3DPeer",
-    "cuMemcpyWithAttributesAsync",
-    "cuMemcpy3DWithAttributesAsync",
-    "cuMemBatchDecompressAsync",
-    "cuLaunchGrid",
-    "cuLaunchCooperativeKernelMultiDevice",
-];
-
-pub fn is_unfollowed(name: &str) -> bool {
-    UNFOLLOWED.iter().any(|start| name.starts_with(start))
-}
-
 /// The stream, unless its work goes into a graph or it is of no use to the driver either.
 pub fn stream(call: &Call, handle: CUstream) -> Option<Stream> {
     let context = (!call.is_captured(handle)).then(|| call.session.contexts.of_stream(call, handle))?;

@@ -1,4 +1,4 @@
-//! Where an allocator's declarations come in, and which frameworks' pools hide their pieces from us.
+//! Where an allocator's declarations come in.
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
@@ -6,7 +6,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use ptxsan_host_rt::run::CACHING_ALLOCATORS;
 use ptxsan_host_rt::{Declaration, Error, Stack, driver_code};
 
 use crate::session::Session;
@@ -65,18 +64,5 @@ fn apply(session: &Session, address: u64, declaration: &Declaration, stack: &Sta
         }
         // A context is ruined or gone, and runs no kernel that could mind.
         _ => {}
-    }
-}
-
-/// Names each loaded framework whose caching allocator is on.
-pub fn note_frameworks(session: &Session) {
-    let maps = String::from_utf8_lossy(&std::fs::read("/proc/self/maps").unwrap_or_default()).into_owned();
-    for allocator in &CACHING_ALLOCATORS {
-        let is_off = std::env::var_os(allocator.variable).is_some_and(|value| value == allocator.off);
-        if !is_off && allocator.libraries.iter().any(|library| maps.contains(library)) {
-            let reason = "its caching allocator hides overflows between arrays and uses after free; \
-                          pass --no-caching-allocators";
-            session.reporter().unchecked_call(allocator.framework, reason);
-        }
     }
 }

@@ -7,38 +7,13 @@ use ptxsan_driver::{CUdriverProcAddressQueryResult, CUresult, Function, Variant}
 
 use crate::backend::{Backend, say, trace};
 use crate::session::Session;
-use crate::{exports, hooks, order};
-
-const UNCHECKED_COPY: &str = "the ranges of this kind of copy are not checked";
-const UNCHECKED_LAUNCH: &str = "kernels that are launched this way are not counted, and may run unchecked";
-
-/// Functions that move memory or run kernels and have no hook, by the start of their names.
-const GAPS: [(&str, &str); 13] = [
-    ("cuMemcpyBatchAsync", UNCHECKED_COPY),
-    ("cuMemcpyWithAttributesAsync", UNCHECKED_COPY),
-    ("cuMemcpy3DBatchAsync", UNCHECKED_COPY),
-    ("cuMemcpy3DPeer", UNCHECKED_COPY),
-    ("cuMemcpy3DWithAttributesAsync", UNCHECKED_COPY),
-    ("cuMemcpyAto", UNCHECKED_COPY),
-    ("cuMemcpyDtoA", UNCHECKED_COPY),
-    ("cuMemcpyHtoA", UNCHECKED_COPY),
-    ("cuMemBatchDecompressAsync", UNCHECKED_COPY),
-    ("cuStreamWriteValue", UNCHECKED_COPY),
-    ("cuStreamBatchMemOp", UNCHECKED_COPY),
-    ("cuLaunchGrid", UNCHECKED_LAUNCH),
-    ("cuLaunchCooperativeKernelMultiDevice", UNCHECKED_LAUNCH),
-];
+use crate::{exports, hooks, unhooked};
 
 /// First versions that differ from their successors in no argument, and must be hooked like them.
 const SAME_AS_V2: [&str; 5] = ["cuCtxDestroy", "cuMemHostRegister", "cuLinkCreate", "cuLinkAddData", "cuLinkAddFile"];
 
 /// NVIDIA's compilers, by the start of their file names.
 const COMPILERS: [&str; 4] = ["libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin"];
-
-fn gap(name: &str) -> Option<&'static str> {
-    let listed = GAPS.iter().find(|(start, _)| name.starts_with(start)).map(|(_, reason)| *reason);
-    listed.or((name == "cuLaunch").then_some(UNCHECKED_LAUNCH))
-}
 
 fn hook(variant: &Variant) -> Option<*mut c_void> {
     match variant.function {
@@ -71,12 +46,7 @@ pub fn by_symbol(symbol: &str) -> *mut c_void {
         }
         return no_function as *mut c_void;
     }
-    if let Some((reason, session)) = gap(symbol).zip(Session::started()) {
-        session.reporter().unchecked_call(symbol, reason);
-    }
-    if let Some(session) = Session::started().filter(|_| order::is_unfollowed(symbol)) {
-        session.heap.order().lose_track(symbol);
-    }
+    unhooked::notice(symbol);
     hook.unwrap_or(own)
 }
 
@@ -122,8 +92,7 @@ fn substitute(backend: &Backend, name: &CStr, version: c_int, flags: u64, own: *
         return None;
     }
     // An export notices its first call, which a bare address would not.
-    let name =
-        name.to_str().ok().filter(|name| !own.is_null() && (gap(name).is_some() || order::is_unfollowed(name)))?;
+    let name = name.to_str().ok().filter(|name| !own.is_null() && unhooked::includes(name))?;
     let mut candidates = exports::ALL.iter().filter(|export| export.symbol.starts_with(name));
     candidates.find(|export| backend.exported(export.symbol) == own).map(|export| export.entry as *mut c_void)
 }

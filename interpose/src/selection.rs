@@ -7,7 +7,6 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use ptxsan_abi::control::{LINK_SYMBOL, Link};
 use ptxsan_host_rt::Module;
 use ptxsan_host_rt::run::{LaunchFilter, NameFilter};
 
@@ -28,12 +27,10 @@ struct State {
     off: Vec<Off>,
 }
 
-/// A module whose checks are off, and the link that turns them on again.
+/// A module whose checks are off.
 struct Off {
     context: Weak<Context>,
     module: Weak<Module>,
-    address: u64,
-    link: Link,
 }
 
 impl Selection {
@@ -61,7 +58,10 @@ impl Selection {
         let off = state.off.iter().position(|off| off.module.ptr_eq(&Arc::downgrade(&module)));
         match (selected, off) {
             (true, Some(index)) => state.off.swap_remove(index).turn_on(call)?,
-            (false, None) => state.off.extend(call.session.answer(turn_off(context, &module))?),
+            (false, None) => {
+                call.session.answer(context.sanitizer.switch_checks(&module, false))?;
+                state.off.push(Off { context: Arc::downgrade(context), module: Arc::downgrade(&module) });
+            }
             _ => {}
         }
         if selected {
@@ -85,23 +85,9 @@ impl Selection {
     }
 }
 
-fn turn_off(context: &Arc<Context>, module: &Arc<Module>) -> ptxsan_host_rt::Result<Option<Off>> {
-    let Some((address, _)) = context.sanitizer.variable(module, LINK_SYMBOL)? else { return Ok(None) };
-    let mut link = [Link::default()];
-    context.sanitizer.enter()?.download(address, &mut link)?;
-    write_link(context, address, Link::default())?;
-    Ok(Some(Off { context: Arc::downgrade(context), module: Arc::downgrade(module), address, link: link[0] }))
-}
-
 impl Off {
     fn turn_on(self, call: &Call) -> Status {
-        let Some((context, _module)) = self.context.upgrade().zip(self.module.upgrade()) else { return Ok(()) };
-        call.session.answer(write_link(&context, self.address, self.link))
+        let Some((context, module)) = self.context.upgrade().zip(self.module.upgrade()) else { return Ok(()) };
+        call.session.answer(context.sanitizer.switch_checks(&module, true))
     }
-}
-
-fn write_link(context: &Context, address: u64, link: Link) -> ptxsan_host_rt::Result<()> {
-    let entered = context.sanitizer.enter()?;
-    entered.wait_for_all()?;
-    entered.upload([(address, &[link][..])])
 }

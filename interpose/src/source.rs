@@ -1,6 +1,5 @@
 //! From the image that a program loads to checked PTX, by way of a cache on disk that is keyed by content.
 
-use std::borrow::Cow;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -9,9 +8,7 @@ use std::path::Path;
 
 use ptxsan_driver::CUdevice_attribute;
 use ptxsan_host_rt::cache::{self, hash};
-use ptxsan_instrument::SiteTable;
-use ptxsan_ptx::container::{self, Image};
-use ptxsan_ptx::link;
+use ptxsan_host_rt::{SiteTable, Source, Target};
 
 use crate::backend::trace;
 use crate::call::answer;
@@ -36,13 +33,6 @@ const CLOSED_LIBRARIES: [&str; 12] = [
 /// Why a module's kernels run unchecked.
 pub type Reason = String;
 
-/// A module's image, kept for as long as it may be needed.
-#[derive(Clone)]
-pub struct Source {
-    /// The image, then any fatbins that it was linked from.
-    parts: Vec<Cow<'static, [u8]>>,
-}
-
 /// A module with checks in it.
 pub struct Checked {
     /// A hash of all that went into it.
@@ -51,93 +41,53 @@ pub struct Checked {
     pub table: SiteTable,
 }
 
-impl Source {
-    pub fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self { parts: vec![bytes.into()] }
-    }
+/// # Safety
+/// `path` is null or a C string.
+pub unsafe fn from_file(path: *const c_char) -> Result<Source, Reason> {
+    // SAFETY: as the caller promises.
+    let path = if path.is_null() { c"" } else { unsafe { CStr::from_ptr(path) } };
+    let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+    fs::read(path).map(Source::from_bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
 
-    /// # Safety
-    /// `path` is null or a C string.
-    pub unsafe fn from_file(path: *const c_char) -> Result<Self, Reason> {
-        // SAFETY: as the caller promises.
-        let path = if path.is_null() { c"" } else { unsafe { CStr::from_ptr(path) } };
-        let path = Path::new(OsStr::from_bytes(path.to_bytes()));
-        fs::read(path).map(Self::from_bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
-    }
-
-    /// # Safety
-    /// `image` is as [`Image::from_ptr`] demands, until the source is dropped or made [`Source::owned`].
-    pub unsafe fn from_ptr(image: *const c_void) -> Result<Self, Reason> {
-        // SAFETY: as the caller promises.
-        let parts = unsafe { Image::from_ptr(image) }.map_err(|error| error.to_string())?.parts();
-        match library_among(parts[0].as_ptr().cast(), &CLOSED_LIBRARIES) {
-            Some(name) => Err(format!("it is part of {name}, and NVIDIA's closed libraries are left as they are")),
-            None => Ok(Self { parts: parts.into_iter().map(Cow::Borrowed).collect() }),
-        }
-    }
-
-    pub fn owned(self) -> Self {
-        Self { parts: self.parts.into_iter().map(|part| part.into_owned().into()).collect() }
-    }
-
-    pub fn starts_with(&self, magic: &[u8]) -> bool {
-        self.parts[0].starts_with(magic)
-    }
-
-    pub fn hash(&self) -> u128 {
-        hash(self.parts.iter().map(AsRef::as_ref))
-    }
-
-    /// Whether its code calls in-kernel `malloc` or `free`.
-    pub fn uses_heap(&self) -> bool {
-        let functions = ["malloc", "__cuda_syscall_aligned_malloc", "free"];
-        Image::from_bytes(&self.parts[0]).is_ok_and(|image| image.imports(&functions))
-    }
-
-    fn ptx(&self, session: &Session, sm: u32) -> Result<Vec<String>, container::Error> {
-        let mut image = Image::from_bytes(&self.parts[0])?;
-        if let Image::Fatbin { prelinked, .. } = &mut image {
-            prelinked.extend(self.parts[1..].iter().map(AsRef::as_ref));
-        }
-        // The CPU device has no machine code to be at odds with: it runs what instructions it knows.
-        if session.driver.is_cpu_device() { image.any_ptx(sm) } else { image.ptx(sm) }
-    }
-
-    /// The checked module; `None` if the image has no code.
-    pub fn checked(&self, session: &Session) -> Result<Option<Checked>, Reason> {
-        let (plan, sm) = (session.plan, oldest_sm(session));
-        let inputs = session.links.lock().inputs_of(self);
-        let sources = inputs.as_deref().unwrap_or(std::slice::from_ref(self));
-        let choices = format!("{sm} {:?} {} {}", plan.settings.checks, plan.settings.recover, plan.suppressions);
-        let parts = sources.iter().flat_map(|source| &source.parts).map(AsRef::as_ref);
-        let key = hash(parts.chain([choices.as_bytes()]));
-
-        if let Some((ptx, table)) = cache::read(&plan.cache, key) {
-            trace!("module {key:032x} is in the cache");
-            return Ok(Some(Checked { key, ptx, table }));
-        }
-
-        let instrumented = catch_unwind(AssertUnwindSafe(|| instrument(session, sources, sm)));
-        let instrumented =
-            instrumented.unwrap_or_else(|_| Err("internal error while instrumenting; please report it".into()));
-        trace!("module {key:032x} instrumented: {:?}", instrumented.as_ref().map(Option::is_some));
-        Ok(instrumented?.map(|(ptx, table)| {
-            // A cache that cannot be written costs only time.
-            let _ = cache::write(&plan.cache, key, &ptx, &table);
-            Checked { key, ptx, table }
-        }))
+/// # Safety
+/// As for [`Source::from_ptr`].
+pub unsafe fn from_ptr(image: *const c_void) -> Result<Source, Reason> {
+    // SAFETY: as the caller promises.
+    let source = unsafe { Source::from_ptr(image) }.map_err(|error| error.to_string())?;
+    match library_among(source.image().as_ptr().cast(), &CLOSED_LIBRARIES) {
+        Some(name) => Err(format!("it is part of {name}, and NVIDIA's closed libraries are left as they are")),
+        None => Ok(source),
     }
 }
 
-fn instrument(session: &Session, sources: &[Source], sm: u32) -> Result<Option<(String, SiteTable)>, Reason> {
-    let units: Result<Vec<_>, _> = sources.iter().map(|source| source.ptx(session, sm)).collect();
-    let text = match <[String; 1]>::try_from(units.map_err(|error| error.to_string())?.concat()) {
-        Ok([text]) => text,
-        Err(units) => match link::link_texts(&units).map_err(|error| format!("its PTX does not link: {error}"))? {
-            Some(module) => module.to_string(),
-            None => return Ok(None),
-        },
-    };
+/// The checked module; `None` if the image has no code.
+pub fn checked(session: &Session, source: &Source) -> Result<Option<Checked>, Reason> {
+    let (plan, sm) = (session.plan, oldest_sm(session));
+    let target = if session.driver.is_cpu_device() { Target::Near(sm) } else { Target::AtMost(sm) };
+    let inputs = session.links.lock().inputs_of(source);
+    let sources = inputs.as_deref().unwrap_or(std::slice::from_ref(source));
+    let choices = format!("{target:?} {:?} {} {}", plan.settings.checks, plan.settings.recover, plan.suppressions);
+    let key = hash(sources.iter().flat_map(Source::parts).chain([choices.as_bytes()]));
+
+    if let Some((ptx, table)) = cache::read(&plan.cache, key) {
+        trace!("module {key:032x} is in the cache");
+        return Ok(Some(Checked { key, ptx, table }));
+    }
+
+    let instrumented = catch_unwind(AssertUnwindSafe(|| instrument(session, sources, target)));
+    let instrumented =
+        instrumented.unwrap_or_else(|_| Err("internal error while instrumenting; please report it".into()));
+    trace!("module {key:032x} instrumented: {:?}", instrumented.as_ref().map(Option::is_some));
+    Ok(instrumented?.map(|(ptx, table)| {
+        // A cache that cannot be written costs only time.
+        let _ = cache::write(&plan.cache, key, &ptx, &table);
+        Checked { key, ptx, table }
+    }))
+}
+
+fn instrument(session: &Session, sources: &[Source], target: Target) -> Result<Option<(String, SiteTable)>, Reason> {
+    let Some(text) = Source::linked(sources, target).map_err(|error| error.to_string())? else { return Ok(None) };
     let checked = ptxsan_host_rt::instrument(&text, &session.plan.settings, session.reporter().suppressions());
     let checked = checked.map_err(|error| format!("its PTX cannot be instrumented: {error}"))?;
     Ok(Some((checked.ptx, checked.table)))

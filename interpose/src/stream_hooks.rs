@@ -87,8 +87,8 @@ crate::call::hooks! { |call|
     cuStreamBeginCaptureToGraph(_, _, _, _, _, _) => graphs::begin_capture(call);
     cuStreamEndCapture(stream, _) => graphs::end_capture(call, stream);
     cuGraphDestroy(graph) => graphs::destroy(call, graph);
-    cuGraphAddKernelNode_v1(_, _, _, _, node) => graphs::kernel_node(call, || graphs::widened(*node));
-    cuGraphKernelNodeSetParams_v1(_, node) => graphs::kernel_node(call, || graphs::widened(*node));
+    cuGraphAddKernelNode_v1(_, _, _, _, node) => graphs::kernel_node(call, || (*node).into());
+    cuGraphKernelNodeSetParams_v1(_, node) => graphs::kernel_node(call, || (*node).into());
     cuGraphAddKernelNode(_, _, _, _, node) => graphs::kernel_node(call, || *node);
     cuGraphKernelNodeSetParams(_, node) => graphs::kernel_node(call, || *node);
     cuGraphAddMemcpyNode(_, _, _, _, copy, _) => copies::pitched(call, copy.as_ref().copied(), InGraph);
@@ -115,14 +115,14 @@ crate::call::hooks! { |call|
     cuGraphExecUpdate_v1(graph, model, _, _) => graphs::update(call, graph, model);
     cuGraphExecUpdate(graph, model, _) => graphs::update(call, graph, model);
     cuGraphExecKernelNodeSetParams_v1(graph, node, kernel)
-        => graphs::set(call, graph, node, || Parameters::Kernel(graphs::widened(*kernel)));
+        => graphs::set(call, graph, node, || Parameters::Kernel((*kernel).into()));
     cuGraphExecKernelNodeSetParams(graph, node, kernel)
         => graphs::set(call, graph, node, || Parameters::Kernel(*kernel));
     cuGraphExecMemcpyNodeSetParams(graph, node, copy, _) => graphs::set(call, graph, node, || Parameters::Copy(*copy));
     cuGraphExecMemsetNodeSetParams(graph, node, fill, _) => graphs::set(call, graph, node, || Parameters::Fill(*fill));
     cuGraphExecChildGraphNodeSetParams(graph, node, child)
         => graphs::set(call, graph, node, || Parameters::Child(child));
-    cuGraphExecNodeSetParams(graph, node, what) => graphs::set(call, graph, node, || Parameters::from(&*what));
+    cuGraphExecNodeSetParams(graph, node, what) => graphs::set(call, graph, node, || Parameters::from(*what));
     cuGraphNodeSetEnabled(graph, node, is_enabled) => graphs::enable(call, graph, node, is_enabled != 0);
     cuGraphExecDestroy(graph) => graphs::destroy_executable(call, graph);
     cuGraphLaunch(graph, stream) => graphs::launch(call, graph, stream);

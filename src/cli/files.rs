@@ -5,8 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ptxsan_ptx::container::Image;
-use ptxsan_ptx::link::link_texts;
+use ptxsan_host_rt::{Source, Target};
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
@@ -18,17 +17,12 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 /// The text of a PTX file, or the PTX inside a cubin or a fatbin: that for sm_80, or else for its nearest target.
 pub fn read_ptx(path: &Path) -> Result<String> {
-    let bytes = read(path)?;
-    let inside = || {
-        let units = match Image::from_bytes(&bytes)? {
-            Image::Text(_) => return Ok(String::from_utf8_lossy(&bytes).into_owned()),
-            image => image.any_ptx(80)?,
-        };
-        match <[String; 1]>::try_from(units) {
-            Ok([text]) => Ok(text),
-            Err(units) => link_texts(&units)?.map(|module| module.to_string()).context("it has no code"),
-        }
-    };
+    let source = Source::from_bytes(read(path)?);
+    // A driver would stop at a NUL, and the parser can say what is wrong with one.
+    if source.is_text() {
+        return Ok(String::from_utf8_lossy(source.image()).into_owned());
+    }
+    let inside = || Source::linked(&[source], Target::Near(80))?.context("it has no code");
     inside().with_context(|| path.display().to_string())
 }
 

@@ -125,6 +125,8 @@ fn two_lines_give_a_cust_program_reports() {
         cargo.env("CARGO_TARGET_DIR", target_folder()).env("PTXSAN_SKIP_LIBRARIES", "1").status().unwrap().success()
     );
     let ran = run(ptxsan_run("--driver-only"), target_folder().join("debug/examples/cust"), [""; 0]);
-    ran.assert_passed().assert_says(0, "= freed at examples/cust.rs:");
+    ran.assert_passed()
+        .assert_says(0, "= freed at examples/cust.rs:")
+        .assert_says(0, "out-of-bounds write of 36 bytes");
     assert_history(&ran.stderr);
 }

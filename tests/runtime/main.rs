@@ -32,6 +32,8 @@ fn a_bad_call_gets_one_report_and_is_not_carried_out() {
         ("to-symbol", "error: out-of-bounds write of 8 bytes"),
         ("from-symbol", "error: out-of-bounds read of 20 bytes"),
         ("past-symbol", "error: out-of-bounds write of 260 bytes"),
+        ("to-constant", "error: out-of-bounds write of 20 bytes"),
+        ("constant-address", "error: out-of-bounds write of 17 bytes"),
         ("far-copy", "error: wild-pointer write of 4 bytes"),
         ("wrong-free", "error: invalid-free"),
         ("interior-free", "error: invalid-free"),
@@ -55,6 +57,16 @@ fn calls_behave_as_documented() {
 #[test]
 fn calls_behave_as_documented_with_per_thread_streams_and_relocatable_code() {
     run("calls.cu", &["--default-stream=per-thread", "-rdc=true"], &[]);
+}
+
+#[test]
+fn graphs_are_built_and_changed_through_the_calls_of_both_versions() {
+    run("graphs.cu", &[], &[]);
+}
+
+#[test]
+fn occupancy_is_that_of_nvidias_calculator() {
+    run("occupancy.cu", &[], &[]);
 }
 
 #[test]

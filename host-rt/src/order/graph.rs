@@ -181,17 +181,15 @@ pub enum Parameters {
     Other(CUgraphNodeType),
 }
 
-impl From<&CUgraphNodeParams> for Parameters {
-    fn from(node: &CUgraphNodeParams) -> Self {
-        let params = node.params.as_ptr();
-        // SAFETY: the kind says which member of the union is in use. Each newer structure starts like the older,
-        // but a copy's, which has 16 bytes before it.
+impl From<CUgraphNodeParams> for Parameters {
+    fn from(mut node: CUgraphNodeParams) -> Self {
+        // SAFETY: each structure is the one for its kind.
         unsafe {
             match node.kind {
-                CUgraphNodeType::KERNEL => Self::Kernel(*params.cast()),
-                CUgraphNodeType::MEMCPY => Self::Copy(*params.add(2).cast()),
-                CUgraphNodeType::MEMSET => Self::Fill(*params.cast()),
-                CUgraphNodeType::GRAPH => Self::Child(*params.cast()),
+                CUgraphNodeType::KERNEL => Self::Kernel(*node.member()),
+                CUgraphNodeType::MEMCPY => Self::Copy(*node.member()),
+                CUgraphNodeType::MEMSET => Self::Fill(*node.member()),
+                CUgraphNodeType::GRAPH => Self::Child(*node.member()),
                 other => Self::Other(other),
             }
         }

@@ -29,6 +29,17 @@ fn gaps(row: usize, pitch: usize) -> Option<(u64, u64)> {
 }
 
 impl Span {
+    /// The source and then the destination of a copy of consecutive bytes.
+    pub fn of_linear(to: (u64, Need), from: (u64, Need), size: usize) -> [Self; 2] {
+        let span = |(address, need), access| Self { address, size: size as u64, access, need, gaps: None };
+        [span(from, Access::Read), span(to, Access::Write)]
+    }
+
+    /// The destination of a fill of `count` consecutive elements.
+    pub fn of_row(dst: u64, element_size: u32, count: usize) -> Self {
+        Self::of_fill(&CUDA_MEMSET_NODE_PARAMS { dst, element_size, width: count, height: 1, ..Default::default() })
+    }
+
     /// The source and then the destination, but for a side that is an array.
     pub fn of_copy(copy: &CUDA_MEMCPY3D) -> impl Iterator<Item = Self> {
         let side = |(side, access): (&Memcpy3DSide, Access)| {

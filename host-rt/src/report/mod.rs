@@ -8,8 +8,10 @@ mod output;
 mod process;
 mod reporter;
 mod stopped;
+mod summary;
 mod suppressions;
 mod text;
+mod toolchain;
 
 use std::fmt;
 
@@ -20,9 +22,11 @@ pub use output::Output;
 pub use process::Process;
 pub use reporter::Reporter;
 pub(crate) use stopped::describe_stopped;
+pub use summary::{RuleUse, Stats, Summary, Unchecked, UncheckedCall};
 pub use suppressions::{Suppressions, glob_matches, suppression_for};
 pub use text::{Escaped, shortened, stderr_wants_color};
 pub(crate) use text::{counted, grouped};
+use toolchain::first_user_frame;
 
 use crate::names::Name;
 
@@ -146,40 +150,7 @@ impl Frame {
         let name = symbol.map(Name::new);
         Self { function: name.as_ref().map(|name| name.plain.clone()), name, ..Self::default() }
     }
-
-    /// Whether the line belongs to a standard library, to the CUDA toolkit's own headers or to a Python framework.
-    pub(crate) fn is_toolchain(&self) -> bool {
-        if crate::stack::is_framework(self) {
-            return true;
-        }
-        let Some(file) = self.file.as_deref() else {
-            let name = self.function.as_deref().unwrap_or_default();
-            // Only the function that a kernel calls to panic has no place of any sort.
-            let is_placeless = self.ptx_line.is_none() && self.library.is_none();
-            return is_placeless && ["core::", "alloc::"].iter().any(|start| name.starts_with(start))
-                || TOOLCHAIN_MODULES.split_whitespace().any(|start| name.starts_with(start));
-        };
-        let is_header = |path: &str| TOOLCHAIN_HEADERS.split_whitespace().any(|start| path.starts_with(start));
-        ["library/core/src/", "library/alloc/src/", "library/std/src/"].iter().any(|folder| file.contains(folder))
-            || file.split('/').any(is_rust_binding)
-            || file.contains("device-rt") && file.ends_with("/src/kernel_api.rs")
-            || file.split("/include/").skip(1).any(is_header)
-    }
 }
-
-/// Whether a folder is one into which cargo has unpacked a crate that wraps CUDA, such as `cudarc-0.19.0`.
-fn is_rust_binding(folder: &str) -> bool {
-    let is_version = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit());
-    ["cuda_std-", "cudarc-", "cust-"].iter().any(|name| folder.strip_prefix(name).is_some_and(is_version))
-}
-
-/// Not all of `core::`, which is also a common namespace in C++.
-const TOOLCHAIN_MODULES: &str =
-    "std:: core::ops:: core::option:: core::panicking:: core::ptr:: core::result:: core::slice::index::";
-
-/// How their paths start below `include/`. Long enough to spare a project's own `cuda_utils.h` or `device_buffer.h`.
-const TOOLCHAIN_HEADERS: &str = "__clang_cuda c++/ cccl/ cooperative_groups crt/ cub/ cuda/__ cuda/std/ cuda_awbarrier \
-    cuda_bf16 cuda_fp cuda_pipeline cuda_runtime device_atomic_functions device_functions sm_ thrust/ vector_functions";
 
 /// The allocation, array or variable that a report is about.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -310,11 +281,6 @@ pub(crate) struct Identity {
     detail: u64,
 }
 
-fn first_user_frame(frames: &[Frame]) -> usize {
-    let placed = frames.iter().position(|frame| frame.line.is_some() && !frame.is_toolchain());
-    placed.or_else(|| frames.iter().position(|frame| !frame.is_toolchain())).unwrap_or(0)
-}
-
 fn hexadecimal<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{address:#x}"))
 }
@@ -322,117 +288,4 @@ fn hexadecimal<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::
 fn from_hexadecimal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let text = String::deserialize(deserializer)?;
     u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(|_| serde::de::Error::custom("a bad `address`"))
-}
-
-/// A kernel that ran wholly or partly unchecked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Unchecked {
-    /// The demangled kernel.
-    pub kernel: String,
-    /// What was left out, and why.
-    pub reason: String,
-    #[serde(skip)]
-    pub(crate) name: Name,
-}
-
-impl Unchecked {
-    pub(crate) fn new(name: Name, reason: String) -> Self {
-        Self { kernel: name.signature.clone(), reason, name }
-    }
-}
-
-/// A host function that a program called, and that is not wholly checked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct UncheckedCall {
-    /// The function of the Driver API; or else what was not checked, such as `malloc`, a framework's pool, or `exit`
-    /// for the checks at a process's end.
-    pub call: String,
-    /// What was left out.
-    pub reason: String,
-}
-
-/// What one line of a suppression file hid.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct RuleUse {
-    /// The line, as `KIND:GLOB`.
-    pub rule: String,
-    /// The findings that it hid.
-    pub findings: u64,
-}
-
-/// Counters of the work done.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Stats {
-    /// PTX instructions issued, once per active thread, the checks' included. Only the CPU device counts them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub executed_instructions: Option<u64>,
-    /// Allocations made.
-    pub allocations: u64,
-    /// Modules loaded with checks.
-    pub modules: u64,
-    /// Launches that left out checks, because their arguments proved those accesses safe.
-    #[serde(default)]
-    pub proved_launches: u64,
-}
-
-/// The totals so far. Its `Display` is the text that ends the `ptxsan` command's output.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Summary {
-    /// `cpu` or `gpu`.
-    pub device: String,
-    /// Distinct findings.
-    pub findings: u64,
-    /// Findings that suppressions hid.
-    pub suppressed: u64,
-    /// Findings for which the ring had no slot.
-    pub dropped: u64,
-    /// Kernel launches.
-    pub launches: u64,
-    /// Each kernel that ran wholly or partly unchecked.
-    pub unchecked: Vec<Unchecked>,
-    /// Each host function that was called and is not wholly checked.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub unchecked_calls: Vec<UncheckedCall>,
-    /// Later hits of findings that had been reported already.
-    pub repeats: u64,
-    /// What each suppression hid.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub suppressions: Vec<RuleUse>,
-    /// Why the check is incomplete, if it is: a device fault that no check caught, say.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub failures: Vec<String>,
-    /// Counters. The commands leave them out unless asked.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stats: Option<Stats>,
-}
-
-impl Summary {
-    /// Whether nothing was found, dropped or failed.
-    pub fn is_clean(&self) -> bool {
-        self.findings == 0 && self.dropped == 0 && self.failures.is_empty()
-    }
-
-    pub(crate) fn note_unchecked_call(&mut self, call: &str, reason: &str) {
-        if self.unchecked_calls.iter().all(|known| known.call != call) {
-            self.unchecked_calls.push(UncheckedCall { call: call.into(), reason: reason.into() });
-        }
-    }
-
-    /// Each kernel and host function that was not wholly checked, and why.
-    #[doc(hidden)]
-    pub fn gaps(&self) -> impl Iterator<Item = (&str, &str)> {
-        let calls = self.unchecked_calls.iter().map(|entry| (&*entry.call, &*entry.reason));
-        self.unchecked.iter().map(|entry| (&*entry.kernel, &*entry.reason)).chain(calls)
-    }
-
-    /// The unchecked kernels whose mangled, plain or full name matches `glob`.
-    pub fn unchecked_matching<'a>(&'a self, glob: &'a str) -> impl Iterator<Item = &'a Unchecked> {
-        self.unchecked.iter().filter(move |entry| entry.name.spellings().any(|name| glob_matches(glob, name)))
-    }
 }

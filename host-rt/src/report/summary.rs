@@ -1,0 +1,119 @@
+//! The totals of a run. Like findings, they are the public library's types and the JSON Lines schema.
+
+use serde::{Deserialize, Serialize};
+
+use super::glob_matches;
+use crate::names::Name;
+
+/// A kernel that ran wholly or partly unchecked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Unchecked {
+    /// The demangled kernel.
+    pub kernel: String,
+    /// What was left out, and why.
+    pub reason: String,
+    #[serde(skip)]
+    pub(crate) name: Name,
+}
+
+impl Unchecked {
+    pub(crate) fn new(name: Name, reason: String) -> Self {
+        Self { kernel: name.signature.clone(), reason, name }
+    }
+}
+
+/// A host function that a program called, and that is not wholly checked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UncheckedCall {
+    /// The function of the Driver API; or else what was not checked, such as `malloc`, a framework's pool, or `exit`
+    /// for the checks at a process's end.
+    pub call: String,
+    /// What was left out.
+    pub reason: String,
+}
+
+/// What one line of a suppression file hid.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RuleUse {
+    /// The line, as `KIND:GLOB`.
+    pub rule: String,
+    /// The findings that it hid.
+    pub findings: u64,
+}
+
+/// Counters of the work done.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// PTX instructions issued, once per active thread, the checks' included. Only the CPU device counts them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub executed_instructions: Option<u64>,
+    /// Allocations made.
+    pub allocations: u64,
+    /// Modules loaded with checks.
+    pub modules: u64,
+    /// Launches that left out checks, because their arguments proved those accesses safe.
+    #[serde(default)]
+    pub proved_launches: u64,
+}
+
+/// The totals so far. Its `Display` is the text that ends the `ptxsan` command's output.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// `cpu` or `gpu`.
+    pub device: String,
+    /// Distinct findings.
+    pub findings: u64,
+    /// Findings that suppressions hid.
+    pub suppressed: u64,
+    /// Findings for which the ring had no slot.
+    pub dropped: u64,
+    /// Kernel launches.
+    pub launches: u64,
+    /// Each kernel that ran wholly or partly unchecked.
+    pub unchecked: Vec<Unchecked>,
+    /// Each host function that was called and is not wholly checked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unchecked_calls: Vec<UncheckedCall>,
+    /// Later hits of findings that had been reported already.
+    pub repeats: u64,
+    /// What each suppression hid.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suppressions: Vec<RuleUse>,
+    /// Why the check is incomplete, if it is: a device fault that no check caught, say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<String>,
+    /// Counters. The commands leave them out unless asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stats: Option<Stats>,
+}
+
+impl Summary {
+    /// Whether nothing was found, dropped or failed.
+    pub fn is_clean(&self) -> bool {
+        self.findings == 0 && self.dropped == 0 && self.failures.is_empty()
+    }
+
+    pub(crate) fn note_unchecked_call(&mut self, call: &str, reason: &str) {
+        if self.unchecked_calls.iter().all(|known| known.call != call) {
+            self.unchecked_calls.push(UncheckedCall { call: call.into(), reason: reason.into() });
+        }
+    }
+
+    /// Each kernel and host function that was not wholly checked, and why.
+    #[doc(hidden)]
+    pub fn gaps(&self) -> impl Iterator<Item = (&str, &str)> {
+        let calls = self.unchecked_calls.iter().map(|entry| (&*entry.call, &*entry.reason));
+        self.unchecked.iter().map(|entry| (&*entry.kernel, &*entry.reason)).chain(calls)
+    }
+
+    /// The unchecked kernels whose mangled, plain or full name matches `glob`.
+    pub fn unchecked_matching<'a>(&'a self, glob: &'a str) -> impl Iterator<Item = &'a Unchecked> {
+        self.unchecked.iter().filter(move |entry| entry.name.spellings().any(|name| glob_matches(glob, name)))
+    }
+}

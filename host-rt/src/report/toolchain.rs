@@ -1,0 +1,43 @@
+//! Tells the user's frames from those of compilers' libraries, so that a report can point at the user's own line.
+
+use super::Frame;
+
+impl Frame {
+    /// Whether the line belongs to a standard library, to the CUDA toolkit's own headers or to a Python framework.
+    pub(crate) fn is_toolchain(&self) -> bool {
+        if crate::stack::is_framework(self) {
+            return true;
+        }
+        let Some(file) = self.file.as_deref() else {
+            let name = self.function.as_deref().unwrap_or_default();
+            // Only the function that a kernel calls to panic has no place of any sort.
+            let is_placeless = self.ptx_line.is_none() && self.library.is_none();
+            return is_placeless && ["core::", "alloc::"].iter().any(|start| name.starts_with(start))
+                || TOOLCHAIN_MODULES.split_whitespace().any(|start| name.starts_with(start));
+        };
+        let is_header = |path: &str| TOOLCHAIN_HEADERS.split_whitespace().any(|start| path.starts_with(start));
+        ["library/core/src/", "library/alloc/src/", "library/std/src/"].iter().any(|folder| file.contains(folder))
+            || file.split('/').any(is_rust_binding)
+            || file.contains("device-rt") && file.ends_with("/src/kernel_api.rs")
+            || file.split("/include/").skip(1).any(is_header)
+    }
+}
+
+/// Whether a folder is one into which cargo has unpacked a crate that wraps CUDA, such as `cudarc-0.19.0`.
+fn is_rust_binding(folder: &str) -> bool {
+    let is_version = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit());
+    ["cuda_std-", "cudarc-", "cust-"].iter().any(|name| folder.strip_prefix(name).is_some_and(is_version))
+}
+
+/// Not all of `core::`, which is also a common namespace in C++.
+const TOOLCHAIN_MODULES: &str =
+    "std:: core::ops:: core::option:: core::panicking:: core::ptr:: core::result:: core::slice::index::";
+
+/// How their paths start below `include/`. Long enough to spare a project's own `cuda_utils.h` or `device_buffer.h`.
+const TOOLCHAIN_HEADERS: &str = "__clang_cuda c++/ cccl/ cooperative_groups crt/ cub/ cuda/__ cuda/std/ cuda_awbarrier \
+    cuda_bf16 cuda_fp cuda_pipeline cuda_runtime device_atomic_functions device_functions sm_ thrust/ vector_functions";
+
+pub(super) fn first_user_frame(frames: &[Frame]) -> usize {
+    let placed = frames.iter().position(|frame| frame.line.is_some() && !frame.is_toolchain());
+    placed.or_else(|| frames.iter().position(|frame| !frame.is_toolchain())).unwrap_or(0)
+}
