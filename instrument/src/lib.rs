@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use locate::locate;
 pub use module::warm_up;
 pub use origins::Origins;
-pub use proof::{Proof, ProvedEntry, Prover, Shape};
+pub use proof::{Proof, ProvedEntry, Prover, Shape, Witness};
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,
 };

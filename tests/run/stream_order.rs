@@ -64,11 +64,19 @@ const IN_GRAPHS: [Case; 14] = [
 const SETUPS: [(&str, &[&str], &str); 4] =
     [("", &[], "a"), ("--recover", &[], "b"), ("--checks calls --recover", &[], "a"), ("--checks calls", &["-G"], "b")];
 
+/// Their launches log nothing, and with `--checks calls` they have no proof that could show an access.
+const NEED_A_PROOF: [&str; 3] = ["early-cooperative", "graph-beside-free", "node-beside-free"];
+
 fn each_is_found(cases: &[Case]) {
     for (options, flags, first) in SETUPS {
         let program = build("order.cu", flags);
         for (scenario, kind, marker) in cases {
-            run(ptxsan_run(options), &program, ["faulty", first, scenario]).assert_found(kind, marker);
+            let ran = run(ptxsan_run(options), &program, ["faulty", first, scenario]);
+            if options.contains("calls") && NEED_A_PROOF.contains(scenario) {
+                assert_eq!(ran.listed("unchecked_calls", "call"), ["races of store(int*)"]);
+            } else {
+                ran.assert_found(kind, marker);
+            }
         }
     }
 }
@@ -89,6 +97,26 @@ fn their_fixed_twins_are_clean_and_wholly_checked() {
         let names = IN_STREAMS.iter().chain(&IN_GRAPHS).map(|(scenario, ..)| *scenario);
         let ran = run(ptxsan_run(options), build("order.cu", flags), ["fixed", first].into_iter().chain(names));
         assert_eq!(ran.assert_clean().listed("unchecked_calls", "call"), [""; 0]);
+    }
+}
+
+/// Launches that keep their bounds, and leave no trace of what they use.
+const UNSEEN: [(&str, &str); 5] = [
+    ("skipped-by-many", "below"),
+    ("skipped-in-loop", "late"),
+    ("skipped-in-graph", "below"),
+    ("skipped-by-flag", "if"),
+    ("moved-pointer", "late"),
+];
+
+#[test]
+fn a_launch_that_leaves_no_trace_races_only_if_it_makes_the_access() {
+    for (scenario, marker) in UNSEEN {
+        run(ptxsan_run(""), build("order.cu", &[]), ["faulty", "a", scenario]).assert_found(RACE, marker);
+    }
+    for (options, flags, first) in SETUPS {
+        let names = UNSEEN.map(|(scenario, _)| scenario);
+        run(ptxsan_run(options), build("order.cu", flags), ["fixed", first].into_iter().chain(names)).assert_clean();
     }
 }
 

@@ -9,10 +9,10 @@ use ptxsan_driver::{
     CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphNode, CUgraphNodeParams,
     CUgraphNodeType, CUresult,
 };
-use ptxsan_instrument::Touch;
+use ptxsan_instrument::{Shape, Touch, Witness};
 use rustc_hash::FxHashMap;
 
-use super::launch::{presumed, touched};
+use super::launch::{touched, witness};
 use super::lifetime::{Disorder, Use, User, Verdict};
 use super::{Point, Span, Stream};
 use crate::heap::Hold;
@@ -21,7 +21,7 @@ use crate::{DriverCall, Error, Heap, Kernel, Result, Stack};
 
 enum Work {
     Nothing,
-    Kernel(Arc<Kernel>, Vec<(Touch, u64)>),
+    Kernel(Arc<Kernel>, Vec<(Touch, u64)>, Option<Witness>),
     Transfer(Vec<Span>),
     Allocate(u64),
     Free(u64),
@@ -136,9 +136,11 @@ impl GraphReader<'_> {
                         .map(move |word| unsafe { params.add(index).read().cast::<u64>().add(word).read_unaligned() })
                 });
                 let holds = words.filter_map(|word| heap.hold(word)).collect();
+                let shape = Shape { grid: node.v1.grid, block: node.v1.block, shared: node.v1.shared_mem_bytes };
                 // SAFETY: as the caller promises.
-                let touched = unsafe { touched(&kernel, params) }.collect();
-                return Ok((Work::Kernel(kernel, touched), holds));
+                let (touched, witness) =
+                    unsafe { (touched(&kernel, params).collect(), witness(&kernel, shape, params)) };
+                return Ok((Work::Kernel(kernel, touched, witness), holds));
             }
             Parameters::Copy(copy) => Work::Transfer(Span::of_copy(copy).collect()),
             Parameters::Fill(fill) => match heap.marked_by(fill) {
@@ -230,7 +232,7 @@ impl Node {
 impl Work {
     fn addresses(&self) -> Vec<u64> {
         match self {
-            Self::Kernel(_, touched) => touched.iter().map(|(_, address)| *address).collect(),
+            Self::Kernel(_, touched, _) => touched.iter().map(|(_, address)| *address).collect(),
             Self::Transfer(spans) => spans.iter().map(|span| span.address).collect(),
             _ => Vec::new(),
         }
@@ -332,11 +334,11 @@ impl Graph {
                 Some((misplaced.get(&(index, tracked.base)).copied(), tracked))
             };
             match work {
-                Work::Kernel(kernel, touched) => {
+                Work::Kernel(kernel, touched, witness) => {
                     let launch = Launched { id: 0, kernel: kernel.clone(), stream: stream.key, stack: stack.clone() };
                     for &(touch, address) in touched {
                         let Some((disorder, tracked)) = misplaced(address) else { continue };
-                        let user = presumed(&launch, touch, address, &tracked);
+                        let user = User::Presumed { launch: launch.clone(), touch, witness: *witness };
                         let verdict = tracked.lifetime.lock().judge(&point);
                         match disorder {
                             // The kernel will find that for itself, if it does use the memory.

@@ -2,8 +2,11 @@
 //!
 //! A kernel logs its first access to each stream-ordered allocation, but only from the exact check, which an argument
 //! with bounds never reaches. So a launch that is out of order gets no bounds. One that is in order keeps them, and is
-//! presumed to use each argument that its code dereferences, in case a free turns out to race with it. Where
-//! it costs little, in a kernel's first few small launches, the bounds are withheld all the same and nothing is presumed.
+//! presumed to use each argument that its code dereferences, in case a free turns out to race with it. Such a race is
+//! reported only if a [`Witness`] shows the access. If not, the kernel is a *suspect*.
+//!
+//! The bounds are withheld all the same, and nothing is presumed, where that costs little or is likely to pay: in a
+//! kernel's first few small launches, and in a suspect's next few of any size.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
@@ -11,19 +14,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ptxsan_abi::ring;
-use ptxsan_driver::CUfunction;
-use ptxsan_instrument::Touch;
-use rustc_hash::FxHashMap;
+use ptxsan_instrument::{Shape, Touch, Witness};
 use smallvec::SmallVec;
 
 use super::Point;
 use super::lifetime::{Disorder, Use, User, Verdict};
+use crate::entries::read_argument;
 use crate::findings::Raw;
 use crate::heap::Tracked;
 use crate::in_flight::StreamKey;
 use crate::launch::Launched;
 use crate::sanitizer::State;
-use crate::{Heap, Kernel, Kind, Launch, Report, Sanitizer};
+use crate::{Heap, Kernel, Kind, Launch, Name, Report, Sanitizer};
 
 /// More launches than a GPU queues, so that the one behind a logged use is still remembered.
 const REMEMBERED: usize = 4096;
@@ -35,8 +37,14 @@ const WATCHED_THREADS: u32 = 8192;
 pub(crate) struct Points {
     /// Recent launches and their places in the order, in rising order of id.
     recent: VecDeque<(Launched, Point)>,
-    /// For each kernel, how many of its launches were in order and got no bounds.
-    watched: FxHashMap<CUfunction, u32>,
+}
+
+/// How many of a kernel's launches were in order and got no bounds.
+#[derive(Default)]
+pub(super) struct Watched {
+    small: u32,
+    /// Since it became a suspect, if it has.
+    as_suspect: Option<u32>,
 }
 
 impl Points {
@@ -91,18 +99,54 @@ pub(super) unsafe fn touched(kernel: &Kernel, params: *mut *mut c_void) -> impl 
     })
 }
 
-pub(super) fn presumed(launch: &Launched, touch: Touch, address: u64, tracked: &Tracked) -> User {
-    let access = ring::Report {
-        module: launch.kernel.module.id,
-        access: touch.access,
-        trail: touch.trail,
-        address,
-        size: touch.size,
-        allocation: tracked.id,
-        through_root: 1,
-        ..ring::Report::default()
-    };
-    User::Kernel { launch: launch.clone(), access, is_seen: false }
+/// What is needed to tell later which accesses a launch is sure to make.
+///
+/// # Safety
+/// `params` is as `cuLaunchKernel` takes it for this kernel.
+pub(super) unsafe fn witness(kernel: &Kernel, shape: Shape, params: *mut *mut c_void) -> Option<Witness> {
+    // SAFETY: as the caller promises, and what the table's proof reads lies within the arguments.
+    let read = |param, offset, bytes: &mut [u8]| unsafe { read_argument(params, param, offset, bytes) };
+    Some(Witness::new(&kernel.described().proved.as_ref()?.proof, shape, read))
+}
+
+impl Heap {
+    /// The access behind a presumed use of `tracked`, if the launch is sure to make one.
+    pub(super) fn witnessed(
+        &self,
+        launch: &Launched,
+        (touch, witness): (Touch, Option<Witness>),
+        tracked: &Tracked,
+    ) -> Option<ring::Report> {
+        let kernel = &launch.kernel;
+        let proof = kernel.described().proved.as_ref().map(|proved| &proved.proof);
+        let Some(address) = witness.zip(proof).and_then(|(witness, proof)| witness.address(proof, touch)) else {
+            self.suspect(kernel);
+            return None;
+        };
+        // A pointer that the program has moved out of its own allocation may lie in any other.
+        (address.wrapping_sub(tracked.base) < tracked.size).then(|| ring::Report {
+            module: kernel.module.id,
+            access: touch.access,
+            trail: touch.trail,
+            address,
+            size: touch.size,
+            allocation: tracked.id,
+            through_root: 1,
+            ..ring::Report::default()
+        })
+    }
+
+    fn suspect(&self, kernel: &Kernel) {
+        let mut watched = self.order.watched.lock();
+        let as_suspect = &mut watched.entry(kernel.function).or_default().as_suspect;
+        if as_suspect.is_none() {
+            *as_suspect = Some(0);
+            drop(watched);
+            let why =
+                "it was passed memory out of order with its allocation or free, and whether it used it was not seen";
+            self.reporter().unchecked_call(&format!("races of {}", Name::new(kernel.symbol()).signature), why);
+        }
+    }
 }
 
 impl Sanitizer {
@@ -120,7 +164,7 @@ impl Sanitizer {
         let (kernel, stream) = (Arc::clone(launch.kernel), StreamKey::new(launch.stream));
         let launched = Launched { id, kernel, stream, stack: launch.stack.clone() };
         let has_windows = launch.kernel.module.table.checks == ptxsan_instrument::Checks::Inline;
-        let mut is_watched = None;
+        let (mut is_watched, mut kept) = (None, None);
         // SAFETY: as the caller promises.
         for (touch, address) in unsafe { touched(launch.kernel, launch.params) } {
             let Some(tracked) = heap.tracked_at(address) else { continue };
@@ -131,7 +175,10 @@ impl Sanitizer {
             {
                 placed.withheld.push(tracked.base..=tracked.base + tracked.size);
             } else if verdict != Verdict::Bad(Disorder::AfterFree) {
-                let user = presumed(&launched, touch, address, &tracked);
+                let shape = Shape { grid: launch.grid, block: launch.block, shared: launch.shared };
+                // SAFETY: as the caller promises; with no arguments there is no touch.
+                let witness = *kept.get_or_insert_with(|| unsafe { witness(launch.kernel, shape, launch.params) });
+                let user = User::Presumed { launch: launched.clone(), touch, witness };
                 placed.presumed.push((tracked, Use { point: point.clone(), user }));
             }
         }
@@ -142,12 +189,11 @@ impl Sanitizer {
     /// Whether to give up a launch's bounds for the sake of seeing what it uses. With one stream, races are rare.
     fn watches(&self, launch: &Launch) -> bool {
         let threads = launch.grid.into_iter().chain(launch.block).fold(1, u32::saturating_mul);
-        threads <= WATCHED_THREADS && self.heap.order.streams.load(Ordering::Relaxed) > 1 && {
-            let points = &mut self.state.lock().points;
-            let watched = points.watched.entry(launch.kernel.function).or_default();
-            *watched = watched.saturating_add(1);
-            *watched <= WATCHED_LAUNCHES
-        }
+        let is_cheap = threads <= WATCHED_THREADS && self.heap.order.streams.load(Ordering::Relaxed) > 1;
+        let mut all = self.heap.order.watched.lock();
+        let Watched { small, as_suspect } = all.entry(launch.kernel.function).or_default();
+        let mut allowances = as_suspect.iter_mut().chain(is_cheap.then_some(small));
+        allowances.find(|spent| **spent < WATCHED_LAUNCHES).map(|spent| *spent += 1).is_some()
     }
 
     /// Judges the uses that kernels have logged. `is_idle` says that all of them have ended.
@@ -156,7 +202,7 @@ impl Sanitizer {
         for crate::Use(access) in uses.new {
             let launch = state.points.get(&access);
             if let Some(((launch, point), tracked)) = launch.zip(self.heap.tracked(access.allocation)) {
-                let user = User::Kernel { launch: launch.clone(), access, is_seen: true };
+                let user = User::Seen { launch: launch.clone(), access };
                 self.heap.note_use(&tracked, Use { point: point.clone(), user });
             }
         }
@@ -178,7 +224,7 @@ impl Sanitizer {
         let disorder = match state.points.get(&raw.report).map(|(_, point)| life.judge(point)) {
             Some(Verdict::Bad(disorder)) => disorder,
             Some(Verdict::Open) => Disorder::BesideFree,
-            None if life.has_raced => Disorder::BesideFree,
+            None if life.has_raced || life.may_have_raced => Disorder::BesideFree,
             _ => return,
         };
         life.has_raced |= disorder != Disorder::AfterFree;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use ptxsan_abi::ring;
+use ptxsan_instrument::{Touch, Witness};
 
 use super::{Point, Span};
 use crate::findings::{Raw, describe};
@@ -51,11 +52,16 @@ pub(super) enum Verdict {
 
 #[derive(Clone)]
 pub(super) enum User {
-    /// With `is_seen` false, the access is known only from the kernel's code and arguments.
-    Kernel {
+    /// A kernel has logged the access.
+    Seen {
         launch: Launched,
         access: ring::Report,
-        is_seen: bool,
+    },
+    /// A kernel was passed a pointer that its code dereferences somewhere.
+    Presumed {
+        launch: Launched,
+        touch: Touch,
+        witness: Option<Witness>,
     },
     Call(Span, Stack),
 }
@@ -63,8 +69,11 @@ pub(super) enum User {
 impl User {
     fn is_like(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Kernel { access: one, .. }, Self::Kernel { access: other, .. }) => {
+            (Self::Seen { access: one, .. }, Self::Seen { access: other, .. }) => {
                 (one.module, one.access, one.trail) == (other.module, other.access, other.trail)
+            }
+            (Self::Presumed { launch: one, touch: here, .. }, Self::Presumed { launch: other, touch: there, .. }) => {
+                one.kernel.function == other.kernel.function && here == there
             }
             (Self::Call(one, here), Self::Call(other, there)) => {
                 one.access == other.access && here.key() == there.key()
@@ -98,6 +107,8 @@ pub(crate) struct Life {
     pub(super) freed: Option<Point>,
     uses: Vec<Use>,
     pub(super) has_raced: bool,
+    /// Whether a kernel that may not use it races with its free.
+    pub(super) may_have_raced: bool,
     pool: Option<Arc<PoolUsage>>,
 }
 
@@ -238,26 +249,31 @@ impl Heap {
         if (kind == Kind::StreamOrder && self.order.lost_at.get().is_some()) || self.order.has_aborted() {
             return None;
         }
-        tracked.lifetime.lock().has_raced |= kind == Kind::StreamOrder;
+        let in_kernel = |launch: &Launched, report| {
+            let table = Some(launch.kernel.module.table.clone());
+            describe(
+                self,
+                &Raw { report, hits: None, table, launches: vec![launch.clone()], blocks: [None, None] },
+                kind,
+            )
+        };
         let mut report = match user {
             User::Call(Span { address, size, access, .. }, stack) => Report {
                 frames: stack.frames(),
                 object: self.allocation(tracked.id).map(|allocation| allocation.object(*address)),
                 ..Report::new(kind, Space::Global, *access, *address, *size)
             },
-            User::Kernel { launch, access, .. } => {
-                let table = Some(launch.kernel.module.table.clone());
-                describe(
-                    self,
-                    &Raw { report: *access, hits: None, table, launches: vec![launch.clone()], blocks: [None, None] },
-                    kind,
-                )
+            User::Seen { launch, access } => in_kernel(launch, *access),
+            User::Presumed { launch, touch, witness } => {
+                tracked.lifetime.lock().may_have_raced |= disorder == Disorder::BesideFree;
+                in_kernel(launch, self.witnessed(launch, (*touch, *witness), tracked)?)
             }
         };
+        tracked.lifetime.lock().has_raced |= kind == Kind::StreamOrder;
         report.note = disorder.note().map(String::from);
-        if let User::Kernel { is_seen: false, .. } = user {
+        if let User::Presumed { .. } = user {
             (report.block, report.thread) = (None, None);
-            let presumed = "the address is the launch's argument, and this is the kernel's first access through it";
+            let presumed = "the launch's arguments lead to this address, and the line is the first to use that pointer";
             report.note = Some(report.note.map_or(presumed.into(), |note| format!("{note}; {presumed}")));
         }
         let counts = self.reporter().submit(&report);

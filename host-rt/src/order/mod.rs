@@ -16,7 +16,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use ptxsan_driver::{CU_STREAM_NON_BLOCKING, CUcontext, CUevent, CUresult, CUstream};
+use ptxsan_driver::{CU_STREAM_NON_BLOCKING, CUcontext, CUevent, CUfunction, CUresult, CUstream};
+use rustc_hash::FxHashMap;
 
 use clocks::{Clocks, Gate, Role};
 pub use clocks::{Point, Stream};
@@ -43,6 +44,8 @@ pub struct Order {
     streams: AtomicU64,
     /// Whether a report has been made in abort mode.
     has_aborted: AtomicBool,
+    /// The kernels that may be launched without bounds though they are in order.
+    watched: Mutex<FxHashMap<CUfunction, launch::Watched>>,
     undecided: Mutex<Vec<lifetime::Undecided>>,
 }
 

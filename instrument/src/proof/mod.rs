@@ -26,6 +26,7 @@ mod slice;
 mod tests;
 mod translate;
 mod trial;
+mod witness;
 
 use std::ops::Range;
 
@@ -39,6 +40,7 @@ use crate::analysis::values::Field;
 pub use machine::Shape;
 pub use program::Proof;
 pub use prover::Prover;
+pub use witness::Witness;
 
 /// What must hold of one range of one instruction, whenever its guard lets it run.
 #[derive(Clone, Debug)]

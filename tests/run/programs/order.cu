@@ -39,6 +39,17 @@ __global__ void store_below(int *out, int count) {
   if (threadIdx.x < count) out[threadIdx.x] = 7;  // @below
 }
 
+__global__ void store_if(int *out, const int *wanted) {
+  if (*wanted) out[threadIdx.x] = 7;  // @if
+}
+
+// Only the last few threads can store, and only in the loop's fourth round.
+__global__ void store_late(int *out, int first, int count, int bias) {
+  for (int index = blockIdx.x * blockDim.x + threadIdx.x; index < count; index += gridDim.x * blockDim.x) {
+    if (index >= first) out[(index - first) % N + bias] = 7;  // @late
+  }
+}
+
 __device__ __noinline__ void put(int *out) {
   out[threadIdx.x] = 7;  // @put
 }
@@ -301,6 +312,38 @@ static const std::map<std::string, void (*)()> scenarios = {
        store<<<257, N, 0, a>>>(data);
        follow_if_fixed(b, a);
        CHECK(cudaFreeAsync(data, b));
+     }},
+    {"skipped-by-many", [] {
+       for (int round = 0; round < 12; ++round) {
+         int *data = ready();
+         store_below<<<1, N, 0, a>>>(data, fixed || round < 11 ? 0 : 1);
+         CHECK(cudaFreeAsync(data, b));
+       }
+     }},
+    {"skipped-in-loop", [] {
+       int *data = ready(), first = 4 * 257 * N - 1;
+       store_late<<<257, N, 0, a>>>(data, first, first + !fixed, 0);
+       CHECK(cudaFreeAsync(data, b));
+     }},
+    {"skipped-in-graph", [] {
+       int *data = plain();
+       launch(instantiated(captured([=] { store_below<<<1, N, 0, a>>>(data, !fixed); })));
+       CHECK(cudaFreeAsync(data, b));
+     }},
+    {"skipped-by-flag", [] {
+       *pinned = !fixed;
+       for (int round = 0; round < 2; ++round) {
+         int *data = ready();
+         store_if<<<257, N, 0, a>>>(data, pinned);
+         CHECK(cudaFreeAsync(data, b));
+       }
+     }},
+    {"moved-pointer", [] {
+       int *data = ready(), *other = ready();
+       int *used = fixed ? other : data;
+       store_late<<<257, N, 0, a>>>(data + 1, 0, 1, used - data - 1);
+       CHECK(cudaFreeAsync(data, b));
+       CHECK(cudaFreeAsync(other, a));
      }},
     {"large-plain-launch", [] {
        int *data = plain();
