@@ -252,6 +252,15 @@ fn end(call: &Call, handle: CUcontext, survives: Option<&dyn Fn() -> bool>) -> S
     status
 }
 
+/// A GPU may be hidden on purpose. The CPU device has said why it cannot start, and programs ignore the code.
+pub fn initialize(call: &Call, flags: std::ffi::c_uint) -> Status {
+    call.forward().inspect_err(|code| {
+        if flags == 0 && call.driver.is_cpu_device() {
+            call.session.fail(format!("the CPU device did not start ({code}), so nothing was checked"));
+        }
+    })
+}
+
 pub fn destroy(call: &Call, handle: CUcontext) -> Status {
     // The driver refuses to destroy a primary context.
     let is_primary = call.session.contexts.primary.lock().values().any(|(primary, _)| *primary == handle);

@@ -5,8 +5,7 @@ use ptxsan_host_rt::{FreeWith, Memory};
 use crate::{contexts, device_heap, foreign, ipc, kernels, libraries, linker, mapped, memory, modules};
 
 crate::call::hooks! { |call|
-    // Any hook starts the process's session, and this one need do no more.
-    cuInit(_) => call.forward();
+    cuInit(flags) => contexts::initialize(call, flags);
 
     cuDevicePrimaryCtxRetain(context, device) => contexts::retain(call, context, device);
     cuDevicePrimaryCtxRelease_v1(device) => contexts::release(call, device);

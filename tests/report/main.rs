@@ -113,6 +113,9 @@ fn no_format_lets_a_control_character_through() {
         let (_, text, _) = ptxsan(&format!("report --format {format} 0 1"), &[&hostile(), CLEAN]);
         assert!(text.contains(r"\u{1b}") && !text.contains(|c: char| c.is_control() && c != '\n'), "{text}");
         assert!(!text.contains(r"\u001b"), "{text}");
+        let turned = changed(|row| row["note"] = json!("\u{202e}"));
+        let (_, text, _) = ptxsan(&format!("report --format {format} 0"), &[&turned]);
+        assert!(text.contains("u{") && text.contains("202e}") && !text.contains('\u{202e}'), "{text}");
     }
 }
 

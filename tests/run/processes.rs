@@ -118,6 +118,32 @@ fn a_cache_folder_that_cannot_be_used_is_done_without() {
 }
 
 #[test]
+fn folders_need_not_be_named_in_utf_8_and_a_caches_links_are_mended() {
+    use std::os::unix::ffi::OsStrExt;
+    let folder = tempfile::Builder::new().prefix(OsStr::from_bytes(b"caf\xe9")).tempdir().unwrap();
+    let checked = || {
+        let mut command = ptxsan_run("--dump-ptx dumped");
+        command.current_dir(&folder).env("PTXSAN_CACHE_DIR", folder.path().join("cache")).env("TMPDIR", folder.path());
+        run(command, runtime(), ["clean"]).assert_clean();
+    };
+    checked();
+    assert_eq!(folder.path().join("dumped").read_dir().unwrap().count(), 1);
+    let link =
+        folder.path().join("cache").read_dir().unwrap().next().unwrap().unwrap().path().join("driver/libcuda.so");
+    fs::remove_file(&link).and_then(|()| fs::write(&link, "")).unwrap();
+    checked();
+    assert_eq!(link.read_link().unwrap(), Path::new("libcuda.so.1"));
+}
+
+#[test]
+fn a_cpu_device_that_cannot_start_fails_the_run() {
+    let mut command = ptxsan_run("");
+    command.env("PTXSAN_CPU_DEVICES", "0");
+    let ran = run(command, runtime(), ["clean"]);
+    ran.assert_says(2, "PTXSAN_CPU_DEVICES must be").assert_says(2, "the CPU device did not start");
+}
+
+#[test]
 fn a_report_never_overwrites_the_program() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "precious").unwrap();

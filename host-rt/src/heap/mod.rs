@@ -7,8 +7,10 @@ mod free;
 mod host_calls;
 mod ordered;
 mod parts;
+mod peers;
 mod pools;
 mod quarantine;
+mod queries;
 mod table;
 
 use std::sync::Arc;

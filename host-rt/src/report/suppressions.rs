@@ -63,10 +63,12 @@ impl Suppressions {
     /// Parses the text of a suppression file. An error names the line.
     pub fn parse(text: &str) -> Result<Self> {
         let mut rules = Vec::new();
-        for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        // Files that were joined have a byte-order mark each.
+        let lines = text.lines().flat_map(|line| line.split('\r')).map(|line| line.trim_start_matches('\u{feff}'));
+        for (line, number) in lines.zip(1..) {
             // A `#` within a name, as in `{lambda#1}`, starts no comment.
             let comment = line.match_indices('#').find(|&(at, _)| at == 0 || line[..at].ends_with([' ', '\t']));
-            let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_matches([' ', '\t', '\r', '\0']);
+            let line = line[..comment.map_or(line.len(), |(at, _)| at)].trim_matches([' ', '\t', '\0']);
             if !line.is_empty() {
                 let broken = |why| Error::Invalid(format!("line {number}: `{}`: {why}", Escaped(line)));
                 rules.push(Rule::parse(line).map_err(broken)?);
@@ -142,6 +144,8 @@ mod tests {
     fn comments_and_windows_line_ends_are_ignored() {
         let rules = Suppressions::parse("\u{feff}# why\r\n\r\nleak:a # known\r\n*:{lambda#1}\r\n").unwrap();
         assert_eq!(rules.rules().collect::<Vec<_>>(), ["leak:a", "*:{lambda#1}"]);
+        let joined = Suppressions::parse("# one\rleak:a\r\u{feff}# two\n\u{feff}leak:b").unwrap();
+        assert_eq!(joined.rules().collect::<Vec<_>>(), ["leak:a", "leak:b"]);
     }
 
     #[test]

@@ -24,13 +24,16 @@ pub fn stderr_wants_color() -> bool {
 }
 
 /// Text whose control characters print as escapes, so that it cannot move a terminal's cursor or forge a line.
+/// Among them are those that turn the direction of what follows.
 pub struct Escaped<'a>(pub &'a str);
 
 impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         self.0.chars().try_for_each(|c| match c {
             '\t' => f.write_str("    "),
-            c if c.is_control() => write!(f, "{}", c.escape_default()),
+            c if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') => {
+                write!(f, "{}", c.escape_default())
+            }
             c => f.write_char(c),
         })
     }

@@ -4,6 +4,7 @@
 //! is a stored format.
 
 mod allocators;
+mod any_path;
 mod appender;
 mod destination;
 mod filter;
@@ -33,10 +34,13 @@ const PLAN_FILE: &str = "plan.json";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     /// The run's folder.
+    #[serde(with = "any_path")]
     pub folder: PathBuf,
     /// NVIDIA's driver library; `None` for the CPU device.
+    #[serde(with = "any_path::optional")]
     pub driver: Option<PathBuf>,
     /// The folder for instrumented modules.
+    #[serde(with = "any_path")]
     pub cache: PathBuf,
     /// How to check.
     pub settings: Settings,
@@ -63,8 +67,10 @@ pub struct Plan {
     /// Whether summaries have counters.
     pub stats: bool,
     /// The folder that each checked module is written to.
+    #[serde(with = "any_path::optional")]
     pub dump_ptx: Option<PathBuf>,
     /// The file in which a test runner inside the run wants this process's findings.
+    #[serde(with = "any_path::optional")]
     pub test_findings: Option<PathBuf>,
 }
 

@@ -104,6 +104,10 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
 }
 
 fn link(target: &str, path: &Path) -> io::Result<()> {
+    // A cache that was archived and restored may have anything in a link's place.
+    if path.symlink_metadata().is_ok() && !path.read_link().is_ok_and(|found| found == Path::new(target)) {
+        let _ = fs::remove_file(path);
+    }
     match std::os::unix::fs::symlink(target, path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         made => made,
