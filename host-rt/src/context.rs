@@ -1,6 +1,5 @@
 //! A CUDA context with a stream of our own, through which we move data without disturbing the program.
 
-use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -10,25 +9,7 @@ use ptxsan_driver::{
     CUresult, CUstream, CUstreamCaptureMode, Driver,
 };
 
-use crate::{DriverCall, Error, Result};
-
-/// NVIDIA's driver, initialized, if it has a GPU.
-pub fn find_gpu() -> Result<Driver> {
-    let driver = Driver::load().map_err(|error| Error::NoGpu(error.to_string()))?;
-    let mut device = 0;
-    // SAFETY: `device` is valid for a write.
-    let found =
-        unsafe { driver.cuInit(0).of("cuInit").and_then(|()| driver.cuDeviceGet(&mut device, 0).of("cuDeviceGet")) };
-    found.map(|()| driver).map_err(|error| Error::NoGpu(error.to_string()))
-}
-
-/// The device's product name.
-pub fn device_name(driver: &Driver, device: CUdevice) -> Result<String> {
-    let mut name = [0u8; 256];
-    // SAFETY: the buffer is as long as we say.
-    unsafe { driver.cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device) }.of("cuDeviceGetName")?;
-    Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into())
-}
+use crate::{DriverCall, Result, device_attribute};
 
 /// A context, and a private non-blocking stream in it.
 #[derive(Debug)]
@@ -118,11 +99,7 @@ impl Entered<'_> {
 
     /// An attribute of the context's device.
     pub fn attribute(&self, attribute: CUdevice_attribute) -> Result<i32> {
-        let mut value = 0;
-        // SAFETY: `value` is valid for a write.
-        unsafe { self.driver().cuDeviceGetAttribute(&mut value, attribute, self.device()?) }
-            .of("cuDeviceGetAttribute")?;
-        Ok(value)
+        device_attribute(self.driver(), self.device()?, attribute)
     }
 
     /// An attribute of a kernel that is loaded in the context.

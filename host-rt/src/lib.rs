@@ -8,6 +8,7 @@
 pub mod cache;
 mod context;
 mod device_heap;
+mod devices;
 mod entries;
 mod error;
 mod findings;
@@ -30,7 +31,8 @@ mod status_line;
 mod uses;
 mod variables;
 
-pub use context::{Context, Entered, device_name, find_gpu};
+pub use context::{Context, Entered};
+pub use devices::{device_attribute, device_name, device_sm, devices, find_gpu};
 pub use error::{DriverCall, Error, Result, driver_code};
 pub use heap::{Declaration, Extent, FreeWith, Freed, Heap, Hold, Memory, Need, Owner};
 pub use launch::Launch;
@@ -42,5 +44,5 @@ pub use report::*;
 pub use sanitizer::{Drained, Sanitizer};
 pub use settings::{Checks, Settings};
 pub use source::{Source, Target};
-pub use stack::Stack;
+pub use stack::{Stack, library_at};
 pub use uses::{Use, Uses};

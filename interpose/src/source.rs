@@ -6,12 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use ptxsan_driver::CUdevice_attribute;
 use ptxsan_host_rt::cache::{self, hash};
-use ptxsan_host_rt::{SiteTable, Source, Target};
+use ptxsan_host_rt::{SiteTable, Source, Target, device_sm, devices, library_at};
 
 use crate::backend::trace;
-use crate::call::answer;
 use crate::session::Session;
 
 /// NVIDIA's closed libraries, by the start of their file names.
@@ -95,26 +93,13 @@ fn instrument(session: &Session, sources: &[Source], target: Target) -> Result<O
 
 /// A library is loaded once for all devices, so its PTX must suit the oldest.
 fn oldest_sm(session: &Session) -> u32 {
-    // SAFETY: each result is valid for a write.
-    unsafe {
-        let sm = |ordinal| {
-            let device = answer(|device| session.driver.cuDeviceGet(device, ordinal)).ok()?;
-            let digit = |attribute| answer(|value| session.driver.cuDeviceGetAttribute(value, attribute, device)).ok();
-            let major = digit(CUdevice_attribute::COMPUTE_CAPABILITY_MAJOR)?;
-            Some(major * 10 + digit(CUdevice_attribute::COMPUTE_CAPABILITY_MINOR)?)
-        };
-        (0..answer(|count| session.driver.cuDeviceGetCount(count)).unwrap_or(0)).filter_map(sm).min().unwrap_or(0)
-            as u32
-    }
+    let all = devices(session.driver).unwrap_or_default();
+    all.into_iter().filter_map(|device| device_sm(session.driver, device).ok()).min().unwrap_or(0)
 }
 
 /// The name of the library that holds `address`, if it has one of these starts.
 pub fn library_among(address: *const c_void, starts: &[&str]) -> Option<String> {
-    // SAFETY: zeros are a valid `Dl_info`, and on success its file name is the loader's own C string.
-    let path = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
-    };
-    let name = Path::new(OsStr::from_bytes(path.to_bytes())).file_name()?.to_str()?;
+    let path = library_at(address.addr())?;
+    let name = path.file_name()?.to_str()?;
     starts.iter().any(|start| name.starts_with(start)).then(|| name.into())
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use ptxsan::{Device, DeviceChoice, Kind, Options, Shape};
 use ptxsan_driver::{CUdevice_attribute, Driver};
-use ptxsan_host_rt::{DriverCall, Escaped, Output, find_gpu};
+use ptxsan_host_rt::{DriverCall, Escaped, Output, device_attribute, device_sm, devices, find_gpu};
 
 use super::TROUBLE;
 use super::run::Libraries;
@@ -70,10 +70,9 @@ pub fn run() -> Result<u8> {
 
 /// At least one, so that a driver which cannot count still has its test, and fails it.
 fn ordinals(driver: &Driver) -> std::ops::Range<u32> {
-    let mut count = 0;
-    // SAFETY: `count` is valid for a write.
-    let _ = unsafe { (driver.cuInit(0), driver.cuDeviceGetCount(&mut count)) };
-    0..count.max(1) as u32
+    // SAFETY: the call takes no pointer.
+    let _ = unsafe { driver.cuInit(0) };
+    0..devices(driver).map_or(0, |all| all.len() as u32).max(1)
 }
 
 /// The device's name, if it computes the right values and reports the one overflow.
@@ -91,22 +90,16 @@ fn describe_gpu(driver: &Driver, ordinal: u32) -> ptxsan::Result<Vec<String>> {
     let mut device = 0;
     // SAFETY: `device` is valid for a write.
     unsafe { driver.cuDeviceGet(&mut device, ordinal as i32) }.of("cuDeviceGet")?;
-    let attribute = |attribute| {
-        let mut value = 0;
-        // SAFETY: `value` is valid for a write.
-        unsafe { driver.cuDeviceGetAttribute(&mut value, attribute, device) }.of("cuDeviceGetAttribute").map(|()| value)
-    };
     let mut version = 0;
     // SAFETY: `version` is valid for a write.
     unsafe { driver.cuDriverGetVersion(&mut version) }.of("cuDriverGetVersion")?;
     let mut facts = vec![format!(
-        "sm_{}{}, with a driver for CUDA {}.{}; PTX from a later toolkit needs a later driver",
-        attribute(CUdevice_attribute::COMPUTE_CAPABILITY_MAJOR)?,
-        attribute(CUdevice_attribute::COMPUTE_CAPABILITY_MINOR)?,
+        "sm_{}, with a driver for CUDA {}.{}; PTX from a later toolkit needs a later driver",
+        device_sm(driver, device)?,
         version / 1000,
         version % 1000 / 10
     )];
-    if attribute(CUdevice_attribute::PAGEABLE_MEMORY_ACCESS)? != 0 {
+    if device_attribute(driver, device, CUdevice_attribute::PAGEABLE_MEMORY_ACCESS)? != 0 {
         facts.push(
             "it may touch pageable host memory, so wild pointers are not reported; --device cpu reports them".into(),
         );

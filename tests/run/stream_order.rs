@@ -43,13 +43,14 @@ const IN_STREAMS: [Case; 32] = [
     ("fill-after-free", FREED, "fill-after-free"),
 ];
 
-const IN_GRAPHS: [Case; 14] = [
+const IN_GRAPHS: [Case; 15] = [
     ("graph-kernel", FREED, "store"),
     ("graph-copy", FREED, "replay"),
     ("graph-child", FREED, "replay"),
     ("graph-set", FREED, "replay"),
     ("graph-set-captured", FREED, "store"),
     ("graph-update", FREED, "replay"),
+    ("graph-reordered", FREED, "replay"),
     ("graph-disabled", FREED, "replay"),
     ("graph-beside-free", RACE, "store"),
     ("free-in-capture", FREED, "store"),

@@ -3,6 +3,7 @@
 #include <cassert>
 #include <cstdio>
 #include <dlfcn.h>
+#include <initializer_list>
 
 #define OK(call) assert((call) == 0)
 
@@ -82,6 +83,20 @@ int main() {
   OK(cudaGraphNodeSetParams(roots[0], &fill));
   OK(cudaGraphInstantiate(&replay, graph));
   gives(12, 4);
+
+  // The address of a node's allocation comes back in its parameters.
+  cudaGraphNodeParams allocation = {cudaGraphNodeTypeMemAlloc}, release = {cudaGraphNodeTypeMemFree};
+  allocation.alloc.poolProps = {cudaMemAllocationTypePinned, cudaMemHandleTypeNone, {cudaMemLocationTypeDevice}};
+  allocation.alloc.bytesize = sizeof *value;
+  OK(cudaGraphCreate(&graph, 0));
+  OK(cudaGraphAddNode(&roots[0], graph, nullptr, nullptr, 0, &allocation));
+  release.free.dptr = fill.memset.dst = copy.memcpy.copyParams.srcPtr.ptr = allocation.alloc.dptr;
+  for (cudaGraphNodeParams *next : {&fill, &copy, &release}) {
+    const Node before = roots[0];
+    OK(cudaGraphAddNode(&roots[0], graph, &before, nullptr, 1, next));
+  }
+  OK(cudaGraphInstantiate(&replay, graph));
+  gives(1, 4);
 
   OK(cudaFree(value));
   OK(cudaFreeHost(out));

@@ -205,17 +205,30 @@ fn find(nodes: &mut [Node], handle: CUgraphNode) -> Option<&mut Node> {
     nodes.iter_mut().find_map(|node| if let Work::Child(inner) = &mut node.work { find(inner, handle) } else { None })
 }
 
-/// An update pairs nodes in the order in which they were made, and leaves each its handle and its switch.
+/// An update leaves each node its handle and its switch.
 fn inherit(new: &mut Work, old: &Work) {
     if let (Work::Child(new), Work::Child(old)) = (new, old) {
         inherit_all(new, old);
     }
 }
 
+/// The indices of the nodes that no other depends on.
+fn exits(nodes: &[Node]) -> impl Iterator<Item = usize> {
+    let mut is_needed = vec![false; nodes.len()];
+    nodes.iter().flat_map(|node| &node.after).for_each(|&earlier| is_needed[earlier] = true);
+    (0..nodes.len()).filter(move |&index| !is_needed[index])
+}
+
+/// The driver pairs the exits in their order, and from there each pair's dependencies in theirs.
 fn inherit_all(new: &mut [Node], old: &[Node]) {
-    for (new, old) in new.iter_mut().zip(old) {
-        (new.handle, new.is_enabled) = (old.handle, old.is_enabled);
-        inherit(&mut new.work, &old.work);
+    let (mut open, mut is_paired) = (Vec::from_iter(exits(new).zip(exits(old))), vec![false; new.len()]);
+    while let Some((index, other)) = open.pop() {
+        if !std::mem::replace(&mut is_paired[index], true) {
+            let (new, old) = (&mut new[index], &old[other]);
+            (new.handle, new.is_enabled) = (old.handle, old.is_enabled);
+            inherit(&mut new.work, &old.work);
+            open.extend(new.after.iter().copied().zip(old.after.iter().copied()));
+        }
     }
 }
 

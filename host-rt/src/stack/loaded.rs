@@ -23,6 +23,16 @@ impl Loaded {
     }
 }
 
+/// The loaded file that holds `address`, be it code or data, under the name that the loader has for it.
+pub fn library_at(address: usize) -> Option<PathBuf> {
+    // SAFETY: zeros are a valid `Dl_info`, and on success its file name is the loader's own C string.
+    let path = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as *const c_void, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    Some(OsStr::from_bytes(path.to_bytes()).into())
+}
+
 /// The loader's counts of objects added and removed.
 type Generation = (u64, u64);
 

@@ -19,6 +19,7 @@ use crate::names::Name;
 use cpython::{Call, Interpreter};
 pub(crate) use frameworks::{default_suppression, is_framework};
 use loaded::Loaded;
+pub use loaded::library_at;
 
 /// A host call stack, cheap to capture and to clone. The default is empty.
 #[derive(Clone, Debug, Default)]

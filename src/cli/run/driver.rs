@@ -1,14 +1,11 @@
 //! Which driver a run gets. The interposer takes NVIDIA's name, so it must be told the path of NVIDIA's library.
 
-use std::ffi::{CStr, OsStr, c_void};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use ptxsan::{DeviceChoice, Error};
-use ptxsan_driver::Driver;
-use ptxsan_host_rt::find_gpu;
 use ptxsan_host_rt::run::Plan;
+use ptxsan_host_rt::{find_gpu, library_at};
 
 /// The path of the GPU's driver, or `None` for the CPU device; and why there is no GPU, if one was looked for.
 pub fn choose(choice: DeviceChoice) -> Result<(Option<PathBuf>, Option<String>)> {
@@ -18,21 +15,14 @@ pub fn choose(choice: DeviceChoice) -> Result<(Option<PathBuf>, Option<String>)>
     // Inside another run, `libcuda.so.1` is that run's interposer.
     let found = match Plan::inherited() {
         Ok(outer) => outer.driver.ok_or(Error::NoGpu("the run around this one has none".into())),
-        Err(_) => find_gpu().and_then(|driver| path_of(&driver).ok_or(Error::NoGpu("its library has no path".into()))),
+        Err(_) => find_gpu().and_then(|driver| {
+            let path = library_at(driver.get_proc_address() as usize).and_then(|path| std::path::absolute(path).ok());
+            path.ok_or(Error::NoGpu("its library has no path".into()))
+        }),
     };
     match found {
         Ok(path) => Ok((Some(path), None)),
         Err(error) if choice == DeviceChoice::Gpu => bail!(error),
         Err(error) => Ok((None, Some(error.to_string()))),
     }
-}
-
-fn path_of(driver: &Driver) -> Option<PathBuf> {
-    // SAFETY: zeros are a valid `Dl_info`, and on success its file name is the loader's own C string.
-    let path = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(driver.get_proc_address() as *const c_void, &mut info) != 0)
-            .then(|| CStr::from_ptr(info.dli_fname))?
-    };
-    std::path::absolute(OsStr::from_bytes(path.to_bytes())).ok()
 }

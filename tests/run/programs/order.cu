@@ -431,6 +431,23 @@ static const std::map<std::string, void (*)()> scenarios = {
          CHECK(cudaGraphExecUpdate(replay, fill_graph(data, &node), &outcome));
        });
      }},
+    {"graph-reordered", [] {
+       // Two fills in a row, of which the update's graph has made the second first.
+       int *kept = plain(), *gone = plain();
+       cudaGraphNode_t first, second, twins[2];
+       cudaMemsetParams fill = fill_of(kept);
+       cudaGraph_t graph = fill_graph(kept, &first), model = fill_graph(gone, &twins[1]);
+       CHECK(cudaGraphAddMemsetNode(&second, graph, &first, 1, &fill));
+       CHECK(cudaGraphAddMemsetNode(&twins[0], model, nullptr, 0, &fill));
+       CHECK(cudaGraphAddDependencies(model, &twins[0], &twins[1], nullptr, 1));
+       cudaGraphExec_t replay = instantiated(graph);
+       cudaGraphExecUpdateResultInfo outcome;
+       CHECK(cudaGraphExecUpdate(replay, model, &outcome));
+       CHECK(cudaGraphExecMemsetNodeSetParams(replay, fixed ? second : first, &fill));
+       CHECK(cudaFree(gone));
+       launch(replay);
+       finish_and_free(kept);
+     }},
     {"graph-disabled", [] {
        int *data = plain();
        cudaGraphNode_t node;
