@@ -33,7 +33,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // A copy that is too long is printed at once, and refused.
     // SAFETY: it is not: the buffer has 8 elements.
     let mut too_long = unsafe { DeviceSlice::from_raw_parts_mut(early.as_device_ptr(), 9) };
-    assert!(too_long.copy_from(&[0; 9]).is_err() && too_long.set_zero().is_err());
+    assert!(too_long.copy_from(&[0; 9]).is_err());
+    assert!(too_long.set_zero().is_err());
     assert_eq!((early.as_host_vec()?, checks.summary().findings), (vec![1; 8], 4));
     println!("ok");
     Ok(())

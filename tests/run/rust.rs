@@ -127,6 +127,6 @@ fn two_lines_give_a_cust_program_reports() {
     let ran = run(ptxsan_run("--driver-only"), target_folder().join("debug/examples/cust"), [""; 0]);
     ran.assert_passed()
         .assert_says(0, "= freed at examples/cust.rs:")
-        .assert_says(0, "out-of-bounds write of 36 bytes");
+        .assert_says(0, "write of 36 bytes in global memory\n   --> examples/cust.rs:");
     assert_history(&ran.stderr);
 }

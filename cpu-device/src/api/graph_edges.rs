@@ -28,7 +28,12 @@ unsafe fn change_edges(
 /// Defines both versions of a function that changes edges.
 macro_rules! changes {
     ($($plain:ident $with_data:ident($graph:ident) if $allowed:expr => $change:expr;)*) => {$(
-        pub unsafe fn $plain($graph: Arc<Graph>, from: *const CUgraphNode, to: *const CUgraphNode, count: usize) -> Result {
+        pub unsafe fn $plain(
+            $graph: Arc<Graph>,
+            from: *const CUgraphNode,
+            to: *const CUgraphNode,
+            count: usize,
+        ) -> Result {
             require(count == 0 || $allowed)?;
             // SAFETY: the caller passes `count` of each.
             unsafe { change_edges(&$graph, (from, to, count), $change) }
@@ -84,7 +89,12 @@ macro_rules! lists {
         $(lists!(@one $with_data($of: $ty, edges) => $nodes, edges);)?
     )*};
     (@one $name:ident($of:ident: $ty:ty $(, $edges:ident)?) => $nodes:expr, $data:expr) => {
-        pub unsafe fn $name($of: $ty, out: Option<Out<CUgraphNode>>, $($edges: *mut c_void,)? count: &mut usize) -> Result {
+        pub unsafe fn $name(
+            $of: $ty,
+            out: Option<Out<CUgraphNode>>,
+            $($edges: *mut c_void,)?
+            count: &mut usize,
+        ) -> Result {
             // SAFETY: the caller says how much room there is.
             unsafe { list(&$nodes, out, $data, count) }
         }

@@ -50,7 +50,8 @@ fn is_in(frame: &Frame, libraries: &[&str]) -> bool {
 fn is_ptxsan(frame: &Frame) -> bool {
     let name = frame.function.as_deref().unwrap_or_default().trim_start_matches('<');
     // The `cust` feature's functions have the driver's names.
-    let is_hook = name.starts_with("cu") && frame.file.as_ref().is_some_and(|file| file.ends_with("src/cust.rs"));
+    let is_hook = name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase))
+        && frame.file.as_ref().is_some_and(|file| file.contains("src/cust/"));
     name.starts_with("ptxsan::") || name.starts_with("ptxsan_host_rt::") || is_hook
 }
 
