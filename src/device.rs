@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use parking_lot::Mutex;
-use ptxsan_driver::{CUcontext, Driver};
+use ptxsan_host_rt::driver::{CUcontext, Driver};
 use ptxsan_host_rt::{
     Access, Context, DriverCall, FreeWith, Freed, Heap, Memory, Need, Output, Owner, Reporter, Sanitizer, Stack,
     Suppressions, device_name, driver_code, find_gpu,

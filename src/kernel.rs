@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ptxsan_driver::{CUevent, CUfunction, CUfunction_attribute, CUresult};
+use ptxsan_host_rt::driver::{CUevent, CUfunction, CUfunction_attribute, CUresult};
 use ptxsan_host_rt::{Drained, DriverCall, Entered, Launch, Name, Param, Stack};
 
 use crate::{Arg, Error, Module, Report, Result};
@@ -164,7 +164,7 @@ impl Kernel {
 
     /// The first limit of the device or the kernel that `shape` is over.
     fn broken_limit(&self, entered: &Entered, Shape { grid, block, shared, .. }: Shape) -> Option<String> {
-        use ptxsan_driver::CUdevice_attribute as Of;
+        use ptxsan_host_rt::driver::CUdevice_attribute as Of;
         let device = |attribute| entered.attribute(attribute).ok().map(|limit| limit as u32);
         let kernel = |attribute| entered.function_attribute(self.loaded.function(), attribute).ok();
         let threads = block.into_iter().fold(1, u32::saturating_mul);

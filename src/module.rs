@@ -3,9 +3,9 @@
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 
-use ptxsan_driver::{CUjit_option, CUmodule, CUresult};
-use ptxsan_host_rt::{DriverCall, Escaped, Name, Suppressions};
-use ptxsan_instrument::{Origins, SiteTable};
+use parking_lot::Mutex;
+use ptxsan_host_rt::driver::{CUjit_option, CUmodule, CUresult};
+use ptxsan_host_rt::{DriverCall, Escaped, Name, Origins, SiteTable, Suppressions, trimmed};
 
 use crate::{Device, Error, Kernel, Options, Result};
 
@@ -28,11 +28,14 @@ pub(crate) struct Loaded {
     /// `None` if the caller loaded the module, and so unloads it.
     ptx: Option<String>,
     origins: Origins,
+    /// The addresses of the `__constant__` variables that were given bounds.
+    adopted: Mutex<Vec<u64>>,
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
         self.device.0.sanitizer.detach(&self.attached);
+        self.adopted.get_mut().iter().for_each(|&address| self.device.heap().forget(address));
         if self.ptx.is_some() {
             self.device.unload(self.attached.handle());
         }
@@ -60,6 +63,7 @@ impl Device {
             attached,
             ptx: Some(checked.ptx),
             origins: checked.origins,
+            adopted: Mutex::default(),
         })))
     }
 
@@ -79,11 +83,17 @@ impl Device {
     pub(crate) unsafe fn attach_with(&self, module: CUmodule, table: Option<Arc<SiteTable>>) -> Result<Module> {
         // SAFETY: the caller answers for the module.
         let attached = unsafe { self.0.sanitizer.attach(module, table) }?;
-        Ok(Module(Arc::new(Loaded { device: self.clone(), attached, ptx: None, origins: Origins::default() })))
+        Ok(Module(Arc::new(Loaded {
+            device: self.clone(),
+            attached,
+            ptx: None,
+            origins: Origins::default(),
+            adopted: Mutex::default(),
+        })))
     }
 
     fn load_text(&self, ptx: &str) -> Result<CUmodule> {
-        let text = CString::new(ptx.trim_start_matches('\u{feff}').trim_end_matches('\0'));
+        let text = CString::new(trimmed(ptx));
         let text = text.map_err(|error| Error::Ptx(format!("the PTX has a NUL at byte {}", error.nul_position())))?;
         let entered = self.0.context.enter()?;
         let (mut module, mut log) = (CUmodule::NULL, vec![0u8; 8192]);
@@ -142,11 +152,14 @@ impl Module {
         let find = |symbol: &str| self.0.device.0.sanitizer.variable(&self.0.attached, symbol);
         let table = self.0.attached.table();
         let symbols = table.variables.iter().map(|&index| table.symbols[index as usize].name.as_str());
-        let found = match find(name)? {
-            None => find(&pick("variable", name, symbols)?)?,
-            found => found,
-        };
-        found.map(|(address, _)| address).ok_or_else(|| Error::Invalid(format!("no variable is named `{name}`")))
+        let symbol = if find(name)?.is_some() { name.into() } else { pick("variable", name, symbols)? };
+        let (address, size) = find(&symbol)?.ok_or_else(|| Error::Invalid(format!("no variable is named `{name}`")))?;
+        let mut adopted = self.0.adopted.lock();
+        if self.0.device.heap().find(address).is_none() {
+            self.0.device.0.sanitizer.adopt_variable(&symbol, address, size)?;
+            adopted.push(address);
+        }
+        Ok(address)
     }
 }
 

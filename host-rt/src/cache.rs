@@ -31,7 +31,7 @@ fn seal(key: u128, table: &str, ptx: &str) -> u128 {
 
 /// The checked PTX and the table that were written under `key`.
 pub fn read(folder: &Path, key: u128) -> Option<(String, SiteTable)> {
-    let mut text = fs::read_to_string(file(folder, key)).ok()?;
+    let mut text = fs::read_to_string(Some(file(folder, key)).filter(|path| path.is_file())?).ok()?;
     let (stored, rest) = text.split_once('\n')?;
     let (table, ptx) = rest.split_once('\n').filter(|(table, ptx)| stored.parse() == Ok(seal(key, table, ptx)))?;
     let (table, start) = (serde_json::from_str(table).ok()?, text.len() - ptx.len());

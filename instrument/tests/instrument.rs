@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ptxsan_instrument::{Checks, Error, Instrumented, Options, SiteTable, instrument};
+use ptxsan_instrument::{Checks, Error, Instrumented, Options, Prover, Shape, SiteTable, instrument};
 use ptxsan_test_toolkit::{assemble, files, registers, repository};
 
 fn module(code: &str) -> String {
@@ -25,7 +25,8 @@ fn checked(text: &str) -> Instrumented {
 
 /// How many inline compares the direct entry has.
 fn compares(checked: &Instrumented) -> usize {
-    checked.ptx.split("k$direct").nth(1).map_or(0, |entry| entry.matches("_ bra $san").count())
+    let entry = checked.ptx.split("k$direct").nth(1).and_then(|rest| rest.split("\n}\n").next());
+    entry.map_or(0, |entry| entry.matches("_ bra $san").count())
 }
 
 fn fixtures() -> Vec<String> {
@@ -40,6 +41,56 @@ fn accesses_at_constant_distances_share_a_compare() {
     let run = "ld.u32 %r0, [%q]; ld.u32 %r1, [%q+4]; add.s64 %q, %q, 64; st.u32 [%q+-8], %r0;";
     assert_eq!(compares(&checked(&kernel(run))), 1);
     assert_eq!(compares(&checked(&kernel(&format!("{run} bar.sync 0; st.u32 [%q], %r1;")))), 2);
+}
+
+#[test]
+fn a_variable_is_checked_again_only_where_a_thread_may_not_have_passed() {
+    let count = |first: &str, second: &str, recover| {
+        let text = kernel(&format!(
+            ".reg .pred %odd; setp.eq.u32 %odd, %t, 1; mov.u32 %r1, tile; mad.lo.u32 %r1, %t, 8, %r1; \
+             {first} bar.sync 0; {second}"
+        ));
+        compares(&instrument(&text, &Options { recover, ..Options::default() }).unwrap())
+    };
+    let (pair, store) = ("ld.shared.v2.u32 {%r2, %r3}, [%r1];", "st.shared.u32 [%r1+4], %t;");
+    assert_eq!([count(pair, store, false), count(pair, store, true)], [1, 2]);
+    assert_eq!(count(store, pair, false), 2);
+    assert_eq!(count(pair, "st.shared.u32 [%r1+2], %t;", false), 2);
+    assert_eq!(count(&format!("@%odd {pair}"), store, false), 2);
+    assert_eq!(count(&format!("@%odd bra past; {pair} past:"), store, false), 2);
+    assert_eq!(count(&format!("{pair} add.u32 %r1, %r1, 4;"), store, false), 2);
+}
+
+#[test]
+fn a_pipelined_product_is_proved_to_the_byte_at_any_size() {
+    let text = fs::read_to_string(repository().join("kernels-tests/fixtures/triton-bench-matmul.ptx")).unwrap();
+    let proof = instrument(&text, &Options::default()).unwrap().table.kernels.remove(0).proved.unwrap().proof;
+    for n in [64u64, 208, 4096, 4112] {
+        // The sizes of the product, of its two factors and of shared memory, one of which may be a byte short.
+        let proves = |short: Option<usize>| {
+            let mut sizes = [4 * n * n, 2 * n * n, 2 * n * n, 16384];
+            short.into_iter().for_each(|index| sizes[index] -= 1);
+            let tiles = n.div_ceil(64) as u32;
+            let shape = Shape { grid: [tiles, tiles, 1], block: [128, 1, 1], shared: sizes[3] as u32 };
+            let read = |param: usize, _, bytes: &mut [u8]| {
+                bytes.copy_from_slice(&[1 << 40, 2 << 40, 3 << 40, n][param].to_le_bytes()[..bytes.len()]);
+            };
+            Prover::new(&proof).proves(&proof, shape, read, |at| Some((at, sizes[(at >> 40) as usize - 1])))
+        };
+        assert_eq!([None, Some(0), Some(1), Some(2), Some(3)].map(proves), [true, false, false, false, false], "{n}");
+    }
+}
+
+#[test]
+fn bounds_that_no_loop_needs_take_no_registers() {
+    let params: Vec<String> = (0..8).map(|at| format!(".param .u64 p{at}")).collect();
+    let store =
+        |at| format!("ld.param.u64 %q, [p{at}]; mad.wide.u32 %q, %t, 4, %q; st.global.u32 [%q], %t; bar.sync 0;");
+    let stores: String = (0..8).chain(0..8).map(store).collect();
+    let code =
+        format!(".entry k({}) {{ .reg .b64 %q; .reg .b32 %t; mov.u32 %t, %tid.x; {stores} }}", params.join(", "));
+    let own = registers(&checked(&module(&code)).ptx, "sm_90")["k"];
+    assert!(own <= 32, "{own}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use ptxsan_host_rt::cache::{self, hash};
-use ptxsan_host_rt::{SiteTable, Source, Target, device_sm, devices, library_at};
+use ptxsan_host_rt::{Preference, SiteTable, Source, device_sm, devices, library_at};
 
 use crate::backend::trace;
 use crate::session::Session;
@@ -62,7 +62,7 @@ pub unsafe fn from_ptr(image: *const c_void) -> Result<Source, Reason> {
 /// The checked module; `None` if the image has no code.
 pub fn checked(session: &Session, source: &Source) -> Result<Option<Checked>, Reason> {
     let (plan, sm) = (session.plan, oldest_sm(session));
-    let target = if session.driver.is_cpu_device() { Target::Near(sm) } else { Target::AtMost(sm) };
+    let target = if session.driver.is_cpu_device() { Preference::Near(sm) } else { Preference::AtMost(sm) };
     let inputs = session.links.lock().inputs_of(source);
     let sources = inputs.as_deref().unwrap_or(std::slice::from_ref(source));
     let choices = format!("{target:?} {:?} {} {}", plan.settings.checks, plan.settings.recover, plan.suppressions);
@@ -84,7 +84,11 @@ pub fn checked(session: &Session, source: &Source) -> Result<Option<Checked>, Re
     }))
 }
 
-fn instrument(session: &Session, sources: &[Source], target: Target) -> Result<Option<(String, SiteTable)>, Reason> {
+fn instrument(
+    session: &Session,
+    sources: &[Source],
+    target: Preference,
+) -> Result<Option<(String, SiteTable)>, Reason> {
     let Some(text) = Source::linked(sources, target).map_err(|error| error.to_string())? else { return Ok(None) };
     let checked = ptxsan_host_rt::instrument(&text, &session.plan.settings, session.reporter().suppressions());
     let checked = checked.map_err(|error| format!("its PTX cannot be instrumented: {error}"))?;

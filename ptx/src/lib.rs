@@ -11,6 +11,6 @@ mod types;
 
 pub use ast::*;
 pub use limits::MAX_MODULE_SIZE;
-pub use parse::{ParseError, parse};
+pub use parse::{ParseError, parse, trimmed};
 pub use query::Call;
 pub use types::{StateSpace, Type};

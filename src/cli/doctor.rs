@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use ptxsan::{Device, DeviceChoice, Kind, Options, Shape};
-use ptxsan_driver::{CUdevice_attribute, Driver};
+use ptxsan_host_rt::driver::{CUdevice_attribute, Driver};
 use ptxsan_host_rt::{DriverCall, Escaped, Output, device_attribute, device_sm, devices, find_gpu};
 
 use super::TROUBLE;

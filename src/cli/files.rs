@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ptxsan_host_rt::{Source, Target};
+use ptxsan_host_rt::{Preference, Source};
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
@@ -22,7 +22,7 @@ pub fn read_ptx(path: &Path) -> Result<String> {
     if source.is_text() {
         return Ok(String::from_utf8_lossy(source.image()).into_owned());
     }
-    let inside = || Source::linked(&[source], Target::Near(80))?.context("it has no code");
+    let inside = || Source::linked(&[source], Preference::Near(80))?.context("it has no code");
     inside().with_context(|| path.display().to_string())
 }
 

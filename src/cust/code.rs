@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_uint, c_void};
 
-use ptxsan_driver::{CUfunction, CUjit_option, CUmodule, CUresult, CUstream};
+use ptxsan_host_rt::driver::{CUfunction, CUjit_option, CUmodule, CUresult, CUstream};
 use ptxsan_host_rt::{Launch, Stack};
 
 use super::{STATE, code_of, hooked};

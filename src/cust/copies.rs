@@ -4,8 +4,8 @@
 
 use std::ffi::c_void;
 
-use ptxsan_driver::{CUDA_MEMCPY2D, CUresult, CUstream, Driver};
 use ptxsan_host_rt::Need::{Device, Host};
+use ptxsan_host_rt::driver::{CUDA_MEMCPY2D, CUresult, CUstream, Driver};
 use ptxsan_host_rt::{Span, Stack};
 
 use super::{code_of, hooked};

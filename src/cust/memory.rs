@@ -2,7 +2,7 @@
 
 use std::ffi::{c_uint, c_void};
 
-use ptxsan_driver::{CUresult, CUstream, Driver};
+use ptxsan_host_rt::driver::{CUresult, CUstream, Driver};
 use ptxsan_host_rt::{FreeWith, Freed, Memory, Stack};
 
 use super::{STATE, code_of, hooked};

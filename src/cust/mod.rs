@@ -15,7 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
-use ptxsan_driver::{CUcontext, CUfunction, CUmodule, CUresult, Driver};
+use ptxsan_host_rt::driver::{CUcontext, CUfunction, CUmodule, CUresult, Driver};
 use ptxsan_host_rt::{Memory, Owner, Stack, driver_code};
 
 use crate::{Device, DeviceChoice, Error, Kernel, Module, Options, Result};

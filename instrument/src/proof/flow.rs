@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::arithmetic::{Truth, hull};
 use super::knowledge::Fact;
-use super::machine::{Value, Workspace};
+use super::machine::{Purpose, Value, Workspace};
 use super::program::{Block, Exit, MAX_CARRIED, Op, Proof, Slot};
 
 /// A set of carried slots.
@@ -117,6 +117,7 @@ impl Run<'_> {
         for &Exit(slot, when, target) in &self.proof.blocks[index].2 {
             let Truth(yes, no) = self.at.truth(slot);
             let fact = if when { yes } else { no };
+            let fact = if fact == Fact::FALSE && self.at.purpose == Purpose::Survey { Fact::TRUE } else { fact };
             if fact != Fact::FALSE {
                 let known = self.at.numbers.all.extended(self.at.numbers.known, fact);
                 let edge = self.save(target as usize, known);

@@ -7,8 +7,6 @@
 use super::eliminate::{Refuted, System};
 use super::form::{Atom, Form};
 
-/// How many alternatives one question may be split on.
-const MAX_SPLITS: usize = 6;
 const MAX_MAGNITUDE: u128 = 1 << 65;
 
 /// A set of atoms by their low bits, so that it may hold too many. It only decides which facts are worth a look.
@@ -49,7 +47,9 @@ pub(super) struct Knowledge {
     forms: Vec<Form>,
     /// The work that is left, in units of some 10 ns. With none, nothing more is proved.
     pub budget: i64,
-    /// Of the current question: whether it may be split, what it assumes, and the alternatives that it has been split on.
+    /// How many alternatives a question may be split on.
+    pub splits: usize,
+    /// Of the current question: whether it gets only a first look, what it assumes, and the alternatives that it has been split on.
     is_shallow: bool,
     assumed: Vec<Fact>,
     split: Vec<Fact>,
@@ -247,7 +247,7 @@ impl Knowledge {
     fn refutes_by_cases(&mut self, form: &Form) -> bool {
         let alternative = match self.attempt(form, true) {
             Err(Refuted) => return true,
-            Ok(Some(alternative)) if self.split.len() < MAX_SPLITS && self.budget > 0 => alternative,
+            Ok(Some(alternative)) if self.split.len() < self.splits && self.budget > 0 => alternative,
             Ok(_) => return false,
         };
         let cases = match self.nodes[alternative.0 as usize].0 {

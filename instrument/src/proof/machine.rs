@@ -12,6 +12,11 @@ pub(super) const KEPT_ALIGNMENT: u64 = 256;
 /// No address is above this.
 pub(super) const MAX_ADDRESS: u64 = 1 << 61;
 
+/// How many alternatives one question may be split on. Each can double the work of a question that has no proof, and a
+/// trial meets many of those.
+const SPLITS: usize = 6;
+const SPLITS_IN_A_TRIAL: usize = 2;
+
 /// The size of a launch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
@@ -44,6 +49,17 @@ pub(super) enum Value {
     Truth(Truth),
 }
 
+/// What an evaluation is for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Purpose {
+    #[default]
+    Launch,
+    /// To see what a launch is likely to prove.
+    Trial,
+    /// To see which goals [rest on data](Workspace::rests_on_data). It goes every way and proves nothing.
+    Survey,
+}
+
 /// An index into [`Workspace::values`]; 0 is the unknown value.
 pub(super) type ValueId = u32;
 
@@ -73,8 +89,7 @@ pub(super) struct Workspace {
     pub met_product: bool,
     /// For each goal, whether all visits to it proved it; `None` with no visit.
     pub outcomes: Vec<Option<bool>>,
-    /// Whether it only asks what a launch is likely to prove.
-    pub is_trial: bool,
+    pub purpose: Purpose,
     /// Whether a goal of a real launch has failed, which settles it.
     pub has_failed: bool,
     /// The atoms of a trial that stand for what was loaded, in order.
@@ -87,6 +102,8 @@ pub(super) struct Workspace {
 impl Workspace {
     pub fn start(&mut self, proof: &Proof, shape: &Shape, arguments: &[Argument], budget: i64) {
         self.numbers.reset(budget);
+        self.numbers.all.splits = if self.purpose == Purpose::Launch { SPLITS } else { SPLITS_IN_A_TRIAL };
+        self.numbers.is_guessing = self.purpose == Purpose::Survey;
         self.values.clear();
         self.values.push(Value::Unknown);
         self.slots.clear();
@@ -264,7 +281,7 @@ impl Workspace {
 
     fn compute(&mut self, proof: &Proof, &Op(code, bits, is_signed, _, from): &Op) -> Option<Form> {
         if code == Code::Unknown {
-            self.loaded.extend(self.is_trial.then(|| self.numbers.all.next_atom()));
+            self.loaded.extend((self.purpose != Purpose::Launch).then(|| self.numbers.all.next_atom()));
             return Some(self.numbers.any(bits, is_signed));
         }
         let a = self.number(proof, from[0]);
@@ -291,6 +308,10 @@ impl Workspace {
 
     fn access(&mut self, proof: &Proof, &Op(_, bits, _, goal, [address, guard, anchor]): &Op) {
         let guard = self.truth(guard).0;
+        if self.purpose == Purpose::Survey && proof.input(anchor).is_some_and(Input::is_argument) {
+            let address = self.number(proof, address);
+            self.outcomes[goal as usize] = Some(!self.rests_on_data(&address, guard));
+        }
         if self.numbers.is_guessing || guard == Fact::FALSE || self.outcomes[goal as usize] == Some(false) {
             return;
         }
@@ -298,7 +319,7 @@ impl Workspace {
         let anchor = proof.input(anchor).filter(|input| !matches!(input, Input::Constant(_))).map(|_| anchor);
         let is_proved = self.is_safe(&proof.goals[goal as usize], &address, bits, guard, anchor) == Some(true);
         self.outcomes[goal as usize] = Some(is_proved);
-        self.has_failed |= !is_proved && !self.is_trial;
+        self.has_failed |= !is_proved && self.purpose == Purpose::Launch;
     }
 
     fn is_safe(&mut self, goal: &Goal, address: &Form, bits: u8, guard: Fact, anchor: Option<Slot>) -> Option<bool> {
@@ -325,7 +346,8 @@ impl Workspace {
         let last = i128::from(part.end.min(size)) - i128::from(goal.bytes.end);
         let (_, misalignment) = self.numbers.divide(&address.shifted(goal.skew.into())?, goal.alignment.into())?;
         let (all, given) = (&mut self.numbers.all, [self.numbers.known, guard]);
-        let proves = if self.is_trial { Knowledge::readily_proves_within } else { Knowledge::proves_within };
+        let proves =
+            if self.purpose == Purpose::Trial { Knowledge::readily_proves_within } else { Knowledge::proves_within };
         Some(proves(all, given, &offset, (first, last)) && all.proves_within(given, &misalignment, (0, 0)))
     }
 }

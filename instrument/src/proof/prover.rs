@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 
 use super::flow::{Liveness, Run};
-use super::machine::{Argument, KEPT_ALIGNMENT, MAX_ADDRESS, Shape, Workspace};
+use super::machine::{Argument, KEPT_ALIGNMENT, MAX_ADDRESS, Purpose, Shape, Workspace};
 use super::program::{Input, Proof};
 
 const REMEMBERED: usize = 32;
@@ -25,12 +25,12 @@ thread_local! {
 pub(super) fn evaluate<T>(
     (proof, liveness): (&Proof, &Liveness),
     (shape, arguments): (&Shape, &[Argument]),
-    (budget, is_trial): (i64, bool),
+    (budget, purpose): (i64, Purpose),
     read: impl FnOnce(&Workspace, bool) -> T,
 ) -> Option<T> {
     let run = |workspace: &RefCell<Workspace>| {
         let at = &mut *workspace.borrow_mut();
-        at.is_trial = is_trial;
+        at.purpose = purpose;
         at.start(proof, shape, arguments, budget);
         let is_done = Run { proof, liveness, at }.all();
         read(at, is_done)
@@ -117,7 +117,8 @@ impl Prover {
 
         let outcome = |at: &Workspace, is_done| (is_done, BUDGET - at.numbers.all.budget);
         let (holds, spent) =
-            evaluate((proof, &self.liveness), (&shape, &self.arguments), (BUDGET, false), outcome).unwrap_or_default();
+            evaluate((proof, &self.liveness), (&shape, &self.arguments), (BUDGET, Purpose::Launch), outcome)
+                .unwrap_or_default();
         self.credit -= spent;
         if self.outcomes.len() < REMEMBERED {
             self.outcomes.push((shape, holds));

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::flow::Liveness;
-use super::machine::{Argument, Shape, Workspace};
+use super::machine::{Argument, Purpose, Shape, Workspace};
 use super::program::{Code, Exit, Input, Op, Proof, Slot};
 use super::prover::{BUDGET, evaluate};
 
@@ -30,17 +30,15 @@ fn conditions(proof: &Proof, blocks: Range<usize>) -> impl Iterator<Item = Slot>
     deciding.flatten().map(|exit| exit.0).filter(|&slot| proof.input(slot).is_none())
 }
 
-/// For each goal, whether its address owes something to memory, to an instruction that has no op, or to the rounds of a
+/// For each slot, whether it owes something to memory, to an instruction that has no op, or to the rounds of a
 /// loop that those alone can end.
-fn opaque_goals(proof: &Proof, liveness: &Liveness) -> Vec<bool> {
-    let (mut is_opaque, mut goals) = (vec![false; proof.slots()], vec![false; proof.goals.len()]);
+fn opaque_slots(proof: &Proof, liveness: &Liveness) -> Vec<bool> {
+    let mut is_opaque = vec![false; proof.slots()];
     let mut changed = true;
     while std::mem::take(&mut changed) {
-        for op @ &Op(code, .., to, [address, ..]) in &proof.ops {
+        for op @ &Op(code, .., to, _) in proof.ops.iter().filter(|op| op.0 != Code::Access) {
             let numbers = &op.reads()[..op.reads().len().min(2)];
-            if code == Code::Access {
-                goals[to as usize] = is_opaque[address as usize];
-            } else if code == Code::Unknown || numbers.iter().any(|&slot| is_opaque[slot as usize]) {
+            if code == Code::Unknown || numbers.iter().any(|&slot| is_opaque[slot as usize]) {
                 changed |= !std::mem::replace(&mut is_opaque[to as usize], true);
             }
         }
@@ -52,7 +50,7 @@ fn opaque_goals(proof: &Proof, liveness: &Liveness) -> Vec<bool> {
             }
         }
     }
-    goals
+    is_opaque
 }
 
 fn plausible_shape(proof: &Proof, blocks: [[u32; 3]; 3]) -> Shape {
@@ -60,37 +58,45 @@ fn plausible_shape(proof: &Proof, blocks: [[u32; 3]; 3]) -> Shape {
     Shape { grid: [2, 2, 2], block: proof.required_block.unwrap_or(block), shared: ROOM as u32 }
 }
 
+/// Evaluates a trial, and gives the outcome of each goal and whether it came to the end.
+fn try_out(proof: &Proof, liveness: &Liveness, trial: usize, purpose: Purpose) -> (Vec<Option<bool>>, bool) {
+    let (scalar, blocks) = TRIALS[trial];
+    let is_anchor = |slot| proof.ops.iter().any(|op| op.0 == Code::Access && op.4[2] == slot);
+    let slots = (proof.carried.len() as Slot..).zip(&proof.inputs).filter(|(_, input)| input.is_argument());
+    let argument = |(first, (slot, _))| match is_anchor(slot) {
+        true => Argument::Pointer { first, skew: 0, offset: ROOM as i64, size: 2 * ROOM },
+        false => Argument::Number(scalar),
+    };
+    let (shape, arguments): (_, Vec<_>) = (plausible_shape(proof, blocks), (0..).zip(slots).map(argument).collect());
+    let budget = BUDGET.min(BUDGET_FOR_AN_OP * proof.ops.len() as i64);
+    let read = |at: &Workspace, is_done| (at.outcomes.clone(), is_done);
+    evaluate((proof, liveness), (&shape, &arguments), (budget, purpose), read).unwrap_or_default()
+}
+
 /// For each goal, whether it is worth asking of launches.
 pub(super) fn likely_goals(proof: &Proof) -> Vec<bool> {
     let liveness = Liveness::new(proof);
-    let mut is_anchor = vec![false; proof.slots()];
-    proof.ops.iter().filter(|op| op.0 == Code::Access).for_each(|op| is_anchor[op.4[2] as usize] = true);
-    let is_opaque = opaque_goals(proof, &liveness);
+    let opaque = opaque_slots(proof, &liveness);
+    let mut is_opaque = vec![false; proof.goals.len()];
+    for &Op(.., goal, [address, ..]) in proof.ops.iter().filter(|op| op.0 == Code::Access) {
+        is_opaque[goal as usize] = opaque[address as usize];
+    }
     // Whether some trial proved it; `None` if none reached it.
-    let mut outcomes = vec![None; proof.goals.len()];
-    let mut are_done = true;
-    for (scalar, blocks) in TRIALS {
-        let shape = plausible_shape(proof, blocks);
-        let slots = (proof.carried.len()..).zip(&proof.inputs).filter(|(_, input)| input.is_argument());
-        let arguments: Vec<Argument> = (0..)
-            .zip(slots)
-            .map(|(first, (slot, _))| match is_anchor[slot] {
-                true => Argument::Pointer { first, skew: 0, offset: ROOM as i64, size: 2 * ROOM },
-                false => Argument::Number(scalar),
-            })
-            .collect();
-        let budget = BUDGET.min(BUDGET_FOR_AN_OP * proof.ops.len() as i64);
-        let note = |at: &Workspace, is_done| {
-            outcomes.iter_mut().zip(&at.outcomes).for_each(|(best, outcome)| *best = Option::max(*best, *outcome));
-            is_done
-        };
-        are_done = evaluate((proof, &liveness), (&shape, &arguments), (budget, true), note) == Some(true);
+    let (mut outcomes, mut are_done) = (vec![None; proof.goals.len()], true);
+    for trial in 0..TRIALS.len() {
+        let found;
+        (found, are_done) = try_out(proof, &liveness, trial, Purpose::Trial);
+        outcomes.iter_mut().zip(found).for_each(|(best, outcome)| *best = Option::max(*best, outcome));
         let is_settled = |(outcome, &is_opaque): (&Option<bool>, &bool)| {
             outcome.map_or(!is_opaque, |is_proved| is_proved || is_opaque)
         };
         if !are_done || outcomes.iter().zip(&is_opaque).all(is_settled) {
             break;
         }
+    }
+    if outcomes.contains(&None) && proof.ops.iter().any(|op| op.0 == Code::Less && opaque[op.3 as usize]) {
+        let surveyed = try_out(proof, &liveness, 0, Purpose::Survey).0;
+        outcomes.iter_mut().zip(surveyed).for_each(|(own, found)| *own = own.or(found.filter(|is_sound| !is_sound)));
     }
     // Other arguments may reach what these did not; but a launch would not get further than a trial that gave up.
     outcomes.into_iter().zip(is_opaque).map(|(outcome, is_opaque)| outcome.unwrap_or(are_done && !is_opaque)).collect()

@@ -6,7 +6,7 @@ use crate::mode::Mode;
 use crate::rig::{counting, options};
 use crate::source::{CLANG, NVCC_12, RUSTC, TRITON_ADD, TRITON_SOFTMAX};
 
-cases!([inline_recover]: each_compiler_s_code, an_outcome_serves_only_like_launches, indexed_arrays);
+cases!([inline_recover]: each_compiler_s_code, an_outcome_serves_only_like_launches, indexed_arrays, a_loaded_limit);
 
 /// Whether the launch was proved, and what it found.
 fn launch(module: &Module, kernel: &str, shape: Shape, args: &[Arg]) -> (bool, Vec<Kind>) {
@@ -46,6 +46,25 @@ fn an_outcome_serves_only_like_launches(mode: Mode) {
     drop(first);
     assert_eq!(iota(freed), (false, vec![Kind::UseAfterFree]));
     assert!(!iota(second.address() + 4).0 && !iota(second.address() - 4).0 && iota(second.address()).0);
+}
+
+/// An access that only loaded data keeps in bounds has its check, and costs the others no proof.
+fn a_loaded_limit(mode: Mode) {
+    let device = Device::open(&options(mode)).unwrap();
+    // No trial gets past the first guard of the second kernel.
+    for rare in ["", "ld.param.u32 n, [key]; setp.ne.u32 past, n, 77; @past ret;"] {
+        let text = format!(
+            ".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 out, .param .u64 count, .param .u32 key) {{
+            .reg .b32 t, n; .reg .b64 p; .reg .pred past; {rare}
+            ld.param.u64 p, [count]; ld.global.u32 n, [p]; mov.u32 t, %tid.x; setp.ge.u32 past, t, n; @past ret;
+            ld.param.u64 p, [out]; mad.wide.u32 p, t, 4, p; st.global.u32 [p], t; ret; }}"
+        );
+        let (module, out) = (device.load(&text).unwrap(), device.alloc::<u32>(5).unwrap());
+        for (count, found) in [(5u32, vec![]), (6, vec![Kind::OutOfBounds])] {
+            let count = device.upload(&[count]).unwrap();
+            assert_eq!(launch(&module, "k", Shape::linear(1, 32), args![out, count, 77u32]), (true, found));
+        }
+    }
 }
 
 fn indexed_arrays(mode: Mode) {

@@ -7,8 +7,11 @@ mod cubin;
 mod drift;
 mod fatbin;
 mod line_table;
+mod source;
 
 use std::ffi::{CStr, c_void};
+
+pub use source::{Preference, Source};
 
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43B1_u32.to_le_bytes();
 /// The wrapper version whose last field lists the fatbins that a device link consumed.
@@ -38,6 +41,9 @@ pub enum Error {
         /// The device's SM number.
         device: u32,
     },
+    /// Its units of PTX do not fit together.
+    #[error("its PTX does not link: {0}")]
+    Link(String),
 }
 
 fn broken(what: &'static str, problem: impl ToString) -> Error {

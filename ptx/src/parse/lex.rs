@@ -53,8 +53,7 @@ fn continues_identifier(byte: u8) -> bool {
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
-        // Editors add the mark, and drivers and NVRTC the terminator.
-        Self { text: text.trim_start_matches('\u{feff}').trim_end_matches('\0'), at: 0, line: 1, in_inline_asm: false }
+        Self { text: super::trimmed(text), at: 0, line: 1, in_inline_asm: false }
     }
 
     /// The comment that ends this line, if only numbers stand before it.

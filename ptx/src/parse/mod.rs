@@ -30,6 +30,11 @@ pub struct ParseError {
 
 type Result<T, E = ParseError> = std::result::Result<T, E>;
 
+/// PTX without the byte-order mark that editors add, and the terminator that drivers and NVRTC do.
+pub fn trimmed(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim_end_matches('\0')
+}
+
 /// Reads a module. A byte-order mark, CRLF line ends and trailing NULs make no difference.
 pub fn parse(text: &str) -> Result<Module> {
     if text.len() > MAX_MODULE_SIZE {

@@ -237,3 +237,36 @@ fn no_proof_holds_in_less_than_brute_force_reaches() {
     println!("{exact} of {accesses}");
     assert!(2 * exact > accesses, "only {exact} of {accesses} accesses are proved in just the bytes that they reach");
 }
+
+#[test]
+fn a_witness_shows_only_accesses_that_brute_force_makes() {
+    let (mut made, mut shown) = (0, 0);
+    for seed in 0..300 {
+        let bits = if seed % 4 == 0 { 64 } else { 32 };
+        let mut generator = Generator { random: Rng::with_seed(seed), text: String::new(), labels: 0, bits };
+        let (text, n) = (generator.kernel(), generator.number() as u64);
+        let (module, shape) = (ptxsan_ptx::parse(&text).unwrap(), Shape { grid: [1; 3], block: [2, 1, 1], shared: 0 });
+        let case = Case::run(&module, "k", shape, vec![vec![pointer(1)], vec![n]]);
+        let (body, objects) = (case.kernel.body.as_ref().unwrap(), Objects::default());
+        let cfg = Cfg::new(body);
+        let slicer = Slicer::new(case.kernel, body, &cfg, [&objects; 2]);
+        let is_access = |&at: &usize| body.statements[at].instruction().and_then(super::brute_force::width).is_some();
+        for statement in (0..body.statements.len()).filter(is_access) {
+            let obligation = case.obligation(statement, Anchor::Parameter(Field { param: 0, offset: 0 }));
+            let Some((proof, _)) = slicer.slice(&[obligation], &[true]) else { continue };
+            let read = |param: usize, _, bytes: &mut [u8]| {
+                bytes.copy_from_slice(&case.arguments[param][0].to_le_bytes()[..bytes.len()]);
+            };
+            let touch = crate::Touch { param: 0, field: 0, access: 0, trail: 0, size: 1 };
+            let (address, reach) =
+                (crate::Witness::new(&proof, shape, read).address(&proof, touch), case.reached.get(&statement));
+            let is_reached = |address| reach.is_some_and(|reach| (reach.start..=reach.end).contains(&address));
+            assert!(
+                address.is_none_or(is_reached),
+                "seed {seed}, statement {statement}: {address:x?}, {reach:x?}\n{text}"
+            );
+            (made, shown) = (made + u32::from(reach.is_some()), shown + u32::from(address.is_some()));
+        }
+    }
+    assert!(2 * shown > made, "only {shown} of {made} accesses are shown");
+}

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::ffi::c_void;
 
-use ptxsan_ptx::container::Image;
-use ptxsan_ptx::link::link_texts;
+use super::{Error, Image};
+use crate::link::link_texts;
 
-use crate::{Error, Result};
+type Result<T> = std::result::Result<T, Error>;
 
 /// A module's image, kept for as long as it may be needed.
 #[derive(Clone)]
@@ -17,15 +17,11 @@ pub struct Source {
 
 /// Which PTX to take from an image that has it for several targets.
 #[derive(Clone, Copy, Debug)]
-pub enum Target {
+pub enum Preference {
     /// The newest that a GPU of this compute capability can compile, such as 80.
     AtMost(u32),
     /// That, or else the nearest. The CPU device runs what instructions it knows.
     Near(u32),
-}
-
-fn refusal(why: impl ToString) -> Error {
-    Error::Ptx(why.to_string())
 }
 
 impl Source {
@@ -40,7 +36,7 @@ impl Source {
     /// `image` is a whole image, until the source is dropped or made [`Source::owned`].
     pub unsafe fn from_ptr(image: *const c_void) -> Result<Self> {
         // SAFETY: as the caller promises.
-        let parts = unsafe { Image::from_ptr(image) }.map_err(refusal)?.parts();
+        let parts = unsafe { Image::from_ptr(image) }?.parts();
         Ok(Self { parts: parts.into_iter().map(Cow::Borrowed).collect() })
     }
 
@@ -70,26 +66,25 @@ impl Source {
         Image::from_bytes(self.image()).is_ok_and(|image| image.imports(&functions))
     }
 
-    fn units(&self, target: Target) -> Result<Vec<String>> {
-        let mut image = Image::from_bytes(self.image()).map_err(refusal)?;
+    fn units(&self, preference: Preference) -> Result<Vec<String>> {
+        let mut image = Image::from_bytes(self.image())?;
         if let Image::Fatbin { prelinked, .. } = &mut image {
             prelinked.extend(self.parts().skip(1));
         }
-        match target {
-            Target::AtMost(sm) => image.ptx(sm),
-            Target::Near(sm) => image.any_ptx(sm),
+        match preference {
+            Preference::AtMost(sm) => image.ptx(sm),
+            Preference::Near(sm) => image.any_ptx(sm),
         }
-        .map_err(refusal)
     }
 
     /// The PTX of all `sources`, linked; `None` if they have no code.
-    pub fn linked(sources: &[Self], target: Target) -> Result<Option<String>> {
-        let units: Result<Vec<_>> = sources.iter().map(|source| source.units(target)).collect();
+    pub fn linked(sources: &[Self], preference: Preference) -> Result<Option<String>> {
+        let units: Result<Vec<_>> = sources.iter().map(|source| source.units(preference)).collect();
         match <[String; 1]>::try_from(units?.concat()) {
             Ok([text]) => Ok(Some(text)),
             Err(units) => match link_texts(&units) {
                 Ok(module) => Ok(module.map(|module| module.to_string())),
-                Err(error) => Err(refusal(format!("its PTX does not link: {error}"))),
+                Err(error) => Err(Error::Link(error.to_string())),
             },
         }
     }
