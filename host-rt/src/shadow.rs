@@ -5,12 +5,14 @@
 //! address space that was ever in use. A change costs two runs of entries per level, whatever else is allocated.
 
 use std::collections::VecDeque;
+use std::hint::black_box;
 use std::mem::offset_of;
 use std::ops::Range;
 
 use ptxsan_abi::shadow::{ADDRESS_BITS, LEVEL_SHIFTS, RECORD_TAG, Record, table_index, table_len};
 use rustc_hash::FxHashMap;
 
+use crate::heap::IdMap;
 use crate::{Entered, Result};
 
 /// Device memory is taken in pieces of this size. The first also holds the 512 KiB root.
@@ -21,6 +23,7 @@ const RESTING_RECORDS: usize = 32;
 /// The device memory that a shadow lives in.
 pub(crate) trait Backing {
     fn allocate(&self, size: u64) -> Result<u64>;
+    fn zero(&self, address: u64, size: u64) -> Result<()>;
     /// Carries the writes out in order, and returns once kernels see them.
     fn write(&self, writes: &[Write]) -> Result<()>;
 }
@@ -31,6 +34,10 @@ pub(crate) type Write = (u64, Vec<u64>);
 impl Backing for Entered<'_> {
     fn allocate(&self, size: u64) -> Result<u64> {
         Entered::allocate(self, size)
+    }
+
+    fn zero(&self, address: u64, size: u64) -> Result<()> {
+        Entered::zero(self, address, size)
     }
 
     fn write(&self, writes: &[Write]) -> Result<()> {
@@ -48,7 +55,7 @@ pub(crate) struct Shadow {
     /// By level and the first address that they cover.
     tables: FxHashMap<(usize, u64), Table>,
     /// The device address of each allocation's record, by its id.
-    records: FxHashMap<u64, u64>,
+    records: IdMap<u64>,
     spare_records: VecDeque<u64>,
     chunks: Vec<u64>,
     unused: Range<u64>,
@@ -59,8 +66,10 @@ impl Shadow {
     pub fn new(backing: &impl Backing) -> Result<Self> {
         let mut shadow = Self::default();
         shadow.reserve(backing)?;
-        shadow.open_table(0, 0, 0);
-        shadow.flush(backing).map(|()| shadow)
+        // The root is large, and the host never touches most of its mirror.
+        let address = shadow.take(8 * table_len(0));
+        shadow.tables.insert((0, 0), Table { address, entries: vec![0; table_len(0) as usize] });
+        backing.zero(address, 8 * table_len(0)).map(|()| shadow)
     }
 
     pub fn root(&self) -> u64 {
@@ -85,26 +94,34 @@ impl Shadow {
 
     /// Unmaps the range that [`Shadow::insert`] was given. That needs no new table.
     pub fn remove(&mut self, backing: &impl Backing, range: Range<u64>, id: u64) -> Result<()> {
-        let Some(address) = self.records.remove(&id) else { return Ok(()) };
+        let Some(address) = self.records.remove(id) else { return Ok(()) };
         self.spare_records.push_back(address);
         self.set(0, 0, range, 0);
         self.flush(backing)
     }
 
+    /// Reads most of what [`Shadow::remove`] would for a small allocation, with no branch that waits for it.
+    pub fn touch(&self, start: u64, id: u64) {
+        // Where allocations of the driver's begin and end.
+        const LEVEL: usize = 3;
+        let table = self.tables.get(&(LEVEL, start >> LEVEL_SHIFTS[LEVEL - 1] << LEVEL_SHIFTS[LEVEL - 1]));
+        black_box((self.has(id), table.map(|table| table.entries[table_index(LEVEL, start) as usize])));
+    }
+
     pub fn has(&self, id: u64) -> bool {
-        self.records.contains_key(&id)
+        self.records.get(id).is_some()
     }
 
     /// Maps `range` to the record that it had before others were inserted into it.
     pub fn restore(&mut self, backing: &impl Backing, range: Range<u64>, id: u64) -> Result<()> {
-        let Some(&address) = self.records.get(&id) else { return Ok(()) };
+        let Some(&address) = self.records.get(id) else { return Ok(()) };
         self.set(0, 0, range, address | RECORD_TAG);
         self.flush(backing)
     }
 
     /// Gives up records that no address maps to any more.
     pub fn drop_records(&mut self, ids: &[u64]) {
-        self.spare_records.extend(ids.iter().filter_map(|id| self.records.remove(id)));
+        self.spare_records.extend(ids.iter().filter_map(|&id| self.records.remove(id)));
     }
 
     /// The bytes that tables and records take.
@@ -114,7 +131,7 @@ impl Shadow {
 
     /// The device address of a record's state.
     pub fn state_address(&self, id: u64) -> Option<u64> {
-        self.records.get(&id).map(|record| record + offset_of!(Record, state) as u64)
+        self.records.get(id).map(|record| record + offset_of!(Record, state) as u64)
     }
 
     pub fn set_state(&self, backing: &impl Backing, id: u64, state: u64) -> Result<()> {
@@ -199,6 +216,10 @@ mod tests {
         fn allocate(&self, size: u64) -> Result<u64> {
             self.chunks.set(self.chunks.get() + 1);
             Ok(self.chunks.get() * size)
+        }
+
+        fn zero(&self, address: u64, size: u64) -> Result<()> {
+            self.write(&[(address, vec![0; size as usize / 8])])
         }
 
         fn write(&self, writes: &[Write]) -> Result<()> {

@@ -2,15 +2,19 @@
 //!
 //! The lock is never held while waiting for the program's work, so one thread's free does not stall another's launch.
 
+mod allocation;
 mod foreign;
 mod free;
 mod host_calls;
+mod ids;
+mod leaks;
 mod ordered;
 mod parts;
 mod peers;
 mod pools;
 mod quarantine;
 mod queries;
+mod ranges;
 mod table;
 
 use std::sync::Arc;
@@ -20,13 +24,14 @@ use parking_lot::Mutex;
 use ptxsan_abi::shadow::ADDRESS_BITS;
 use ptxsan_driver::{CUdevice_attribute, CUmemoryPool, CUresult, Driver};
 
+pub(crate) use allocation::Allocation;
 pub use free::{FreeWith, Freed};
 pub use host_calls::Need;
 pub(crate) use host_calls::is_host_memory;
+pub(crate) use ids::IdMap;
 pub(crate) use ordered::Tracked;
 pub use pools::Declaration;
 pub use quarantine::Hold;
-pub(crate) use table::Allocation;
 use table::Table;
 
 use crate::{Context, DriverCall, Error, Order, Reporter, Result, Settings, Space, Stack, driver_code};

@@ -10,6 +10,8 @@ use super::{Allocation, Heap, Owner};
 
 /// The most allocations in quarantine, however small: each costs host memory for its two stacks.
 const MOST_QUARANTINED: usize = 1 << 15;
+/// The oldest have long left the processor's cache, and this many are fetched together for the price of a few.
+const FETCHED_TOGETHER: usize = 32;
 
 /// Keeps an allocation from leaving the quarantine.
 pub struct Hold {
@@ -92,6 +94,10 @@ impl Heap {
             let mut table = self.table.lock();
             let over = table.quarantined_bytes > bytes || table.quarantine.len() > MOST_QUARANTINED;
             let Some(id) = table.quarantine.pop_front_if(|_| over) else { break };
+            table.evictions += 1;
+            if table.evictions.is_multiple_of(FETCHED_TOGETHER) {
+                table.touch(table.quarantine.iter().copied().take(FETCHED_TOGETHER));
+            }
             let memory = table.held(id).filter(|oldest| oldest.extent.owner == Owner::Heap);
             if memory.is_some_and(|oldest| oldest.holds > 0 && (bytes > 0 || oldest.mark.is_some())) {
                 table.park(id);

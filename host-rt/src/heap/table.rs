@@ -1,146 +1,37 @@
 //! The allocations by address and by id, kept in step with the shadow of every context.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::hint::black_box;
 use std::ops::Range;
 use std::sync::Arc;
 
 use ptxsan_abi::shadow::Record;
-use ptxsan_driver::{CUpointer_attribute, CUresult};
 use rustc_hash::FxHashMap;
 
+use super::ids::{IdMap, Ids};
 use super::parts::{Part, Parts};
-use super::{Extent, Memory, Owner};
-use crate::order::Lifetime;
+use super::ranges::Ranges;
+use super::{Allocation, Extent, Owner};
 use crate::shadow::Shadow;
-use crate::{Context, Entered, Object, Result, Stack};
+use crate::{Context, Result};
 
 /// Allocations that are remembered after their memory is gone, for reports that come late and for double frees.
 const HISTORY: usize = 1024;
 
-#[derive(Clone)]
-pub(crate) struct Allocation {
-    pub id: u64,
-    pub extent: Extent,
-    pub context: Arc<Context>,
-    pub name: Option<Arc<str>>,
-    pub allocated: Stack,
-    /// Set as soon as the program asks; the shadow follows once running kernels are done with the memory.
-    pub freed: Option<Stack>,
-    /// The id of the same memory at its other address.
-    pub view: Option<u64>,
-    pub leak_reported: bool,
-    /// Whether it may be one of several that make up one object.
-    pub joined: bool,
-    /// What a report about it should add.
-    pub note: Option<&'static str>,
-    pub lifetime: Lifetime,
-    /// Whether kernels log their uses of it.
-    pub is_logged: bool,
-    /// Whether it is from one of the driver's pools, whose access rights it has.
-    pub is_pooled: bool,
-    /// If a graph allocates it, the address of its state in the shadow of that graph's context.
-    pub mark: Option<u64>,
-    /// How many [`Hold`](super::Hold)s it has.
-    pub holds: u32,
-    /// Whether it is freed, and kept out of the quarantine's queue.
-    pub is_parked: bool,
-}
-
-impl Allocation {
-    pub fn new(context: &Arc<Context>, extent: Extent, allocated: Stack) -> Self {
-        let context = context.clone();
-        let (name, freed, view, note) = (None, None, None, None);
-        Self {
-            id: 0,
-            extent,
-            context,
-            name,
-            allocated,
-            freed,
-            view,
-            leak_reported: false,
-            joined: false,
-            note,
-            lifetime: Lifetime::default(),
-            is_logged: false,
-            is_pooled: false,
-            mark: None,
-            holds: 0,
-            is_parked: false,
-        }
-    }
-
-    /// The allocation as a report about `address` shows it.
-    pub fn object(&self, address: u64) -> Object {
-        Object {
-            name: self.name.as_deref().map(String::from),
-            size: self.extent.size,
-            offset: address.wrapping_sub(self.extent.base) as i64,
-            allocated: self.allocated.frames(),
-            freed: self.freed.as_ref().map(Stack::frames).unwrap_or_default(),
-        }
-    }
-
-    /// Gives the memory back to the driver, if it is ours.
-    pub fn release(&self) {
-        let Extent { owner: Owner::Heap, outer_base, memory, .. } = self.extent else { return };
-        let Ok(entered) = self.context.enter() else { return };
-        match memory {
-            // SAFETY: this is the pointer that `cuMemHostAlloc` gave, and the table has let go of it.
-            Memory::Pinned(_) => drop(unsafe { entered.driver().cuMemFreeHost(outer_base as *mut _) }.ok()),
-            Memory::Device | Memory::Managed(_) => entered.release(outer_base),
-        }
-    }
-
-    /// The state of its record until it is freed.
-    pub(super) fn live_state(&self) -> u64 {
-        let joined = self.joined || matches!(self.extent.owner, Owner::Piece | Owner::Reserved);
-        if joined {
-            Record::PIECE
-        } else if self.is_logged {
-            Record::ORDERED
-        } else {
-            Record::LIVE
-        }
-    }
-
-    fn record(&self) -> Record {
-        Record { base: self.extent.base, size: self.extent.size, id: self.id, state: self.live_state() }
-    }
-
-    /// Whether the entered context's kernels may touch it. For another device's memory, that is the driver's to say.
-    fn is_seen_by(&self, entered: &Entered) -> bool {
-        let Extent { owner: Owner::Heap, memory: Memory::Device, outer_base, .. } = self.extent else { return true };
-        let (mut view, attribute) = (0u64, CUpointer_attribute::DEVICE_POINTER);
-        // SAFETY: this attribute is a device address.
-        let mut ask =
-            || unsafe { entered.driver().cuPointerGetAttribute((&raw mut view).cast(), attribute, outer_base) };
-        self.is_pooled || entered.ordinal() == self.context.ordinal() || ask() != CUresult::INVALID_VALUE
-    }
-
-    /// Enters it in a shadow as it is now, with its parts.
-    fn show(&self, entered: &Entered, shadow: &mut Shadow, parts: &Parts) -> Result<()> {
-        // A graph's replays change the state in its own context alone.
-        let is_freed = self.freed.is_some() && self.mark.is_none();
-        let state = if is_freed { Record::FREED } else { self.live_state() };
-        shadow.insert(entered, self.extent.outer(), Record { state, ..self.record() })?;
-        let mut parts = parts.overlapping(self.extent.outer());
-        parts.try_for_each(|part| shadow.insert(entered, part.range.clone(), part.record(self)))
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Table {
-    allocations: FxHashMap<u64, Allocation>,
-    /// Ids, by the start of the left redzone. No two allocations overlap.
-    starts: BTreeMap<u64, u64>,
+    allocations: IdMap<Allocation>,
+    /// With their redzones. No two allocations overlap.
+    ranges: Ranges,
     shadows: Vec<(Arc<Context>, Shadow)>,
     pub parts: Parts,
     history: VecDeque<Allocation>,
-    last_id: u64,
+    ids: Ids,
     /// The ids of freed allocations, oldest first. One may have been removed since.
     pub quarantine: VecDeque<u64>,
     pub quarantined_bytes: u64,
+    /// How many have left the quarantine.
+    pub evictions: usize,
     /// The ids of those that were freed during a capture.
     pub unpoisoned: Vec<u64>,
     /// The base of each graph's memory, by its mark.
@@ -153,22 +44,21 @@ impl Table {
     }
 
     pub fn at_mut(&mut self, address: u64) -> Option<&mut Allocation> {
-        let id = self.at(address)?.id;
-        self.allocations.get_mut(&id)
+        let id = self.ranges.overlapping(address..address.saturating_add(1)).next()?;
+        self.allocations.get_mut(id)
     }
 
     pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Allocation> {
-        let before_end = self.starts.range(..range.end).rev().map(|(_, id)| &self.allocations[id]);
-        before_end.take_while(move |allocation| allocation.extent.outer().end > range.start)
+        self.ranges.overlapping(range).filter_map(|id| self.held(id))
     }
 
     /// The allocation with this id, if it is live or in quarantine.
     pub fn held(&self, id: u64) -> Option<&Allocation> {
-        self.allocations.get(&id)
+        self.allocations.get(id)
     }
 
     pub fn held_mut(&mut self, id: u64) -> Option<&mut Allocation> {
-        self.allocations.get_mut(&id)
+        self.allocations.get_mut(id)
     }
 
     pub fn by_id(&self, id: u64) -> Option<&Allocation> {
@@ -187,13 +77,12 @@ impl Table {
     /// Enters an allocation, in place of any whose memory must be gone, since the driver has handed it out again.
     pub fn insert(&mut self, mut allocation: Allocation) -> Result<u64> {
         let range = allocation.extent.outer();
-        for stale in self.overlapping(range.clone()).map(|stale| stale.id).collect::<Vec<_>>() {
+        for stale in self.ranges.overlapping(range.clone()).collect::<Vec<_>>() {
             self.remove(stale);
         }
-        self.last_id += 1;
-        allocation.id = self.last_id;
+        allocation.id = self.ids.take();
         let record = allocation.record();
-        self.starts.insert(range.start, record.id);
+        self.ranges.insert(range.clone(), record.id);
         let entered = self.shadows.iter_mut().try_for_each(|(context, shadow)| {
             let entered = context.enter()?;
             if allocation.is_seen_by(&entered) { shadow.insert(&entered, range.clone(), record) } else { Ok(()) }
@@ -204,8 +93,9 @@ impl Table {
 
     /// Takes an allocation out. A shadow that cannot be written is in a ruined context, where no kernel reads it.
     pub fn remove(&mut self, id: u64) -> Option<Allocation> {
-        let allocation = self.allocations.remove(&id)?;
-        self.starts.remove(&allocation.extent.outer_base);
+        let allocation = self.allocations.remove(id)?;
+        self.ranges.remove(allocation.extent.outer_base);
+        self.ids.give_back(id);
         let parts = self.parts.clear(allocation.extent.outer());
         for (context, shadow) in &mut self.shadows {
             let _ = context.enter().and_then(|entered| shadow.remove(&entered, allocation.extent.outer(), id));
@@ -223,6 +113,18 @@ impl Table {
         }
         self.history.push_back(allocation.clone());
         Some(allocation)
+    }
+
+    /// Brings what [`Table::remove`] needs for these into the cache. In loops so short, the misses overlap.
+    pub fn touch(&self, ids: impl Iterator<Item = u64> + Clone) {
+        let held = ids.filter_map(|id| self.held(id));
+        for one in held.clone() {
+            black_box((one.extent, one.view, one.mark, one.holds, Arc::strong_count(&one.lifetime)));
+        }
+        held.clone().for_each(|one| self.ranges.touch(one.extent.outer_base));
+        for (_, shadow) in &self.shadows {
+            held.clone().for_each(|one| shadow.touch(one.extent.outer_base, one.id));
+        }
     }
 
     /// Marks the allocation as freed in every shadow.
@@ -247,7 +149,7 @@ impl Table {
 
     /// Edits the parts of a live allocation; see [`Parts::edit`].
     pub fn edit_parts(&mut self, block: &Allocation, range: Range<u64>, edit: impl FnMut(&mut Part)) -> Result<()> {
-        let repaint = self.parts.edit(block, range, &mut self.last_id, edit);
+        let repaint = self.parts.edit(block, range, &mut self.ids.last_serial, edit);
         for (context, shadow) in self.shadows.iter_mut().filter(|(_, shadow)| shadow.has(block.id)) {
             let entered = context.enter()?;
             repaint.new.iter().try_for_each(|part| shadow.insert(&entered, part.range.clone(), part.record(block)))?;
