@@ -14,14 +14,25 @@ fn product(row: u32, column: u32, depth: u32) -> u32 {
     (0..depth).map(|k| a(row, k) * b(k, column)).sum()
 }
 
+/// The bits of a number, which for a half is at most 4.
+fn encoded(ty: &str, value: u32) -> u64 {
+    match ty {
+        "f16" => [0, 0x3c00, 0x4000, 0x4200, 0x4400][value as usize],
+        "bf16" => u64::from((value as f32).to_bits() >> 16),
+        "tf32" | "f32" => (value as f32).to_bits().into(),
+        "f64" => f64::from(value).to_bits(),
+        _ => value.into(),
+    }
+}
+
 /// A at 0 and B at 4096, both with 32 elements to a row, in the type that `ty` names.
 fn operands(ty: &str) -> Vec<u8> {
-    let encode = |value: u32| match ty {
-        "f16" => [0u16, 0x3c00, 0x4000, 0x4200, 0x4400][value as usize].to_le_bytes().to_vec(),
-        "bf16" => (value as f32).to_le_bytes()[2..].to_vec(),
-        "tf32" => (value as f32).to_le_bytes().to_vec(),
-        _ => vec![value as u8],
+    let size = match ty {
+        "f16" | "bf16" => 2,
+        "tf32" => 4,
+        _ => 1,
     };
+    let encode = |value| encoded(ty, value).to_le_bytes().into_iter().take(size);
     let mut bytes = Vec::new();
     for matrix in [a, b] {
         bytes.extend((0..1024).flat_map(|at| encode(matrix(at / 32, at % 32))));
@@ -77,6 +88,79 @@ fn ldmatrix_feeds_mma() {
         cvt.rzi.u32.f32 %r9, %r9; cvt.rzi.u32.f32 %r10, %r10; mad.lo.u32 %out, %r9, 1000, %r10;";
     let expected = |t| 1000 * product(t / 4, t % 4 * 2 + 1, 16) + product(t / 4 + 8, t % 4 * 2, 16) + 1001;
     Kernel { body, input: &operands("f16"), ..WARP }.gives(expected);
+}
+
+/// From an element's index in a thread's fragment and the thread's place among its four: whether the element of A is
+/// in the lower 8 rows, and its place along K; and that of the element of B.
+type Layout = (fn(u32, u32) -> (u32, u32), fn(u32, u32) -> u32);
+
+#[test]
+fn mma_has_the_manuals_layout_in_every_shape() {
+    let kinds: [(u32, u32, &str, u32, Layout); 13] = [
+        (16, 8, "f16", 16, (|i, t| (i / 2, 2 * t + i % 2), |i, t| 2 * t + i)),
+        (16, 16, "bf16", 16, (|i, t| (i / 2 % 2, 2 * t + i % 2 + i / 4 * 8), |i, t| 2 * t + i % 2 + i / 2 * 8)),
+        (16, 4, "tf32", 32, (|i, t| (i, t), |_, t| t)),
+        (16, 8, "tf32", 32, (|i, t| (i % 2, t + i / 2 * 4), |i, t| t + 4 * i)),
+        (8, 4, "f64", 64, (|_, t| (0, t), |_, t| t)),
+        (16, 16, "f64", 64, (|i, t| (i % 2, t + i / 2 * 4), |i, t| t + 4 * i)),
+        (8, 16, "s8", 8, (|i, t| (0, 4 * t + i), |i, t| 4 * t + i)),
+        (16, 16, "u8", 8, (|i, t| (i / 4, 4 * t + i % 4), |i, t| 4 * t + i)),
+        (16, 32, "s8", 8, (|i, t| (i / 4 % 2, 4 * t + i % 4 + i / 8 * 16), |i, t| 4 * t + i % 4 + i / 4 * 16)),
+        (16, 32, "u4", 4, (|i, t| (i / 8, 8 * t + i % 8), |i, t| 8 * t + i)),
+        (16, 64, "s4", 4, (|i, t| (i / 8 % 2, 8 * t + i % 8 + i / 16 * 32), |i, t| 8 * t + i % 8 + i / 8 * 32)),
+        (8, 128, "b1", 1, (|i, t| (0, 32 * t + i), |i, t| 32 * t + i)),
+        (
+            16,
+            256,
+            "b1",
+            1,
+            (|i, t| (i / 32 % 2, 32 * t + i % 32 + i / 64 * 128), |i, t| 32 * t + i % 32 + i / 32 * 128),
+        ),
+    ];
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (m, k, ty, bits, (in_a, in_b)) in kinds {
+        let mut random = || Vec::from_iter((0..16 * 256).map(|_| rng.u32(..if bits == 1 { 2 } else { 5 })));
+        let [a, b, c] = [random(), random(), random()];
+        let cell = |matrix: &[u32], row: u32, column: u32| matrix[(row * 256 + column) as usize];
+        let sum = if bits == 64 {
+            "f64"
+        } else if bits > 8 {
+            "f32"
+        } else {
+            "s32"
+        };
+        let (width, mut input) = (bits.max(32), vec![0u64; 768]);
+        // A thread has 64 bytes for each of A, B and C.
+        let put = |memory: &mut [u64], matrix: u32, lane: u32, index: u32, value: u32| {
+            let (ty, bits) = if matrix == 2 { (sum, width) } else { (ty, bits) };
+            let bit = (matrix * 32 + lane) * 512 + index * bits;
+            memory[bit as usize / 64] |= encoded(ty, value) << (bit % 64);
+        };
+        let mut expected = input.clone();
+        for (lane, group, t) in (0..32).map(|lane| (lane, lane / 4, lane % 4)) {
+            for (i, (lower, along)) in (0..m * k / 32).map(|i| (i, in_a(i, t))) {
+                put(&mut input, 0, lane, i, cell(&a, group + 8 * lower, along));
+            }
+            (0..k / 4).for_each(|i| put(&mut input, 1, lane, i, cell(&b, group, in_b(i, t))));
+            for (i, row, column) in (0..m / 4).map(|i| (i, group + i / 2 * 8, 2 * t + i % 2)) {
+                let product: u32 = (0..k).map(|along| cell(&a, row, along) * cell(&b, column, along)).sum();
+                put(&mut input, 2, lane, i, cell(&c, row, column));
+                put(&mut expected, 2, lane, i, cell(&c, row, column) + product);
+            }
+        }
+        let counts = [m * k * bits / 32 / width, k * bits / 4 / width, m / 4];
+        let [a, b, c] = [0, 1, 2].map(|matrix| registers(8 * matrix, counts[matrix as usize]).replace('r', "x"));
+        let place = |register: u32| format!("[%d1+{}]", register / 8 * 2048 + register % 8 * width / 8);
+        let loads: String = (0..24).map(|at| format!("ld.b{width} %x{at}, {};", place(at))).collect();
+        let stores: String = (16..24).map(|at| format!("st.b{width} {}, %x{at};", place(at))).collect();
+        let operation = if bits == 1 { ".and.popc" } else { "" };
+        let body = format!(
+            ".reg .b{width} %x<24>; mad.wide.u32 %d1, %t, 64, %memory; {loads}
+            mma.sync.aligned.m{m}n8k{k}.row.col.{sum}.{ty}.{ty}.{sum}{operation} {c}, {a}, {b}, {c}; {stores}"
+        );
+        let (_, memory) = Kernel { body: &body, input: bytemuck::cast_slice(&input), ..WARP }.run();
+        assert!(memory[4096..6144] == *bytemuck::cast_slice(&expected[512..]), "m{m}n8k{k} {ty}");
+    }
 }
 
 #[test]
