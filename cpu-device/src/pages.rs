@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::Arc;
 
@@ -11,6 +12,10 @@ use crate::Result;
 use crate::exec::Mapping;
 
 pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+/// What the system clears at once where large pages are preferred.
+pub const LARGE_PAGE: u64 = 2 << 20;
+/// A multiple of the page size on every host.
+const PAGE: u64 = 1 << 16;
 
 /// Pages that are committed when first touched.
 pub struct Pages {
@@ -56,6 +61,37 @@ impl Pages {
         assert!(offset + len <= self.len);
         // SAFETY: the range is ours, stays readable and writable, and has no reference into it.
         unsafe { map(Some(self.start + offset), len, READ_WRITE, file) }.map(drop)
+    }
+
+    /// Has them committed [`LARGE_PAGE`] bytes at a time, which is many times cheaper.
+    pub fn preferring_large(self) -> Self {
+        // SAFETY: this advice changes no contents, and one that is refused does no harm.
+        unsafe { libc::madvise(self.start as *mut c_void, self.len as usize, libc::MADV_HUGEPAGE) };
+        self
+    }
+
+    /// Commits them all in one call.
+    pub fn committed(self) -> Self {
+        // SAFETY: this advice changes no contents, and one that is refused does no harm.
+        unsafe { libc::madvise(self.start as *mut c_void, self.len as usize, libc::MADV_POPULATE_WRITE) };
+        self
+    }
+
+    /// Gives the whole pages among these host addresses back to the system. Anonymous ones then read as zeros.
+    pub fn discard(&self, bytes: Range<u64>) -> bool {
+        let (start, end) = (bytes.start.next_multiple_of(PAGE), bytes.end / PAGE * PAGE);
+        let are_ours = self.start <= start && start < end && end <= self.start + self.len;
+        // SAFETY: the pages are ours, stay mapped, and have no reference into them.
+        are_ours && unsafe { libc::madvise(start as *mut c_void, (end - start) as usize, libc::MADV_DONTNEED) } == 0
+    }
+
+    /// Zeroes anonymous pages without committing them. False, with nothing done, if they seem to be in use.
+    pub fn zero_if_unused(&self, bytes: Range<u64>) -> bool {
+        let mut state = 0;
+        // SAFETY: the call writes one byte for the one page, and fails on an address that is not mapped.
+        let mut is_unused =
+            || unsafe { libc::mincore(bytes.start as *mut c_void, 1, &mut state) } == 0 && state & 1 == 0;
+        (bytes.start | bytes.end).is_multiple_of(PAGE) && is_unused() && self.discard(bytes)
     }
 
     /// Some of the bytes, which must be readable and writable.

@@ -75,12 +75,13 @@ impl Queue {
         Point { queue: self.clone(), count }
     }
 
+    /// It stays for one idle wait, or each job that is waited for at once would start a thread.
     fn help(self: Arc<Self>) {
-        let mut state = self.state.lock();
-        while !state.pending.is_empty() {
+        let (mut state, mut timed_out) = (self.state.lock(), false);
+        while !(timed_out && state.pending.is_empty()) {
             let overdue = state.submitted;
             let unasked = |state: &mut State| state.polled <= self.done.load(Ordering::Acquire);
-            let timed_out = self.poll.wait_while_for(&mut state, unasked, self.patience).timed_out();
+            timed_out = self.poll.wait_while_for(&mut state, unasked, self.patience).timed_out();
             let point = Point { queue: self.clone(), count: if timed_out { overdue } else { state.polled } };
             MutexGuard::unlocked(&mut state, || point.wait());
         }

@@ -8,9 +8,6 @@ use crate::exec::{Storage, TensorMap, Texture};
 const ALIGNMENT: u64 = 256;
 const LINEAR: c_uint = 2;
 const PITCHED: c_uint = 3;
-const BORDER: c_uint = 3;
-/// Reading as integers, and normalized coordinates.
-const PLAIN_FLAGS: c_uint = 3;
 const SRGB: c_uint = 0x10;
 
 pub fn cuTexObjectCreate(
@@ -30,7 +27,7 @@ pub fn cuTexObjectCreate(
         channels,
         address_modes: [across, down],
         filter: how.filter,
-        flags: how.flags & PLAIN_FLAGS,
+        flags: how.flags & (Texture::READS_INTEGERS | Texture::IS_NORMALIZED),
         border: how.border,
     };
     let size = texture.channel_size().filter(|_| matches!(kind, LINEAR | PITCHED) && how.flags & SRGB == 0);
@@ -41,8 +38,13 @@ pub fn cuTexObjectCreate(
     texture.extents = extents.map(|extent| extent.try_into().unwrap_or(0));
     require(!texture.extents.contains(&0))?;
     if kind == LINEAR {
-        texture =
-            Texture { address_modes: [BORDER; 2], filter: 0, flags: texture.flags & 1, border: [0; 4], ..texture };
+        texture = Texture {
+            address_modes: [Texture::BORDER; 2],
+            filter: 0,
+            flags: texture.flags & Texture::READS_INTEGERS,
+            border: [0; 4],
+            ..texture
+        };
     } else {
         require(pitch.is_multiple_of(TEXTURE_PITCH_ALIGNMENT as usize) && width * texel <= pitch)?;
     }

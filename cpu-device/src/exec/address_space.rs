@@ -2,6 +2,9 @@
 //!
 //! Kernels look addresses up through a cache of their own, which holds a share of each mapping's owner. So a range
 //! may be unmapped while a kernel runs: the kernel soon faults on it, and never touches freed host memory.
+//!
+//! Mappings that are neighbours on both sides become one. So the cost of a lookup follows the number of holes between
+//! allocations, and not the number of allocations.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -19,7 +22,7 @@ pub struct Mapping {
     pub(super) host: usize,
     pub(super) len: u64,
     pub(super) writable: bool,
-    _owner: Arc<dyn Send + Sync>,
+    owner: Arc<dyn Send + Sync>,
 }
 
 impl Mapping {
@@ -28,7 +31,7 @@ impl Mapping {
     /// # Safety
     /// The bytes must stay valid for reads and writes while `owner` lives, and have no Rust reference to them.
     pub unsafe fn new(host: *mut u8, len: u64, owner: Arc<dyn Send + Sync>) -> Self {
-        Self { host: host.expose_provenance(), len, writable: true, _owner: owner }
+        Self { host: host.expose_provenance(), len, writable: true, owner }
     }
 
     /// The same bytes, on which a kernel's store is an illegal address.
@@ -39,6 +42,15 @@ impl Mapping {
     /// The first byte.
     pub fn host(&self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.host)
+    }
+
+    fn part(&self, offset: u64, len: u64) -> Self {
+        Self { host: self.host + offset as usize, len, ..self.clone() }
+    }
+
+    fn runs_into(&self, next: &Self) -> bool {
+        (self.host + self.len as usize, self.writable) == (next.host, next.writable)
+            && Arc::ptr_eq(&self.owner, &next.owner)
     }
 }
 
@@ -62,7 +74,7 @@ pub struct AddressSpace {
 
 impl AddressSpace {
     /// Makes `mapping` appear at the device address `base`, also to kernels that are running.
-    pub fn map(&self, base: u64, mapping: Mapping) -> Result<(), MapError> {
+    pub fn map(&self, base: u64, mut mapping: Mapping) -> Result<(), MapError> {
         let end = base.checked_add(mapping.len).ok_or(MapError::Invalid)?;
         // An aligned device access must be an aligned host access, for atomics' sake.
         if mapping.len == 0 || !(base ^ mapping.host as u64).is_multiple_of(16) {
@@ -73,13 +85,32 @@ impl AddressSpace {
         if overlaps || (base < WINDOWS.end && WINDOWS.start < end) {
             return Err(MapError::InUse);
         }
-        mappings.insert(base, mapping);
+        if mappings.get(&end).is_some_and(|next| mapping.runs_into(next)) {
+            mapping.len += mappings.remove(&end).map_or(0, |next| next.len);
+        }
+        match mappings.range_mut(..base).next_back() {
+            Some((start, before)) if start + before.len == base && before.runs_into(&mapping) => {
+                before.len += mapping.len;
+            }
+            _ => drop(mappings.insert(base, mapping)),
+        }
         Ok(())
     }
 
-    /// Removes the mapping that starts at `base`.
-    pub fn unmap(&self, base: u64) -> Option<Mapping> {
-        let removed = self.mappings.write().remove(&base)?;
+    /// Removes the `len` bytes at `base`, if one mapping holds them all.
+    pub fn unmap(&self, base: u64, len: u64) -> Option<Mapping> {
+        let mut mappings = self.mappings.write();
+        let (&start, whole) = mappings.range_mut(..=base).next_back()?;
+        let before = base - start;
+        let after = whole.len.checked_sub(before)?.checked_sub(len)?;
+        let (removed, rest) = (whole.part(before, len), whole.part(before + len, after));
+        whole.len = before;
+        if before == 0 {
+            mappings.remove(&start);
+        }
+        if after > 0 {
+            mappings.insert(base + len, rest);
+        }
         self.unmappings.fetch_add(1, Ordering::Release);
         Some(removed)
     }
@@ -117,5 +148,36 @@ impl AddressSpace {
     /// Changes whenever a cached lookup may have become wrong.
     pub(super) fn generation(&self) -> u64 {
         self.unmappings.load(Ordering::Acquire)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn joined_mappings_hold_exactly_what_was_mapped() {
+        const BASE: u64 = 0x1000;
+        let (space, mut rng, mut bytes) = (AddressSpace::default(), fastrand::Rng::with_seed(1), vec![0u128; 32]);
+        let (host, owner) = (bytes.as_mut_ptr(), Arc::new(bytes));
+        // Whether each piece is mapped, and if so, whether it is writable.
+        let mut pieces = [None; 32];
+        for _ in 0..2000 {
+            let (index, writable) = (rng.usize(..pieces.len()), rng.u8(..4) > 0);
+            let address = BASE + 16 * index as u64;
+            assert_eq!(space.unmap(address, 16).is_some(), pieces[index].take().is_some());
+            if rng.u8(..4) > 0 {
+                // SAFETY: the vector owns the bytes, and nothing else refers to them.
+                let mapping = unsafe { Mapping::new(host.add(index).cast(), 16, owner.clone()) };
+                space.map(address, if writable { mapping } else { mapping.read_only() }).unwrap();
+                pieces[index] = Some(writable);
+            }
+            for (index, piece) in pieces.iter().enumerate() {
+                let found = space.translate(BASE + 16 * index as u64, 16).map(|found| (found.host(), found.writable));
+                assert_eq!(found, piece.map(|writable| (host.wrapping_add(index).cast(), writable)));
+            }
+            let runs = pieces.chunk_by(|a, b| a == b).filter(|run| run[0].is_some());
+            assert_eq!(space.mappings.read().len(), runs.count());
+        }
     }
 }

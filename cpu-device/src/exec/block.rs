@@ -5,7 +5,7 @@
 
 use super::census::Census;
 use super::context::{BlockState, ClusterState, GridState};
-use super::memory::MappingCache;
+use super::mapping_cache::MappingCache;
 use super::registers::{Mask, each};
 use super::warp::{Arrival, Failure, Outcome, Tally, Warp};
 

@@ -42,6 +42,8 @@ pub struct Part {
     pub issued: u32,
 }
 
+/// A plain tag is quicker to branch on than one that hides in a field.
+#[repr(u8)]
 pub enum Action {
     /// Steps that follow one another, with no way in between them.
     Run(Vec<Part>),

@@ -1,6 +1,7 @@
 //! All that an instruction can see and change: the state of its warp, its block, its cluster and its grid.
 
-use super::memory::{Bytes, MappingCache};
+use super::mapping_cache::MappingCache;
+use super::memory::Bytes;
 use super::program::Program;
 use super::reach::Needs;
 use super::registers::{Mask, Registers, Row};

@@ -30,6 +30,13 @@ pub struct Texture {
 }
 
 impl Texture {
+    /// The address mode in which what lies outside reads as [`Self::border`].
+    pub const BORDER: u32 = 3;
+    /// The flag that keeps integer channels from being read as fractions.
+    pub const READS_INTEGERS: u32 = 1;
+    /// The flag for coordinates from 0 to 1.
+    pub const IS_NORMALIZED: u32 = 2;
+
     /// Bytes in a channel; `None` for a format that we lack.
     pub fn channel_size(&self) -> Option<u32> {
         match self.format {

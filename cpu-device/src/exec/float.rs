@@ -274,13 +274,8 @@ mod tests {
 
     /// Seeded bit patterns, many of them with few bits set or with exponents that are close or extreme.
     fn samples() -> impl Iterator<Item = [u64; 3]> {
-        let mut state = 0x2545_f491_4f6c_dd1d_u64;
-        let mut next = move || {
-            state ^= state << 13;
-            state ^= state >> 7;
-            state ^= state << 17;
-            state
-        };
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut next = move || rng.u64(..);
         (0..30_000).map(move |round| {
             [(); 3].map(|()| match round % 4 {
                 0 => next(),

@@ -3,9 +3,8 @@
 //! A thread runs one at a time until that one seems to wait for another. Then it takes on one more and runs them in
 //! turn, so blocks that a GPU would hold at once make progress together, on any number of cores.
 
-use std::num::NonZero;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{LazyLock, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,6 +14,8 @@ use super::block::Workspace;
 use super::census::Census;
 use super::cluster::{Cluster, Turn};
 use super::context::GridState;
+use super::cores::enlist;
+use super::dealer::{Dealer, Hand};
 use super::memory::{Bytes, LOCAL_END, PARAM_END, STACK_HEADROOM};
 use super::program::Program;
 use super::reach::Needs;
@@ -39,13 +40,11 @@ const RESIDENT_WARPS: usize = 64;
 /// A read beyond the last parameter works on a GPU, where parameters lie in a constant bank.
 const PARAMETER_BANK: usize = 4096;
 
-static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
 static LAUNCHES: AtomicU64 = AtomicU64::new(1);
 
 struct Run<'a> {
     grid: GridState<'a>,
-    clusters: u64,
-    next_cluster: AtomicU64,
+    dealer: Dealer,
     started: Instant,
     stalls: Stalls,
     /// The threads that a deadlock or a timeout has stopped.
@@ -86,8 +85,7 @@ pub fn launch(
             id: LAUNCHES.fetch_add(1, Relaxed),
             clusters: shape,
         },
-        clusters,
-        next_cluster: AtomicU64::new(0),
+        dealer: Dealer::new(clusters),
         started: Instant::now(),
         stalls: Stalls::new(clusters, launch.grid_workspace.is_some()),
         census: Mutex::default(),
@@ -105,11 +103,7 @@ pub fn launch(
         let mut started = Some(run.started);
         run.work(&mut || {
             if started.take_if(|started| started.elapsed() > SOLO_TIME).is_some() {
-                for _ in (1..*CORES).take(run.clusters.saturating_sub(run.next_cluster.load(Relaxed)) as usize) {
-                    // Where no thread can be had, those that run do its share.
-                    let _ =
-                        thread::Builder::new().name("ptxsan-cpu".into()).spawn_scoped(scope, || run.work(&mut || {}));
-                }
+                enlist(scope, run.dealer.undealt() as usize, || run.work(&mut || {}));
             }
         });
     });
@@ -140,14 +134,13 @@ impl Run<'_> {
         };
         let mut workspace = Workspace::new();
         let (mut resident, mut idle) = (Vec::new(), Vec::new());
-        let (mut turn, mut untold) = (0, 0);
+        let (mut hand, mut turn, mut untold) = (Hand::default(), 0, 0);
         // Grows while no cluster ends; another is taken on when it reaches `LONG_TURNS`.
         let mut impatience = 0;
         while self.fault.get().is_none() {
             if turn == resident.len() {
                 if (impatience >= LONG_TURNS && resident.len() * blocks < capacity) || resident.is_empty() {
-                    let index = self.next_cluster.fetch_add(1, Relaxed);
-                    if index < self.clusters {
+                    if let Some(index) = self.dealer.next(&mut hand) {
                         let mut cluster = idle.pop().unwrap_or_else(|| Box::new(Cluster::new(grid)));
                         cluster.start(grid, index);
                         resident.push(cluster);

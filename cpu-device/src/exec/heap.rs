@@ -49,8 +49,22 @@ impl Heap {
 
     /// `None` if there is no room, or if the alignment is no power of two.
     pub(crate) fn allocate_aligned(&self, size: u64, alignment: u64) -> Option<u64> {
-        let alignment = alignment.is_power_of_two().then_some(alignment)?;
         let size = size.max(1).checked_next_multiple_of(ALIGNMENT)?;
+        let start = self.take(size, alignment)?;
+        self.0.lock().live.insert(start, start + size);
+        Some(start)
+    }
+
+    /// `None` if `address` is not the start of a live piece.
+    pub(crate) fn release(&self, address: u64) -> Option<()> {
+        let end = self.0.lock().live.remove(&address)?;
+        self.restore(address..end);
+        Some(())
+    }
+
+    /// A piece that is not listed, for a caller who remembers its size, a multiple of 16.
+    pub(crate) fn take(&self, size: u64, alignment: u64) -> Option<u64> {
+        let alignment = alignment.is_power_of_two().then_some(alignment)?;
         let mut books = self.0.lock();
         let fit = |&(room, first): &(u64, u64)| {
             let start = first.checked_next_multiple_of(alignment)?;
@@ -60,20 +74,17 @@ impl Heap {
         let end = books.take_hole(first)?;
         books.add_hole(first..start);
         books.add_hole(start + size..end);
-        books.live.insert(start, start + size);
         Some(start)
     }
 
-    /// `None` if `address` is not the start of a live piece.
-    pub(crate) fn release(&self, address: u64) -> Option<()> {
+    /// Undoes [`Self::take`].
+    pub(crate) fn restore(&self, piece: Range<u64>) {
         let mut books = self.0.lock();
-        let end = books.live.remove(&address)?;
-        let end = books.take_hole(end).unwrap_or(end);
-        let before = books.free.range(..address).next_back().filter(|&(_, &end)| end == address);
-        let start = before.map_or(address, |(&start, _)| start);
+        let end = books.take_hole(piece.end).unwrap_or(piece.end);
+        let before = books.free.range(..piece.start).next_back().filter(|&(_, &end)| end == piece.start);
+        let start = before.map_or(piece.start, |(&start, _)| start);
         books.take_hole(start);
         books.add_hole(start..end);
-        Some(())
     }
 }
 

@@ -18,7 +18,7 @@ use std::ptr::with_exposed_provenance_mut;
 use super::context::{Context, Stop, stop};
 use super::registers::{Mask, Row, Slot};
 use super::survey::{Bounds, Pattern, survey};
-use super::{Activity, AddressSpace, FaultKind, GRID_WORKSPACE_SIZE, Mapping, WINDOWS};
+use super::{Activity, FaultKind, GRID_WORKSPACE_SIZE, Mapping, WINDOWS};
 
 pub const SHARED_WINDOW: u64 = WINDOWS.start + (1 << 32);
 pub const LOCAL_WINDOW: u64 = WINDOWS.start + (3 << 32);
@@ -197,6 +197,18 @@ impl Context<'_> {
         Some(Reach { word, below, above: (len - 4) as u32 - below, stride })
     }
 
+    /// With no search, the first address, the host bytes and the length of the block's shared memory or of the global
+    /// memory at `address`, if they allow the access.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn nearby(&mut self, is_shared: bool, address: u64, writes: bool) -> Option<(u64, *mut u8, u64)> {
+        if is_shared {
+            return self.shared_region(true, address).map(|region| (region.start.into(), region.host, region.len));
+        }
+        let (base, mapping) = self.mappings.hinted(address).filter(|(_, mapping)| mapping.writable || !writes)?;
+        Some((*base, mapping.host(), mapping.len))
+    }
+
     /// Reads 1, 2, 4 or 8 bytes for one lane.
     pub fn read(&mut self, space: Space, address: u64, size: u32, lane: usize) -> Result<u64, Stop> {
         let source = self.pointer(space, address, size, Access::Read, lane)?;
@@ -266,6 +278,15 @@ impl Context<'_> {
     }
 
     #[inline(always)]
+    fn shared_region(&mut self, is_own: bool, address: u64) -> Option<Region> {
+        let named = address as u32 >> RANK_SHIFT;
+        let rank = if is_own { self.block.rank } else { named };
+        let shared = self.cluster.shared.get_mut(rank as usize).filter(|_| self.cluster.exited >> rank & 1 == 0)?;
+        let start = in_block(0, if named == 0 { 0 } else { rank });
+        Some(Region { start, ..private(shared.0.as_mut_ptr(), shared.len(), true) })
+    }
+
+    #[inline(always)]
     fn region(&mut self, space: Space, address: u64) -> Option<Region> {
         let space = match space {
             Space::Generic => match address & !u64::from(u32::MAX) {
@@ -278,26 +299,10 @@ impl Context<'_> {
             Space::Param if address as u32 >= PARAM_END => Space::Local,
             space => space,
         };
-        let private = |host: *mut u128, len: usize, writable| Region {
-            host: host.cast(),
-            start: 0,
-            len: len as u64,
-            stride: 0,
-            writable,
-            global: false,
-        };
         Some(match space {
+            // The special registers that point into reserved memory have no rank in them.
             Space::Shared | Space::Cluster => {
-                let named = address as u32 >> RANK_SHIFT;
-                // The special registers that point into reserved memory have no rank in them.
-                let is_own = space == Space::Shared || (address as u32) < RESERVED_SHARED;
-                let rank = if is_own { self.block.rank } else { named };
-                let shared =
-                    self.cluster.shared.get_mut(rank as usize).filter(|_| self.cluster.exited >> rank & 1 == 0)?;
-                Region {
-                    start: in_block(0, if named == 0 { 0 } else { rank }),
-                    ..private(shared.0.as_mut_ptr(), shared.len(), true)
-                }
+                self.shared_region(space == Space::Shared || (address as u32) < RESERVED_SHARED, address)?
             }
             Space::Param => private(self.grid.parameters.0.as_ptr().cast_mut(), self.grid.parameters.len(), false),
             Space::Local => {
@@ -327,56 +332,8 @@ impl Context<'_> {
     }
 }
 
-/// One thread's share of the mappings that it used lately, so that most accesses take no lock.
-pub struct MappingCache {
-    entries: Vec<(u64, Mapping)>,
-    /// For a hash of the page, the entry that last served it.
-    hints: [u8; 256],
-    evictions: usize,
-    generation: u64,
-}
-
-impl MappingCache {
-    const CAPACITY: usize = 64;
-
-    pub fn new() -> Self {
-        Self { entries: Vec::new(), hints: [0; 256], evictions: 0, generation: 0 }
-    }
-
-    /// Forgets everything if anything was unmapped.
-    pub fn refresh(&mut self, memory: &AddressSpace) {
-        let generation = memory.generation();
-        if std::mem::replace(&mut self.generation, generation) != generation {
-            self.entries.clear();
-        }
-    }
-
-    #[inline(always)]
-    fn find(&mut self, memory: &AddressSpace, address: u64) -> Option<&(u64, Mapping)> {
-        let page = ((address >> 12).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize;
-        if !self.entries.get(usize::from(self.hints[page])).is_some_and(|entry| holds(entry, address)) {
-            self.hints[page] = self.fetch(memory, address)? as u8;
-        }
-        self.entries.get(usize::from(self.hints[page]))
-    }
-
-    #[inline(never)]
-    fn fetch(&mut self, memory: &AddressSpace, address: u64) -> Option<usize> {
-        if let Some(index) = self.entries.iter().position(|entry| holds(entry, address)) {
-            return Some(index);
-        }
-        let entry = memory.find(address)?;
-        if self.entries.len() < Self::CAPACITY {
-            self.entries.push(entry);
-            return Some(self.entries.len() - 1);
-        }
-        self.evictions += 1;
-        self.entries[self.evictions % Self::CAPACITY] = entry;
-        Some(self.evictions % Self::CAPACITY)
-    }
-}
-
+/// Bytes that no other block can reach.
 #[inline(always)]
-fn holds((base, mapping): &(u64, Mapping), address: u64) -> bool {
-    address.wrapping_sub(*base) < mapping.len
+fn private(host: *mut u128, len: usize, writable: bool) -> Region {
+    Region { host: host.cast(), start: 0, len: len as u64, stride: 0, writable, global: false }
 }

@@ -13,7 +13,8 @@ use super::call_stack::CallStack;
 use super::census::Census;
 use super::code::{Action, Barrier, Callee, Code, Collective, Exchange, Offer, Op, Reduction};
 use super::context::{BlockState, ClusterState, Context, FUEL, GridState, Stop, WarpState, stop};
-use super::memory::{Bytes, MappingCache};
+use super::mapping_cache::MappingCache;
+use super::memory::Bytes;
 use super::registers::{LANES, Mask, Registers, Row, Slot, each, lanes_where};
 use super::{Activity, FaultKind};
 
@@ -234,7 +235,13 @@ impl<'m> Lanes<'m> {
                 return Ok(self.arrival().map_or(Outcome::Stuck, Outcome::Arrived));
             };
             if self.run_group(group, limit, grid, context)? {
-                continue;
+                match self.groups[..] {
+                    [] => return Ok(Outcome::Exited),
+                    [Group { wait: Wait::Barrier(barrier @ Barrier { reduction: None, .. }), lanes, .. }] => {
+                        return Ok(Outcome::Arrived(arrival_at(barrier, &context.registers, lanes)));
+                    }
+                    _ => continue,
+                }
             }
             context.warp.fuel = FUEL;
             self.meet();
@@ -468,9 +475,8 @@ impl<'m> Lanes<'m> {
         for group in &self.groups {
             let Wait::Barrier(barrier) = group.wait else { return None };
             let registers = self.stack.registers(group.frame);
-            let (id, threads) =
-                (barrier_id(barrier, &registers, group.lanes), registers.row(barrier.threads).0[first(group.lanes)]);
-            let arrival = arrival.get_or_insert(Arrival { id, threads, waits: barrier.waits, tally: Tally::default() });
+            let own = arrival_at(barrier, &registers, group.lanes);
+            let (id, arrival) = (own.id, arrival.get_or_insert(own));
             if arrival.id != id || (id.is_none() && arrival.waits != barrier.waits) {
                 return None;
             }
@@ -485,6 +491,12 @@ impl<'m> Lanes<'m> {
 
 fn barrier_id(barrier: &Barrier, registers: &Registers, lanes: Mask) -> Option<usize> {
     barrier.id.map(|slot| registers.row(slot).0[first(lanes)] as usize % super::block::BARRIERS)
+}
+
+#[inline(always)]
+fn arrival_at(barrier: &Barrier, registers: &Registers, lanes: Mask) -> Arrival {
+    let (id, threads) = (barrier_id(barrier, registers, lanes), registers.row(barrier.threads).0[first(lanes)]);
+    Arrival { id, threads, waits: barrier.waits, tally: Tally::default() }
 }
 
 fn offer(exchange: &mut Exchange, collective: &Collective, registers: &Registers, lanes: Mask) {

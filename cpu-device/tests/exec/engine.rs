@@ -282,4 +282,34 @@ fn words_either_side_of_a_carry_are_told_apart() {
     let body =
         "mov.b64 {%r1, %r2}, %memory; mad.lo.u32 %r1, %t, 4, %r1; mov.b64 %d1, {%r1, %r2}; ld.u32 %r3, [%d1+64];";
     assert_eq!(fault("", body), Some(FaultKind::IllegalAddress(0x7_0000_0040)));
+    // Each 8 lanes wrap around in their middle.
+    let body = "ld.u32 %r3, [%memory]; mov.b64 {%r1, %r2}, %memory; and.b32 %r4, %t, 7; mad.lo.u32 %r1, %r4, 4, %r1;
+        add.u32 %r1, %r1, 48; mov.b64 %d1, {%r1, %r2}; ld.u32 %r3, [%d1];";
+    assert_eq!(fault("", body), Some(FaultKind::IllegalAddress(0x7_0000_0000)));
+}
+
+#[test]
+fn one_stray_vector_of_a_regular_access_is_a_fault() {
+    use FaultKind::*;
+    // Each 8 lanes are a run, or at one address, and those from 24 on lie `by` bytes further. The first load is sound.
+    let strays = |step: u32, by: i64, access: &str| {
+        let body = format!(
+            "and.b32 %r1, %t, 7; mul.wide.u32 %d2, %r1, {step}; and.b32 %r1, %t, 31; setp.ge.u32 %p0, %r1, 24;
+            @%p0 add.s64 %d2, %d2, {by}; add.s64 %d1, %d2, %memory; cvt.u32.u64 %r2, %d2; mov.u32 %r3, s;
+            add.u32 %r2, %r2, %r3; ld.u32 %r4, [%memory+64]; {access}"
+        );
+        fault(".shared .b32 s;", &body)
+    };
+    for (step, access) in [(4, "ld.u32 %r1, [%d1];"), (0, "ld.u32 %r1, [%d1];"), (4, "st.u32 [%d1], 1;")] {
+        let last = MEMORY as i64 - 64 - 4 - 7 * i64::from(step);
+        let body = |by| strays(step, by, &format!("add.s64 %d1, %d1, 64; {access}"));
+        assert_eq!([body(last), body(-64)], [None, None]);
+        assert_eq!(body(last + 4), Some(IllegalAddress(BASE + MEMORY as u64)));
+        assert_eq!(body(-68), Some(IllegalAddress(BASE - 4)));
+        assert_eq!(body(2), Some(Misaligned(BASE + 66)));
+        assert_eq!(body(1 << 32), Some(IllegalAddress(BASE + 64 + (1 << 32))));
+    }
+    for access in ["ld.shared.u32 %r1, [%r2];", "st.shared.u32 [%r2], 1;"] {
+        assert_eq!([strays(4, 96, access), strays(4, 100, access)], [None, Some(IllegalAddress(1152))]);
+    }
 }

@@ -29,6 +29,31 @@ fn loads_run_gather_and_broadcast() {
 }
 
 #[test]
+fn regular_patterns_of_every_size_move_the_right_bytes() {
+    let input: Vec<u8> = (0..4096u32).map(|at| (at * 7 + at / 256) as u8).collect();
+    let types =
+        [(1, "u8", "%r5"), (2, "u16", "%r5"), (4, "u32", "%r5"), (8, "u64", "%d5"), (16, "v2.u64", "{%d5, %d6}")];
+    // Thread `t` has element `start + t % group * step + t / group * leap`.
+    let patterns = [[0, 32, 1, 32], [1, 32, 1, 32], [3, 8, 1, 20], [0, 16, 1, 40], [2, 8, 0, 5], [0, 4, 1, 9]];
+    for ((size, ty, value), [start, group, step, leap]) in types.into_iter().flat_map(|ty| patterns.map(|it| (ty, it)))
+    {
+        let body = format!(
+            ".shared .align 16 .b8 tile[4096]; rem.u32 %r1, %t, {group}; div.u32 %r2, %t, {group};
+            mad.lo.u32 %r1, %r1, {step}, {start}; mad.lo.u32 %r1, %r2, {leap}, %r1;
+            mad.wide.u32 %d1, %r1, {size}, %memory; mov.u32 %r3, tile; mad.lo.u32 %r3, %r1, {size}, %r3;
+            ld.global.{ty} {value}, [%d1]; st.shared.{ty} [%r3], {value}; bar.sync 0;
+            mov.u32 %r5, 0; mov.u64 %d5, 0; ld.shared.{ty} {value}, [%r3]; st.{ty} [%d1+8192], {value};"
+        );
+        let mut expected = vec![0; 4096];
+        for at in (0..72).map(|t| size * (start + t % group * step + t / group * leap)) {
+            expected[at..][..size].copy_from_slice(&input[at..][..size]);
+        }
+        let (_, memory) = Kernel { body: &body, threads: 72, input: &input, ..WARP }.run();
+        assert!(memory[8192..][..4096] == expected, "{body}");
+    }
+}
+
+#[test]
 fn dynamic_shared_memory_follows_the_static_that_the_kernel_reaches() {
     let items =
         ".extern .shared .align 4 .b8 first[]; .extern .shared .align 16 .b8 second[]; .shared .b8 unused[4000];

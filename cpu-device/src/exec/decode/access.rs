@@ -1,26 +1,18 @@
 //! `ld`, `st` and fences.
 //!
 //! Memory is read and written in rows of words; values narrower than a word are packed and unpacked by further ops.
-//! An access of up to 16 bytes is one host access, as CUB's look-back needs of a status and its value.
 
 use std::sync::atomic::{Ordering, fence};
 
 use ptxsan_ptx::{Instruction, Operand, Type};
 
 use super::movement::{rows_in, rows_of};
+use super::mover::{Sixteen, mover};
 use super::operands::space_of;
 use super::{Decoder, last_type, one_of};
-use crate::exec::code::{Step, vectorized};
-use crate::exec::memory::{Access, Address, Located, Space};
-use crate::exec::registers::{LANES, Mask, Registers, Row, Slot, Span, each, is_signed, words};
-use crate::exec::survey::Pattern;
-
-#[cfg(target_arch = "x86_64")]
-type Sixteen = std::arch::x86_64::__m128i;
-#[cfg(target_arch = "aarch64")]
-type Sixteen = std::arch::aarch64::uint32x4_t;
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-type Sixteen = u128;
+use crate::exec::code::vectorized;
+use crate::exec::memory::{Access, Address, Space};
+use crate::exec::registers::{Row, Slot, Span, each, is_signed, words};
 
 /// Whether the instruction's modifiers all are ones that an ordinary access can have.
 pub fn is_plain(it: &Instruction, also: &str) -> bool {
@@ -161,90 +153,5 @@ impl Decoder<'_> {
         };
         self.push(step?);
         Some(())
-    }
-}
-
-/// `T` is plain data of the access's size, which `N` words hold.
-fn mover<T: Copy + 'static, const N: usize>(at: Address, rows: &[Slot], access: Access) -> Option<Step> {
-    const { assert!(size_of::<T>() <= 4 * N) };
-    let rows: [Slot; N] = rows.try_into().ok()?;
-    Some(vectorized(
-        #[inline(always)]
-        move |context, mut lanes| {
-            let mut place = Located::NOWHERE;
-            while lanes != 0 {
-                context.locate(&at, size_of::<T>() as u32, access, lanes, &mut place)?;
-                // SAFETY: `locate` has just placed accesses of this size and kind.
-                unsafe {
-                    match access {
-                        Access::Read => load::<T, N>(&place, &mut context.registers, &rows),
-                        _ => store::<T, N>(&place, &context.registers, &rows),
-                    }
-                }
-                lanes &= !place.lanes;
-            }
-            Ok(())
-        },
-    ))
-}
-
-/// # Safety
-/// The lanes of `place` must be valid for reading a `T`, which `N` words hold.
-#[inline(always)]
-unsafe fn load<T: Copy, const N: usize>(place: &Located, registers: &mut Registers, rows: &[Slot; N]) {
-    let (host, offsets) = (place.host, &place.offsets.0);
-    let read = move |lane: usize| {
-        let mut words = [0u32; N];
-        // SAFETY: the caller's promise.
-        unsafe {
-            words.as_mut_ptr().cast::<T>().write_unaligned(host.add(offsets[lane] as usize).cast::<T>().read_volatile())
-        };
-        words
-    };
-    match (place.pattern, place.lanes) {
-        (Pattern::Same, lanes) => {
-            for (&row, word) in rows.iter().zip(read(lanes.trailing_zeros() as usize % LANES)) {
-                registers.write(row, &Row::splat(word), lanes);
-            }
-        }
-        (Pattern::Run, Mask::MAX) if size_of::<T>() == 4 => {
-            // SAFETY: these are the 32 lanes' own words.
-            registers.write(rows[0], &Row(unsafe { place.pointer::<[u32; LANES]>(0).read() }), !0);
-        }
-        _ => {
-            // Copies, which a store to a row is known not to change.
-            let (mut registers, rows) = (*registers, *rows);
-            let mut load = move |lane| {
-                for (row, word) in rows.into_iter().zip(read(lane)) {
-                    registers.set_word(row, lane, word);
-                }
-            };
-            if place.lanes == !0 {
-                for lane in 0..LANES {
-                    load(lane);
-                }
-            } else {
-                for lane in each(place.lanes) {
-                    load(lane);
-                }
-            }
-        }
-    }
-}
-
-/// # Safety
-/// The lanes of `place` must be valid for writing a `T`, which `N` words hold.
-#[inline(always)]
-unsafe fn store<T: Copy, const N: usize>(place: &Located, registers: &Registers, rows: &[Slot; N]) {
-    let values = rows.map(|row| registers.row(row));
-    // SAFETY: the caller's promise; and a run of all lanes is their 32 words.
-    unsafe {
-        if size_of::<T>() == 4 && place.pattern == Pattern::Run && place.lanes == !0 {
-            return place.pointer::<[u32; LANES]>(0).write(values[0].0);
-        }
-        for lane in each(place.lanes) {
-            let words = values.map(|row| row.0[lane]);
-            place.pointer::<T>(lane).write_volatile(words.as_ptr().cast::<T>().read_unaligned());
-        }
     }
 }

@@ -15,7 +15,7 @@ use super::vector::{canonical, flushed};
 use super::{Decoder, last_type, one_of};
 use crate::exec::float::Format;
 use crate::exec::memory::{Access, Address, Located};
-use crate::exec::registers::{Slot, Value, each, is_signed, lanes_where};
+use crate::exec::registers::{LANES, Slot, Value, each, is_signed, lanes_where};
 
 pub const OPERATIONS: &str = "add min max and or xor exch cas inc dec";
 
@@ -160,16 +160,22 @@ impl Decoder<'_> {
             context.cluster.has_progressed = true;
             while lanes != 0 {
                 context.locate(&at, 4, Access::Atomic, lanes, &mut place)?;
-                for lane in each(place.lanes) {
+                let (mut registers, host, global) = (context.registers, place.host, place.global);
+                let mut add = |lane: usize, global: bool| {
+                    let (cell, addend) = (host.wrapping_add(place.offsets.0[lane] as usize).cast(), addends.0[lane]);
                     // SAFETY: `locate` vouches for this aligned word, and only this thread reaches one that is not global.
                     let old = unsafe {
-                        let (cell, addend) = (place.pointer::<u32>(lane), addends.0[lane]);
-                        match place.global {
+                        match global {
                             true => AtomicU32::from_ptr(cell).fetch_add(addend, SeqCst),
                             false => cell.replace(cell.read().wrapping_add(addend)),
                         }
                     };
-                    context.registers.set_word(result, lane, old);
+                    registers.set_word(result, lane, old);
+                };
+                if place.lanes == !0 && !global {
+                    (0..LANES).for_each(|lane| add(lane, false));
+                } else {
+                    each(place.lanes).for_each(|lane| add(lane, global));
                 }
                 lanes &= !place.lanes;
             }

@@ -20,6 +20,7 @@ mod invariants;
 mod matrix;
 mod mbarrier;
 mod movement;
+mod mover;
 mod operands;
 mod order;
 mod real;

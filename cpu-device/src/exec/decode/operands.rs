@@ -67,12 +67,7 @@ impl Decoder<'_> {
 
     /// Rows that hold a value which is the same in all lanes, and is known only when the op runs.
     pub(super) fn uniform(&mut self, value: impl Fn(&mut Context<'_>) -> u64 + Send + Sync + 'static) -> Span {
-        let span = self.destination.take().unwrap_or_else(|| self.scratch(2));
-        self.broadcast(span, Box::new(value));
-        span
-    }
-
-    pub(super) fn broadcast(&mut self, to: Span, value: Box<dyn Fn(&mut Context<'_>) -> u64 + Send + Sync>) {
+        let to = self.destination.take().unwrap_or_else(|| self.scratch(2));
         self.push(vectorized(
             #[inline(always)]
             move |context, lanes| {
@@ -84,6 +79,7 @@ impl Decoder<'_> {
                 Ok(())
             },
         ));
+        to
     }
 
     /// The rows of a register, or of one element of a vector register.

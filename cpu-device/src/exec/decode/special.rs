@@ -37,7 +37,8 @@ impl Decoder<'_> {
             ("lanemask_gt", _) => return Some(self.by_lane(|lane| !1 << lane)),
             ("lanemask_ge", _) => return Some(self.by_lane(|lane| !0 << lane)),
             ("ntid", Some(_)) => |context, axis| context.grid.launch.block[axis].into(),
-            ("ctaid", Some(_)) => |context, axis| context.block.id[axis].into(),
+            // Every warp reads it, so it is spared the call.
+            ("ctaid", Some(axis)) => return Some(self.uniform(move |context| context.block.id[axis].into())),
             ("nctaid", Some(_)) => |context, axis| context.grid.launch.grid[axis].into(),
             ("clusterid", Some(_)) => |context, axis| (context.block.id[axis] / cluster(context)[axis]).into(),
             ("nclusterid", Some(_)) => |context, axis| context.grid.clusters[axis].into(),

@@ -10,21 +10,18 @@ use crate::exec::memory::Space;
 use crate::exec::registers::{Value, each};
 use crate::exec::{FaultKind, Texture};
 
-const READS_INTEGERS: u32 = 1;
-const IS_NORMALIZED: u32 = 2;
 const WRAP: u32 = 0;
 const MIRROR: u32 = 2;
-const BORDER: u32 = 3;
 /// A filter's weights are multiples of one over this.
 const WEIGHT_STEPS: f32 = 256.0;
 
 /// The texel that stands for `index` along an axis; `None` for the border.
 fn addressed(texture: &Texture, axis: usize, index: i64) -> Option<u64> {
-    let (extent, repeats) = (i64::from(texture.extents[axis].max(1)), texture.flags & IS_NORMALIZED != 0);
+    let (extent, repeats) = (i64::from(texture.extents[axis].max(1)), texture.flags & Texture::IS_NORMALIZED != 0);
     let index = match texture.address_modes[axis] {
         WRAP if repeats => index.rem_euclid(extent),
         MIRROR if repeats => index.rem_euclid(2 * extent).min((-1 - index).rem_euclid(2 * extent)),
-        BORDER => Some(index).filter(|index| (0..extent).contains(index))?,
+        Texture::BORDER => Some(index).filter(|index| (0..extent).contains(index))?,
         _ => index.clamp(0, extent - 1),
     };
     Some(index as u64)
@@ -42,7 +39,7 @@ fn texel(context: &mut Context<'_>, texture: &Texture, [x, y]: [i64; 2], lane: u
         let number = field(bits, 8 * size, is_signed);
         *channel = match texture.format {
             0x10 => (Format::F16.decode(bits) as f32).to_bits(),
-            _ if size == 4 || texture.flags & READS_INTEGERS != 0 => number as u32,
+            _ if size == 4 || texture.flags & Texture::READS_INTEGERS != 0 => number as u32,
             _ => (number as f32 / ((1 << (8 * size - u32::from(is_signed))) - 1) as f32).max(-1.0).to_bits(),
         };
     }
@@ -50,7 +47,8 @@ fn texel(context: &mut Context<'_>, texture: &Texture, [x, y]: [i64; 2], lane: u
 }
 
 fn sample(context: &mut Context<'_>, texture: &Texture, at: [f32; 2], lane: usize) -> Result<[u32; 4], Stop> {
-    let scale = |axis: usize| if texture.flags & IS_NORMALIZED != 0 { texture.extents[axis] as f32 } else { 1.0 };
+    let scale =
+        |axis: usize| if texture.flags & Texture::IS_NORMALIZED != 0 { texture.extents[axis] as f32 } else { 1.0 };
     let at = [0, 1].map(|axis| at[axis] * scale(axis) - if texture.filter == 0 { 0.0 } else { 0.5 });
     let corner = at.map(|coordinate| i64::from(coordinate.floor() as i32));
     if texture.filter == 0 {

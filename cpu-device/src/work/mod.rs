@@ -3,6 +3,8 @@
 //! Addresses were checked when the work was submitted, and are looked up again here: memory that has gone in
 //! between is a fault, as it is on a GPU.
 
+mod transfer;
+
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
@@ -10,14 +12,11 @@ use std::time::Instant;
 
 use ptxsan_driver::{CUgraphNodeType, CUresult, CUstream};
 
+pub use self::transfer::{Extent, Region};
 use crate::api::{Context, KernelLaunch};
-use crate::exec::{AddressSpace, Mapping};
 use crate::memory::Allocation;
 use crate::shared_event::SharedEvent;
 use crate::thread;
-
-/// Bytes that stay in the nearest cache while a fill copies them on.
-const CACHED: usize = 16 << 10;
 
 #[derive(Clone)]
 pub enum Work {
@@ -51,81 +50,6 @@ pub enum Work {
     /// Keeps freed memory mapped until the work before it is done.
     Free(Arc<Allocation>),
     Graph(Arc<[Work]>),
-}
-
-/// Bytes in a row, rows in a slice, and slices.
-#[derive(Clone, Copy)]
-pub struct Extent {
-    pub width: u64,
-    pub height: u64,
-    pub depth: u64,
-}
-
-/// One side of a copy or fill.
-#[derive(Clone, Copy)]
-pub struct Region {
-    pub start: u64,
-    pub pitch: u64,
-    pub slice_pitch: u64,
-    /// Host memory that the device does not know. Whoever submitted the work vouched for it.
-    pub pageable: bool,
-}
-
-impl Extent {
-    pub fn linear(width: u64) -> Self {
-        Self { width, height: 1, depth: 1 }
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.width == 0 || self.height == 0 || self.depth == 0
-    }
-
-    fn rows(self) -> impl Iterator<Item = (u64, u64)> {
-        (0..self.depth).flat_map(move |z| (0..self.height).map(move |y| (y, z)))
-    }
-}
-
-impl Region {
-    /// Bytes from the first to the last of an extent that is not empty, or more than any allocation has.
-    pub fn span(self, extent: Extent) -> u64 {
-        let slices = self.slice_pitch.saturating_mul(extent.depth - 1);
-        slices.saturating_add(self.pitch.saturating_mul(extent.height - 1)).saturating_add(extent.width)
-    }
-
-    /// [`Self::open`], for a region that is about to be written. Faulting large pages in is many times cheaper.
-    fn open_target(self, extent: Extent, space: &AddressSpace) -> Result<Rows, Failure> {
-        const LARGE_PAGE: u64 = 2 << 20;
-        let rows = self.open(extent, space)?;
-        let (start, is_the_devices) = (rows.region.start, rows.region.start != self.start);
-        if is_the_devices && extent.width >= LARGE_PAGE / 2 {
-            let pages = start & !(LARGE_PAGE - 1)..(start + self.span(extent)).next_multiple_of(LARGE_PAGE);
-            // SAFETY: this advice changes no contents, and one that is refused does no harm.
-            unsafe {
-                libc::madvise(pages.start as *mut c_void, (pages.end - pages.start) as usize, libc::MADV_HUGEPAGE)
-            };
-        }
-        Ok(rows)
-    }
-
-    fn open(self, extent: Extent, space: &AddressSpace) -> Result<Rows, Failure> {
-        if self.pageable {
-            return Ok(Rows { region: self, _mapping: None });
-        }
-        let mapping = space.translate(self.start, self.span(extent)).ok_or_else(|| gone(self.start))?;
-        Ok(Rows { region: Self { start: mapping.host() as u64, ..self }, _mapping: Some(mapping) })
-    }
-}
-
-/// A region by its host address, kept valid.
-struct Rows {
-    region: Region,
-    _mapping: Option<Mapping>,
-}
-
-impl Rows {
-    fn row(&self, (y, z): (u64, u64)) -> *mut u8 {
-        (self.region.start + y * self.region.pitch + z * self.region.slice_pitch) as *mut u8
-    }
 }
 
 /// A sticky error, and what caused it.
@@ -168,33 +92,14 @@ impl Work {
     }
 
     fn perform(&self, context: &Context) -> Result<(), Failure> {
-        let space = &context.memory.space;
+        let memory = context.memory;
         match self {
             Self::Nothing | Self::Allocate(_) | Self::Free(_) => {}
             Self::Launch(launch) => launch.run(context)?,
-            &Self::Copy { to, from, extent } => {
-                let (to, from) = (to.open_target(extent, space)?, from.open(extent, space)?);
-                for row in extent.rows() {
-                    // SAFETY: `open` found every row mapped, or the program vouched for it.
-                    unsafe { to.row(row).copy_from(from.row(row), extent.width as usize) };
-                }
-            }
-            Self::Staged { to, bytes } => space.write(*to, bytes).ok_or_else(|| gone(*to))?,
+            &Self::Copy { to, from, extent } => transfer::copy(memory, to, from, extent)?,
+            Self::Staged { to, bytes } => memory.space.write(*to, bytes).ok_or_else(|| gone(*to))?,
             &Self::Fill { to, extent, value, element } => {
-                let (to, width) = (to.open_target(extent, space)?, extent.width as usize);
-                for row in extent.rows().map(|row| to.row(row)) {
-                    // SAFETY: `open` found the row mapped, and it is a whole number of elements. Each copy repeats
-                    // a part that is filled.
-                    unsafe {
-                        row.copy_from(value.to_le_bytes().as_ptr(), element);
-                        let mut filled = element;
-                        while filled < width {
-                            let more = filled.min(width - filled).min(CACHED);
-                            row.add(filled).copy_from(row, more);
-                            filled += more;
-                        }
-                    }
-                }
+                transfer::fill(memory, to, extent, &value.to_le_bytes()[..element])?;
             }
             // SAFETY: the program asked for this call.
             &Self::HostFunction(function, data) => as_host_function(|| unsafe { function(data as *mut c_void) }),

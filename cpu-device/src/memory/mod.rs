@@ -4,24 +4,31 @@
 //! size. As on a GPU, allocations are back to back, and one that reuses memory may find old contents in it. Pinned,
 //! managed and registered memory has the same address on both sides.
 //!
-//! Copies reach all of it. Each device's kernels have a view, which lacks other devices' memory unless it is granted.
+//! Copies reach all of it, and kernels only their device's view.
+
+mod arena;
+mod live;
+mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{c_uint, c_void};
+use std::ffi::c_uint;
 use std::fs::File;
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 use ptxsan_driver::{CUcontext, CUdevice, CUmemoryPool, CUresult};
 
+use self::arena::Arena;
+use self::live::Live;
+pub use self::views::{Grant, Source};
 use crate::api::Context;
-use crate::exec::{AddressSpace, Heap, Mapping, Storage};
-use crate::pages::{Pages, READ_WRITE, shared_file};
+use crate::exec::{AddressSpace, Mapping, Storage};
+use crate::pages::{LARGE_PAGE, Pages, READ_WRITE, shared_file};
 use crate::{Result, complain, handles, require};
 
 const ALIGNMENT: u64 = 256;
-const PAGE: u64 = 1 << 16;
 const CAPACITY_VARIABLE: &str = "PTXSAN_CPU_MEMORY_MIB";
 const DEFAULT_CAPACITY: u64 = 8 << 30;
 /// Addresses are more plentiful than bytes, so that the holes between allocations do not use up the memory.
@@ -29,61 +36,12 @@ const ADDRESSES_PER_BYTE: u64 = 4;
 /// A freed allocation of this size gives its pages back to the system.
 const LARGE: u64 = 4 << 20;
 
-const REGISTER_READ_ONLY: c_uint = 8;
 const DEVICES_VARIABLE: &str = "PTXSAN_CPU_DEVICES";
 const MOST_DEVICES: u64 = 16;
 /// What virtual memory is mapped in multiples of.
 pub const GRANULE: u64 = 2 << 20;
 /// The addresses that programs can reserve.
 const RESERVABLE: u64 = 4 << 40;
-
-/// Device addresses, and the host's pages behind them.
-pub struct Arena {
-    addresses: Pages,
-    bytes: Arc<Pages>,
-    pieces: Heap,
-}
-
-impl Arena {
-    fn new(span: u64) -> Result<Self> {
-        let addresses = Pages::new(span + GRANULE, libc::PROT_NONE)?;
-        let start = addresses.start.next_multiple_of(GRANULE);
-        let bytes = Arc::new(Pages::new(addresses.len, READ_WRITE)?);
-        Ok(Self { addresses, bytes, pieces: Heap::new(start..start + span) })
-    }
-
-    pub fn take(&self, size: u64, alignment: u64) -> Result<u64> {
-        self.pieces.allocate_aligned(size, alignment).ok_or(CUresult::OUT_OF_MEMORY)
-    }
-
-    pub fn give_back(&self, base: u64) {
-        self.pieces.release(base);
-    }
-
-    fn offset_of(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.addresses.start)
-    }
-
-    fn holds(&self, address: u64) -> bool {
-        self.offset_of(address) < self.addresses.len
-    }
-}
-
-/// Whose memory a [`Grant`] is to.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
-    Context(CUcontext),
-    Pool(CUmemoryPool),
-}
-
-/// A device's access to another's memory.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Grant {
-    pub source: Source,
-    pub device: CUdevice,
-    /// The context that it ends with, if any.
-    pub holder: CUcontext,
-}
 
 pub struct Memory {
     pub space: AddressSpace,
@@ -93,7 +51,7 @@ pub struct Memory {
     reservable: OnceLock<Result<Arena>>,
     /// Bytes in use on each device, and on the host under `None`. Each has the same bound.
     used: Mutex<BTreeMap<Option<CUdevice>, u64>>,
-    live: RwLock<BTreeMap<u64, Arc<Allocation>>>,
+    live: RwLock<Live>,
     /// Held while an allocation enters the views, so that a new grant misses none.
     grants: RwLock<BTreeSet<Grant>>,
 }
@@ -154,26 +112,42 @@ impl Allocation {
     pub fn holds(&self, address: u64, len: u64) -> bool {
         address.checked_sub(self.base).and_then(|offset| offset.checked_add(len)).is_some_and(|end| end <= self.size)
     }
+
+    /// The bytes that are mapped for it.
+    fn padded(&self) -> u64 {
+        if matches!(self.kind, Kind::Registered(_)) { self.size } else { self.size.next_multiple_of(ALIGNMENT) }
+    }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let (memory, base, padded) = (self.memory, self.base, self.size.next_multiple_of(ALIGNMENT));
+        let (memory, base, padded) = (self.memory, self.base, self.padded());
         memory.devices().for_each(|device| memory.hide(self, device));
         if self.kind != Kind::Mapped {
-            memory.space.unmap(base);
+            memory.space.unmap(base, padded);
         }
         match self.kind {
             Kind::Registered(_) => {}
             Kind::Mapped => drop(memory.reservable().and_then(|to| to.bytes.replace(to.offset_of(base), padded, None))),
-            Kind::Imported => memory.arena.give_back(base),
+            Kind::Imported => memory.arena.pieces.restore(base..base + padded),
             kind if kind.host_can_touch() => memory.refund(None, padded),
             _ => {
-                memory.release(base, padded);
+                memory.discard(base, padded);
+                memory.arena.pieces.restore(base..base + padded);
                 memory.refund(Some(self.device), padded);
             }
         }
     }
+}
+
+/// Pinned memory is committed from the start on a real host. Here only a small piece is, since some programs pin much.
+fn host_pages(len: u64, kind: Kind) -> Result<Pages> {
+    let pages = Pages::new(len, READ_WRITE)?;
+    Ok(match len {
+        LARGE_PAGE.. => pages.preferring_large(),
+        _ if kind.is_host() => pages.committed(),
+        _ => pages,
+    })
 }
 
 /// A number from the environment, from 1 to `most`.
@@ -199,7 +173,7 @@ impl Memory {
         Ok(Self { space, views, capacity, arena, reservable, used, live, grants })
     }
 
-    pub fn devices(&self) -> std::ops::Range<CUdevice> {
+    pub fn devices(&self) -> Range<CUdevice> {
         0..self.views.len() as CUdevice
     }
 
@@ -261,16 +235,19 @@ impl Memory {
         let side = (!kind.host_can_touch()).then_some(device);
         self.charge(side, padded)?;
         let placed = match side {
-            None => Pages::new(padded, READ_WRITE).map(|pages| (pages.start, Arc::new(pages).mapping(0, padded))),
+            None => host_pages(padded, kind).map(|pages| (pages.start, Arc::new(pages).mapping(0, padded))),
             Some(_) => {
-                let arena = &self.arena;
-                arena.take(padded, ALIGNMENT).map(|base| (base, arena.bytes.mapping(arena.offset_of(base), padded)))
+                self.place(padded).map(|base| (base, self.arena.bytes.mapping(self.arena.offset_of(base), padded)))
             }
         };
         let mapped = placed
             .and_then(|(base, bytes)| self.space.map(base, bytes).map(|()| base).or(Err(CUresult::OUT_OF_MEMORY)));
         let base = mapped.inspect_err(|_| self.refund(side, padded))?;
         Ok(self.list(base, size, kind, context, device))
+    }
+
+    fn place(&self, padded: u64) -> Result<u64> {
+        self.arena.pieces.take(padded, ALIGNMENT).ok_or(CUresult::OUT_OF_MEMORY)
     }
 
     /// Lets the device reach the caller's own memory.
@@ -297,20 +274,20 @@ impl Memory {
     /// Gives another process's allocation an address here.
     pub fn import(&'static self, file: &File, size: u64, context: &Context) -> Result<Arc<Allocation>> {
         let padded = size.next_multiple_of(ALIGNMENT);
-        let (pages, base) = (Arc::new(Pages::of_file(file, padded)?), self.arena.take(padded, ALIGNMENT)?);
+        let (pages, base) = (Arc::new(Pages::of_file(file, padded)?), self.place(padded)?);
         self.space.map(base, pages.mapping(0, padded)).map_err(|_| CUresult::MAP_FAILED)?;
         Ok(self.list(base, size, Kind::Imported, context.handle, context.device))
     }
 
     /// Moves the bytes of an allocation, which no work may be using, into a new file.
     pub fn move_into_file(&self, allocation: &Allocation) -> Result<File> {
-        let (base, padded) = (allocation.base, allocation.size.next_multiple_of(ALIGNMENT));
+        let (base, padded) = (allocation.base, allocation.padded());
         let file = shared_file(padded)?;
         let new = Arc::new(Pages::of_file(&file, padded)?).mapping(0, padded);
         let old = self.space.translate(base, padded).ok_or(CUresult::INVALID_VALUE)?;
         // SAFETY: both mappings have that many bytes, and the new one is no one else's yet.
         unsafe { new.host().copy_from_nonoverlapping(old.host(), padded as usize) };
-        for space in self.views.iter().chain([&self.space]).filter(|space| space.unmap(base).is_some()) {
+        for space in self.views.iter().chain([&self.space]).filter(|space| space.unmap(base, padded).is_some()) {
             space.map(base, new.clone()).map_err(|_| CUresult::MAP_FAILED)?;
         }
         self.discard(base, padded);
@@ -323,57 +300,8 @@ impl Memory {
             Arc::new(Allocation { base, size, kind, context, device, id, file, synchronous, memory: self });
         let grants = self.grants.read();
         self.follow(&grants, &allocation);
-        self.live.write().insert(base, allocation.clone());
+        self.live.write().insert(allocation.clone());
         allocation
-    }
-
-    /// Has the allocation in the views that may have it, and in no others. A mapping has rights of its own.
-    fn follow(&self, grants: &BTreeSet<Grant>, allocation: &Allocation) {
-        let source = match allocation.kind {
-            Kind::Mapped => return,
-            Kind::Pooled(pool) => Source::Pool(pool),
-            _ => Source::Context(allocation.context),
-        };
-        for device in self.devices() {
-            let is_granted = || grants.iter().any(|grant| (grant.source, grant.device) == (source, device));
-            if device == allocation.device || allocation.kind.host_can_touch() || is_granted() {
-                let read_only = matches!(allocation.kind, Kind::Registered(flags) if flags & REGISTER_READ_ONLY != 0);
-                self.show(allocation, device, !read_only);
-            } else {
-                self.hide(allocation, device);
-            }
-        }
-    }
-
-    /// Lets a device's kernels reach an allocation. If they can already, nothing changes.
-    pub fn show(&self, allocation: &Allocation, device: CUdevice, writable: bool) {
-        let Allocation { base, size, kind, .. } = *allocation;
-        let len = if matches!(kind, Kind::Registered(_)) { size } else { size.next_multiple_of(ALIGNMENT) };
-        if let Some(bytes) = self.space.translate(base, len) {
-            let _ = self.view(device).map(base, if writable { bytes } else { bytes.read_only() });
-        }
-    }
-
-    pub fn hide(&self, allocation: &Allocation, device: CUdevice) {
-        self.view(device).unmap(allocation.base);
-    }
-
-    pub fn is_seen(&self, address: u64, device: CUdevice) -> bool {
-        self.view(device).translate(address, 1).is_some()
-    }
-
-    /// Gives or takes a grant, and says whether that is a change.
-    pub fn set_grant(&self, grant: Grant, given: bool) -> bool {
-        let mut grants = self.grants.write();
-        let changed = if given { grants.insert(grant) } else { grants.remove(&grant) };
-        if changed {
-            self.live.read().values().for_each(|allocation| self.follow(&grants, allocation));
-        }
-        changed
-    }
-
-    pub fn has_grant(&self, grant: Grant) -> bool {
-        self.grants.read().contains(&grant)
     }
 
     /// Whether a copy may use `len` bytes at `address`, which is in `first`. It may run on through adjacent mappings.
@@ -389,43 +317,41 @@ impl Memory {
         ends.any(|end| end - address >= len)
     }
 
-    fn release(&self, base: u64, padded: u64) {
-        self.discard(base, padded);
-        self.arena.give_back(base);
-    }
-
     /// Gives the pages of a large allocation back to the system.
     fn discard(&self, base: u64, padded: u64) {
         if padded >= LARGE {
             let host = self.arena.bytes.start + self.arena.offset_of(base);
-            let (start, end) = (host.next_multiple_of(PAGE), (host + padded) / PAGE * PAGE);
-            // SAFETY: these whole pages belong to an allocation that has left them, and they stay mapped.
-            unsafe { libc::madvise(start as *mut c_void, (end - start) as usize, libc::MADV_DONTNEED) };
+            self.arena.bytes.discard(host..host + padded);
         }
+    }
+
+    /// Zeroes device memory, given by its host addresses, if that can be done without committing it.
+    pub fn zero_if_unused(&self, bytes: Range<u64>) -> bool {
+        self.arena.bytes.zero_if_unused(bytes)
     }
 
     /// The live allocation that holds `address`.
     pub fn find(&self, address: u64) -> Option<Arc<Allocation>> {
-        let live = self.live.read();
-        live.range(..=address).next_back().map(|(_, found)| found).filter(|found| found.holds(address, 1)).cloned()
+        self.live.read().find(address).cloned()
     }
 
     /// Ends the life of the allocation that starts at `base`, if it is of a kind that the caller may free.
     pub fn free(&self, base: u64, may_free: impl Fn(Kind) -> bool) -> Result<Arc<Allocation>> {
         let mut live = self.live.write();
-        live.extract_if(base..=base, |_, found| may_free(found.kind))
-            .next()
-            .map(|(_, found)| found)
-            .ok_or(CUresult::INVALID_VALUE)
+        require(live.find(base).is_some_and(|found| found.base == base && may_free(found.kind)))?;
+        live.remove(base).ok_or(CUresult::INVALID_VALUE)
     }
 
     /// Makes a graph's allocation live again. False if it still is.
     pub fn revive(&self, allocation: &Arc<Allocation>) -> bool {
-        self.live.write().insert(allocation.base, allocation.clone()).is_none()
+        self.live.write().insert(allocation.clone()).is_none()
     }
 
     pub fn free_all_of(&self, context: CUcontext) {
-        self.live.write().retain(|_, allocation| allocation.context != context);
+        let mut live = self.live.write();
+        let own = live.all().filter(|allocation| allocation.context == context).map(|allocation| allocation.base);
+        own.collect::<Vec<_>>().into_iter().for_each(|base| drop(live.remove(base)));
+        drop(live);
         let ends = |grant: &&Grant| grant.holder == context || grant.source == Source::Context(context);
         let ended: Vec<Grant> = self.grants.read().iter().filter(ends).copied().collect();
         for grant in ended {
