@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use ptxsan_host_rt::Stack;
+use ptxsan_host_rt::{DriverCall, Stack};
 
 use crate::{Arg, Device, Result};
 
@@ -70,6 +70,31 @@ impl<T: Pod> Buffer<T> {
         self.device.write(self.address, data)
     }
 
+    /// Repeats `pattern` until the buffer is full, which may cut the last repeat short. An empty one changes nothing.
+    #[track_caller]
+    #[inline(never)]
+    pub fn fill(&self, pattern: &[T]) -> Result<()> {
+        let pattern = &pattern[..pattern.len().min(self.len)];
+        self.write(pattern)?;
+        let (mut filled, size, start) = (size_of_val(pattern), self.len * size_of::<T>(), self.address);
+        let entered = self.device.0.context.enter()?;
+        let (driver, stream) = (entered.driver(), entered.stream());
+        if filled > 0 && 4 % filled == 0 && size >= 4 {
+            let bytes: &[u8] = bytemuck::cast_slice(pattern);
+            let word = u32::from_le_bytes(std::array::from_fn(|at| bytes[at % filled]));
+            // SAFETY: the words are the buffer's.
+            unsafe { driver.cuMemsetD32Async(start, word, size / 4, stream) }.of("cuMemsetD32Async")?;
+            filled = size / 4 * 4;
+        }
+        while (1..size).contains(&filled) {
+            let more = filled.min(size - filled);
+            // SAFETY: both ranges are the buffer's, and they do not overlap.
+            unsafe { driver.cuMemcpyDtoDAsync(start + filled as u64, start, more, stream) }.of("cuMemcpyDtoDAsync")?;
+            filled += more;
+        }
+        entered.wait()
+    }
+
     /// Copies the elements to the host.
     #[track_caller]
     #[inline(never)]
@@ -97,6 +122,28 @@ impl<T> Drop for Buffer<T> {
         if self.address != 0 {
             // A double free still counts in the summary.
             let _ = self.device.free_from(self.address, Stack::capture());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Device, DeviceChoice, Options};
+
+    #[test]
+    fn a_fill_repeats_any_pattern_to_any_length() {
+        let device = Device::open(&Options::default().device(DeviceChoice::Cpu)).unwrap();
+        for len in [0, 1, 3, 4, 7, 1000, (9 << 20) + 3] {
+            let buffer = device.alloc::<u8>(len).unwrap();
+            buffer.fill(&[]).unwrap();
+            assert!(buffer.to_vec().unwrap() == vec![0; len]);
+            for pattern in [&[7][..], &[1, 2], &[1, 2, 3], &[0], &[4, 3, 2, 1], &[1, 2, 3, 4, 5, 6, 7, 8]] {
+                buffer.fill(pattern).unwrap();
+                assert!(
+                    buffer.to_vec().unwrap() == pattern.repeat(len.div_ceil(pattern.len()))[..len],
+                    "{len} {pattern:?}"
+                );
+            }
         }
     }
 }

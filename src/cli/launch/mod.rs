@@ -1,19 +1,20 @@
 //! `ptxsan launch`: one kernel of a PTX file, with its arguments spelled on the command line.
 
-use std::borrow::Cow;
+mod arguments;
+
 use std::fs::{self, File};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use ptxsan::{Arg, Buffer, Device, Kernel, Module, Shape};
+use ptxsan::{Device, Kernel, Module, Report, Shape};
 use ptxsan_host_rt::run::Destination;
 use ptxsan_host_rt::{Escaped, Name, Output, Process};
 
-use super::arg_spec::{BufferSpec, Spec};
+use self::arguments::Arguments;
+use super::arg_spec::Spec;
 use super::options::CheckOptions;
 use super::{files, npy};
-
-const FILL_PIECE: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub struct Launch {
@@ -63,8 +64,6 @@ fn destination(text: &str) -> Result<(usize, PathBuf), &'static str> {
 
 impl Launch {
     pub fn run(self) -> Result<u8> {
-        // With no thread to be had, the work is only done later.
-        drop(std::thread::Builder::new().spawn(ptxsan_instrument::warm_up));
         let options = &self.options;
         let report = options.report.as_ref().map(Destination::path);
         let inputs = [Some(&self.file), options.suppressions.as_ref()].into_iter().flatten();
@@ -87,7 +86,8 @@ impl Launch {
                 Some(Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?));
         }
 
-        let mut device = None;
+        // The process ends with the launch, and the system frees it all far sooner than its destructors would.
+        let mut device = ManuallyDrop::new(None);
         let ended = self.open(&mut output).and_then(|opened| self.check(device.insert(opened), &mut output));
         let mut summary = device.as_ref().map(Device::summary).unwrap_or_default();
         summary.stats.take_if(|_| !options.stats);
@@ -127,40 +127,37 @@ impl Launch {
             None => bail!("--save {index}: there are {} arguments, counted from 0", specs.len()),
         });
         let saved = saved.collect::<Result<Vec<_>>>()?;
-        let module = device.load(&files::read_ptx(&self.file)?).with_context(|| self.file.display().to_string())?;
+        let ptx = files::read_ptx(&self.file)?;
+        // Buffers are allocated first, so that their addresses are the same in every run, and filled during the load.
+        let arguments = Arguments::allocate(device, &specs, &self.args);
+        let (module, filled) = std::thread::scope(|scope| {
+            let fill = || arguments.iter().try_for_each(Arguments::fill);
+            let filler = std::thread::Builder::new().spawn_scoped(scope, fill);
+            let module = device.load(&ptx);
+            (module, filler.map_or_else(|_| fill(), |filler| filler.join().expect("filling does not panic")))
+        });
+        let module = ManuallyDrop::new(module.with_context(|| self.file.display().to_string())?);
         if let Some(folder) = &self.options.dump_ptx {
             self.dump(folder, &module)?;
         }
         let kernel = self.pick_kernel(&module)?;
-
-        let mut buffers: Vec<Vec<Buffer<u8>>> = specs.iter().map(|_| Vec::new()).collect();
-        let args = specs.iter().enumerate().map(|(index, spec)| {
-            let (earlier, own) = buffers.split_at_mut(index);
-            argument(device, spec, &format!("argument {index}"), earlier, &mut own[0])
-                .with_context(|| format!("--arg {}", self.args[index]))
-        });
-        let args = args.collect::<Result<Vec<_>>>()?;
+        let arguments = filled.and(arguments)?;
         let shape = Shape::new(self.grid, self.block).shared(self.shared);
-        let outcome = kernel.launch(if self.cooperative { shape.cooperative() } else { shape }, &args)?;
+        let outcome = kernel.launch(if self.cooperative { shape.cooperative() } else { shape }, &arguments.values)?;
 
-        for mut report in outcome.reports {
-            // The only host code is ours.
-            report.launched.clear();
-            [&mut report.object, &mut report.landed_in]
-                .into_iter()
-                .flatten()
-                .for_each(|object| object.allocated.retain(|frame| frame.library.is_none()));
-            output.finding(&report).context("cannot write the report file")?;
-        }
+        outcome.reports.into_iter().try_for_each(|report| show(report, output))?;
         for (index, spec, path) in saved {
             if outcome.aborted {
                 output.say(format_args!("ptxsan: {} is not saved, since the kernel was stopped", path.display()));
             } else {
-                let array = npy::Array { bytes: buffers[index][0].to_vec()?, shape: spec.shape.clone() };
+                let array = npy::Array { bytes: arguments.buffer(index)?.to_vec()?, shape: spec.shape.clone() };
                 files::write(path, (spec.element.write_npy)(&array)?)?;
             }
         }
-        Ok(())
+        // With these freed, what is left is the kernel's own, from `malloc`.
+        drop(arguments);
+        let leaks = if self.options.leak_check && !outcome.aborted { device.leaks() } else { Vec::new() };
+        leaks.into_iter().try_for_each(|report| show(report, output))
     }
 
     fn dump(&self, folder: &Path, module: &Module) -> Result<()> {
@@ -183,49 +180,45 @@ impl Launch {
     }
 }
 
-/// Makes the argument, and adds the buffers behind it to `buffers`.
-fn argument(
-    device: &Device,
-    spec: &Spec,
-    name: &str,
-    earlier: &[Vec<Buffer<u8>>],
-    buffers: &mut Vec<Buffer<u8>>,
-) -> Result<Arg> {
-    let mut address_of = |spec: &BufferSpec, name: &str| -> Result<u64> {
-        let buffer = device.alloc::<u8>(spec.size).context("cannot allocate it")?;
-        if !spec.content.is_empty() {
-            // A large buffer is filled from a small one, which stays in the cache.
-            let piece = match spec.size.min(FILL_PIECE) / spec.content.len() {
-                0 | 1 => Cow::Borrowed(&spec.content),
-                copies => Cow::Owned(spec.content.repeat(copies)),
+fn show(mut report: Report, output: &mut Output) -> Result<()> {
+    // The only host code is ours.
+    report.launched.clear();
+    [&mut report.object, &mut report.landed_in]
+        .into_iter()
+        .flatten()
+        .for_each(|object| object.allocated.retain(|frame| frame.library.is_none()));
+    output.finding(&report).context("cannot write the report file")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use crate::cli::Command;
+
+    #[test]
+    fn what_the_kernel_allocates_is_a_leak_and_an_argument_is_none() {
+        let ptx = ".version 8.0\n.target sm_80\n.address_size 64
+            .extern .func (.param .b64 block) malloc(.param .b64 size);
+            .visible .entry keep(.param .u64 out) {
+                .reg .b64 %d<2>; .param .b64 size; .param .b64 block;
+                st.param.b64 [size], 24; call (block), malloc, (size); ld.param.b64 %d0, [block];
+                ld.param.u64 %d1, [out]; st.u64 [%d1], %d0; ret;
+            }";
+        let folder = tempfile::tempdir().unwrap();
+        let [file, report] = ["keep.ptx", "report"].map(|name| folder.path().join(name).display().to_string());
+        std::fs::write(&file, ptx).unwrap();
+        for (mode, leaks) in [("--leak-check=full", 1), ("--leak-check=no", 0)] {
+            let words = "ptxsan launch --device=cpu --grid=1 --block=1 --arg=u64[1]".split(' ');
+            let Command::Launch(launch) = Command::parse_from(words.chain([mode, "--report", &report, &file])) else {
+                panic!("that is the command")
             };
-            for start in (0..spec.size).step_by(piece.len()) {
-                device.write(buffer.address() + start as u64, &piece[..piece.len().min(spec.size - start)])?;
-            }
-        }
-        Ok(buffers.push_mut(buffer.named(name)).address().wrapping_add(spec.offset))
-    };
-    match spec {
-        Spec::Scalar(element, bytes) => Ok((element.scalar)(bytes)),
-        Spec::Buffer(spec) => address_of(spec, name).map(Arg::address),
-        Spec::Within { index, offset } => match earlier.get(*index).map(Vec::as_slice) {
-            Some([buffer]) => Ok(Arg::address(buffer.address().wrapping_add(*offset))),
-            _ => bail!("argument {index} is not a buffer that comes before this one"),
-        },
-        Spec::Struct(fields) => {
-            let (mut packed, mut alignment) = (Vec::new(), 1);
-            for (index, field) in fields.iter().enumerate() {
-                let bytes = match field {
-                    Spec::Scalar(_, bytes) => bytes.clone(),
-                    Spec::Buffer(spec) => address_of(spec, &format!("field {index} of {name}"))?.to_le_bytes().to_vec(),
-                    Spec::Struct(_) | Spec::Within { .. } => bail!("write a nested struct's fields in the outer one"),
-                };
-                packed.resize(packed.len().next_multiple_of(bytes.len()), 0);
-                alignment = alignment.max(bytes.len());
-                packed.extend(bytes);
-            }
-            packed.resize(packed.len().next_multiple_of(alignment), 0);
-            Ok(Arg::bytes(&packed))
+            assert_eq!(launch.run().unwrap(), leaks);
+            let rows = std::fs::read_to_string(&report).unwrap();
+            assert_eq!(
+                [r#""type":"finding""#, r#""kind":"leak""#].map(|text| rows.matches(text).count() as u8),
+                [leaks; 2]
+            );
         }
     }
 }
