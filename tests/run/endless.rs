@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::process::Stdio;
 use std::ptr::{null, null_mut};
 
 use crate::{Ran, build, ptxsan_run, run, source};
@@ -40,23 +41,31 @@ fn a_barrier_that_cannot_complete_needs_no_timeout() {
 }
 
 #[test]
-fn a_terminal_shows_progress_until_the_report() {
+fn a_terminal_shows_progress_until_the_summary() {
     let (mut screen, mut terminal) = (0, 0);
     // SAFETY: both descriptors are valid for a write, and are new and ours afterwards.
     let (mut screen, terminal) = unsafe {
         assert_eq!(libc::openpty(&mut screen, &mut terminal, null_mut(), null(), null()), 0);
         (File::from_raw_fd(screen), OwnedFd::from_raw_fd(terminal))
     };
-    let mut command = ptxsan_run("--timeout 4");
-    command.env("TERM", "xterm").arg(build("endless.cu", &[])).arg("spin").stderr(terminal).status().unwrap();
-    // Other tests' children may hold the terminal open, so its end may never come.
+    let program = build("until_input.cu", &[]);
+    // The timeout only ends a test that fails.
+    let mut child = ptxsan_run("--timeout 120")
+        .env("TERM", "xterm")
+        .arg(program)
+        .stdin(Stdio::piped())
+        .stderr(terminal)
+        .spawn()
+        .unwrap();
+    // Other tests' children may hold the terminal open, so its end may come late.
     let mut shown = String::new();
-    while !shown.contains("the check failed") {
+    while !shown.contains("no errors in 1 launch") {
         let mut bytes = [0; 4096];
-        let count = screen.read(&mut bytes).unwrap();
+        let count = screen.read(&mut bytes).unwrap_or_else(|_| panic!("the run ended with {shown:?}"));
         shown += &String::from_utf8_lossy(&bytes[..count]);
+        child.stdin.take_if(|_| shown.contains("ptxsan: 1 launch; spin has run 0 of 2 blocks"));
     }
-    let (progress, report) = shown.rsplit_once("C\x1b[K\x1b8").expect("the line is cleared");
-    assert!(progress.contains("ptxsan: 1 launch; spin has run 0 of 2 blocks"), "{progress:?}");
-    assert!(report.contains("timeout") && !report.contains("has run"), "{report:?}");
+    assert!(child.stdin.is_none() && child.wait().unwrap().success());
+    let (_, summary) = shown.rsplit_once("C\x1b[K\x1b8").expect("the line is cleared");
+    assert!(summary.contains("no errors") && !summary.contains("has run"), "{summary:?}");
 }
