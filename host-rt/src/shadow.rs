@@ -101,11 +101,13 @@ impl Shadow {
     }
 
     /// Reads most of what [`Shadow::remove`] would for a small allocation, with no branch that waits for it.
-    pub fn touch(&self, start: u64, id: u64) {
-        // Where allocations of the driver's begin and end.
-        const LEVEL: usize = 3;
-        let table = self.tables.get(&(LEVEL, start >> LEVEL_SHIFTS[LEVEL - 1] << LEVEL_SHIFTS[LEVEL - 1]));
-        black_box((self.has(id), table.map(|table| table.entries[table_index(LEVEL, start) as usize])));
+    pub fn touch(&self, range: Range<u64>, id: u64) {
+        black_box(self.has(id));
+        // The driver's allocations begin and end at level 3, and the tables above level 2 are few.
+        for (level, address) in [(2, range.start), (3, range.start), (3, range.end - 1)] {
+            let table = self.tables.get(&(level, address >> LEVEL_SHIFTS[level - 1] << LEVEL_SHIFTS[level - 1]));
+            black_box(table.map(|table| table.entries[table_index(level, address) as usize]));
+        }
     }
 
     pub fn has(&self, id: u64) -> bool {

@@ -123,7 +123,7 @@ impl Table {
         }
         held.clone().for_each(|one| self.ranges.touch(one.extent.outer_base));
         for (_, shadow) in &self.shadows {
-            held.clone().for_each(|one| shadow.touch(one.extent.outer_base, one.id));
+            held.clone().for_each(|one| shadow.touch(one.extent.outer(), one.id));
         }
     }
 
