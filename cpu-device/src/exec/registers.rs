@@ -30,11 +30,12 @@ pub fn each(mut mask: Mask) -> impl Iterator<Item = usize> {
 /// The lanes for which `test` holds, in a form that vectorizes.
 #[inline(always)]
 pub fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
-    let mut mask = 0;
-    for lane in 0..LANES {
-        mask |= u32::from(test(lane)).wrapping_neg() & BITS.0[lane];
-    }
-    mask
+    let truths = Row::from_fn(
+        #[inline(always)]
+        |lane| u32::from(test(lane)).wrapping_neg(),
+    );
+    // Left to fuse the two steps, the compiler reads rows at odd offsets, which stalls on the stores that wrote them.
+    black_box(&truths).signs()
 }
 
 /// One word for each lane.
@@ -67,6 +68,25 @@ impl Row {
             row.0[lane] = word(lane);
         }
         row
+    }
+
+    /// The lanes whose top bit is set.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    fn signs(&self) -> Mask {
+        use std::arch::x86_64::{__m128i, _mm_movemask_epi8, _mm_packs_epi16, _mm_packs_epi32};
+        let [low, high]: &[[__m128i; 4]; 2] = bytemuck::must_cast_ref(self);
+        // SAFETY: every x86-64 processor has SSE2.
+        let half = |&[a, b, c, d]: &[__m128i; 4]| unsafe {
+            _mm_movemask_epi8(_mm_packs_epi16(_mm_packs_epi32(a, b), _mm_packs_epi32(c, d))) as Mask
+        };
+        half(low) | half(high) << 16
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    #[inline(always)]
+    fn signs(&self) -> Mask {
+        (0..LANES).fold(0, |lanes, lane| lanes | (self.0[lane] as i32 >> 31) as u32 & BITS.0[lane])
     }
 
     /// `self` in the lanes of `mask`, and `other` in the rest.

@@ -21,14 +21,14 @@ enum Test {
     Ordered,
 }
 
-/// A Boolean function of two masks, as its value for each pair of bits.
+/// A Boolean function of two masks, as the exclusive or of those of 1, `a`, `b` and `a & b` that it has.
 #[derive(Clone, Copy)]
 struct Logic([Mask; 4]);
 
 impl Logic {
     /// With no name, the function is its first argument.
     fn new(name: Option<&str>, negates_first: bool) -> Self {
-        Self([(false, false), (false, true), (true, false), (true, true)].map(|(a, b)| {
+        let [neither, b, a, both] = [(false, false), (false, true), (true, false), (true, true)].map(|(a, b)| {
             let a = a != negates_first;
             let value = match name {
                 Some("and") => a & b,
@@ -37,12 +37,13 @@ impl Logic {
                 _ => a,
             };
             Mask::from(value).wrapping_neg()
-        }))
+        });
+        Self([neither, neither ^ a, neither ^ b, neither ^ a ^ b ^ both])
     }
 
     #[inline(always)]
     fn apply(&self, a: Mask, b: Mask) -> Mask {
-        !a & (!b & self.0[0] | b & self.0[1]) | a & (!b & self.0[2] | b & self.0[3])
+        self.0[0] ^ b & self.0[2] ^ a & (self.0[1] ^ b & self.0[3])
     }
 }
 
@@ -262,19 +263,18 @@ impl Decoder<'_> {
         }
         let [result, a, b, condition] = &it.operands[..] else { return None };
         let (a, b, condition) = (self.source(a, ty)?.slot, self.source(b, ty)?.slot, self.predicate(condition)?);
-        let (result, words) = (self.target(result, ty)?.slot, words(ty.size()));
-        self.push(vectorized(
-            #[inline(always)]
-            move |context, lanes| {
-                let registers = &mut context.registers;
-                for word in 0..words {
-                    let chosen =
-                        registers.row(a.word(word)).blend(registers.test(condition), registers.row(b.word(word)));
-                    registers.write(result.word(word), &chosen, lanes);
-                }
-                Ok(())
-            },
-        ));
+        let result = self.target(result, ty)?.slot;
+        for [result, a, b] in (0..words(ty.size())).map(|word| [result, a, b].map(|slot| slot.word(word))) {
+            self.push(vectorized(
+                #[inline(always)]
+                move |context, lanes| {
+                    let registers = &mut context.registers;
+                    let chosen = registers.row(a).blend(registers.test(condition), registers.row(b));
+                    registers.write(result, &chosen, lanes);
+                    Ok(())
+                },
+            ));
+        }
         Some(())
     }
 
