@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use ptxsan_host_rt::{DriverCall, Stack};
+use ptxsan_host_rt::{DriverCall, Memory, Stack};
 
 use crate::{Arg, Device, Result};
 
@@ -22,7 +22,16 @@ impl Device {
     #[track_caller]
     #[inline(never)]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let address = self.malloc(len.saturating_mul(size_of::<T>()) as u64)?;
+        let buffer = self.alloc_unfilled(len)?;
+        self.0.context.enter()?.zero(buffer.address, (len * size_of::<T>()) as u64).map(|()| buffer)
+    }
+
+    /// Allocates `len` elements that hold whatever was in the memory, for a buffer that is about to be filled.
+    #[track_caller]
+    #[inline(never)]
+    pub fn alloc_unfilled<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let size = len.saturating_mul(size_of::<T>()) as u64;
+        let address = self.0.sanitizer.allocate(Memory::Device, size, Stack::capture_with_caller())?;
         Ok(Buffer { device: self.clone(), address, len, element: PhantomData })
     }
 
@@ -30,7 +39,7 @@ impl Device {
     #[track_caller]
     #[inline(never)]
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
-        let buffer = self.alloc(data.len())?;
+        let buffer = self.alloc_unfilled(data.len())?;
         buffer.write(data).map(|()| buffer)
     }
 }

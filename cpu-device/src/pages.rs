@@ -70,13 +70,6 @@ impl Pages {
         self
     }
 
-    /// Commits them all in one call.
-    pub fn committed(self) -> Self {
-        // SAFETY: this advice changes no contents, and one that is refused does no harm.
-        unsafe { libc::madvise(self.start as *mut c_void, self.len as usize, libc::MADV_POPULATE_WRITE) };
-        self
-    }
-
     /// Gives the whole pages among these host addresses back to the system. Anonymous ones then read as zeros.
     pub fn discard(&self, bytes: Range<u64>) -> bool {
         let (start, end) = (bytes.start.next_multiple_of(PAGE), bytes.end / PAGE * PAGE);

@@ -140,14 +140,11 @@ impl Drop for Allocation {
     }
 }
 
-/// Pinned memory is committed from the start on a real host. Here only a small piece is, since some programs pin much.
-fn host_pages(len: u64, kind: Kind) -> Result<Pages> {
-    let pages = Pages::new(len, READ_WRITE)?;
-    Ok(match len {
-        LARGE_PAGE.. => pages.preferring_large(),
-        _ if kind.is_host() => pages.committed(),
-        _ => pages,
-    })
+fn host_pages(len: u64) -> Result<Pages> {
+    if len < LARGE_PAGE / 2 {
+        return Pages::new(len, READ_WRITE);
+    }
+    Pages::new(len.next_multiple_of(LARGE_PAGE), READ_WRITE).map(Pages::preferring_large)
 }
 
 /// A number from the environment, from 1 to `most`.
@@ -235,7 +232,7 @@ impl Memory {
         let side = (!kind.host_can_touch()).then_some(device);
         self.charge(side, padded)?;
         let placed = match side {
-            None => host_pages(padded, kind).map(|pages| (pages.start, Arc::new(pages).mapping(0, padded))),
+            None => host_pages(padded).map(|pages| (pages.start, Arc::new(pages).mapping(0, padded))),
             Some(_) => {
                 self.place(padded).map(|base| (base, self.arena.bytes.mapping(self.arena.offset_of(base), padded)))
             }

@@ -10,6 +10,8 @@ use crate::pages::LARGE_PAGE;
 
 /// Bytes that stay in the nearest cache while a fill copies them on.
 const CACHED: usize = 16 << 10;
+/// Zeros of this size may well stay unused. Fewer are written, or each core that runs a kernel would clear each page.
+const SPARSE: u64 = 128 << 20;
 
 /// Bytes in a row, rows in a slice, and slices.
 #[derive(Clone, Copy)]
@@ -107,9 +109,10 @@ pub fn copy(memory: &Memory, to: Region, from: Region, extent: Extent) -> Result
 
 /// Each row is a whole number of elements, and is aligned to one.
 pub fn fill(memory: &Memory, to: Region, extent: Extent, element: &[u8]) -> Result<(), Failure> {
-    let (to, is_zero) = (to.open(extent, &memory.space)?, element.iter().all(|&byte| byte == 0));
+    let to = to.open(extent, &memory.space)?;
+    let is_lazy = extent.width >= SPARSE && element.iter().all(|&byte| byte == 0);
     for row in extent.rows().map(|row| to.row(row)) {
-        let left = pieces(row, extent.width).filter(|piece| !(is_zero && memory.zero_if_unused(piece.clone())));
+        let left = pieces(row, extent.width).filter(|piece| !(is_lazy && memory.zero_if_unused(piece.clone())));
         // SAFETY: `open` found the row mapped, and a piece is a whole number of elements. Each copy repeats a part
         // that is filled.
         share(left, extent.width, |start, len| unsafe {
@@ -143,7 +146,7 @@ mod tests {
         let at =
             |offset: usize| Region { start: block.base + offset as u64, pitch: 0, slice_pitch: 0, pageable: false };
         let (mut expected, mut found) = (vec![0; SIZE], vec![0; SIZE]);
-        fill(memory, at(0), Extent::linear(SIZE as u64), &[0]).unwrap();
+        memory.space.write(block.base, &expected).unwrap();
         for round in 0..20 {
             let width = 4 * rng.usize(1..SIZE / 8);
             let ([to, from], extent) =
@@ -158,5 +161,18 @@ mod tests {
             memory.space.read(block.base, &mut found).unwrap();
             assert!(found == expected, "round {round}");
         }
+    }
+
+    #[test]
+    fn sparse_zeros_replace_what_was_written() {
+        let memory = memory().unwrap();
+        let block = memory.allocate_on(0, SPARSE + 2, Kind::Device, CUcontext::NULL).unwrap();
+        let places = [0, 1, 5 << 20, SPARSE, SPARSE + 1].map(|offset| block.base + offset);
+        places.iter().for_each(|&place| memory.space.write(place, &[7]).unwrap());
+        let inner = Region { start: block.base + 1, pitch: 0, slice_pitch: 0, pageable: false };
+        fill(memory, inner, Extent::linear(SPARSE), &[0]).unwrap();
+        let mut found = [[1]; 5];
+        places.iter().zip(&mut found).for_each(|(&place, byte)| memory.space.read(place, byte).unwrap());
+        assert_eq!(found, [[7], [0], [0], [0], [7]]);
     }
 }

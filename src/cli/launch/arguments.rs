@@ -12,7 +12,7 @@ pub struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
-    /// The buffers hold zeros until [`Self::fill`]. An error quotes its spec from `texts`.
+    /// The buffers wait for [`Self::fill`]. An error quotes its spec from `texts`.
     pub fn allocate(device: &Device, specs: &'a [Spec], texts: &[String]) -> Result<Self> {
         let mut arguments = Self { values: Vec::new(), buffers: Vec::new() };
         for (spec, text) in specs.iter().zip(texts) {
@@ -23,8 +23,8 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn fill(&self) -> Result<()> {
-        let mut unfilled = self.buffers.iter().filter(|(_, _, content)| content.iter().any(|&byte| byte != 0));
-        unfilled.try_for_each(|(index, buffer, content)| {
+        self.buffers.iter().try_for_each(|&(index, ref buffer, content)| {
+            let content = if content.iter().all(|&byte| byte == 0) { &[0] } else { content };
             buffer.fill(content).with_context(|| format!("cannot fill argument {index}"))
         })
     }
@@ -66,7 +66,7 @@ impl<'a> Arguments<'a> {
     }
 
     fn address_of(&mut self, device: &Device, spec: &'a BufferSpec, name: &str) -> Result<u64> {
-        let buffer = device.alloc::<u8>(spec.size).context("cannot allocate it")?.named(name);
+        let buffer = device.alloc_unfilled::<u8>(spec.size).context("cannot allocate it")?.named(name);
         let address = buffer.address().wrapping_add(spec.offset);
         self.buffers.push((self.values.len(), buffer, &spec.content));
         Ok(address)

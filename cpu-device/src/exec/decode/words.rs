@@ -20,6 +20,9 @@ const RUN: __m256i = must_cast([0u32, 4, 8, 12, 16, 20, 24, 28]);
 /// How far from the first lane's word another may be, so that offsets fit a gather's signed indices.
 const FARTHEST: u32 = 1 << 29;
 
+/// Words further than this from the first lane's are taken to be out of the cache.
+const NEAR: u32 = 1 << 17;
+
 /// Later warps and blocks mostly go on where these lanes end, in more rows at once than the processor keeps track of.
 const READ_AHEAD: usize = 256;
 
@@ -112,6 +115,13 @@ fn place_vectors<const SHARED: bool, const WRITES: bool>(
 fn loader(at: Address, row: Slot, general: Step) -> Step {
     Box::new(move |context, lanes| {
         let Some((word, offsets)) = place::<false>(context, &at, lanes) else { return general(context, lanes) };
+        // Few of a gather's cache misses overlap, and none with those of the next gather.
+        let spread = _mm256_srli_epi32::<{ NEAR.ilog2() as i32 }>(_mm256_abs_epi32(offsets[3]));
+        if at.wide && !is_zero(spread) {
+            for offset in must_cast::<_, [i32; LANES]>(offsets) {
+                _mm_prefetch::<_MM_HINT_T0>(word.wrapping_offset(offset as isize).cast());
+            }
+        }
         let mut loaded = offsets;
         for (vector, offsets) in loaded.iter_mut().zip(offsets) {
             let (start, steps) = split(word, offsets);
