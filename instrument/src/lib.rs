@@ -24,7 +24,6 @@ use ptxsan_ptx::{Module, ParseError};
 use serde::{Deserialize, Serialize};
 
 pub use locate::locate;
-pub use module::warm_up;
 pub use origins::Origins;
 pub use proof::{Proof, ProvedEntry, Prover, Shape, Witness};
 /// What there is to instrument.

@@ -60,11 +60,6 @@ impl Part {
     }
 }
 
-/// Does the work that the first module would else wait for.
-pub fn warm_up() {
-    LazyLock::force(&PARTS);
-}
-
 /// Whether the runtime has a function of this name.
 pub(super) fn defines(name: &str) -> bool {
     name.starts_with("__asan_") && PARTS.iter().any(|part| part.name == name)

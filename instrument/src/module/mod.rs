@@ -18,7 +18,6 @@ use crate::runtime::Face;
 use crate::source::Sources;
 use crate::workers::Workers;
 use crate::{Checks, Error, Instrumented, Options, SiteTable, embed, heap, prepare, table};
-pub use link::warm_up;
 use output::Replacements;
 pub(crate) use output::unchanged;
 
