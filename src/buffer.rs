@@ -26,7 +26,8 @@ impl Device {
         self.0.context.enter()?.zero(buffer.address, (len * size_of::<T>()) as u64).map(|()| buffer)
     }
 
-    /// Allocates `len` elements that hold whatever was in the memory, for a buffer that is about to be filled.
+    /// Internal, for the command: allocates `len` elements that hold whatever was in the memory.
+    #[doc(hidden)]
     #[track_caller]
     #[inline(never)]
     pub fn alloc_unfilled<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
@@ -79,7 +80,8 @@ impl<T: Pod> Buffer<T> {
         self.device.write(self.address, data)
     }
 
-    /// Repeats `pattern` until the buffer is full, which may cut the last repeat short. An empty one changes nothing.
+    /// Internal, for the command: repeats `pattern`, if it is not empty, until the buffer is full.
+    #[doc(hidden)]
     #[track_caller]
     #[inline(never)]
     pub fn fill(&self, pattern: &[T]) -> Result<()> {

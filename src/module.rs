@@ -45,8 +45,14 @@ impl Drop for Loaded {
 impl Device {
     /// Adds checks to PTX and loads it. PTX that has them already keeps its own kind of checks and its own mode.
     pub fn load(&self, ptx: &str) -> Result<Module> {
+        self.load_for(ptx, None)
+    }
+
+    /// Internal, for the command: [`Device::load`], of only what the kernel with this name needs.
+    #[doc(hidden)]
+    pub fn load_for(&self, ptx: &str, kernel: Option<&str>) -> Result<Module> {
         let suppressions = self.heap().reporter().suppressions();
-        let checked = ptxsan_host_rt::instrument(ptx, &self.0.options.settings, suppressions)?;
+        let checked = ptxsan_host_rt::instrument_for(ptx, &self.0.options.settings, suppressions, kernel)?;
         // A complaint about the user's own text has the lines that they know.
         let handle = self.load_text(&checked.ptx).map_err(|refusal| match self.load_text(ptx) {
             Ok(plain) => {

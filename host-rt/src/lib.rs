@@ -35,7 +35,7 @@ pub use devices::{device_attribute, device_name, device_sm, devices, find_gpu};
 pub use error::{DriverCall, Error, Result, driver_code};
 pub use heap::{Declaration, Extent, FreeWith, Freed, Heap, Hold, Memory, Need, Owner};
 pub use launch::Launch;
-pub use module::{Kernel, Module, instrument};
+pub use module::{Kernel, Module, instrument, instrument_for};
 pub use names::Name;
 pub use order::{Graph, GraphReader, HostFunction, Order, Parameters, Point, PoolUsage, Span, Stream};
 /// The types in which this crate speaks of a device.

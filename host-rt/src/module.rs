@@ -10,10 +10,22 @@ use ptxsan_instrument::{ADDRESSES_SYMBOL, Instrumented, Param, SiteTable, Suppre
 
 use crate::entries::Entries;
 use crate::findings::{frame_of, kind_of, variable_name};
-use crate::{Checks, DriverCall, Entered, Error, Memory, Owner, Result, Sanitizer, Settings, Stack, Suppressions};
+use crate::{
+    Checks, DriverCall, Entered, Error, Memory, Name, Owner, Result, Sanitizer, Settings, Stack, Suppressions,
+};
 
 /// Adds checks to PTX text, so that an access which `suppressions` hide runs as it did.
 pub fn instrument(ptx: &str, settings: &Settings, suppressions: &Suppressions) -> Result<Instrumented> {
+    instrument_for(ptx, settings, suppressions, None)
+}
+
+/// [`instrument`], leaving out the kernels that are not needed to launch one with this name, in any of its spellings.
+pub fn instrument_for(
+    ptx: &str,
+    settings: &Settings,
+    suppressions: &Suppressions,
+    kernel: Option<&str>,
+) -> Result<Instrumented> {
     let checks = match settings.checks {
         Checks::Inline => ptxsan_instrument::Checks::Inline,
         Checks::Calls => ptxsan_instrument::Checks::Calls,
@@ -22,7 +34,9 @@ pub fn instrument(ptx: &str, settings: &Settings, suppressions: &Suppressions) -
     let hides =
         |frame: &ptxsan_instrument::Frame, fault| suppressions.find(kind_of(fault), None, &[frame_of(frame)]).is_some();
     let suppressor = (!suppressions.is_empty()).then_some(&hides as Suppressor);
-    let options = ptxsan_instrument::Options { checks, recover: settings.recover, suppressor };
+    let is_named = |symbol: &str| Name::new(symbol).spellings().any(|spelling| Some(spelling) == kernel);
+    let is_launched = kernel.map(|_| &is_named as &dyn Fn(&str) -> bool);
+    let options = ptxsan_instrument::Options { checks, recover: settings.recover, suppressor, is_launched };
     ptxsan_instrument::instrument(ptx, &options).map_err(|error| Error::Ptx(error.to_string()))
 }
 

@@ -62,6 +62,8 @@ pub struct Options<'a> {
     pub recover: bool,
     /// What not to report.
     pub suppressor: Option<Suppressor<'a>>,
+    /// Whether a kernel, by its symbol, will be launched. If any will, the others are left out of the module.
+    pub is_launched: Option<&'a dyn Fn(&str) -> bool>,
 }
 
 /// A checked module.

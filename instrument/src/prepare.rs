@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
-use ptxsan_ptx::{Body, Instruction, Item, Module, Operand, Statement};
+use ptxsan_ptx::{Body, Instruction, Item, Module, Name, Operand, Statement};
+use rustc_hash::FxHashSet;
 
 use crate::analysis::access::{is_param, overwrites};
+use crate::call_graph::{CallGraph, defined};
 
 /// The body to plan checks on, and for each of its statements where it stood in `body`.
 ///
@@ -57,6 +59,15 @@ fn branch_targets(body: &Body) -> Vec<bool> {
         }
     }
     is_target
+}
+
+/// Removes the kernels that neither the host nor any code launches, unless the host launches none.
+pub(crate) fn drop_idle_kernels(module: &mut Module, is_launched: &dyn Fn(&str) -> bool) {
+    let kernels = defined(module).zip(CallGraph::new(module).nodes).filter(|(function, _)| function.is_kernel);
+    let (launched, others): (Vec<_>, Vec<_>) = kernels.partition(|(kernel, _)| is_launched(&kernel.name));
+    let idle = others.into_iter().filter(|(_, node)| !launched.is_empty() && !node.is_address_taken);
+    let idle: FxHashSet<Name> = idle.map(|(kernel, _)| kernel.name.clone()).collect();
+    module.items.retain(|item| !matches!(item, Item::Function(function) if idle.contains(&function.name)));
 }
 
 /// Removes the DWARF, which checks would make wrong. Line information stays.

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use ptxsan_ptx::Module;
 
-/// A thread takes as long to start as this many statements take to instrument.
-const STATEMENTS_FOR_A_THREAD: usize = 250;
+/// In a virtual machine, a thread takes as long to start and to join as this many statements take to instrument.
+const STATEMENTS_FOR_A_THREAD: usize = 1500;
 /// Parsing and planning are serial, so more gain little.
 const MOST_THREADS: usize = 8;
 const PATIENCE: Duration = Duration::from_millis(20);

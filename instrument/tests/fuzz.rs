@@ -19,7 +19,8 @@ fn mutated_ptx_is_refused_or_instrumented_and_prints_as_it_parses() {
         let printed = module.to_string();
         assert!(parse(&printed).unwrap() == module, "it parses differently once printed");
         let checks = if bytes.len() % 4 == 0 { Checks::Calls } else { Checks::Inline };
-        let checked = instrument_module(module, &Options { checks, recover: bytes.len() % 3 == 0, suppressor: None });
+        let checked =
+            instrument_module(module, &Options { checks, recover: bytes.len() % 3 == 0, ..Options::default() });
         checked.is_ok()
     });
 }

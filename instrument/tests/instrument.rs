@@ -124,6 +124,18 @@ fn a_callee_s_gaps_are_its_kernels_and_no_others() {
 }
 
 #[test]
+fn a_kernel_that_nothing_launches_can_be_left_out() {
+    let code = ".entry child() { ret; }\n.entry parent() { .reg .b64 %a; mov.u64 %a, child; }\n.entry other() { ret; }";
+    let kept = |wanted: &str| {
+        let options = Options { is_launched: Some(&|name| name == wanted), ..Options::default() };
+        let kernels = instrument(&module(code), &options).unwrap().table.kernels;
+        kernels.into_iter().map(|kernel| kernel.name).collect::<Vec<_>>()
+    };
+    assert_eq!(kept("parent"), ["child", "parent"]);
+    assert_eq!(kept("none of them"), ["child", "parent", "other"]);
+}
+
+#[test]
 fn a_kernel_keeps_its_signature_and_can_run_in_any_block() {
     let cap = |values: usize| {
         let loads: String = (0..values).map(|at| format!("ld.volatile.u32 %v{at}, [%q];")).collect();
@@ -147,7 +159,7 @@ fn a_call_that_never_runs_costs_a_large_kernel_few_registers() {
 #[test]
 fn instrumenting_again_changes_nothing() {
     let once = checked(&kernel("st.u32 [%q], %t;"));
-    let twice = instrument(&once.ptx, &Options { checks: Checks::Calls, recover: true, suppressor: None }).unwrap();
+    let twice = instrument(&once.ptx, &Options { checks: Checks::Calls, recover: true, ..Options::default() }).unwrap();
     assert_eq!(twice.table, once.table);
     assert!(ptxsan_ptx::parse(&twice.ptx) == ptxsan_ptx::parse(&once.ptx));
 }

@@ -97,6 +97,16 @@ fn a_leak_is_suppressed_by_any_frame_of_its_stack() {
 }
 
 #[test]
+fn a_copy_past_a_constant_array_is_refused() {
+    let device = open(Options::default());
+    let module =
+        device.load(".version 8.0\n.target sm_80\n.address_size 64\n.visible .const .u32 weights[8];").unwrap();
+    let weights = module.variable("weights").unwrap();
+    device.write(module.variable("weights").unwrap(), &[1u8; 32]).unwrap();
+    assert_eq!(refusal(device.write(weights, &[1u8; 33])).object.unwrap().name.as_deref(), Some("weights"));
+}
+
+#[test]
 fn a_modules_variable_has_bounds_and_cannot_be_freed() {
     let device = open(Options::default());
     let module = load(&device);

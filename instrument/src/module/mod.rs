@@ -57,6 +57,7 @@ fn admit(module: &mut Module) -> Result<(), Error> {
 
 pub(crate) fn instrument(mut module: Module, mut options: Options<'_>) -> Result<Instrumented, Error> {
     admit(&mut module)?;
+    options.is_launched.into_iter().for_each(|is_launched| prepare::drop_idle_kernels(&mut module, is_launched));
     let modes: Vec<bool> = defined(&module)
         .flat_map(faces)
         .filter_map(|face| if let Face::Access { recovers, .. } = face { Some(recovers) } else { None })

@@ -133,7 +133,7 @@ impl Launch {
         let (module, filled) = std::thread::scope(|scope| {
             let fill = || arguments.iter().try_for_each(Arguments::fill);
             let filler = std::thread::Builder::new().spawn_scoped(scope, fill);
-            let module = device.load(&ptx);
+            let module = device.load_for(&ptx, self.kernel.as_deref());
             (module, filler.map_or_else(|_| fill(), |filler| filler.join().expect("filling does not panic")))
         });
         let module = ManuallyDrop::new(module.with_context(|| self.file.display().to_string())?);
