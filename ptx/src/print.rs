@@ -136,6 +136,9 @@ impl Display for Initial {
 fn initializer(f: &mut Formatter<'_>, scalars: &[Initial], shape: &[u64]) -> Result {
     let Some((_, inner)) = shape.split_first() else { return commas(f, scalars) };
     f.write_str("{")?;
+    if inner.is_empty() {
+        return commas(f, scalars).and_then(|()| f.write_str("}"));
+    }
     join(f, scalars.chunks(inner.iter().product::<u64>().max(1) as usize), ", ", |f, row| initializer(f, row, inner))?;
     f.write_str("}")
 }
@@ -260,11 +263,11 @@ impl Body {
 
     /// Appends the declarations of its registers.
     pub fn write_registers(&self, text: &mut String) {
-        let mut kinds: Vec<((Type, u32), Vec<&str>)> = Vec::new();
+        let mut kinds: Vec<((Type, u32), Vec<&str>)> = Vec::with_capacity(8);
         for register in self.registers.iter().filter(|register| !register.is_parameter) {
             match kinds.iter_mut().find(|(kind, _)| *kind == (register.ty, register.vector)) {
                 Some((_, names)) => names.push(&register.name),
-                None => kinds.push(((register.ty, register.vector), vec![&register.name])),
+                None => kinds.push_mut(((register.ty, register.vector), Vec::with_capacity(64))).1.push(&register.name),
             }
         }
         for ((ty, vector), names) in kinds {

@@ -3,22 +3,26 @@
 use std::ops::Range;
 
 use ptxsan_ptx::{Body, Instruction, Operand, Statement};
+use smallvec::SmallVec;
 
 /// An index into [`Cfg::blocks`]. Block 0 is an empty entry that nothing branches to.
 pub(crate) type BlockId = usize;
+
+/// Nearly always a few.
+type Blocks = SmallVec<[BlockId; 2]>;
 
 const UNREACHED: usize = usize::MAX;
 
 #[derive(Default)]
 pub(crate) struct Block {
     pub statements: Range<usize>,
-    pub successors: Vec<BlockId>,
+    pub successors: Blocks,
     /// The reachable ones.
-    pub predecessors: Vec<BlockId>,
+    pub predecessors: Blocks,
     /// The blocks that it immediately dominates, in reverse post-order.
-    pub dominated: Vec<BlockId>,
+    pub dominated: Blocks,
     /// Where its dominance ends.
-    pub frontier: Vec<BlockId>,
+    pub frontier: Blocks,
     /// How many natural loops it is in.
     pub loop_depth: u32,
     /// Its subtree of the dominator tree, as pre-order numbers.
@@ -102,7 +106,7 @@ impl Cfg {
         let block = |id: BlockId| {
             let statements = starts[id]..starts.get(id + 1).copied().unwrap_or(body.statements.len());
             let last = body.statements[statements.clone()].last();
-            let mut successors = Vec::new();
+            let mut successors = Blocks::new();
             for operand in last.and_then(Statement::instruction).into_iter().flat_map(|last| &last.operands) {
                 if let Operand::Label(label) = operand {
                     let targets = tables[label.0 as usize].iter().chain([label]);

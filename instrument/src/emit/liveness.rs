@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use ptxsan_ptx::{Body, Label, Reg, Statement};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::code::Code;
 use super::sheet::{Line, Role};
@@ -32,7 +33,7 @@ struct Mention {
 struct Block {
     lines: Range<usize>,
     /// What is live at its start, in order.
-    live: Vec<Members>,
+    live: SmallVec<[Members; 3]>,
 }
 
 pub(super) struct Liveness {
@@ -72,7 +73,9 @@ impl Liveness {
     /// Of `code`, which was made from `original`. `None` if very many registers are live.
     pub fn new(code: &Code, original: &Body) -> Option<Self> {
         let block_of_label = vec![None; code.names.labels.len()];
-        let mut liveness = Self { words: words(code), blocks: Vec::new(), block_of_label, edges: Vec::new() };
+        let (blocks, edges) =
+            (Vec::with_capacity(2 * code.names.labels.len()), Vec::with_capacity(4 * code.names.labels.len()));
+        let mut liveness = Self { words: words(code), blocks, block_of_label, edges };
         liveness.split(&code.lines);
         liveness.connect(&code.lines, original);
         liveness.spread(code)?;
@@ -87,7 +90,7 @@ impl Liveness {
             if let Role::Label(label) = block[0].role {
                 self.block_of_label[label.0 as usize] = Some(self.blocks.len());
             }
-            self.blocks.push(Block { lines: start..start + block.len(), live: Vec::new() });
+            self.blocks.push(Block { lines: start..start + block.len(), live: SmallVec::new() });
             start += block.len();
         }
     }
@@ -112,7 +115,8 @@ impl Liveness {
 
     /// By batch, in the order of the blocks.
     fn mentions(&self, code: &Code) -> Vec<Vec<Mention>> {
-        let mut all = vec![Vec::<Mention>::new(); self.words.len().div_ceil(BATCH as usize)];
+        let mut all = Vec::new();
+        all.resize_with(self.words.len().div_ceil(BATCH as usize), || Vec::<Mention>::with_capacity(32));
         for (id, block) in self.blocks.iter().enumerate() {
             let mut mention = |reg: &Reg, is_read: bool| {
                 let (mentions, bit) = (&mut all[(reg.0 / BATCH) as usize], 1 << (reg.0 % BATCH));
@@ -140,7 +144,8 @@ impl Liveness {
         (1..starts.len()).for_each(|block| starts[block] += starts[block - 1]);
 
         let (mut live, mut written) = (vec![0u64; self.blocks.len()], vec![0u64; self.blocks.len()]);
-        let (mut steps, mut work, mut reached) = (STEPS * code.lines.len(), Vec::new(), Vec::new());
+        let (mut steps, mut work, mut reached) =
+            (STEPS * code.lines.len(), Vec::with_capacity(live.len()), Vec::with_capacity(live.len()));
         for (batch, mentions) in (0..).zip(self.mentions(code)) {
             for &Mention { block, reads, writes } in &mentions {
                 (live[block], written[block]) = (reads, writes);

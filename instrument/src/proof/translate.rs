@@ -3,6 +3,7 @@
 use indexmap::IndexSet;
 use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Operand, Reg, StateSpace, Type};
 use rustc_hash::FxBuildHasher;
+use smallvec::{SmallVec, smallvec};
 
 use super::program::{Code, Input, Op, Slot, Space};
 use crate::SymbolKind;
@@ -11,6 +12,9 @@ use crate::analysis::symbols::Objects;
 
 /// Until slots are numbered, a register's is its index, and an input's is its index plus this.
 pub(super) const FIRST_INPUT: Slot = 1 << 31;
+
+/// One for each destination of an instruction.
+type Few<T> = SmallVec<[T; 4]>;
 
 pub(super) struct Translator<'a> {
     pub kernel: &'a Function,
@@ -150,7 +154,7 @@ impl<'a> Translator<'a> {
         let start = self.ops.len();
         let mut results = self.results(instruction, is_uniform).unwrap_or_else(|| {
             self.ops.truncate(start);
-            Vec::new()
+            Few::new()
         });
         for_each_destination(instruction, |reg| {
             if let (Some(bits), false) = (self.width(reg), results.iter().any(|&(known, _)| known == reg)) {
@@ -177,17 +181,17 @@ impl<'a> Translator<'a> {
     }
 
     /// The destinations whose values are known. Where there are several, each value is in a temporary.
-    fn results(&mut self, instruction: &Instruction, is_uniform: bool) -> Option<Vec<(Reg, Slot)>> {
+    fn results(&mut self, instruction: &Instruction, is_uniform: bool) -> Option<Few<(Reg, Slot)>> {
         let (destination, sources) = instruction.operands.split_first()?;
         let ty = instruction.types().next_back().filter(|ty| ty.size() <= 8)?;
-        let (bits, mut leaves) = (bits_of(ty), Vec::new());
+        let (bits, mut leaves) = (bits_of(ty), Few::new());
         destination.for_each_leaf(&mut |leaf| leaves.push(leaf));
         let register = |leaf: &Operand| if let Operand::Register(reg) = leaf { Some(*reg) } else { None };
         let values = match (instruction.opcode(), destination) {
             ("ld", _) if instruction.space() == Some(StateSpace::Param) => {
                 let Operand::Address(base, offset) = sources.first()? else { return None };
                 let (param, start) = self.param_place(base, *offset, 4)?;
-                let mut values = Vec::new();
+                let mut values = Few::new();
                 for (index, leaf) in leaves.iter().enumerate() {
                     let offset = u32::try_from(start.checked_add(index as i64 * ty.size() as i64)?).ok()?;
                     let width = register(leaf).map_or(Some(bits), |reg| self.width(reg))?;
@@ -204,7 +208,7 @@ impl<'a> Translator<'a> {
             _ if !ty.is_integer() && ty != Type::Pred => return None,
             ("setp", _) => {
                 let truth = self.comparison(instruction, ty, sources)?;
-                let mut values = vec![truth];
+                let mut values: Few<Slot> = smallvec![truth];
                 values.extend((leaves.len() == 2).then(|| self.op(Code::Not, 1, false, &[truth])));
                 if let Some(other) = sources.get(2) {
                     let (code, other) = (instruction.modifiers().find_map(logical)?, self.read(other, 1)?);
@@ -226,7 +230,7 @@ impl<'a> Translator<'a> {
                     && matches!(sources.get(3).and_then(integer), Some(-1 | 0xffff_ffff)) =>
             {
                 let value = self.read(sources.first()?, 32)?;
-                vec![(self.op(Code::AnyLane, 32, false, &[value]), 32)]
+                smallvec![(self.op(Code::AnyLane, 32, false, &[value]), 32)]
             }
             ("cvt", &Operand::Register(reg)) if instruction.modifiers().count() == 2 && sources.len() == 1 => {
                 let (to, width) = (instruction.types().next().filter(|to| to.is_integer())?, self.width(reg)?);
@@ -237,10 +241,10 @@ impl<'a> Translator<'a> {
                 if width > bits_of(to) {
                     value = self.op(Code::Extend, bits_of(to), is_signed(to), &[value]);
                 }
-                vec![(value, width)]
+                smallvec![(value, width)]
             }
             (_, Operand::Register(_)) if instruction.modifiers().all(is_understood) => {
-                vec![self.arithmetic(instruction, ty, sources)?]
+                smallvec![self.arithmetic(instruction, ty, sources)?]
             }
             _ => return None,
         };

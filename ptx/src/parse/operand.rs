@@ -63,7 +63,8 @@ impl<'a> Parser<'a> {
     }
 
     fn named(&mut self, word: &'a str, scopes: &mut Scopes<'a>) -> Result<Operand> {
-        let (name, part) = word.split_once(['.']).unwrap_or((word, ""));
+        let dot = word.bytes().position(|byte| byte == b'.');
+        let (name, part) = dot.map_or((word, ""), |dot| (&word[..dot], &word[dot + 1..]));
         let operand = match scopes.resolve(name) {
             Some(Operand::Register(reg)) if !part.is_empty() => Operand::Part(reg, part.into()),
             Some(operand) if part.is_empty() => operand,
