@@ -148,7 +148,7 @@ impl Kernels {
         if !target_folder.and_then(|folder| folder.canonicalize().ok()).is_some_and(|it| resolved.starts_with(it)) {
             watch(&self.path);
         }
-        Ok(ptxsan_instrument::trimmed(&String::from_utf8_lossy(&bytes)).into())
+        Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim_end_matches('\0').into())
     }
 
     #[cfg(feature = "checks")]

@@ -6,7 +6,6 @@ use ptxsan_ptx::{Instruction, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::provenance::Root;
-use crate::analysis::values::Node;
 use crate::call_graph::CallGraph;
 use crate::plan::{Limits, Plan, Step, Subject};
 
@@ -94,10 +93,7 @@ pub(crate) fn find_fleeting_roots(
 /// Whether one of the sorted `statements` lies on a path from where the root gets its value to one of its `accesses`.
 fn comes_between(subject: &Subject<'_>, statements: &[usize], root: Root, accesses: &[usize]) -> bool {
     let (cfg, values) = (&subject.analysis.cfg, &subject.analysis.values);
-    let definition = match root {
-        Root::Loaded(value) if let Node::Wide { statement, .. } = *values.node(value) => Some(statement),
-        _ => None,
-    };
+    let definition = root.load(values).map(|(statement, _)| statement);
     let mut work: Vec<_> = accesses.iter().map(|&access| (cfg.block_of(access), access)).collect();
     let mut seen = FxHashSet::default();
     while let Some((block, end)) = work.pop() {

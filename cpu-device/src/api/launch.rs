@@ -7,7 +7,8 @@ use super::cluster::requested_cluster;
 use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
 use super::function::Entry;
 use super::prelude::*;
-use super::progress::{Listing, note_stopped};
+use super::progress::Listing;
+use super::stopped::note_stopped;
 use crate::exec::{self, FaultKind, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
 use crate::work::Failure;
 

@@ -9,7 +9,6 @@ mod capture;
 mod cluster;
 mod context;
 mod copy;
-mod descriptors;
 mod device;
 mod event;
 mod executable;
@@ -28,7 +27,10 @@ mod peer;
 mod pointer;
 mod pool;
 mod progress;
+mod stopped;
 mod stream;
+mod tensor_map;
+mod texture;
 mod virtual_memory;
 
 pub use allocation::*;
@@ -36,7 +38,6 @@ pub use capture::*;
 pub use cluster::*;
 pub use context::*;
 pub use copy::*;
-pub use descriptors::*;
 pub use device::*;
 pub use event::*;
 pub use executable::*;
@@ -54,7 +55,10 @@ pub use peer::*;
 pub use pointer::*;
 pub use pool::*;
 pub use progress::*;
+pub use stopped::*;
 pub use stream::*;
+pub use tensor_map::*;
+pub use texture::*;
 pub use virtual_memory::*;
 
 /// What nearly every topic needs.

@@ -1,10 +1,9 @@
-//! How far the running launches have got, and where one was that had to be stopped.
+//! How far the running launches have got.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::function::Entry;
 use super::prelude::*;
-use crate::exec::{Fault, Place};
 
 struct Running {
     function: Arc<Entry>,
@@ -43,22 +42,4 @@ pub unsafe fn ptxsanGetRunningKernel(name: Out<c_char>, capacity: usize, done: O
     blocks.set(running.blocks)?;
     // SAFETY: the caller says how much room there is.
     unsafe { name.set_text(capacity, &running.function.kernel().name) }
-}
-
-pub(super) fn note_stopped(context: &Context, function: &Entry, fault: &Fault) {
-    let line = |&Place { activity, ref stack, threads, block, thread }: &Place| {
-        let lines = stack.iter().map(|(_, line)| *line).collect();
-        StoppedThreads { threads, block, thread, lines, activity: activity.to_string() }.to_line()
-    };
-    if !fault.places.is_empty() && context.health().is_ok() {
-        let places: String = fault.places.iter().map(line).collect();
-        let texts = [&function.kernel().name, function.loaded.text(), &places];
-        context.stopped.get_or_init(|| texts.map(|text| CString::new(text.trim_end_matches('\0')).unwrap_or_default()));
-    }
-}
-
-pub unsafe fn ptxsanCtxGetStoppedThreads(texts: *mut *const c_char, context: Arc<Context>) -> Result {
-    let stopped = context.stopped.get().ok_or(CUresult::NOT_FOUND)?;
-    // SAFETY: the caller passes room for three pointers.
-    unsafe { Out::from_c(texts.cast()) }?.set(stopped.each_ref().map(|text| text.as_ptr()))
 }

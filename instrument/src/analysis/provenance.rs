@@ -5,7 +5,9 @@
 //! another object a fault, which is right only where nothing but ordinary indexing lies between the two:
 //! [`Fact::is_strict`].
 
-use ptxsan_ptx::{Name, StateSpace};
+use ptxsan_ptx::{
+    Reg, {Name, StateSpace},
+};
 use rustc_hash::FxHashSet;
 
 use super::cfg::{BlockId, Cfg};
@@ -26,6 +28,16 @@ pub(crate) enum Root {
 }
 
 impl Root {
+    /// For a loaded root, the statement that loads it and the register that gets it.
+    pub fn load(self, values: &Values) -> Option<(usize, Reg)> {
+        match self {
+            Self::Loaded(value) if let Node::Wide { statement, reg, .. } = *values.node(value) => {
+                Some((statement, reg))
+            }
+            _ => None,
+        }
+    }
+
     /// Where it gets its value, unless it has had that since the function started.
     pub fn block(self, values: &Values, cfg: &Cfg) -> Option<BlockId> {
         let (Self::Loaded(value) | Self::Chosen(value)) = self else { return None };

@@ -11,7 +11,7 @@ use super::context::LAUNCH;
 use super::printed::Nature;
 use super::{Emitter, Flavor};
 use crate::analysis::provenance::Root;
-use crate::analysis::values::{Field, Node};
+use crate::analysis::values::Field;
 use crate::plan::{Check, Limits, Lineage, Live, Step};
 use crate::runtime;
 use crate::table::Window;
@@ -80,7 +80,7 @@ impl Emitter<'_> {
         }
         for lineage in kept {
             let Lineage::Pointer(Root::Loaded(value)) = lineage else { continue };
-            let Node::Wide { statement, reg, .. } = *analysis.values.node(value) else { continue };
+            let Some((statement, reg)) = Root::Loaded(value).load(&analysis.values) else { continue };
             if self.captured.contains_key(&value) {
                 continue;
             }

@@ -76,12 +76,13 @@ fn cached(ptx: &str) -> Result<f64> {
 
 pub fn measure(bench: &mut Bench) -> Result<()> {
     let speed = Row::new("instrumenting, slowest file", format!("at least {LEAST_SPEED} MB/s"));
+    let overall = Row::new("instrumenting, all files", format!("at least {LEAST_SPEED} MB/s"));
     let growth = Row::new("instrumenting ten times as much", format!("at most {MOST_GROWTH}x"));
     let start = Row::new("a cached start, over instrumenting", format!("at most {MOST_CACHED}x"));
     if !bench.takes_times {
         return Ok(());
     } else if cfg!(debug_assertions) || ptxsan_test_toolkit::prebuilt().is_some() {
-        bench.rows.extend([speed, growth, start].map(|row| row.needs("an optimized build and ptxas")));
+        bench.rows.extend([overall, speed, growth, start].map(|row| row.needs("an optimized build and ptxas")));
         return Ok(());
     }
 
@@ -93,10 +94,12 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     ];
     let mut table = Table::new("instrumenting", &["PTX", "MB", "instrumenting, ms", "MB/s", "cached, ms", "ptxas, ms"]);
     let (mut slowest, mut cached_share) = ((f64::INFINITY, 0.0), 0f64);
+    let mut totals = [0.0; 3];
     for (name, ptx) in &files {
         let (size, ours, cached, theirs) =
             (ptx.len() as f64 / 1e6, instrumenting(ptx)?, cached(ptx)?, assembling(ptx)?);
         slowest = if size / ours < slowest.0 { (size / ours, size / theirs) } else { slowest };
+        totals.iter_mut().zip([size, ours, theirs]).for_each(|(total, own)| *total += own);
         cached_share = cached_share.max(cached / ours);
         let figures = [1e3 * ours, size / ours, 1e3 * cached, 1e3 * theirs].map(|figure| format!("{figure:.1}"));
         table.lines.push([name.to_string(), format!("{size:.2}")].into_iter().chain(figures).collect());
@@ -106,10 +109,12 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
         Ok(instrumenting(&format!("{HEADER}{large}"))? / instrumenting(&format!("{HEADER}{small}"))?)
     };
     let (of_many, of_one) = (ratio([200, 2000].map(many))?, ratio([1000, 10_000].map(|stages| kernel("k", stages)))?);
+    let rate = |row: Row, (ours, theirs): (f64, f64)| {
+        row.timed(format!("{ours:.1} MB/s"), ours >= LEAST_SPEED).beside(format!("ptxas {theirs:.2} MB/s"))
+    };
     bench.rows.extend([
-        speed
-            .timed(format!("{:.1} MB/s", slowest.0), slowest.0 >= LEAST_SPEED)
-            .beside(format!("ptxas {:.2} MB/s", slowest.1)),
+        rate(overall, (totals[0] / totals[1], totals[0] / totals[2])),
+        rate(speed, slowest),
         growth.timed(format!("{of_many:.1}x in many kernels, {of_one:.1}x in one"), of_many.max(of_one) <= MOST_GROWTH),
         start.timed(format!("at most {cached_share:.2}x"), cached_share <= MOST_CACHED),
     ]);
