@@ -59,6 +59,14 @@ fn a_variable_is_checked_again_only_where_a_thread_may_not_have_passed() {
     assert_eq!(count(&format!("@%odd {pair}"), store, false), 2);
     assert_eq!(count(&format!("@%odd bra past; {pair} past:"), store, false), 2);
     assert_eq!(count(&format!("{pair} add.u32 %r1, %r1, 4;"), store, false), 2);
+    // The distance between two pointers may lead from a variable into a block that is freed.
+    let elsewhere =
+        kernel("mov.u64 %q, g; sub.s64 %p, %p, %q; add.s64 %q, %q, %p; st.u32 [%q], %t; bar.sync 0; st.u32 [%q], %t;");
+    let text = instrument(&elsewhere.replace(".entry", ".global .u32 g[4]; .entry"), &Options::default()).unwrap().ptx;
+    assert_eq!(
+        text.split_once(".entry k(").unwrap().1.split("\n}\n").next().unwrap().matches("__asan_check").count(),
+        2
+    );
 }
 
 #[test]
@@ -154,6 +162,35 @@ fn a_call_that_never_runs_costs_a_large_kernel_few_registers() {
     let plain = kernel(&format!(".reg .b32 %v<80>; {loads} st.volatile.u32 [%q], %t; {stores}"));
     let (plain, direct) = (registers(&plain, "sm_90")["k"], registers(&checked(&plain).ptx, "sm_90")["k$direct"]);
     assert!(plain > 80 && direct <= plain + 16, "{plain} plain, {direct} checked");
+}
+
+#[test]
+fn an_instruction_that_needs_many_registers_gets_them() {
+    let mma = "ld.f64 %a, [%q]; mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 {%d0, %d1, %d2, %d3}, \
+               {%a, %a, %a, %a, %a, %a, %a, %a}, {%a, %a, %a, %a}, {%a, %a, %a, %a}; st.f64 [%q], %d3;";
+    let plain = kernel(&format!(".reg .f64 %a, %d<4>; {mma}")).replace("sm_80", "sm_90");
+    let cooperative = plain.replace("%tid.x", "%envreg1");
+    for text in [plain.replace(") {", ") .maxntid 128 {"), cooperative, plain] {
+        assert!(registers(&instrument(&text, &Options::default()).unwrap().ptx, "sm_90")["k"] > 32);
+    }
+}
+
+#[test]
+fn values_in_the_constant_bank_take_no_registers() {
+    for (declared, space) in [
+        (".entry k(.param .u64 p, .param .b32 c[64])", "param"),
+        (".const .b32 c[64]; .entry k(.param .u64 p)", "const"),
+    ] {
+        let loads: String = (0..64).map(|at| format!("ld.{space}.u32 %c{at}, [%bank+{}];", 4 * at)).collect();
+        let uses: String = (0..64).map(|at| format!("mad.lo.u32 %x, %x, %x, %c{at};")).collect();
+        let text = module(&format!(
+            "{declared} {{ .reg .b64 %q, %bank; .reg .b32 %x, %t, %c<64>; .reg .pred %more; mov.u64 %bank, c; {loads} \
+             mov.u32 %t, %tid.x; ld.param.u64 %q, [p]; again: mad.wide.u32 %q, %t, 4, %q; ld.global.u32 %x, [%q]; {uses} \
+             st.global.u32 [%q], %x; setp.ne.u32 %more, %x, 0; @%more bra again; ret; }}"
+        ));
+        let used = registers(&checked(&text).ptx, "sm_90");
+        assert!(used["k"] <= 32 && used["k$direct"] <= 32, "{space}: {used:?}");
+    }
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn each_is_found(cases: &[Case]) {
         for (scenario, kind, marker) in cases {
             let ran = run(ptxsan_run(options), &program, ["faulty", first, scenario]);
             if options.contains("calls") && NEED_A_PROOF.contains(scenario) {
-                assert_eq!(ran.listed("unchecked_calls", "call"), ["races of store(int*)"]);
+                assert!(matches!(ran.listed("unchecked", "reason")[..], [reason] if reason.contains("out of order")));
             } else {
                 ran.assert_found(kind, marker);
             }
@@ -102,8 +102,9 @@ fn their_fixed_twins_are_clean_and_wholly_checked() {
 }
 
 /// Launches that keep their bounds, and leave no trace of what they use.
-const UNSEEN: [(&str, &str); 5] = [
+const UNSEEN: [(&str, &str); 6] = [
     ("skipped-by-many", "below"),
+    ("skipped-at-the-ends", "inside"),
     ("skipped-in-loop", "late"),
     ("skipped-in-graph", "below"),
     ("skipped-by-flag", "if"),
@@ -117,8 +118,14 @@ fn a_launch_that_leaves_no_trace_races_only_if_it_makes_the_access() {
     }
     for (options, flags, first) in SETUPS {
         let names = UNSEEN.map(|(scenario, _)| scenario);
-        run(ptxsan_run(options), build("order.cu", flags), ["fixed", first].into_iter().chain(names)).assert_clean();
+        run(ptxsan_run(options), build("order.cu", flags), ["fixed", first].into_iter().chain(names)).assert_passed();
     }
+}
+
+#[test]
+fn a_race_that_can_be_neither_shown_nor_ruled_out_counts_as_unchecked() {
+    let ran = run(ptxsan_run("--require-checked"), build("order.cu", &[]), ["fixed", "a", "skipped-at-the-ends"]);
+    assert_eq!((ran.status.code(), ran.kinds()), (Some(2), vec![]));
 }
 
 #[test]

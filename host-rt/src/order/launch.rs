@@ -25,7 +25,7 @@ use crate::heap::Tracked;
 use crate::in_flight::StreamKey;
 use crate::launch::Launched;
 use crate::sanitizer::State;
-use crate::{Heap, Kernel, Kind, Launch, Name, Report, Sanitizer};
+use crate::{Heap, Kernel, Kind, Launch, Report, Sanitizer};
 
 /// More launches than a GPU queues, so that the one behind a logged use is still remembered.
 const REMEMBERED: usize = 4096;
@@ -144,7 +144,7 @@ impl Heap {
             drop(watched);
             let why =
                 "it was passed memory out of order with its allocation or free, and whether it used it was not seen";
-            self.reporter().unchecked_call(&format!("races of {}", Name::new(kernel.symbol()).signature), why);
+            self.reporter().unchecked(kernel.symbol(), why);
         }
     }
 }

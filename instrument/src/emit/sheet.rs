@@ -66,9 +66,7 @@ fn role(guard: Option<Guard>, mnemonic: &str, operands: &[Operand]) -> Role {
         ("bra" | "brx" | "ret" | "exit", _) => Role::Branch { to: None, is_guarded: guard.is_some() },
         ("call", _) => Role::Call,
         ("mov" | "cvta", _) => Role::Copy,
-        ("ld", [_, Operand::Address(base, _)]) if matches!(**base, Operand::Symbol(..)) && is_of_parameter() => {
-            Role::Copy
-        }
+        ("ld", _) if is_of_parameter() || modifiers.contains(".const") => Role::Copy,
         ("st", _) if is_of_parameter() => Role::Argument,
         _ => Role::Other,
     }

@@ -4,7 +4,7 @@
 //! itself, ptxas spreads code with calls over more registers than it needs. But it also takes a cap as leave to use that
 //! many, so the cap is the least that is unlikely to make it spill.
 
-use ptxsan_ptx::Directive;
+use ptxsan_ptx::{Directive, Instruction};
 
 use super::output::Checked;
 
@@ -24,22 +24,41 @@ pub(super) enum Launches {
     Cooperative,
 }
 
+/// What the instructions that a kernel reaches allow.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Code {
+    /// It calls none of the module's functions, so its own live values show what it needs.
+    Leaf,
+    Calling,
+    /// It has an instruction that [`needs_many`].
+    Wide,
+}
+
+/// Whether ptxas refuses it under a cap below [`FOR_ANY_BLOCK`].
+pub(super) fn needs_many(instruction: &Instruction) -> bool {
+    instruction.opcode() == "mma" && instruction.has("f64") && !instruction.has("m8n8k4")
+}
+
+/// Whether it may need more than any cap gives. Its kernel then never ran in large blocks.
+pub(super) fn takes_no_cap(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode(), "wgmma" | "tcgen05" | "setmaxnreg")
+}
+
 /// What ptxas needs for so many words that are live in the PTX; fitted to its results for sm_90.
 fn enough(live_words: u64) -> u64 {
     (live_words + live_words / 8 + 13).max(FOR_ANY_GRID).next_multiple_of(STEP)
 }
 
-/// A kernel that `is_leaf` calls none of the module's functions, so its own code shows what it needs.
-pub(super) fn cap(Checked { head, body }: &mut Checked, launches: Launches, is_leaf: bool) {
+pub(super) fn cap(Checked { head, body }: &mut Checked, launches: Launches, code: Code) {
     let Some(live_words) = body.live_words.filter(|_| head.tuning("maxnreg").is_none()) else { return };
     let has_block_size = head.tuning("maxntid").or(head.tuning("reqntid")).is_some();
     // A count of blocks is the program's own way to set a cap, which may be lower.
-    let is_free = is_leaf && head.tuning("minnctapersm").is_none();
+    let is_free = code == Code::Leaf && head.tuning("minnctapersm").is_none();
     let lean = Some(enough(live_words)).filter(|&enough| is_free && enough < FOR_ANY_BLOCK);
     let cap = match launches {
-        Launches::Cooperative => Some(FOR_ANY_GRID),
-        Launches::Ordinary if !has_block_size => lean.or(Some(FOR_ANY_BLOCK)),
-        Launches::Ordinary => lean,
+        Launches::Cooperative if code != Code::Wide => Some(FOR_ANY_GRID),
+        Launches::Ordinary | Launches::Cooperative if !has_block_size => lean.or(Some(FOR_ANY_BLOCK)),
+        Launches::Ordinary | Launches::Cooperative => lean,
         Launches::Optional => lean.filter(|&enough| enough == FOR_ANY_GRID),
     };
     head.directives.extend(cap.map(|cap| Directive::Tuning("maxnreg".into(), vec![cap])));

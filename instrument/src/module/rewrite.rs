@@ -8,7 +8,7 @@ use ptxsan_ptx::Function;
 use super::entries;
 use super::output::Replacements;
 use super::reads_special;
-use super::registers::{self, Launches};
+use super::registers::{self, Code, Launches};
 use crate::analysis::symbols::Objects;
 use crate::call_graph::CallGraph;
 use crate::emit::Printed;
@@ -65,10 +65,8 @@ pub(super) fn rewrite(
     });
 
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
-    // These cannot be assembled in few registers, so their kernels never ran in large blocks.
-    let is_register_bound = graph.reaches(|id| {
-        subjects[id].body.instructions().any(|found| matches!(found.opcode(), "wgmma" | "tcgen05" | "setmaxnreg"))
-    });
+    let [is_wide, is_uncapped] = [registers::needs_many, registers::takes_no_cap]
+        .map(|test| graph.reaches(|id| subjects[id].body.instructions().any(test)));
     let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 
     let (mut made, mut kernels, mut replacements) = (made.into_iter(), Vec::new(), Replacements::default());
@@ -89,9 +87,14 @@ pub(super) fn rewrite(
                 ..describe(subject.function)
             });
             let own = if is_cooperative[subject.id] { Launches::Cooperative } else { Launches::Ordinary };
+            let code = match reachable.len() {
+                _ if reachable.iter().any(|&id| is_wide[id]) => Code::Wide,
+                1 => Code::Leaf,
+                _ => Code::Calling,
+            };
             let launches = [own, Launches::Optional, Launches::Optional];
-            for (entry, launches) in checked.iter_mut().zip(launches).filter(|_| !is_register_bound[subject.id]) {
-                registers::cap(entry, launches, reachable.len() == 1);
+            for (entry, launches) in checked.iter_mut().zip(launches).filter(|_| !is_uncapped[subject.id]) {
+                registers::cap(entry, launches, code);
             }
         }
         replacements.insert(subject.function.name.clone(), checked);

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Check, Limits, Plan, Planner, Step, Subject};
+use super::{Check, Limits, Lineage, Plan, Planner, Step, Subject};
 use crate::analysis::access::{Amount, WARP_SIZE};
 use crate::analysis::cfg::BlockId;
 use crate::analysis::provenance::Root;
@@ -43,7 +43,9 @@ impl Planner<'_> {
             let (access, root @ Root::Symbol(_)) = (&check.access, check.fact.root?) else { return None };
             let is_plain = access.amount == Amount::Fixed && !access.is_in_cluster && !check.fact.is_remote;
             let (base, offset) = values.linear(values.uses(statement).addresses[access.position])?;
-            if !is_plain || check.limits != Some(Limits::Root(root)) || i32::try_from(offset).is_err() {
+            // Where the root is only a guess, the earlier check may have passed in some allocation.
+            let is_sure = matches!(check.lineage, Lineage::Symbol { .. }) && check.limits == Some(Limits::Root(root));
+            if !is_plain || !is_sure || i32::try_from(offset).is_err() {
                 return None;
             }
             let address = offset + access.offset;

@@ -65,13 +65,14 @@ impl Witness {
         Self { shape, arguments }
     }
 
-    /// An address that the launch's first thread, or else its last, is sure to access through the pointer of `touch`.
+    /// An address that the launch's first, middle or last thread is sure to access through the pointer of `touch`.
     pub fn address(&self, proof: &Proof, touch: Touch) -> Option<u64> {
         let Shape { grid, block, .. } = self.shape;
         let runs = proof.required_block.is_none_or(|required| required == block);
         let last = [grid, block].map(|shape| shape.map(|size| size.saturating_sub(1)));
+        let middle = [grid, block].map(|shape| shape.map(|size| size / 2));
         let pointer = Input::Argument { param: touch.param, offset: touch.field, bytes: 8 };
-        [[[0; 3]; 2], last].into_iter().filter(|_| runs).find_map(|place| self.follow(proof, place, pointer))
+        [[[0; 3]; 2], middle, last].into_iter().filter(|_| runs).find_map(|place| self.follow(proof, place, pointer))
     }
 
     fn follow(&self, proof: &Proof, [block, thread]: [[u32; 3]; 2], pointer: Input) -> Option<u64> {

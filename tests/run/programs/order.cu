@@ -39,6 +39,11 @@ __global__ void store_below(int *out, int count) {
   if (threadIdx.x < count) out[threadIdx.x] = 7;  // @below
 }
 
+__global__ void store_inside(int *out, int count) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i > 0 && i < count - 1) out[threadIdx.x] = 7;  // @inside
+}
+
 __global__ void store_if(int *out, const int *wanted) {
   if (*wanted) out[threadIdx.x] = 7;  // @if
 }
@@ -319,6 +324,11 @@ static const std::map<std::string, void (*)()> scenarios = {
          store_below<<<1, N, 0, a>>>(data, fixed || round < 11 ? 0 : 1);
          CHECK(cudaFreeAsync(data, b));
        }
+     }},
+    {"skipped-at-the-ends", [] {
+       int *data = ready();
+       store_inside<<<257, N, 0, a>>>(data, fixed ? 0 : 257 * N);
+       CHECK(cudaFreeAsync(data, b));
      }},
     {"skipped-in-loop", [] {
        int *data = ready(), first = 4 * 257 * N - 1;
