@@ -12,6 +12,8 @@ use super::output::Checked;
 const FOR_ANY_BLOCK: u64 = 64;
 /// With this many, any device holds as many threads at once as it ever can, as a cooperative grid may need.
 const FOR_ANY_GRID: u64 = 32;
+/// No thread can have more.
+const MOST: u64 = 255;
 /// Devices hand registers out in steps of this many.
 const STEP: u64 = 8;
 
@@ -20,6 +22,8 @@ const STEP: u64 = 8;
 pub(super) enum Launches {
     /// Nothing: the host takes another entry where this one does not fit.
     Optional,
+    /// Nothing either; and it is so like the plain kernel that ptxas chooses as well for it.
+    Proved,
     Ordinary,
     Cooperative,
 }
@@ -49,17 +53,36 @@ fn enough(live_words: u64) -> u64 {
     (live_words + live_words / 8 + 13).max(FOR_ANY_GRID).next_multiple_of(STEP)
 }
 
+/// The most that a thread can have in a block of this shape. A multiprocessor deals its warps out to four quarters.
+fn most_in(block: &[u64]) -> u64 {
+    let threads = block.iter().fold(1, |all: u64, &size| all.saturating_mul(size)).clamp(1, 1024);
+    (FOR_ANY_BLOCK * 1024 / threads.next_multiple_of(4 * 32) / STEP * STEP).min(MOST)
+}
+
 pub(super) fn cap(Checked { head, body }: &mut Checked, launches: Launches, code: Code) {
     let Some(live_words) = body.live_words.filter(|_| head.tuning("maxnreg").is_none()) else { return };
-    let has_block_size = head.tuning("maxntid").or(head.tuning("reqntid")).is_some();
+    let block = head.tuning("maxntid").or(head.tuning("reqntid"));
     // A count of blocks is the program's own way to set a cap, which may be lower.
     let is_free = code == Code::Leaf && head.tuning("minnctapersm").is_none();
     let lean = Some(enough(live_words)).filter(|&enough| is_free && enough < FOR_ANY_BLOCK);
+    // Told the block and no cap, ptxas spills a large kernel's values to fit one more block on a multiprocessor.
+    let roomy = block.filter(|_| is_free && lean.is_none()).map(most_in);
+    let full_occupancy = lean.filter(|&enough| enough == FOR_ANY_GRID);
     let cap = match launches {
         Launches::Cooperative if code != Code::Wide => Some(FOR_ANY_GRID),
-        Launches::Ordinary | Launches::Cooperative if !has_block_size => lean.or(Some(FOR_ANY_BLOCK)),
-        Launches::Ordinary | Launches::Cooperative => lean,
-        Launches::Optional => lean.filter(|&enough| enough == FOR_ANY_GRID),
+        Launches::Ordinary | Launches::Cooperative if block.is_none() => lean.or(Some(FOR_ANY_BLOCK)),
+        Launches::Ordinary | Launches::Cooperative => lean.or(roomy),
+        Launches::Optional => full_occupancy.or(roomy),
+        Launches::Proved => full_occupancy,
     };
     head.directives.extend(cap.map(|cap| Directive::Tuning("maxnreg".into(), vec![cap])));
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_block_allows_what_the_assembler_would_give_it() {
+        let blocks: [&[u64]; 6] = [&[32], &[256], &[288], &[16, 24], &[640], &[1024, 1, 1]];
+        assert_eq!(blocks.map(super::most_in), [255, 255, 168, 168, 96, 64]);
+    }
 }

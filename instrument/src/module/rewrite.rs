@@ -92,7 +92,7 @@ pub(super) fn rewrite(
                 1 => Code::Leaf,
                 _ => Code::Calling,
             };
-            let launches = [own, Launches::Optional, Launches::Optional];
+            let launches = [own, Launches::Optional, Launches::Proved];
             for (entry, launches) in checked.iter_mut().zip(launches).filter(|_| !is_uncapped[subject.id]) {
                 registers::cap(entry, launches, code);
             }
