@@ -3,7 +3,6 @@
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use ptxsan_host_rt::driver::{CUjit_option, CUmodule, CUresult};
 use ptxsan_host_rt::{DriverCall, Escaped, Name, Origins, SiteTable, Suppressions, trimmed};
 
@@ -28,14 +27,11 @@ pub(crate) struct Loaded {
     /// `None` if the caller loaded the module, and so unloads it.
     ptx: Option<String>,
     origins: Origins,
-    /// The addresses of the `__constant__` variables that were given bounds.
-    adopted: Mutex<Vec<u64>>,
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
         self.device.0.sanitizer.detach(&self.attached);
-        self.adopted.get_mut().iter().for_each(|&address| self.device.heap().forget(address));
         if self.ptx.is_some() {
             self.device.unload(self.attached.handle());
         }
@@ -69,7 +65,6 @@ impl Device {
             attached,
             ptx: Some(checked.ptx),
             origins: checked.origins,
-            adopted: Mutex::default(),
         })))
     }
 
@@ -89,13 +84,7 @@ impl Device {
     pub(crate) unsafe fn attach_with(&self, module: CUmodule, table: Option<Arc<SiteTable>>) -> Result<Module> {
         // SAFETY: the caller answers for the module.
         let attached = unsafe { self.0.sanitizer.attach(module, table) }?;
-        Ok(Module(Arc::new(Loaded {
-            device: self.clone(),
-            attached,
-            ptx: None,
-            origins: Origins::default(),
-            adopted: Mutex::default(),
-        })))
+        Ok(Module(Arc::new(Loaded { device: self.clone(), attached, ptx: None, origins: Origins::default() })))
     }
 
     fn load_text(&self, ptx: &str) -> Result<CUmodule> {
@@ -158,14 +147,15 @@ impl Module {
         let find = |symbol: &str| self.0.device.0.sanitizer.variable(&self.0.attached, symbol);
         let table = self.0.attached.table();
         let symbols = table.variables.iter().map(|&index| table.symbols[index as usize].name.as_str());
-        let symbol = if find(name)?.is_some() { name.into() } else { pick("variable", name, symbols)? };
-        let (address, size) = find(&symbol)?.ok_or_else(|| Error::Invalid(format!("no variable is named `{name}`")))?;
-        let mut adopted = self.0.adopted.lock();
-        if self.0.device.heap().find(address).is_none() {
-            self.0.device.0.sanitizer.adopt_variable(&symbol, address, size)?;
-            adopted.push(address);
-        }
-        Ok(address)
+        let (found, symbol) = match find(name)? {
+            None => {
+                let symbol = pick("variable", name, symbols)?;
+                (find(&symbol)?, symbol)
+            }
+            found => (found, name.into()),
+        };
+        let (address, size) = found.ok_or_else(|| Error::Invalid(format!("no variable is named `{name}`")))?;
+        self.0.device.0.sanitizer.adopt_variable(&self.0.attached, &symbol, address, size).map(|()| address)
     }
 }
 

@@ -109,13 +109,17 @@ impl Sanitizer {
     }
 
     /// Has `submit` queue work that may hold checked kernels, such as a graph, on `stream`.
-    pub fn launch_opaque(&self, stream: CUstream, captured: bool, submit: impl FnOnce() -> CUresult) -> CUresult {
+    ///
+    /// # Safety
+    /// `stream` is the one that `submit` gives to the driver.
+    pub unsafe fn launch_opaque(&self, stream: CUstream, submit: impl FnOnce() -> CUresult) -> CUresult {
         let uses_slots = {
             let state = &mut *self.state.lock();
             self.ready_device_heap(state);
             state.uses_slots
         };
-        self.submit(stream, uses_slots && !captured, submit)
+        // SAFETY: as the caller promises.
+        self.submit(stream, uses_slots && !unsafe { self.context.driver().is_captured(stream) }, submit)
     }
 
     /// Counts a launch of `kernel`, and lists it if it is not wholly checked. [`Sanitizer::launch`] does this itself.

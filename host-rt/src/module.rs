@@ -4,15 +4,14 @@ use std::ffi::CString;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use parking_lot::Mutex;
 use ptxsan_abi::control::{LINK_SYMBOL, Link};
 use ptxsan_driver::{CUfunction, CUmodule, CUresult};
 use ptxsan_instrument::{ADDRESSES_SYMBOL, Instrumented, Param, SiteTable, Suppressor, TABLE_SYMBOL};
 
 use crate::entries::Entries;
-use crate::findings::{frame_of, kind_of, variable_name};
-use crate::{
-    Checks, DriverCall, Entered, Error, Memory, Name, Owner, Result, Sanitizer, Settings, Stack, Suppressions,
-};
+use crate::findings::{frame_of, kind_of};
+use crate::{Checks, DriverCall, Entered, Error, Name, Result, Sanitizer, Settings, Suppressions};
 
 /// Adds checks to PTX text, so that an access which `suppressions` hide runs as it did.
 pub fn instrument(ptx: &str, settings: &Settings, suppressions: &Suppressions) -> Result<Instrumented> {
@@ -49,7 +48,8 @@ pub struct Module {
     pub(crate) has_runtime: bool,
     /// Whether its kernels may report and go on: in recover mode, or at a suppressed fault.
     pub(crate) uses_slots: bool,
-    variables: Vec<u64>,
+    /// The addresses of its variables: those of its table, and any that were adopted since.
+    pub(crate) variables: Mutex<Vec<u64>>,
 }
 
 impl Module {
@@ -118,8 +118,7 @@ impl Sanitizer {
         for (&address, &index) in variables.iter().zip(&table.variables) {
             let symbol = &table.symbols[index as usize];
             if symbol.size > 0 && address != 0 {
-                self.register(address, symbol.size, Memory::Device, Owner::Module, Stack::default())?;
-                self.heap.set_name(address, &variable_name(&symbol.name));
+                self.register_variable(&symbol.name, address, symbol.size)?;
             }
         }
 
@@ -131,6 +130,7 @@ impl Sanitizer {
         }
         let uses_slots = link.is_some() && (table.recover || !self.heap.reporter().suppressions().is_empty());
         state.uses_slots |= uses_slots;
+        let variables = variables.into();
         let module = Arc::new(Module { id, handle, table, has_runtime: link.is_some(), uses_slots, variables });
         state.modules.push(Arc::downgrade(&module.table));
         drop(state);
@@ -140,7 +140,7 @@ impl Sanitizer {
 
     /// Forgets a module that is about to be unloaded, and whose kernels have ended. Drain first.
     pub fn detach(&self, module: &Module) {
-        module.variables.iter().for_each(|&address| self.heap.forget(address));
+        module.variables.lock().iter().for_each(|&address| self.heap.forget(address));
         self.state.lock().launches.retain(|launch| launch.kernel.module.id != module.id);
     }
 

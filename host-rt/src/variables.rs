@@ -16,9 +16,18 @@ impl Sanitizer {
         entered.upload([(address, &[link.unwrap_or_default()][..])])
     }
 
-    /// Gives bounds to a variable that has been looked up and has none. Such is a `__constant__` one, whose address
-    /// for copies only the driver knows. [Forget](crate::Heap::forget) it when its module is detached.
-    pub fn adopt_variable(&self, symbol: &str, address: u64, size: u64) -> Result<()> {
+    /// Gives bounds to a variable that has been looked up, if it has none. Such is a `__constant__` one, whose address
+    /// for copies only the driver knows. It keeps them until `module` is detached.
+    pub fn adopt_variable(&self, module: &Module, symbol: &str, address: u64, size: u64) -> Result<()> {
+        let mut variables = module.variables.lock();
+        if self.heap.find(address).is_none() {
+            self.register_variable(symbol, address, size)?;
+            variables.push(address);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn register_variable(&self, symbol: &str, address: u64, size: u64) -> Result<()> {
         self.register(address, size, Memory::Device, Owner::Module, Stack::default())?;
         self.heap.set_name(address, &variable_name(symbol));
         Ok(())

@@ -56,8 +56,6 @@ struct State {
 struct Attached {
     module: Arc<Module>,
     kernels: FxHashMap<String, Arc<Kernel>>,
-    /// The variables that got their bounds when they were looked up.
-    adopted: Vec<u64>,
 }
 
 impl Code {
@@ -155,7 +153,7 @@ impl Code {
                 // SAFETY: the module is this context's, and unloading it is hooked.
                 let module = unsafe { context.sanitizer.attach(handle, self.table.clone().ok()) }?;
                 trace!("{:x?} attached to {:x?} as {handle:x?}", self.loaded, context.handle);
-                work(new.insert(Attached { module, kernels: FxHashMap::default(), adopted: Vec::new() }), plain)
+                work(new.insert(Attached { module, kernels: FxHashMap::default() }), plain)
             }
         };
         attempt().map_err(|error| {
@@ -170,9 +168,8 @@ impl Code {
     /// Whether the variable could be given bounds, which takes checked code that is attached to the thread's context.
     fn adopt_variable(&self, session: &Session, symbol: &CStr, (address, size): (u64, usize)) -> bool {
         let Ok(context) = session.contexts.current(session) else { return false };
-        let adopt = || context.sanitizer.adopt_variable(&symbol.to_string_lossy(), address, size as u64).is_ok();
-        let attached = &mut self.state.lock().attached;
-        attached.get_mut(&context.handle).filter(|_| adopt()).map(|attached| attached.adopted.push(address)).is_some()
+        let Some(module) = self.module_in(&context) else { return false };
+        context.sanitizer.adopt_variable(&module, &symbol.to_string_lossy(), address, size as u64).is_ok()
     }
 
     pub fn keep_plain(&self, symbol: &str) {
@@ -192,11 +189,10 @@ impl Code {
     /// Takes the last reports of its kernels, before it is unloaded.
     pub fn detach(&self, session: &Session) {
         let attached = std::mem::take(&mut self.state.lock().attached);
-        for (handle, Attached { module, adopted, .. }) in attached {
+        for (handle, Attached { module, .. }) in attached {
             if let Some(context) = session.contexts.known(handle).filter(|context| !context.is_ending()) {
                 context.settle(session);
                 context.sanitizer.detach(&module);
-                adopted.into_iter().for_each(|address| session.heap.forget(address));
             }
         }
     }

@@ -167,10 +167,8 @@ pub fn launch(call: &Call, executable: CUgraphExec, stream: CUstream) -> Status 
             graph.lock().replay(&session.heap, stream, &Stack::capture());
             session.heed(&context.sanitizer.poll());
         }
-        context
-            .sanitizer
-            .launch_opaque(call.stream(stream), call.is_captured(stream), || call.forward().into())
-            .ok()?;
+        // SAFETY: the stream is the forwarded call's own.
+        unsafe { context.sanitizer.launch_opaque(call.stream(stream), || call.forward().into()) }.ok()?;
         session.reporter().count_launch();
         if graph.is_none() {
             call.note_gap("the driver would not describe the graph, so its copies and its order are not checked");

@@ -43,8 +43,14 @@ impl Executable {
         change(self.steps.lock().iter_mut().find(|step| step.node == node).ok_or(CUresult::INVALID_VALUE)?)
     }
 
+    /// Unlike a whole graph's update, one node's cannot touch a copy of more than one row.
     pub(super) fn set(&self, node: CUgraphNode, new: Work) -> Result {
-        self.change(node, |step| require(refusal(&step.work, &new).is_none()).map(|()| step.work = new))
+        let has_rows = |work: &Work| matches!(work, Work::Copy { extent, .. } if extent.height > 1 || extent.depth > 1);
+        self.change(node, |step| {
+            require(!has_rows(&step.work) && !has_rows(&new) && refusal(&step.work, &new).is_none())?;
+            step.work = new;
+            Ok(())
+        })
     }
 }
 
@@ -78,12 +84,12 @@ impl Graph {
     }
 
     pub(super) fn as_work(&self) -> Result<Work> {
-        self.schedule().map(|steps| as_work(&steps)).or(Err(CUresult::INVALID_VALUE))
+        self.schedule().map(|steps| Work::Graph(enabled(&steps))).or(Err(CUresult::INVALID_VALUE))
     }
 }
 
-fn as_work(steps: &[Step]) -> Work {
-    Work::Graph(steps.iter().filter(|step| step.is_enabled).map(|step| step.work.clone()).collect())
+fn enabled(steps: &[Step]) -> Arc<[Work]> {
+    steps.iter().filter(|step| step.is_enabled).map(|step| step.work.clone()).collect()
 }
 
 pub fn cuGraphInstantiateWithParams(
@@ -214,21 +220,21 @@ pub fn cuGraphUpload(_: Arc<Executable>, stream: Arc<Stream>) -> Result {
 }
 
 pub fn cuGraphLaunch(executable: Arc<Executable>, stream: Arc<Stream>) -> Result {
-    let order = executable.steps.lock().clone();
+    let order = enabled(&executable.steps.lock());
     if stream.is_capturing() {
-        return stream.submit(as_work(&order));
+        return stream.submit(Work::Graph(order));
     }
     let mut last = executable.last.lock();
-    let is_unfreed = |step: &Step| match &step.work {
+    let is_unfreed = |work: &Work| match work {
         Work::Allocate(own) => stream.context.memory.find(own.base).is_some(),
         _ => false,
     };
     require(last.is_none() || executable.flags & AUTO_FREE_ON_LAUNCH != 0 || !order.iter().any(is_unfreed))?;
-    *last = Some(stream.enqueue(as_work(&order), last.clone())?);
+    *last = Some(stream.enqueue(Work::Graph(order.clone()), last.clone())?);
     // To the host, stream-ordered memory comes and goes when the work is submitted.
-    for step in order {
-        match step.work {
-            Work::Allocate(allocation) if stream.context.memory.revive(&allocation) => pool::count(&allocation, true),
+    for work in order.iter() {
+        match work {
+            Work::Allocate(allocation) if stream.context.memory.revive(allocation) => pool::count(allocation, true),
             Work::Free(allocation) => drop(pool::free(&stream.context, allocation.base)),
             _ => {}
         }

@@ -12,13 +12,6 @@ fn replace(work: &mut Work, new: Work) -> Result {
     Ok(())
 }
 
-/// Unlike a whole graph's update, one node's cannot touch a copy of more than one row.
-fn set_instantiated(executable: &Executable, node: CUgraphNode, new: Work) -> Result {
-    let has_rows = |work: &Work| matches!(work, Work::Copy { extent, .. } if extent.height > 1 || extent.depth > 1);
-    executable.change(node, |step| require(!has_rows(&step.work) && !has_rows(&new)))?;
-    executable.set(node, new)
-}
-
 /// Defines the functions that change a node in its graph and in an executable, from the work that they describe.
 macro_rules! setters {
     ($($in_graph:ident $in_executable:ident($given:ident: $ty:ty $(, $context:ty)?) => $work:expr;)*) => {$(
@@ -36,7 +29,7 @@ macro_rules! setters {
             $(_: $context)?
         ) -> Result {
             // SAFETY: the caller passes a valid description of the work.
-            set_instantiated(&executable, node, unsafe { $work }?)
+            executable.set(node, unsafe { $work }?)
         }
     )*};
 }
@@ -73,7 +66,7 @@ pub unsafe fn cuGraphExecNodeSetParams(
     let work = unsafe {
         if what.kind == CUgraphNodeType::GRAPH { GRAPHS.get(*what.member())?.as_work() } else { described_work(what) }
     };
-    set_instantiated(&executable, node, work?)
+    executable.set(node, work?)
 }
 
 fn can_be_disabled(work: &Work) -> Result {

@@ -5,7 +5,7 @@ use super::prelude::*;
 
 pub struct Linker {
     jit: Jit,
-    units: Mutex<Vec<String>>,
+    units: Mutex<Vec<ptxsan_ptx::Module>>,
     /// Each stays valid until the linker is destroyed.
     outputs: Mutex<Vec<CString>>,
 }
@@ -22,6 +22,10 @@ const NOT_FOR_AN_INPUT: [CUjit_option; 5] = [
 ];
 
 impl Linker {
+    fn refuse_ptx(&self, why: impl ToString) -> CUresult {
+        self.jit.refuse((CUresult::INVALID_PTX, why.to_string()))
+    }
+
     fn add(
         &self,
         kind: CUjitInputType,
@@ -35,10 +39,9 @@ impl Linker {
         match code().map_err(|why| self.jit.refuse(why))? {
             Code::Ptx(units) => {
                 // A driver compiles each input as it comes, so that is where a program looks for its errors.
-                if let Some(error) = units.iter().find_map(|unit| ptxsan_ptx::parse(unit).err()) {
-                    return Err(self.jit.refuse((CUresult::INVALID_PTX, error.to_string())));
-                }
-                self.units.lock().extend(units);
+                let parse = |unit: &String| ptxsan_ptx::parse(unit).map_err(|error| self.refuse_ptx(error));
+                let parsed = units.iter().map(parse).collect::<Result<Vec<_>>>()?;
+                self.units.lock().extend(parsed);
             }
             Code::Compiled { .. } => {
                 let why = ptxsan_ptx::container::Error::NoPtx.to_string();
@@ -89,9 +92,10 @@ pub unsafe fn cuLinkAddFile(
 }
 
 pub fn cuLinkComplete(linker: Arc<Linker>, image: Out<*mut c_void>, size: Option<Out<usize>>) -> Result {
-    let linked = ptxsan_ptx::link::link_texts(&linker.units.lock());
-    let module = linked.map_err(|error| linker.jit.refuse((CUresult::INVALID_PTX, error.to_string())))?;
-    let text = CString::new(module.ok_or(CUresult::INVALID_VALUE)?.to_string()).map_err(|_| CUresult::INVALID_PTX)?;
+    let units = linker.units.lock().clone();
+    require(!units.is_empty())?;
+    let module = ptxsan_ptx::link::link(units).map_err(|error| linker.refuse_ptx(error))?;
+    let text = CString::new(module.to_string()).map_err(|_| CUresult::INVALID_PTX)?;
     offer(size, text.as_bytes_with_nul().len())?;
     image.set(linker.outputs.lock().push_mut(text).as_ptr().cast_mut().cast())
 }

@@ -5,9 +5,7 @@
 //! another object a fault, which is right only where nothing but ordinary indexing lies between the two:
 //! [`Fact::is_strict`].
 
-use ptxsan_ptx::{
-    Reg, {Name, StateSpace},
-};
+use ptxsan_ptx::{Name, Reg, StateSpace};
 use rustc_hash::FxHashSet;
 
 use super::cfg::{BlockId, Cfg};

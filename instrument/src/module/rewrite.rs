@@ -65,8 +65,8 @@ pub(super) fn rewrite(
     });
 
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
-    let [is_wide, is_uncapped] = [registers::needs_many, registers::takes_no_cap]
-        .map(|test| graph.reaches(|id| subjects[id].body.instructions().any(test)));
+    let is_uncapped = graph.reaches(|id| subjects[id].body.instructions().any(registers::takes_no_cap));
+    let is_wide: Vec<bool> = subjects.iter().map(|it| it.body.instructions().any(registers::needs_many)).collect();
     let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 
     let (mut made, mut kernels, mut replacements) = (made.into_iter(), Vec::new(), Replacements::default());
