@@ -18,7 +18,8 @@ pub struct Name {
 impl Name {
     /// Demangles `symbol`. One that is not mangled is its own plain name and signature.
     pub fn new(symbol: &str) -> Self {
-        let (plain, signature) = rust(symbol).or_else(|| cpp(symbol)).unwrap_or((symbol.into(), symbol.into()));
+        let own = without_static_prefix(symbol).unwrap_or(symbol);
+        let (plain, signature) = rust(own).or_else(|| cpp(own)).unwrap_or((own.into(), own.into()));
         Self { symbol: symbol.into(), plain, signature }
     }
 
@@ -59,6 +60,12 @@ fn without_template_arguments(plain: &str) -> &str {
         depth == 0
     });
     plain[..opening.unwrap_or(plain.len())].trim_end_matches("::")
+}
+
+/// With `-rdc`, nvcc puts `__nv_static_`, a length, and that many characters for the file before a static name.
+fn without_static_prefix(symbol: &str) -> Option<&str> {
+    let (length, rest) = symbol.strip_prefix("__nv_static_")?.split_once('_')?;
+    rest.get(length.parse().ok()?..)?.strip_prefix('_')
 }
 
 fn rust(symbol: &str) -> Option<(String, String)> {

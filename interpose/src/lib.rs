@@ -4,15 +4,19 @@
 //! `cuGetExportTable` among them, are not touched. Each handle that the program holds is the driver's own, so it stays
 //! good for functions that we do not know, and for what NVIDIA's runtime does through its private tables.
 //!
-//! The library is loaded into every process of a run, so nothing happens until a process calls it.
+//! The library is loaded into every process of a run, so until a process calls it, it only looks for a
+//! [`static_runtime`] in each file that is loaded.
 
 mod backend;
 mod call;
+mod closed_libraries;
 mod code;
 mod contexts;
 mod copies;
 mod device_heap;
+mod elf;
 mod exit;
+mod export_table;
 mod exports;
 mod foreign;
 mod frameworks;
@@ -34,6 +38,7 @@ mod route;
 mod selection;
 mod session;
 mod source;
+mod static_runtime;
 mod stream_hooks;
 mod stream_memory;
 mod test_runner;

@@ -77,7 +77,7 @@ unsafe fn clear_logs(options: &[(CUjit_option, usize)]) {
 /// A GPU could have run the machine code, so on the CPU device its lack of PTX is ptxsan's problem to explain.
 pub fn explain_refusal(call: &Call, code: CUresult, why: &str) {
     if call.driver.is_cpu_device() && code == CUresult::NO_BINARY_FOR_GPU {
-        call.session.fail(format!("the CPU device cannot run a module: {why}"));
+        crate::route::fail(format!("the CPU device cannot run a module: {why}"));
     }
 }
 

@@ -7,19 +7,18 @@ use ptxsan_driver::{CUdriverProcAddressQueryResult, CUresult, Function, Variant}
 
 use crate::backend::{Backend, say, trace};
 use crate::session::Session;
-use crate::{exports, hooks, unhooked};
+use crate::{export_table, exports, hooks, unhooked};
 
 /// First versions that differ from their successors in no argument, and must be hooked like them.
 const SAME_AS_V2: [&str; 5] = ["cuCtxDestroy", "cuMemHostRegister", "cuLinkCreate", "cuLinkAddData", "cuLinkAddFile"];
-
-/// NVIDIA's compilers, by the start of their file names.
-const COMPILERS: [&str; 4] = ["libnvrtc", "libnvJitLink", "libnvvm", "libnvfatbin"];
 
 fn hook(variant: &Variant) -> Option<*mut c_void> {
     match variant.function {
         Function::cuGetProcAddress => Some(get_proc_address as *mut c_void),
         Function::cuGetProcAddress_v1 => Some(get_proc_address_v1 as *mut c_void),
-        Function::cuGetExportTable if Backend::get()?.plan.driver.is_none() => Some(no_export_table as *mut c_void),
+        Function::cuGetExportTable if Backend::get()?.plan.driver.is_none() => {
+            Some(export_table::refuse as *mut c_void)
+        }
         _ => hooks::find(variant).or_else(|| crate::stream_hooks::find(variant)),
     }
 }
@@ -50,33 +49,15 @@ pub fn by_symbol(symbol: &str) -> *mut c_void {
     hook.unwrap_or(own)
 }
 
-/// Records that the run could not be checked.
+/// Records that the run could not be checked, since the CPU device lacks something.
 pub fn fail(why: String) {
+    if crate::closed_libraries::refuse_caller() {
+        return;
+    }
     match Session::get() {
         Some(session) => session.fail(why),
         None => say(format_args!("{why}")),
     }
-}
-
-/// NVIDIA's runtime asks for these private tables before all else, and the CPU device does not imitate them.
-extern "C" fn no_export_table() -> CUresult {
-    // NVIDIA's compilers ask too, for the driver's cache, and do without.
-    let mut callers = [null_mut(); 4];
-    // SAFETY: the buffer has room for as many entries as the call may write.
-    unsafe { libc::backtrace(callers.as_mut_ptr(), callers.len() as c_int) };
-    if callers.iter().any(|&caller| crate::source::library_among(caller, &COMPILERS).is_some()) {
-        return CUresult::NOT_SUPPORTED;
-    }
-    fail(
-        "this program has NVIDIA's static CUDA runtime, which needs a real GPU. To check it without one, relink it \
-         with `nvcc -cudart shared` (CMake: CUDA_RUNTIME_LIBRARY Shared). CuPy, cuBLAS and NVIDIA's other libraries always \
-         need a GPU"
-            .into(),
-    );
-    if let Some(session) = Session::started() {
-        session.abort();
-    }
-    CUresult::NOT_SUPPORTED
 }
 
 /// What to hand out in place of `own`, the driver's answer to a look-up.

@@ -14,6 +14,7 @@ mod pools;
 mod processes;
 mod runtime_api;
 mod rust;
+mod static_runtime;
 mod stream_order;
 mod stress;
 

@@ -117,12 +117,6 @@ fn separately_compiled_code_is_linked_and_checked() {
 }
 
 #[test]
-fn the_static_runtime_is_told_to_relink() {
-    let ran = run(ptxsan_run(""), nvcc(&source("store.cu"), &["-DMAIN"]), [""; 0]);
-    assert_eq!(ran.assert_says(2, "relink it with `nvcc -cudart shared`").summary()["launches"], 0);
-}
-
-#[test]
 fn our_runtime_wins_over_an_rpath() {
     let rpath = format!("--disable-new-dtags,-rpath,{}", ptxsan_test_toolkit::home().join("lib64").display());
     run(ptxsan_run(""), build("store.cu", &["-DMAIN", "-Xlinker", &rpath]), [""; 0])

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use ptxsan_test_toolkit::{HOME_VARIABLE, expected_home, nvtx_folder, wheels_folder};
+use ptxsan_test_toolkit::{HOME_VARIABLE, expected_home, nvtx_folder, runtime_12_folder, wheels_folder};
 
 use crate::process::run;
 
@@ -20,6 +20,7 @@ const WHEELS: [&str; 5] = [
 ];
 
 const NVTX: &str = "nvidia-nvtx==13.0.85";
+const RUNTIME_12: &str = "nvidia-cuda-runtime-cu12==12.9.79";
 
 /// The toolkit's folder, downloaded unless it is there or the environment names another.
 pub fn get() -> Result<PathBuf> {
@@ -30,9 +31,11 @@ pub fn get() -> Result<PathBuf> {
             format!("cannot get NVIDIA's wheels: install Python's pip, or set {HOME_VARIABLE} to a CUDA 13 toolkit")
         })?;
     }
-    if !nvtx_folder().exists() {
-        let unfinished = install(&[NVTX], &nvtx_folder()).context("cannot get NVTX's headers: install Python's pip")?;
-        fs::rename(unfinished, nvtx_folder())?;
+    for (wheel, folder) in [(NVTX, nvtx_folder()), (RUNTIME_12, runtime_12_folder())] {
+        if !folder.exists() {
+            let unfinished = install(&[wheel], &folder);
+            fs::rename(unfinished.with_context(|| format!("cannot get {wheel}: install Python's pip"))?, folder)?;
+        }
     }
     Ok(home)
 }

@@ -69,7 +69,7 @@ pub fn cuGetExportTable(table: Out<*const c_void>, _: *const CUuuid) -> Result {
     ONCE.call_once(|| {
         complain(
             "the CPU device does not support cuGetExportTable, which NVIDIA's own runtime and libraries need: \
-             link the program with `nvcc -cudart shared`, or run it on a GPU",
+             start the program with `ptxsan run`, or run it on a GPU",
         );
     });
     table.set(std::ptr::null())?;

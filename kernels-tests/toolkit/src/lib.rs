@@ -53,6 +53,18 @@ pub fn nvtx_headers() -> PathBuf {
     headers
 }
 
+/// The folder that `cargo xtask toolkit` unpacks the runtime of CUDA 12 into.
+pub fn runtime_12_folder() -> PathBuf {
+    target_folder().join("cuda-runtime-12.9")
+}
+
+/// NVIDIA's static runtime of CUDA 12.
+pub fn static_runtime_12() -> PathBuf {
+    let archive = runtime_12_folder().join("nvidia/cuda_runtime/lib/libcudart_static.a");
+    assert!(archive.exists(), "there is no {}: run `cargo xtask toolkit`", archive.display());
+    archive
+}
+
 /// The toolkit's folder.
 pub fn home() -> PathBuf {
     let home = expected_home();
