@@ -606,6 +606,174 @@ macro_rules! for_each_function {
                 = cuGraphLaunch 10000 cuGraphLaunch, 10000 cuGraphLaunch_ptsz;
             fn cuGraphExecDestroy(graph_exec: CUgraphExec) = cuGraphExecDestroy 10000 cuGraphExecDestroy;
 
+            // Event nodes, and the attributes of kernel nodes
+            fn cuGraphAddEventRecordNode(graph_node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode,
+                num_dependencies: usize, event: CUevent)
+                = cuGraphAddEventRecordNode 11010 cuGraphAddEventRecordNode;
+            fn cuGraphAddEventWaitNode(graph_node: *mut CUgraphNode, graph: CUgraph, dependencies: *const CUgraphNode,
+                num_dependencies: usize, event: CUevent)
+                = cuGraphAddEventWaitNode 11010 cuGraphAddEventWaitNode;
+            fn cuGraphEventRecordNodeGetEvent(node: CUgraphNode, event: *mut CUevent)
+                = cuGraphEventRecordNodeGetEvent 11010 cuGraphEventRecordNodeGetEvent;
+            fn cuGraphEventRecordNodeSetEvent(node: CUgraphNode, event: CUevent)
+                = cuGraphEventRecordNodeSetEvent 11010 cuGraphEventRecordNodeSetEvent;
+            fn cuGraphEventWaitNodeGetEvent(node: CUgraphNode, event: *mut CUevent)
+                = cuGraphEventWaitNodeGetEvent 11010 cuGraphEventWaitNodeGetEvent;
+            fn cuGraphEventWaitNodeSetEvent(node: CUgraphNode, event: CUevent)
+                = cuGraphEventWaitNodeSetEvent 11010 cuGraphEventWaitNodeSetEvent;
+            fn cuGraphExecEventRecordNodeSetEvent(graph_exec: CUgraphExec, node: CUgraphNode, event: CUevent)
+                = cuGraphExecEventRecordNodeSetEvent 11010 cuGraphExecEventRecordNodeSetEvent;
+            fn cuGraphExecEventWaitNodeSetEvent(graph_exec: CUgraphExec, node: CUgraphNode, event: CUevent)
+                = cuGraphExecEventWaitNodeSetEvent 11010 cuGraphExecEventWaitNodeSetEvent;
+            fn cuGraphKernelNodeGetAttribute(node: CUgraphNode, attr: CUlaunchAttributeID,
+                value: *mut CUlaunchAttributeValue)
+                = cuGraphKernelNodeGetAttribute 11000 cuGraphKernelNodeGetAttribute;
+            fn cuGraphKernelNodeSetAttribute(node: CUgraphNode, attr: CUlaunchAttributeID,
+                value: *const CUlaunchAttributeValue)
+                = cuGraphKernelNodeSetAttribute 11000 cuGraphKernelNodeSetAttribute;
+            fn cuGraphKernelNodeCopyAttributes(dst: CUgraphNode, src: CUgraphNode)
+                = cuGraphKernelNodeCopyAttributes 11000 cuGraphKernelNodeCopyAttributes;
+
+            // User objects, and the memory of graphs
+            fn cuUserObjectCreate(object: *mut CUuserObject, ptr: *mut c_void, destroy: CUhostFn,
+                initial_refcount: c_uint, flags: c_uint)
+                = cuUserObjectCreate 11030 cuUserObjectCreate;
+            fn cuUserObjectRetain(object: CUuserObject, count: c_uint) = cuUserObjectRetain 11030 cuUserObjectRetain;
+            fn cuUserObjectRelease(object: CUuserObject, count: c_uint) = cuUserObjectRelease 11030 cuUserObjectRelease;
+            fn cuGraphRetainUserObject(graph: CUgraph, object: CUuserObject, count: c_uint, flags: c_uint)
+                = cuGraphRetainUserObject 11030 cuGraphRetainUserObject;
+            fn cuGraphReleaseUserObject(graph: CUgraph, object: CUuserObject, count: c_uint)
+                = cuGraphReleaseUserObject 11030 cuGraphReleaseUserObject;
+            fn cuDeviceGetGraphMemAttribute(device: CUdevice, attr: CUgraphMem_attribute, value: *mut c_void)
+                = cuDeviceGetGraphMemAttribute 11040 cuDeviceGetGraphMemAttribute;
+            fn cuDeviceSetGraphMemAttribute(device: CUdevice, attr: CUgraphMem_attribute, value: *mut c_void)
+                = cuDeviceSetGraphMemAttribute 11040 cuDeviceSetGraphMemAttribute;
+            fn cuDeviceGraphMemTrim(device: CUdevice) = cuDeviceGraphMemTrim 11040 cuDeviceGraphMemTrim;
+
+            // Arrays
+            fn cuArrayCreate(array: *mut CUarray, descriptor: *const CUDA_ARRAY_DESCRIPTOR)
+                = cuArrayCreate 3020 cuArrayCreate_v2;
+            fn cuArray3DCreate(array: *mut CUarray, descriptor: *const CUDA_ARRAY3D_DESCRIPTOR)
+                = cuArray3DCreate 3020 cuArray3DCreate_v2;
+            fn cuArrayDestroy(array: CUarray) = cuArrayDestroy 2000 cuArrayDestroy;
+            fn cuArrayGetDescriptor(descriptor: *mut CUDA_ARRAY_DESCRIPTOR, array: CUarray)
+                = cuArrayGetDescriptor 3020 cuArrayGetDescriptor_v2;
+            fn cuArray3DGetDescriptor(descriptor: *mut CUDA_ARRAY3D_DESCRIPTOR, array: CUarray)
+                = cuArray3DGetDescriptor 3020 cuArray3DGetDescriptor_v2;
+            fn cuArrayGetSparseProperties(properties: *mut c_void, array: CUarray)
+                = cuArrayGetSparseProperties 11010 cuArrayGetSparseProperties;
+            fn cuArrayGetMemoryRequirements(requirements: *mut c_void, array: CUarray, device: CUdevice)
+                = cuArrayGetMemoryRequirements 11060 cuArrayGetMemoryRequirements;
+            fn cuArrayGetPlane(plane: *mut CUarray, array: CUarray, index: c_uint)
+                = cuArrayGetPlane 11020 cuArrayGetPlane;
+            fn cuMemcpyDtoA(dst_array: CUarray, dst_offset: usize, src_device: CUdeviceptr, byte_count: usize)
+                = cuMemcpyDtoA 3020 cuMemcpyDtoA_v2, 7000 cuMemcpyDtoA_v2_ptds;
+            fn cuMemcpyAtoD(dst_device: CUdeviceptr, src_array: CUarray, src_offset: usize, byte_count: usize)
+                = cuMemcpyAtoD 3020 cuMemcpyAtoD_v2, 7000 cuMemcpyAtoD_v2_ptds;
+            fn cuMemcpyHtoA(dst_array: CUarray, dst_offset: usize, src_host: *const c_void, byte_count: usize)
+                = cuMemcpyHtoA 3020 cuMemcpyHtoA_v2, 7000 cuMemcpyHtoA_v2_ptds;
+            fn cuMemcpyHtoAAsync(dst_array: CUarray, dst_offset: usize, src_host: *const c_void, byte_count: usize,
+                stream: CUstream)
+                = cuMemcpyHtoAAsync 3020 cuMemcpyHtoAAsync_v2, 7000 cuMemcpyHtoAAsync_v2_ptsz;
+            fn cuMemcpyAtoH(dst_host: *mut c_void, src_array: CUarray, src_offset: usize, byte_count: usize)
+                = cuMemcpyAtoH 3020 cuMemcpyAtoH_v2, 7000 cuMemcpyAtoH_v2_ptds;
+            fn cuMemcpyAtoHAsync(dst_host: *mut c_void, src_array: CUarray, src_offset: usize, byte_count: usize,
+                stream: CUstream)
+                = cuMemcpyAtoHAsync 3020 cuMemcpyAtoHAsync_v2, 7000 cuMemcpyAtoHAsync_v2_ptsz;
+            fn cuMemcpyAtoA(dst_array: CUarray, dst_offset: usize, src_array: CUarray, src_offset: usize,
+                byte_count: usize)
+                = cuMemcpyAtoA 3020 cuMemcpyAtoA_v2, 7000 cuMemcpyAtoA_v2_ptds;
+
+            // The descriptions of texture objects, and surface objects
+            fn cuTexObjectGetResourceDesc(resource: *mut CUDA_RESOURCE_DESC, object: u64)
+                = cuTexObjectGetResourceDesc 5000 cuTexObjectGetResourceDesc;
+            fn cuTexObjectGetTextureDesc(texture: *mut CUDA_TEXTURE_DESC, object: u64)
+                = cuTexObjectGetTextureDesc 5000 cuTexObjectGetTextureDesc;
+            fn cuTexObjectGetResourceViewDesc(view: *mut c_void, object: u64)
+                = cuTexObjectGetResourceViewDesc 5000 cuTexObjectGetResourceViewDesc;
+            fn cuSurfObjectCreate(object: *mut u64, resource: *const CUDA_RESOURCE_DESC)
+                = cuSurfObjectCreate 5000 cuSurfObjectCreate;
+            fn cuSurfObjectDestroy(object: u64) = cuSurfObjectDestroy 5000 cuSurfObjectDestroy;
+            fn cuSurfObjectGetResourceDesc(resource: *mut CUDA_RESOURCE_DESC, object: u64)
+                = cuSurfObjectGetResourceDesc 5000 cuSurfObjectGetResourceDesc;
+
+            // Copies between contexts and in batches. `CUDA_MEMCPY3D_PEER` has its contexts in the reserved fields.
+            fn cuMemcpy3DPeer(copy: *const CUDA_MEMCPY3D)
+                = cuMemcpy3DPeer 4000 cuMemcpy3DPeer, 7000 cuMemcpy3DPeer_ptds;
+            fn cuMemcpy3DPeerAsync(copy: *const CUDA_MEMCPY3D, stream: CUstream)
+                = cuMemcpy3DPeerAsync 4000 cuMemcpy3DPeerAsync, 7000 cuMemcpy3DPeerAsync_ptsz;
+            fn cuMemcpyBatchAsync_v1(dsts: *mut CUdeviceptr, srcs: *mut CUdeviceptr, sizes: *mut usize, count: usize,
+                attrs: *mut CUmemcpyAttributes, attr_indices: *mut usize, num_attrs: usize, fail_index: *mut usize,
+                stream: CUstream)
+                = cuMemcpyBatchAsync 12080 cuMemcpyBatchAsync, 12080 cuMemcpyBatchAsync_ptsz;
+            fn cuMemcpyBatchAsync(dsts: *mut CUdeviceptr, srcs: *mut CUdeviceptr, sizes: *mut usize, count: usize,
+                attrs: *mut CUmemcpyAttributes, attr_indices: *mut usize, num_attrs: usize, stream: CUstream)
+                = cuMemcpyBatchAsync 13000 cuMemcpyBatchAsync_v2, 13000 cuMemcpyBatchAsync_v2_ptsz;
+
+            // Ranges of managed memory, and pools by location
+            fn cuMemRangeGetAttribute(data: *mut c_void, data_size: usize, attribute: CUmem_range_attribute,
+                dev_ptr: CUdeviceptr, count: usize)
+                = cuMemRangeGetAttribute 8000 cuMemRangeGetAttribute;
+            fn cuMemRangeGetAttributes(data: *mut *mut c_void, data_sizes: *mut usize,
+                attributes: *mut CUmem_range_attribute, num_attributes: usize, dev_ptr: CUdeviceptr, count: usize)
+                = cuMemRangeGetAttributes 8000 cuMemRangeGetAttributes;
+            fn cuMemPrefetchBatchAsync(dptrs: *mut CUdeviceptr, sizes: *mut usize, count: usize,
+                locations: *mut CUmemLocation, location_indices: *mut usize, num_locations: usize, flags: u64,
+                stream: CUstream)
+                = cuMemPrefetchBatchAsync 13000 cuMemPrefetchBatchAsync, 13000 cuMemPrefetchBatchAsync_ptsz;
+            fn cuMemDiscardBatchAsync(dptrs: *mut CUdeviceptr, sizes: *mut usize, count: usize, flags: u64,
+                stream: CUstream)
+                = cuMemDiscardBatchAsync 13000 cuMemDiscardBatchAsync, 13000 cuMemDiscardBatchAsync_ptsz;
+            fn cuMemDiscardAndPrefetchBatchAsync(dptrs: *mut CUdeviceptr, sizes: *mut usize, count: usize,
+                locations: *mut CUmemLocation, location_indices: *mut usize, num_locations: usize, flags: u64,
+                stream: CUstream)
+                = cuMemDiscardAndPrefetchBatchAsync 13000 cuMemDiscardAndPrefetchBatchAsync,
+                13000 cuMemDiscardAndPrefetchBatchAsync_ptsz;
+            fn cuMemGetDefaultMemPool(pool: *mut CUmemoryPool, location: *mut CUmemLocation, kind: c_uint)
+                = cuMemGetDefaultMemPool 13000 cuMemGetDefaultMemPool;
+            fn cuMemGetMemPool(pool: *mut CUmemoryPool, location: *mut CUmemLocation, kind: c_uint)
+                = cuMemGetMemPool 13000 cuMemGetMemPool;
+            fn cuMemSetMemPool(location: *mut CUmemLocation, kind: c_uint, pool: CUmemoryPool)
+                = cuMemSetMemPool 13000 cuMemSetMemPool;
+
+            // Rarer questions about devices and streams
+            fn cuDeviceGetProperties(properties: *mut c_int, dev: CUdevice)
+                = cuDeviceGetProperties 2000 cuDeviceGetProperties;
+            fn cuDeviceGetTexture1DLinearMaxWidth(max_width: *mut usize, format: c_uint, num_channels: c_uint,
+                dev: CUdevice)
+                = cuDeviceGetTexture1DLinearMaxWidth 11010 cuDeviceGetTexture1DLinearMaxWidth;
+            fn cuDeviceGetExecAffinitySupport(pi: *mut c_int, kind: c_uint, dev: CUdevice)
+                = cuDeviceGetExecAffinitySupport 11040 cuDeviceGetExecAffinitySupport;
+            fn cuDeviceGetHostAtomicCapabilities(capabilities: *mut c_uint, operations: *const c_uint, count: c_uint,
+                dev: CUdevice)
+                = cuDeviceGetHostAtomicCapabilities 13000 cuDeviceGetHostAtomicCapabilities;
+            fn cuDeviceGetP2PAtomicCapabilities(capabilities: *mut c_uint, operations: *const c_uint, count: c_uint,
+                src_device: CUdevice, dst_device: CUdevice)
+                = cuDeviceGetP2PAtomicCapabilities 13000 cuDeviceGetP2PAtomicCapabilities;
+            fn cuDeviceRegisterAsyncNotification(device: CUdevice, callback: *mut c_void, user_data: *mut c_void,
+                handle: *mut CUasyncCallbackHandle)
+                = cuDeviceRegisterAsyncNotification 12040 cuDeviceRegisterAsyncNotification;
+            fn cuDeviceUnregisterAsyncNotification(device: CUdevice, handle: CUasyncCallbackHandle)
+                = cuDeviceUnregisterAsyncNotification 12040 cuDeviceUnregisterAsyncNotification;
+            fn cuFlushGPUDirectRDMAWrites(target: c_uint, scope: c_uint)
+                = cuFlushGPUDirectRDMAWrites 11030 cuFlushGPUDirectRDMAWrites;
+            fn cuStreamGetGreenCtx(stream: CUstream, green: *mut *mut c_void)
+                = cuStreamGetGreenCtx 12040 cuStreamGetGreenCtx;
+
+            // Debugging
+            fn cuGraphDebugDotPrint(graph: CUgraph, path: *const c_char, flags: c_uint)
+                = cuGraphDebugDotPrint 11030 cuGraphDebugDotPrint;
+            fn cuLogsRegisterCallback(callback: CUlogsCallback, user_data: *mut c_void,
+                handle: *mut CUlogsCallbackHandle)
+                = cuLogsRegisterCallback 12090 cuLogsRegisterCallback;
+            fn cuLogsUnregisterCallback(handle: CUlogsCallbackHandle)
+                = cuLogsUnregisterCallback 12090 cuLogsUnregisterCallback;
+            fn cuLogsCurrent(iterator: *mut c_uint, flags: c_uint) = cuLogsCurrent 12090 cuLogsCurrent;
+            fn cuLogsDumpToFile(iterator: *mut c_uint, path: *const c_char, flags: c_uint)
+                = cuLogsDumpToFile 12090 cuLogsDumpToFile;
+            fn cuLogsDumpToMemory(iterator: *mut c_uint, buffer: *mut c_char, size: *mut usize, flags: c_uint)
+                = cuLogsDumpToMemory 12090 cuLogsDumpToMemory;
+
             // Further ways to come by memory or to launch, which the interposer must see
             fn cuMemPoolImportPointer(ptr: *mut CUdeviceptr, pool: CUmemoryPool, share_data: *mut c_void)
                 = cuMemPoolImportPointer 11020 cuMemPoolImportPointer;

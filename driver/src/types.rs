@@ -11,6 +11,8 @@ pub type CUdeviceptr = u64;
 pub type CUlaunchAttributeValue = [u64; 8];
 pub type CUhostFn = Option<unsafe extern "C" fn(user_data: *mut c_void)>;
 pub type CUstreamCallback = Option<unsafe extern "C" fn(stream: CUstream, status: CUresult, user_data: *mut c_void)>;
+pub type CUlogsCallback =
+    Option<unsafe extern "C" fn(user_data: *mut c_void, level: c_uint, message: *mut c_char, length: usize)>;
 pub type CUoccupancyB2DSize = Option<unsafe extern "C" fn(block_size: c_int) -> usize>;
 
 /// The signature of `cuGetProcAddress_v2`.
@@ -41,7 +43,7 @@ macro_rules! handles {
 
 handles! {
     CUcontext CUmodule CUfunction CUlibrary CUkernel CUlinkState CUstream CUevent CUarray CUmemoryPool
-    CUgraph CUgraphNode CUgraphExec
+    CUgraph CUgraphNode CUgraphExec CUuserObject CUlogsCallbackHandle CUasyncCallbackHandle
 }
 
 impl CUstream {
@@ -56,6 +58,8 @@ pub const CU_STREAM_NON_BLOCKING: c_uint = 1;
 pub const CU_EVENT_BLOCKING_SYNC: c_uint = 1;
 pub const CU_EVENT_DISABLE_TIMING: c_uint = 2;
 pub const CU_EVENT_INTERPROCESS: c_uint = 4;
+pub const CU_EVENT_RECORD_EXTERNAL: c_uint = 1;
+pub const CU_EVENT_WAIT_EXTERNAL: c_uint = 1;
 pub const CU_MEMHOSTALLOC_PORTABLE: c_uint = 1;
 pub const CU_MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
 pub const CU_MEMHOSTALLOC_WRITECOMBINED: c_uint = 4;
@@ -117,6 +121,11 @@ structs! {
         device: CUdeviceptr, array: CUarray, reserved: *mut c_void, pitch: usize, height: usize
     }
     CUDA_MEMCPY3D { src: Memcpy3DSide, dst: Memcpy3DSide, width_in_bytes: usize, height: usize, depth: usize }
+    CUmemcpyAttributes { src_access_order: c_uint, src_hint: CUmemLocation, dst_hint: CUmemLocation, flags: c_uint }
+    CUDA_ARRAY_DESCRIPTOR { width: usize, height: usize, format: c_uint, channels: c_uint }
+    CUDA_ARRAY3D_DESCRIPTOR {
+        width: usize, height: usize, depth: usize, format: c_uint, channels: c_uint, flags: c_uint
+    }
     CUDA_KERNEL_NODE_PARAMS_v1 {
         func: CUfunction, grid: [c_uint; 3], block: [c_uint; 3], shared_mem_bytes: c_uint,
         kernel_params: *mut *mut c_void, extra: *mut *mut c_void
@@ -199,5 +208,17 @@ impl Memcpy3DSide {
     /// The start of linear memory, which `memory_type` says how to read.
     pub fn linear(memory_type: CUmemorytype, address: u64, pitch: usize, height: usize) -> Self {
         Self { memory_type, host: address as *mut c_void, device: address, pitch, height, ..Default::default() }
+    }
+
+    /// A place in an array's first slice.
+    pub fn in_array(array: CUarray, x_in_bytes: usize, y: usize) -> Self {
+        Self { memory_type: CUmemorytype::ARRAY, array, x_in_bytes, y, ..Default::default() }
+    }
+}
+
+impl CUDA_MEMCPY3D {
+    /// A copy of consecutive bytes.
+    pub fn row(dst: Memcpy3DSide, src: Memcpy3DSide, width_in_bytes: usize) -> Self {
+        Self { src, dst, width_in_bytes, height: 1, depth: 1 }
     }
 }

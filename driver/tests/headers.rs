@@ -76,7 +76,8 @@ fn structures_are_laid_out_as_in_the_header() {
         CUDA_MEMSET_NODE_PARAMS { element_size = elementSize } CUDA_HOST_NODE_PARAMS { user_data = userData }
         CUDA_MEM_ALLOC_NODE_PARAMS { dptr = dptr } CUgraphNodeParams { params = kernel }
         CUDA_RESOURCE_DESC { address = res } CUDA_TEXTURE_DESC { flags = flags, border = borderColor }
-        CUgraphExecUpdateResultInfo { error_node = errorNode }
+        CUgraphExecUpdateResultInfo { error_node = errorNode } CUmemcpyAttributes { flags = flags }
+        CUDA_ARRAY_DESCRIPTOR { channels = NumChannels } CUDA_ARRAY3D_DESCRIPTOR { format = Format, flags = Flags }
     };
     assert_in_cpp("layouts", conditions);
 }
@@ -94,7 +95,8 @@ fn constants_have_the_values_in_the_header() {
         CUmemPool_attribute "CU_MEMPOOL_ATTR_" CUjit_option "CU_JIT_" CUjitInputType "CU_JIT_INPUT_"
         CUlibraryOption "CU_LIBRARY_" CUlaunchAttributeID "CU_LAUNCH_ATTRIBUTE_" CUgraphNodeType "CU_GRAPH_NODE_TYPE_"
         CUstreamCaptureMode "CU_STREAM_CAPTURE_MODE_" CUstreamCaptureStatus "CU_STREAM_CAPTURE_STATUS_"
-        CUdriverProcAddressQueryResult "CU_GET_PROC_ADDRESS_"
+        CUdriverProcAddressQueryResult "CU_GET_PROC_ADDRESS_" CUgraphMem_attribute "CU_GRAPH_MEM_ATTR_"
+        CUmem_range_attribute "CU_MEM_RANGE_ATTRIBUTE_"
     };
     assert_in_cpp("constants", conditions.flatten().map(|condition| condition.replace("ERROR_SUCCESS", "SUCCESS")));
 }
