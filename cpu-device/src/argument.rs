@@ -1,6 +1,8 @@
 //! Turns C arguments into safe ones, so that the API's functions state their checks in their signatures.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::NonNull;
 
 use ptxsan_driver::CUresult;
@@ -44,6 +46,13 @@ impl FromC<*const c_char> for &CStr {
     }
 }
 
+impl FromC<*const c_char> for &Path {
+    unsafe fn from_c(value: *const c_char) -> Result<Self> {
+        // SAFETY: the same promise.
+        Ok(Path::new(OsStr::from_bytes(unsafe { <&CStr>::from_c(value) }?.to_bytes())))
+    }
+}
+
 /// Where a result goes.
 pub struct Out<T>(NonNull<T>);
 
@@ -59,6 +68,12 @@ impl<T> Out<T> {
         // SAFETY: `new` was promised that.
         unsafe { self.0.write_unaligned(value) };
         Ok(())
+    }
+
+    /// # Safety
+    /// There is room for a `U`.
+    pub unsafe fn cast<U>(self) -> Out<U> {
+        Out(self.0.cast())
     }
 
     /// # Safety

@@ -61,7 +61,11 @@ fn enter(function: Function, per_thread: bool, call: &mut dyn FnMut() -> Result)
     let needs_device = !matches!(
         function,
         cuInit | cuDriverGetVersion | cuGetErrorName | cuGetErrorString | cuGetProcAddress | cuGetProcAddress_v1
-    ) && function != cuGetExportTable;
+    ) && function != cuGetExportTable
+        && !matches!(
+            function,
+            cuLogsRegisterCallback | cuLogsUnregisterCallback | cuLogsCurrent | cuLogsDumpToFile | cuLogsDumpToMemory
+        );
     if needs_device && !api::is_initialized() {
         return CUresult::NOT_INITIALIZED;
     }
@@ -69,7 +73,12 @@ fn enter(function: Function, per_thread: bool, call: &mut dyn FnMut() -> Result)
         return CUresult::NOT_PERMITTED;
     }
     thread::DEFAULT_STREAM.set(if per_thread { CUstream::PER_THREAD } else { CUstream::LEGACY });
-    catch_unwind(AssertUnwindSafe(call)).map_or(CUresult::UNKNOWN, CUresult::from)
+    let result = catch_unwind(AssertUnwindSafe(call)).map_or(CUresult::UNKNOWN, CUresult::from);
+    // Unfinished work is no failure, and the device's own functions are not the program's.
+    if !matches!(result, CUresult::SUCCESS | CUresult::NOT_READY) && needs_device && function.name().starts_with("cu") {
+        api::log_failure(function, result);
+    }
+    result
 }
 
 macro_rules! entry_points {

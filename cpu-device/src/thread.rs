@@ -26,6 +26,13 @@ pub fn id() -> usize {
     ID.with(|id| *id)
 }
 
+/// Calls a function of the program's, which may not call the driver.
+pub fn as_host_function(call: impl FnOnce()) {
+    let before = IN_HOST_FUNCTION.replace(true);
+    call();
+    IN_HOST_FUNCTION.set(before);
+}
+
 pub fn push_context(context: CUcontext) {
     let covered = CONTEXT.replace(context);
     if !covered.is_null() {

@@ -1,7 +1,7 @@
 //! Choosing a device, its settings, and versions.
 
 use crate::prelude::*;
-use crate::state::{current_device, primary_context, reset_device, set_device};
+use crate::state::{current_device, prefer_device, primary_context, reset_device, set_device};
 
 const VERSION: c_int = if CUDA_12 { 12090 } else { 13000 };
 /// `cudaDeviceMapHost`, which is always on.
@@ -49,6 +49,11 @@ functions! {
     fn cudaSetDevice(device: CUdevice) { set_device(cu, device) }
     // The CPU devices are all alike, so the first is the best match.
     fn cudaChooseDevice(device: *mut CUdevice, _: usize) { cu.cuDeviceGet(device, 0) }
+    fn cudaSetValidDevices(devices: *const CUdevice, count: c_int) {
+        require((0..=ask!(cu.cuDeviceGetCount())?).contains(&count), CUresult::INVALID_VALUE)?;
+        let valid = (0..count as usize).map(|index| ask!(cu.cuDeviceGet(get(devices.wrapping_add(index))?)));
+        valid.collect::<Result<Vec<_>>>().map(|valid| prefer_device(valid.first().copied().unwrap_or(0)))
+    }
     fn cudaInitDevice(device: CUdevice, flags: c_uint, flags_are_valid: c_uint) {
         if flags_are_valid != 0 {
             cu.cuDevicePrimaryCtxSetFlags(device, flags).ok()?;
@@ -78,14 +83,28 @@ functions! {
     fn cudaDeviceGetP2PAttribute(value: *mut c_int, attribute: c_uint, from: CUdevice, to: CUdevice) {
         cu.cuDeviceGetP2PAttribute(value, attribute, from, to)
     }
+    #[cfg(not(feature = "cuda-12"))]
+    fn cudaDeviceGetHostAtomicCapabilities(out: *mut c_uint, operations: *const c_uint, count: c_uint, of: CUdevice) {
+        cu.cuDeviceGetHostAtomicCapabilities(out, operations, count, of)
+    }
+    #[cfg(not(feature = "cuda-12"))]
+    fn cudaDeviceGetP2PAtomicCapabilities
+        (out: *mut c_uint, operations: *const c_uint, count: c_uint, from: CUdevice, to: CUdevice) {
+        cu.cuDeviceGetP2PAtomicCapabilities(out, operations, count, from, to)
+    }
+    fn cudaDeviceRegisterAsyncNotification
+        (device: CUdevice, callback: *mut c_void, data: *mut c_void, out: *mut CUasyncCallbackHandle) {
+        cu.cuDeviceRegisterAsyncNotification(device, callback, data, out)
+    }
+    fn cudaDeviceUnregisterAsyncNotification(device: CUdevice, handle: CUasyncCallbackHandle) {
+        cu.cuDeviceUnregisterAsyncNotification(device, handle)
+    }
 }
 
 functions! {
     cu = context;
 
     fn cudaDeviceSynchronize() { cu.cuCtxSynchronize() }
-    #[cfg(feature = "cuda-12")]
-    fn cudaThreadSynchronize() { cu.cuCtxSynchronize() }
     fn cudaDeviceEnablePeerAccess(peer: CUdevice, flags: c_uint) {
         require(peer != current_device(cu)?, CUresult::INVALID_DEVICE)?;
         cu.cuCtxEnablePeerAccess(primary_context(cu, peer)?, flags)
@@ -99,10 +118,26 @@ functions! {
         cu.cuCtxGetStreamPriorityRange(least, greatest)
     }
     fn cudaCtxResetPersistingL2Cache() { cu.cuCtxResetPersistingL2Cache() }
+    fn cudaDeviceFlushGPUDirectRDMAWrites(target: c_uint, scope: c_uint) { cu.cuFlushGPUDirectRDMAWrites(target, scope) }
     fn cudaProfilerStart() { cu.cuProfilerStart() }
     fn cudaProfilerStop() { cu.cuProfilerStop() }
 
     // The bank size is fixed.
     fn cudaDeviceSetSharedMemConfig(_: c_uint) { CUresult::SUCCESS }
     fn cudaDeviceGetSharedMemConfig(config: *mut c_uint) { put(config, FOUR_BYTE_BANKS) }
+}
+
+#[cfg(feature = "cuda-12")]
+functions! {
+    cu = context;
+
+    fn cudaThreadSynchronize() { cu.cuCtxSynchronize() }
+    fn cudaThreadSetLimit(limit: CUlimit, value: usize) { cu.cuCtxSetLimit(limit, value) }
+    fn cudaThreadGetLimit(value: *mut usize, limit: CUlimit) { cu.cuCtxGetLimit(value, limit) }
+    fn cudaThreadSetCacheConfig(config: c_uint) { cu.cuCtxSetCacheConfig(config) }
+    fn cudaThreadGetCacheConfig(config: *mut c_uint) { cu.cuCtxGetCacheConfig(config) }
+
+    // A device that has doubles needs no conversion.
+    fn cudaSetDoubleForDevice(_: *mut f64) { CUresult::SUCCESS }
+    fn cudaSetDoubleForHost(_: *mut f64) { CUresult::SUCCESS }
 }

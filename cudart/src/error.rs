@@ -1,4 +1,4 @@
-//! Error codes, their names, and each thread's last error.
+//! Error codes, their names, each thread's last error, and the driver's log of them.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -129,4 +129,21 @@ export! {
     fn cudaPeekAtLastError() -> CUresult { LAST.get() }
     fn cudaGetErrorName(error: CUresult) -> *const c_char { texts(error)[0].as_ptr() }
     fn cudaGetErrorString(error: CUresult) -> *const c_char { texts(error)[1].as_ptr() }
+}
+
+#[cfg(not(feature = "cuda-12"))]
+functions! {
+    cu = driver;
+
+    fn cudaLogsRegisterCallback(callback: CUlogsCallback, data: *mut c_void, out: *mut CUlogsCallbackHandle) {
+        cu.cuLogsRegisterCallback(callback, data, out)
+    }
+    fn cudaLogsUnregisterCallback(handle: CUlogsCallbackHandle) { cu.cuLogsUnregisterCallback(handle) }
+    fn cudaLogsCurrent(iterator: *mut c_uint, flags: c_uint) { cu.cuLogsCurrent(iterator, flags) }
+    fn cudaLogsDumpToFile(iterator: *mut c_uint, path: *const c_char, flags: c_uint) {
+        cu.cuLogsDumpToFile(iterator, path, flags)
+    }
+    fn cudaLogsDumpToMemory(iterator: *mut c_uint, buffer: *mut c_char, size: *mut usize, flags: c_uint) {
+        cu.cuLogsDumpToMemory(iterator, buffer, size, flags)
+    }
 }

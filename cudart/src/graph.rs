@@ -57,6 +57,8 @@ nodes! {
     cudaGraphAddMemAllocNode(wish: *mut CUDA_MEM_ALLOC_NODE_PARAMS) => cuGraphAddMemAllocNode(wish);
     cudaGraphAddMemFreeNode(pointer: CUdeviceptr) => cuGraphAddMemFreeNode(pointer);
     cudaGraphAddHostNode(host: *const CUDA_HOST_NODE_PARAMS) => cuGraphAddHostNode(host);
+    cudaGraphAddEventRecordNode(event: CUevent) => cuGraphAddEventRecordNode(event);
+    cudaGraphAddEventWaitNode(event: CUevent) => cuGraphAddEventWaitNode(event);
     cudaGraphAddKernelNode(kernel: *const KernelNode) => cuGraphAddKernelNode(&for_driver(cu, get(kernel)?)?);
     cudaGraphAddMemsetNode(fill: *const CUDA_MEMSET_NODE_PARAMS)
         => cuGraphAddMemsetNode(fill, ask!(cu.cuCtxGetCurrent())?);
@@ -159,6 +161,40 @@ functions! {
     fn cudaGraphMemFreeNodeGetParams(node: Node, pointer: *mut CUdeviceptr) {
         cu.cuGraphMemFreeNodeGetParams(node, pointer)
     }
+    fn cudaGraphEventRecordNodeGetEvent(node: Node, out: *mut CUevent) { cu.cuGraphEventRecordNodeGetEvent(node, out) }
+    fn cudaGraphEventRecordNodeSetEvent(node: Node, event: CUevent) { cu.cuGraphEventRecordNodeSetEvent(node, event) }
+    fn cudaGraphEventWaitNodeGetEvent(node: Node, out: *mut CUevent) { cu.cuGraphEventWaitNodeGetEvent(node, out) }
+    fn cudaGraphEventWaitNodeSetEvent(node: Node, event: CUevent) { cu.cuGraphEventWaitNodeSetEvent(node, event) }
+    fn cudaGraphKernelNodeGetAttribute(node: Node, id: CUlaunchAttributeID, value: *mut CUlaunchAttributeValue) {
+        cu.cuGraphKernelNodeGetAttribute(node, id, value)
+    }
+    fn cudaGraphKernelNodeSetAttribute(node: Node, id: CUlaunchAttributeID, value: *const CUlaunchAttributeValue) {
+        cu.cuGraphKernelNodeSetAttribute(node, id, value)
+    }
+    fn cudaGraphKernelNodeCopyAttributes(to: Node, from: Node) { cu.cuGraphKernelNodeCopyAttributes(to, from) }
+
+    fn cudaUserObjectCreate(out: *mut CUuserObject, data: *mut c_void, destroy: CUhostFn, count: c_uint, flags: c_uint) {
+        cu.cuUserObjectCreate(out, data, destroy, count, flags)
+    }
+    fn cudaUserObjectRetain(object: CUuserObject, count: c_uint) { cu.cuUserObjectRetain(object, count) }
+    fn cudaUserObjectRelease(object: CUuserObject, count: c_uint) { cu.cuUserObjectRelease(object, count) }
+    fn cudaGraphRetainUserObject(graph: CUgraph, object: CUuserObject, count: c_uint, flags: c_uint) {
+        cu.cuGraphRetainUserObject(graph, object, count, flags)
+    }
+    fn cudaGraphReleaseUserObject(graph: CUgraph, object: CUuserObject, count: c_uint) {
+        cu.cuGraphReleaseUserObject(graph, object, count)
+    }
+
+    fn cudaDeviceGetGraphMemAttribute(device: CUdevice, attribute: CUgraphMem_attribute, value: *mut c_void) {
+        cu.cuDeviceGetGraphMemAttribute(device, attribute, value)
+    }
+    fn cudaDeviceSetGraphMemAttribute(device: CUdevice, attribute: CUgraphMem_attribute, value: *mut c_void) {
+        cu.cuDeviceSetGraphMemAttribute(device, attribute, value)
+    }
+    fn cudaDeviceGraphMemTrim(device: CUdevice) { cu.cuDeviceGraphMemTrim(device) }
+    fn cudaGraphDebugDotPrint(graph: CUgraph, path: *const c_char, flags: c_uint) {
+        cu.cuGraphDebugDotPrint(graph, path, flags)
+    }
 
     fn cudaGraphInstantiateWithParams | cudaGraphInstantiateWithParams_ptsz
         (out: *mut CUgraphExec, graph: CUgraph, wish: *mut CUDA_GRAPH_INSTANTIATE_PARAMS) {
@@ -185,6 +221,12 @@ functions! {
     }
     fn cudaGraphExecChildGraphNodeSetParams(graph: CUgraphExec, node: Node, child: CUgraph) {
         cu.cuGraphExecChildGraphNodeSetParams(graph, node, child)
+    }
+    fn cudaGraphExecEventRecordNodeSetEvent(graph: CUgraphExec, node: Node, event: CUevent) {
+        cu.cuGraphExecEventRecordNodeSetEvent(graph, node, event)
+    }
+    fn cudaGraphExecEventWaitNodeSetEvent(graph: CUgraphExec, node: Node, event: CUevent) {
+        cu.cuGraphExecEventWaitNodeSetEvent(graph, node, event)
     }
     fn cudaGraphNodeSetEnabled(graph: CUgraphExec, node: Node, is_enabled: c_uint) {
         cu.cuGraphNodeSetEnabled(graph, node, is_enabled)

@@ -225,6 +225,9 @@ functions! {
     fn cudaLibraryGetGlobal(address: *mut CUdeviceptr, size: *mut usize, library: CUlibrary, name: *const c_char) {
         cu.cuLibraryGetGlobal(address, size, library, name)
     }
+    fn cudaLibraryGetUnifiedFunction(out: *mut *mut c_void, library: CUlibrary, name: *const c_char) {
+        cu.cuLibraryGetUnifiedFunction(out, library, name)
+    }
     fn cudaLibraryGetManaged(address: *mut CUdeviceptr, size: *mut usize, library: CUlibrary, name: *const c_char) {
         cu.cuLibraryGetManaged(address, size, library, name)
     }

@@ -127,6 +127,16 @@ functions! {
     fn cudaPointerGetAttributes(out: *mut PointerAttributes, pointer: CUdeviceptr) {
         put(out, pointer_attributes(cu, pointer)?)
     }
+    fn cudaMemRangeGetAttribute
+        (out: *mut c_void, size: usize, attribute: CUmem_range_attribute, pointer: CUdeviceptr, len: usize) {
+        cu.cuMemRangeGetAttribute(out, size, attribute, pointer, len)
+    }
+    fn cudaMemRangeGetAttributes(
+        outs: *mut *mut c_void, sizes: *mut usize, attributes: *mut CUmem_range_attribute, count: usize,
+        pointer: CUdeviceptr, len: usize,
+    ) {
+        cu.cuMemRangeGetAttributes(outs, sizes, attributes, count, pointer, len)
+    }
     fn cudaStreamAttachMemAsync | cudaStreamAttachMemAsync_ptsz
         (stream: CUstream, pointer: CUdeviceptr, len: usize, flags: c_uint) {
         cu.cuStreamAttachMemAsync(stream, pointer, len, flags)
@@ -143,6 +153,37 @@ functions! {
     fn cudaMemPrefetchAsync | cudaMemPrefetchAsync_ptsz
         (pointer: CUdeviceptr, len: usize, to: CUdevice, stream: CUstream) {
         cu.cuMemPrefetchAsync(pointer, len, to, stream)
+    }
+}
+
+#[cfg(not(feature = "cuda-12"))]
+functions! {
+    cu = context;
+
+    fn cudaMemGetDefaultMemPool(pool: *mut CUmemoryPool, location: *mut CUmemLocation, kind: c_uint) {
+        cu.cuMemGetDefaultMemPool(pool, location, kind)
+    }
+    fn cudaMemGetMemPool(pool: *mut CUmemoryPool, location: *mut CUmemLocation, kind: c_uint) {
+        cu.cuMemGetMemPool(pool, location, kind)
+    }
+    fn cudaMemSetMemPool(location: *mut CUmemLocation, kind: c_uint, pool: CUmemoryPool) {
+        cu.cuMemSetMemPool(location, kind, pool)
+    }
+    fn cudaMemDiscardBatchAsync | cudaMemDiscardBatchAsync_ptsz
+        (pointers: *mut CUdeviceptr, sizes: *mut usize, count: usize, flags: u64, stream: CUstream) {
+        cu.cuMemDiscardBatchAsync(pointers, sizes, count, flags, stream)
+    }
+    fn cudaMemPrefetchBatchAsync | cudaMemPrefetchBatchAsync_ptsz (
+        pointers: *mut CUdeviceptr, sizes: *mut usize, count: usize, to: *mut CUmemLocation, starts: *mut usize,
+        locations: usize, flags: u64, stream: CUstream,
+    ) {
+        cu.cuMemPrefetchBatchAsync(pointers, sizes, count, to, starts, locations, flags, stream)
+    }
+    fn cudaMemDiscardAndPrefetchBatchAsync | cudaMemDiscardAndPrefetchBatchAsync_ptsz (
+        pointers: *mut CUdeviceptr, sizes: *mut usize, count: usize, to: *mut CUmemLocation, starts: *mut usize,
+        locations: usize, flags: u64, stream: CUstream,
+    ) {
+        cu.cuMemDiscardAndPrefetchBatchAsync(pointers, sizes, count, to, starts, locations, flags, stream)
     }
 }
 

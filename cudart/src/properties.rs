@@ -11,10 +11,12 @@ enum Field {
     Size(A),
     Only12(A),
     Only13(&'static [A]),
-    /// So many `int`s of zero: the limits of textures and surfaces, which we lack, or reserved.
+    /// So many reserved `int`s.
     Zeros(usize),
 }
 
+/// CUDA 12 keeps the plain name for this older structure, which ends with `reservedSharedMemPerBlock`.
+const SIZE_IN_CUDA_11: usize = 728;
 const NAME_SIZE: usize = 256;
 /// `luid` and `luidDeviceNodeMask` are for Windows.
 const LUID_SIZE: usize = 12;
@@ -28,7 +30,27 @@ const FIELDS: &[Field] = &[
     Size(A::TOTAL_CONSTANT_MEMORY), Ints(&[A::COMPUTE_CAPABILITY_MAJOR, A::COMPUTE_CAPABILITY_MINOR]),
     Size(A::TEXTURE_ALIGNMENT), Size(A::TEXTURE_PITCH_ALIGNMENT), Only12(A::GPU_OVERLAP),
     Ints(&[A::MULTIPROCESSOR_COUNT]), Only12(A::KERNEL_EXEC_TIMEOUT), Ints(&[A::INTEGRATED, A::CAN_MAP_HOST_MEMORY]),
-    Only12(A::COMPUTE_MODE), Zeros(if CUDA_12 { 40 } else { 39 }), Size(A::SURFACE_ALIGNMENT),
+    Only12(A::COMPUTE_MODE),
+    Ints(&[A::MAXIMUM_TEXTURE1D_WIDTH, A::MAXIMUM_TEXTURE1D_MIPMAPPED_WIDTH]),
+    Only12(A::MAXIMUM_TEXTURE1D_LINEAR_WIDTH),
+    Ints(&[A::MAXIMUM_TEXTURE2D_WIDTH, A::MAXIMUM_TEXTURE2D_HEIGHT]),
+    Ints(&[A::MAXIMUM_TEXTURE2D_MIPMAPPED_WIDTH, A::MAXIMUM_TEXTURE2D_MIPMAPPED_HEIGHT]),
+    Ints(&[A::MAXIMUM_TEXTURE2D_LINEAR_WIDTH, A::MAXIMUM_TEXTURE2D_LINEAR_HEIGHT, A::MAXIMUM_TEXTURE2D_LINEAR_PITCH]),
+    Ints(&[A::MAXIMUM_TEXTURE2D_GATHER_WIDTH, A::MAXIMUM_TEXTURE2D_GATHER_HEIGHT]),
+    Ints(&[A::MAXIMUM_TEXTURE3D_WIDTH, A::MAXIMUM_TEXTURE3D_HEIGHT, A::MAXIMUM_TEXTURE3D_DEPTH]),
+    Ints(&[A::MAXIMUM_TEXTURE3D_WIDTH_ALTERNATE, A::MAXIMUM_TEXTURE3D_HEIGHT_ALTERNATE]),
+    Ints(&[A::MAXIMUM_TEXTURE3D_DEPTH_ALTERNATE, A::MAXIMUM_TEXTURECUBEMAP_WIDTH]),
+    Ints(&[A::MAXIMUM_TEXTURE1D_LAYERED_WIDTH, A::MAXIMUM_TEXTURE1D_LAYERED_LAYERS]),
+    Ints(&[A::MAXIMUM_TEXTURE2D_LAYERED_WIDTH, A::MAXIMUM_TEXTURE2D_LAYERED_HEIGHT]),
+    Ints(&[A::MAXIMUM_TEXTURE2D_LAYERED_LAYERS, A::MAXIMUM_TEXTURECUBEMAP_LAYERED_WIDTH]),
+    Ints(&[A::MAXIMUM_TEXTURECUBEMAP_LAYERED_LAYERS, A::MAXIMUM_SURFACE1D_WIDTH]),
+    Ints(&[A::MAXIMUM_SURFACE2D_WIDTH, A::MAXIMUM_SURFACE2D_HEIGHT]),
+    Ints(&[A::MAXIMUM_SURFACE3D_WIDTH, A::MAXIMUM_SURFACE3D_HEIGHT, A::MAXIMUM_SURFACE3D_DEPTH]),
+    Ints(&[A::MAXIMUM_SURFACE1D_LAYERED_WIDTH, A::MAXIMUM_SURFACE1D_LAYERED_LAYERS]),
+    Ints(&[A::MAXIMUM_SURFACE2D_LAYERED_WIDTH, A::MAXIMUM_SURFACE2D_LAYERED_HEIGHT]),
+    Ints(&[A::MAXIMUM_SURFACE2D_LAYERED_LAYERS, A::MAXIMUM_SURFACECUBEMAP_WIDTH]),
+    Ints(&[A::MAXIMUM_SURFACECUBEMAP_LAYERED_WIDTH, A::MAXIMUM_SURFACECUBEMAP_LAYERED_LAYERS]),
+    Size(A::SURFACE_ALIGNMENT),
     Ints(&[A::CONCURRENT_KERNELS, A::ECC_ENABLED, A::PCI_BUS_ID, A::PCI_DEVICE_ID, A::PCI_DOMAIN_ID, A::TCC_DRIVER]),
     Ints(&[A::ASYNC_ENGINE_COUNT, A::UNIFIED_ADDRESSING]), Only12(A::MEMORY_CLOCK_RATE),
     Ints(&[A::GLOBAL_MEMORY_BUS_WIDTH, A::L2_CACHE_SIZE, A::MAX_PERSISTING_L2_CACHE_SIZE]),
@@ -82,11 +104,12 @@ fn properties(cu: &Driver, device: CUdevice) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-unsafe fn fill(cu: &Driver, out: *mut u8, device: CUdevice) -> Result {
+/// Writes the first `most` bytes, or all.
+unsafe fn fill(cu: &Driver, out: *mut u8, device: CUdevice, most: usize) -> Result {
     require(!out.is_null(), CUresult::INVALID_VALUE)?;
     let bytes = properties(cu, device)?;
     // SAFETY: the caller has room for a `cudaDeviceProp`, which these bytes are.
-    unsafe { out.copy_from(bytes.as_ptr(), bytes.len()) };
+    unsafe { out.copy_from(bytes.as_ptr(), bytes.len().min(most)) };
     Ok(())
 }
 
@@ -94,7 +117,8 @@ functions! {
     cu = driver;
 
     #[cfg(feature = "cuda-12")]
-    fn cudaGetDeviceProperties_v2(out: *mut u8, device: CUdevice) { fill(cu, out, device) }
-    #[cfg(not(feature = "cuda-12"))]
-    fn cudaGetDeviceProperties(out: *mut u8, device: CUdevice) { fill(cu, out, device) }
+    fn cudaGetDeviceProperties_v2(out: *mut u8, device: CUdevice) { fill(cu, out, device, usize::MAX) }
+    fn cudaGetDeviceProperties(out: *mut u8, device: CUdevice) {
+        fill(cu, out, device, if CUDA_12 { SIZE_IN_CUDA_11 } else { usize::MAX })
+    }
 }

@@ -62,6 +62,11 @@ pub fn set_device(cu: &Driver, device: CUdevice) -> Result {
     Ok(())
 }
 
+/// Chooses the device that the thread gets if it needs one and has set none.
+pub fn prefer_device(device: CUdevice) {
+    DEVICE.set(device);
+}
+
 pub fn current_device(cu: &Driver) -> Result<CUdevice> {
     // SAFETY: `ask!` passes a valid pointer.
     usable_context(cu)?.map_or(Ok(DEVICE.get()), |_| unsafe { ask!(cu.cuCtxGetDevice()) })

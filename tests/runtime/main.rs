@@ -1,6 +1,8 @@
 //! Our `libcudart`, as programs built by nvcc see it under `ptxsan run --device cpu`.
 #![cfg(feature = "cli")]
 
+mod objects;
+
 use std::path::Path;
 use std::process::Command;
 

@@ -15,12 +15,16 @@ pub const REQUIRED_SHAPE: [Attribute; 3] =
 ///
 /// # Safety
 /// `config` has as many attributes as it says.
-pub(super) unsafe fn requested_cluster(config: &CUlaunchConfig) -> Result<Option<[u32; 3]>> {
+unsafe fn requested_cluster(config: &CUlaunchConfig) -> Result<Option<[u32; 3]>> {
     // SAFETY: the caller promises that.
     let attributes = unsafe { array(config.attrs, config.num_attrs as usize) }?;
     let value = attributes.iter().rfind(|it| it.id == CUlaunchAttributeID::CLUSTER_DIMENSION).map(|it| it.value);
-    let shape = value.map(|[first, second, ..]| [first as u32, (first >> 32) as u32, second as u32]);
-    Ok(shape.filter(|shape| *shape != [0; 3]))
+    Ok(value.and_then(shape_in))
+}
+
+/// The shape in the value of a `CLUSTER_DIMENSION` attribute. Zeros ask for none.
+pub(super) fn shape_in([first, second, ..]: CUlaunchAttributeValue) -> Option<[u32; 3]> {
+    Some([first as u32, (first >> 32) as u32, second as u32]).filter(|shape| *shape != [0; 3])
 }
 
 impl Entry {

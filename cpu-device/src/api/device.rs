@@ -21,6 +21,7 @@ pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
 pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
 pub const REGISTERS: u32 = 64 << 10;
 pub const WARP: u32 = 32;
+pub const CLOCK_KHZ: u32 = 1_000_000;
 
 /// The compute capability that the devices claim, as the number in `sm_NN`.
 pub fn sm() -> u32 {
@@ -135,7 +136,7 @@ pub fn cuDeviceGetAttribute(value: Out<c_int>, attribute: CUdevice_attribute, de
         A::MAX_PITCH => MAX_PITCH,
         A::TEXTURE_ALIGNMENT | A::SURFACE_ALIGNMENT => PITCH_ALIGNMENT,
         A::TEXTURE_PITCH_ALIGNMENT => TEXTURE_PITCH_ALIGNMENT,
-        A::CLOCK_RATE | A::MEMORY_CLOCK_RATE => 1_000_000,
+        A::CLOCK_RATE | A::MEMORY_CLOCK_RATE => CLOCK_KHZ,
         A::GLOBAL_MEMORY_BUS_WIDTH => 64,
         A::L2_CACHE_SIZE => 1 << 20,
         A::ASYNC_ENGINE_COUNT | A::SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO => 2,
@@ -159,7 +160,49 @@ pub fn cuDeviceGetAttribute(value: Out<c_int>, attribute: CUdevice_attribute, de
         | A::VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED
         | A::HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
         | A::MEM_SYNC_DOMAIN_COUNT => 1,
-        // Among these: pageable memory access, host atomics and textures.
-        _ => 0,
+        // Among the zeros: pageable memory access, host atomics and mipmaps.
+        other => texture_limit(other),
     } as c_int)
+}
+
+/// Zero for any other attribute.
+pub(super) fn texture_limit(attribute: CUdevice_attribute) -> u32 {
+    type A = CUdevice_attribute;
+    match attribute {
+        A::MAXIMUM_TEXTURE1D_LINEAR_WIDTH => 1 << 28,
+        A::MAXIMUM_TEXTURE2D_LINEAR_PITCH => (1 << 21) - TEXTURE_PITCH_ALIGNMENT,
+        A::MAXIMUM_TEXTURE1D_WIDTH
+        | A::MAXIMUM_TEXTURE2D_WIDTH
+        | A::MAXIMUM_TEXTURE2D_LINEAR_WIDTH
+        | A::MAXIMUM_SURFACE2D_WIDTH => 1 << 17,
+        A::MAXIMUM_TEXTURE2D_HEIGHT | A::MAXIMUM_SURFACE2D_HEIGHT => 1 << 16,
+        A::MAXIMUM_TEXTURE2D_LINEAR_HEIGHT => 65_000,
+        A::MAXIMUM_TEXTURE1D_LAYERED_WIDTH
+        | A::MAXIMUM_TEXTURE2D_LAYERED_WIDTH
+        | A::MAXIMUM_TEXTURE2D_LAYERED_HEIGHT
+        | A::MAXIMUM_TEXTURE2D_GATHER_WIDTH
+        | A::MAXIMUM_TEXTURE2D_GATHER_HEIGHT
+        | A::MAXIMUM_TEXTURE3D_DEPTH_ALTERNATE
+        | A::MAXIMUM_TEXTURECUBEMAP_WIDTH
+        | A::MAXIMUM_TEXTURECUBEMAP_LAYERED_WIDTH
+        | A::MAXIMUM_SURFACE1D_WIDTH
+        | A::MAXIMUM_SURFACE1D_LAYERED_WIDTH
+        | A::MAXIMUM_SURFACE2D_LAYERED_WIDTH
+        | A::MAXIMUM_SURFACE2D_LAYERED_HEIGHT
+        | A::MAXIMUM_SURFACECUBEMAP_WIDTH
+        | A::MAXIMUM_SURFACECUBEMAP_LAYERED_WIDTH => 1 << 15,
+        A::MAXIMUM_TEXTURE3D_WIDTH
+        | A::MAXIMUM_TEXTURE3D_HEIGHT
+        | A::MAXIMUM_TEXTURE3D_DEPTH
+        | A::MAXIMUM_SURFACE3D_WIDTH
+        | A::MAXIMUM_SURFACE3D_HEIGHT
+        | A::MAXIMUM_SURFACE3D_DEPTH => 1 << 14,
+        A::MAXIMUM_TEXTURE3D_WIDTH_ALTERNATE | A::MAXIMUM_TEXTURE3D_HEIGHT_ALTERNATE => 1 << 13,
+        A::MAXIMUM_TEXTURE1D_LAYERED_LAYERS
+        | A::MAXIMUM_TEXTURE2D_LAYERED_LAYERS
+        | A::MAXIMUM_SURFACE1D_LAYERED_LAYERS
+        | A::MAXIMUM_SURFACE2D_LAYERED_LAYERS => 2048,
+        A::MAXIMUM_TEXTURECUBEMAP_LAYERED_LAYERS | A::MAXIMUM_SURFACECUBEMAP_LAYERED_LAYERS => 2046,
+        _ => 0,
+    }
 }

@@ -9,6 +9,7 @@ use crate::queue::Point;
 use crate::shared_event::{self, SharedEvent};
 
 pub struct Event {
+    pub(super) handle: CUevent,
     pub context: Arc<Context>,
     timed: bool,
     /// For an interprocess event.
@@ -26,6 +27,34 @@ enum Recording {
 handle_table!(EVENTS: CUevent => Event);
 
 impl Event {
+    fn create(context: Arc<Context>, timed: bool, shared: Option<Arc<SharedEvent>>) -> CUevent {
+        let handle = CUevent(handles::fresh());
+        EVENTS.put(handle.0, Self { handle, context, timed, shared, last: Mutex::new(Recording::None) });
+        handle
+    }
+
+    /// Records it in a stream that is not being captured.
+    pub(super) fn record(&self, stream: &Stream) -> Result {
+        let time = Arc::new(OnceLock::new());
+        if let Some(shared) = &self.shared {
+            stream.enqueue(Work::Shared(SharedEvent::reach, shared.clone(), shared.record()), None)?;
+        }
+        let point = stream.enqueue(Work::Timestamp(time.clone()), None)?;
+        *self.last.lock() = Recording::Queued(point, time);
+        Ok(())
+    }
+
+    /// Has a stream that is not being captured wait for it.
+    pub(super) fn hold_up(&self, stream: &Stream) -> Result {
+        let own = if let Recording::Queued(point, _) = self.recording() { Some(point) } else { None };
+        match &self.shared {
+            Some(shared) => stream.enqueue(Work::Shared(SharedEvent::wait, shared.clone(), shared.latest()), own),
+            None if own.is_none() => return stream.context.health(),
+            None => stream.enqueue(Work::Nothing, own),
+        }
+        .map(drop)
+    }
+
     fn recording(&self) -> Recording {
         self.last.lock().clone()
     }
@@ -45,7 +74,7 @@ pub fn cuEventCreate(event: Out<CUevent>, flags: c_uint) -> Result {
     let timed = flags & CU_EVENT_DISABLE_TIMING == 0;
     require(flags < 8 && !(timed && flags & CU_EVENT_INTERPROCESS != 0))?;
     let shared = (flags & CU_EVENT_INTERPROCESS != 0).then(SharedEvent::new).transpose()?.map(Arc::new);
-    event.set(CUevent(EVENTS.add(Event { context, timed, shared, last: Mutex::new(Recording::None) })))
+    event.set(Event::create(context, timed, shared))
 }
 
 pub fn cuIpcGetEventHandle(out: Out<CUipcMemHandle>, event: Arc<Event>) -> Result {
@@ -56,7 +85,7 @@ pub fn cuIpcOpenEventHandle(out: Out<CUevent>, handle: CUipcMemHandle) -> Result
     let (context, (file, ..)) = (Context::current()?, super::ipc::file_of(handle)?);
     require(file.metadata().is_ok_and(|file| file.len() == shared_event::SIZE))?;
     let shared = Some(Arc::new(SharedEvent::in_file(file)?));
-    out.set(CUevent(EVENTS.add(Event { context, timed: false, shared, last: Mutex::new(Recording::None) })))
+    out.set(Event::create(context, false, shared))
 }
 
 pub fn cuEventDestroy(event: CUevent) -> Result {
@@ -64,64 +93,47 @@ pub fn cuEventDestroy(event: CUevent) -> Result {
 }
 
 pub fn cuEventRecord(event: Arc<Event>, stream: Arc<Stream>) -> Result {
-    if event.context.id != stream.context.id {
-        return Err(CUresult::INVALID_HANDLE);
-    }
-    let captured = stream.captured.lock().clone();
-    let recording = match captured {
-        Some(captured) => Recording::Captured(captured),
-        None => {
-            let time = Arc::new(OnceLock::new());
-            if let Some(shared) = &event.shared {
-                stream.enqueue(Work::Shared(SharedEvent::reach, shared.clone(), shared.record()), None)?;
-            }
-            Recording::Queued(stream.enqueue(Work::Timestamp(time.clone()), None)?, time)
-        }
-    };
-    *event.last.lock() = recording;
-    Ok(())
-}
-
-/// The one flag there is makes a graph node of the event.
-fn refuse_external(flags: c_uint, stream: &Stream) -> Result {
-    require(flags <= 1)?;
-    if flags == 1 && stream.is_capturing() { Err(lacking("event nodes in graphs")) } else { Ok(()) }
+    cuEventRecordWithFlags(event, stream, 0)
 }
 
 pub fn cuEventRecordWithFlags(event: Arc<Event>, stream: Arc<Stream>, flags: c_uint) -> Result {
-    refuse_external(flags, &stream)?;
-    cuEventRecord(event, stream)
+    require(flags <= CU_EVENT_RECORD_EXTERNAL)?;
+    if event.context.id != stream.context.id {
+        return Err(CUresult::INVALID_HANDLE);
+    }
+    let Some(captured) = stream.captured.lock().clone() else { return event.record(&stream) };
+    if flags == CU_EVENT_RECORD_EXTERNAL {
+        return stream.submit(Work::Record(event));
+    }
+    *event.last.lock() = Recording::Captured(captured);
+    Ok(())
 }
 
 pub fn cuStreamWaitEvent(stream: Arc<Stream>, event: Arc<Event>, flags: c_uint) -> Result {
-    refuse_external(flags, &stream)?;
-    if let Some(shared) = event.shared.as_ref().filter(|_| !stream.is_capturing()) {
-        let own = if let Recording::Queued(point, _) = event.recording() { Some(point) } else { None };
-        stream.enqueue(Work::Shared(SharedEvent::wait, shared.clone(), shared.latest()), own)?;
-    }
-    match event.recording() {
-        Recording::None => stream.context.health(),
-        Recording::Captured(captured) => capture::join(&stream, captured),
-        Recording::Queued(point, _) => {
-            if let Some(captured) = &*stream.captured.lock() {
-                return Err(captured.invalidate(CUresult::STREAM_CAPTURE_ISOLATION));
-            }
-            stream.enqueue(Work::Nothing, Some(point)).map(drop)
-        }
+    require(flags <= CU_EVENT_WAIT_EXTERNAL)?;
+    let place = stream.captured.lock().clone();
+    match (event.recording(), place) {
+        (_, Some(_)) if flags == CU_EVENT_WAIT_EXTERNAL => stream.submit(Work::Wait(event)),
+        (Recording::Captured(captured), _) => capture::join(&stream, captured),
+        (_, None) => event.hold_up(&stream),
+        (Recording::None, Some(_)) => stream.context.health(),
+        (Recording::Queued(..), Some(place)) => Err(place.invalidate(CUresult::STREAM_CAPTURE_ISOLATION)),
     }
 }
 
 pub fn cuEventQuery(event: Arc<Event>) -> Result {
+    let point = event.point()?;
     capture::forbid_unsafe_call()?;
-    let done = event.point()?.is_none_or(|point| point.poll());
+    let done = point.is_none_or(|point| point.poll());
     let done = done && event.shared.as_ref().is_none_or(|shared| shared.has_reached(shared.latest()));
     event.context.health()?;
     if done { event.context.after_waiting() } else { Err(CUresult::NOT_READY) }
 }
 
 pub fn cuEventSynchronize(event: Arc<Event>) -> Result {
+    let point = event.point()?;
     capture::forbid_unsafe_call()?;
-    event.point()?.inspect(Point::wait);
+    point.inspect(Point::wait);
     event.shared.iter().for_each(|shared| shared.wait(shared.latest()));
     event.context.after_waiting()
 }
@@ -129,6 +141,7 @@ pub fn cuEventSynchronize(event: Arc<Event>) -> Result {
 pub use cuEventElapsedTime as cuEventElapsedTime_v2;
 pub fn cuEventElapsedTime(milliseconds: Out<f32>, start: Arc<Event>, end: Arc<Event>) -> Result {
     end.context.health()?;
+    start.point().and(end.point())?;
     let (Recording::Queued(started, from), Recording::Queued(ended, to), true) =
         (start.recording(), end.recording(), start.timed && end.timed)
     else {

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::graph::{GRAPHS, Graph};
+use super::graph::{GRAPHS, Graph, Node};
 use super::pool;
 use super::prelude::*;
+use super::user_object::References;
 use crate::queue::Point;
 
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
@@ -31,6 +32,7 @@ pub(super) struct Step {
 pub struct Executable {
     /// In the order in which they run.
     steps: Mutex<Vec<Step>>,
+    references: Mutex<References>,
     flags: u64,
     /// The end of its last launch, which the next waits for.
     last: Mutex<Option<Point>>,
@@ -48,7 +50,7 @@ impl Executable {
         let has_rows = |work: &Work| matches!(work, Work::Copy { extent, .. } if extent.height > 1 || extent.depth > 1);
         self.change(node, |step| {
             require(!has_rows(&step.work) && !has_rows(&new) && refusal(&step.work, &new).is_none())?;
-            step.work = new;
+            step.work = super::graph_nodes::with_attributes_of(&step.work, new)?;
             Ok(())
         })
     }
@@ -58,11 +60,12 @@ impl Graph {
     /// Its nodes in an order in which they can run; or else one that a cycle holds up.
     fn schedule(&self) -> std::result::Result<Vec<Step>, CUgraphNode> {
         let mut waiting = self.nodes.lock().clone();
-        for node in waiting.values() {
-            if let Some(child) = &node.child {
-                *node.work.lock() = GRAPHS.get(child.0.0).and_then(|child| child.as_work()).or(Err(node.handle))?;
-            }
-        }
+        let work_of = |node: &Node| match &node.child {
+            Some(child) => GRAPHS.get(child.0.0).and_then(|child| child.as_work()).or(Err(node.handle)),
+            None => Ok(node.work.lock().clone()),
+        };
+        let works = waiting.values().map(|node| work_of(node).map(|work| (node.handle, work)));
+        let mut works = works.collect::<std::result::Result<BTreeMap<_, _>, _>>()?;
         let (mut order, mut placed) = (Vec::new(), BTreeSet::new());
         while let Some(&first) = waiting.keys().next() {
             let before = order.len();
@@ -71,7 +74,7 @@ impl Graph {
                 let ready = after.iter().all(|other| placed.contains(other));
                 if ready {
                     placed.insert(handle);
-                    let work = node.work.lock().clone();
+                    let work = works.remove(&handle).unwrap_or(Work::Nothing);
                     order.push(Step { node: handle, after: after.clone(), work, is_enabled: true });
                 }
                 !ready
@@ -84,7 +87,8 @@ impl Graph {
     }
 
     pub(super) fn as_work(&self) -> Result<Work> {
-        self.schedule().map(|steps| Work::Graph(enabled(&steps))).or(Err(CUresult::INVALID_VALUE))
+        let steps = self.schedule().or(Err(CUresult::INVALID_VALUE))?;
+        Ok(Work::Graph(enabled(&steps), self.references.lock().clone()))
     }
 }
 
@@ -107,7 +111,8 @@ pub fn cuGraphInstantiateWithParams(
         (wish.error_node, wish.result) = (node, INSTANTIATE_INVALID_STRUCTURE);
         CUresult::INVALID_VALUE
     })?;
-    let executable = Arc::new(Executable { steps: steps.into(), flags, last: Mutex::default() });
+    let references = graph.references.lock().clone().into();
+    let executable = Arc::new(Executable { steps: steps.into(), references, flags, last: Mutex::default() });
     (*latest, wish.result) = (Arc::downgrade(&executable), 0);
     out.set(CUgraphExec(EXECUTABLES.add(executable)))
 }
@@ -139,8 +144,10 @@ pub fn cuGraphExecDestroy(executable: CUgraphExec) -> Result {
 /// Why `old` cannot become `new` once it is instantiated, as a `CUgraphExecUpdateResult`.
 fn refusal(old: &Work, new: &Work) -> Option<c_uint> {
     match (old, new) {
-        (Work::Graph(old), Work::Graph(new)) if old.len() != new.len() => Some(UPDATE_TOPOLOGY_CHANGED),
-        (Work::Graph(old), Work::Graph(new)) => old.iter().zip(new.iter()).find_map(|(old, new)| refusal(old, new)),
+        (Work::Graph(old, _), Work::Graph(new, _)) if old.len() != new.len() => Some(UPDATE_TOPOLOGY_CHANGED),
+        (Work::Graph(old, _), Work::Graph(new, _)) => {
+            old.iter().zip(new.iter()).find_map(|(old, new)| refusal(old, new))
+        }
         (Work::Fill { extent: old, .. }, Work::Fill { extent: new, .. }) => {
             (old.height != new.height || old.height > 1 && old.width != new.width).then_some(UPDATE_PARAMETERS_CHANGED)
         }
@@ -191,6 +198,7 @@ fn update(executable: &Executable, graph: &Graph) -> std::result::Result<(), CUg
     }
     // Each node of the new graph lies behind one of its exits, so all are paired.
     old.iter_mut().for_each(|step| step.work = news[&pairs[&step.node]].work.clone());
+    *executable.references.lock() = graph.references.lock().clone();
     Ok(())
 }
 
@@ -219,10 +227,33 @@ pub fn cuGraphUpload(_: Arc<Executable>, stream: Arc<Stream>) -> Result {
     stream.enqueue(Work::Nothing, None).map(drop)
 }
 
+fn has_events(work: &Work) -> bool {
+    match work {
+        Work::Graph(works, _) => works.iter().any(has_events),
+        _ => matches!(work, Work::Record(_) | Work::Wait(_)),
+    }
+}
+
+/// Queues a replay, and gives its end. Events are recorded and waited for as of now, between the other nodes.
+fn replay(work: Work, stream: &Stream, after: Option<Point>) -> Result<Point> {
+    match &work {
+        Work::Record(event) => event.record(stream)?,
+        Work::Wait(event) => event.hold_up(stream)?,
+        Work::Graph(works, references) if has_events(&work) => {
+            stream.enqueue(Work::Nothing, after)?;
+            works.iter().try_for_each(|work| replay(work.clone(), stream, None).map(drop))?;
+            return stream.enqueue(Work::Graph([].into(), references.clone()), None);
+        }
+        _ => return stream.enqueue(work, after),
+    }
+    stream.enqueue(Work::Nothing, None)
+}
+
 pub fn cuGraphLaunch(executable: Arc<Executable>, stream: Arc<Stream>) -> Result {
     let order = enabled(&executable.steps.lock());
+    let whole = Work::Graph(order.clone(), executable.references.lock().clone());
     if stream.is_capturing() {
-        return stream.submit(Work::Graph(order));
+        return stream.submit(whole);
     }
     let mut last = executable.last.lock();
     let is_unfreed = |work: &Work| match work {
@@ -230,7 +261,7 @@ pub fn cuGraphLaunch(executable: Arc<Executable>, stream: Arc<Stream>) -> Result
         _ => false,
     };
     require(last.is_none() || executable.flags & AUTO_FREE_ON_LAUNCH != 0 || !order.iter().any(is_unfreed))?;
-    *last = Some(stream.enqueue(Work::Graph(order.clone()), last.clone())?);
+    *last = Some(replay(whole, &stream, last.clone())?);
     // To the host, stream-ordered memory comes and goes when the work is submitted.
     for work in order.iter() {
         match work {

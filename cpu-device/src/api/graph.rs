@@ -1,13 +1,15 @@
-//! Building graphs of launches, copies, fills, host functions and allocations.
+//! Building graphs of launches, copies, fills, host functions, events and allocations.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Weak;
 
 use super::copy::{copy_work, fill_work};
+use super::event::{EVENTS, Event};
 use super::executable::Executable;
 use super::launch::KernelLaunch;
 use super::pool;
 use super::prelude::*;
+use super::user_object::References;
 
 #[derive(Default)]
 pub struct Graph {
@@ -15,6 +17,7 @@ pub struct Graph {
     pub(super) nodes: Mutex<BTreeMap<CUgraphNode, Arc<Node>>>,
     /// Its latest instantiation.
     pub(super) executable: Mutex<Weak<Executable>>,
+    pub(super) references: Mutex<References>,
     /// For a clone, its node for each of the original's.
     twins: Mutex<BTreeMap<CUgraphNode, CUgraphNode>>,
 }
@@ -53,14 +56,15 @@ impl Graph {
         if let Work::Free(memory) = &work {
             require(!self.has(|other| matches!(other, Work::Free(other) if Arc::ptr_eq(memory, other))))?;
         }
-        let Work::Graph(works) = work else { return self.insert(work, None, after) };
+        let Work::Graph(works, references) = work else { return self.insert(work, None, after) };
         let chain = Arc::<Self>::default();
+        *chain.references.lock() = references;
         works.iter().try_fold(None, |last, work| chain.add(work.clone(), Option::as_slice(&last)).map(Some))?;
         self.add_child(chain, after)
     }
 
     fn add_child(self: &Arc<Self>, child: Arc<Self>, after: &[CUgraphNode]) -> Result<CUgraphNode> {
-        self.insert(Work::Graph([].into()), Some(Child(CUgraph(GRAPHS.add(child)))), after)
+        self.insert(Work::Graph([].into(), References::default()), Some(Child(CUgraph(GRAPHS.add(child)))), after)
     }
 
     pub(super) fn has(&self, wanted: impl Fn(&Work) -> bool) -> bool {
@@ -86,6 +90,7 @@ impl Graph {
             *twin.after.lock() = node.after.lock().iter().map(|other| twins[other]).collect();
         }
         *copy.twins.lock() = twins;
+        *copy.references.lock() = self.references.lock().clone();
         Ok(copy)
     }
 
@@ -176,6 +181,8 @@ add_node! {
     cuGraphAddMemAllocNode(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS) => allocation_work(wish)?;
     cuGraphAddMemFreeNode(pointer: CUdeviceptr) => Work::Free(pool::graph_memory(pointer)?);
     cuGraphAddHostNode(host: &CUDA_HOST_NODE_PARAMS) => host_work(host)?;
+    cuGraphAddEventRecordNode(event: Arc<Event>) => Work::Record(event);
+    cuGraphAddEventWaitNode(event: Arc<Event>) => Work::Wait(event);
 }
 
 pub unsafe fn cuGraphAddChildGraphNode(
@@ -207,7 +214,7 @@ pub(super) fn as_v1(kernel: &CUDA_KERNEL_NODE_PARAMS) -> CUDA_KERNEL_NODE_PARAMS
 
 pub(super) unsafe fn kernel_work(kernel: &CUDA_KERNEL_NODE_PARAMS_v1) -> Result<Work> {
     // SAFETY: the caller vouches for the arguments.
-    unsafe { KernelLaunch::prepare(kernel, false) }.map(|launch| Work::Launch(launch.into()))
+    unsafe { KernelLaunch::prepare(kernel, BTreeMap::new()) }.map(|launch| Work::Launch(launch.into()))
 }
 
 /// The work of a node of a kind that can be changed, other than a child graph.
@@ -222,6 +229,8 @@ pub(super) unsafe fn described_work(node: &mut CUgraphNodeParams) -> Result<Work
             CUgraphNodeType::MEMCPY => copy_work(node.member()),
             CUgraphNodeType::MEMSET => fill_work(node.member()),
             CUgraphNodeType::HOST => host_work(node.member()),
+            CUgraphNodeType::EVENT_RECORD => EVENTS.get(*node.member()).map(Work::Record),
+            CUgraphNodeType::WAIT_EVENT => EVENTS.get(*node.member()).map(Work::Wait),
             CUgraphNodeType::EMPTY => Ok(Work::Nothing),
             CUgraphNodeType::MEM_ALLOC | CUgraphNodeType::MEM_FREE | CUgraphNodeType::GRAPH => {
                 Err(CUresult::INVALID_VALUE)

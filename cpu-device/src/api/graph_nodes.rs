@@ -1,15 +1,27 @@
 //! Reading and changing the nodes of a graph, and of an executable graph.
 
 use super::copy::{copy_work, fill_work};
+use super::event::Event;
 use super::executable::Executable;
 use super::graph::{GRAPHS, Graph, Node, as_v1, described_work, host_work, kernel_work};
+use super::launch::Attributes;
 use super::prelude::*;
 use crate::work::Region;
 
 fn replace(work: &mut Work, new: Work) -> Result {
     require(work.node_type() == new.node_type())?;
-    *work = new;
+    *work = with_attributes_of(work, new)?;
     Ok(())
+}
+
+/// New parameters leave a kernel node its attributes.
+pub(super) fn with_attributes_of(old: &Work, new: Work) -> Result<Work> {
+    match (old, &new) {
+        (Work::Launch(old), Work::Launch(launch)) if !old.attributes().is_empty() => {
+            Ok(Work::Launch(launch.with_attributes(old.attributes().clone())?.into()))
+        }
+        _ => Ok(new),
+    }
 }
 
 /// Defines the functions that change a node in its graph and in an executable, from the work that they describe.
@@ -43,6 +55,9 @@ setters! {
     cuGraphMemsetNodeSetParams cuGraphExecMemsetNodeSetParams(fill: &CUDA_MEMSET_NODE_PARAMS, CUcontext)
         => fill_work(fill);
     cuGraphHostNodeSetParams cuGraphExecHostNodeSetParams(host: &CUDA_HOST_NODE_PARAMS) => host_work(host);
+    cuGraphEventRecordNodeSetEvent cuGraphExecEventRecordNodeSetEvent(event: Arc<Event>)
+        => Result::Ok(Work::Record(event));
+    cuGraphEventWaitNodeSetEvent cuGraphExecEventWaitNodeSetEvent(event: Arc<Event>) => Result::Ok(Work::Wait(event));
 }
 
 pub fn cuGraphExecChildGraphNodeSetParams(executable: Arc<Executable>, node: CUgraphNode, child: Arc<Graph>) -> Result {
@@ -121,6 +136,50 @@ pub fn cuGraphMemsetNodeGetParams(node: Arc<Node>, out: Out<CUDA_MEMSET_NODE_PAR
 pub fn cuGraphHostNodeGetParams(node: Arc<Node>, out: Out<CUDA_HOST_NODE_PARAMS>) -> Result {
     let Work::HostFunction(function, data) = *node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
     out.set(CUDA_HOST_NODE_PARAMS { function: Some(function), user_data: data as *mut c_void })
+}
+
+pub fn cuGraphEventRecordNodeGetEvent(node: Arc<Node>, out: Out<CUevent>) -> Result {
+    let Work::Record(event) = &*node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    out.set(event.handle)
+}
+
+pub fn cuGraphEventWaitNodeGetEvent(node: Arc<Node>, out: Out<CUevent>) -> Result {
+    let Work::Wait(event) = &*node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    out.set(event.handle)
+}
+
+fn attributes_of(node: &Node) -> Result<Attributes> {
+    let Work::Launch(launch) = &*node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    Ok(launch.attributes().clone())
+}
+
+fn set_attributes(node: &Node, attributes: Attributes) -> Result {
+    let Work::Launch(launch) = &mut *node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    *launch = launch.with_attributes(attributes)?.into();
+    Ok(())
+}
+
+pub fn cuGraphKernelNodeGetAttribute(
+    node: Arc<Node>,
+    id: CUlaunchAttributeID,
+    out: Out<CUlaunchAttributeValue>,
+) -> Result {
+    require(id.name().is_some())?;
+    out.set(attributes_of(&node)?.get(&id.0).copied().unwrap_or_default())
+}
+
+pub fn cuGraphKernelNodeSetAttribute(
+    node: Arc<Node>,
+    id: CUlaunchAttributeID,
+    value: &CUlaunchAttributeValue,
+) -> Result {
+    let mut attributes = attributes_of(&node)?;
+    attributes.insert(id.0, *value);
+    set_attributes(&node, attributes)
+}
+
+pub fn cuGraphKernelNodeCopyAttributes(to: Arc<Node>, from: Arc<Node>) -> Result {
+    set_attributes(&to, attributes_of(&from)?)
 }
 
 pub fn cuGraphChildGraphNodeGetGraph(node: Arc<Node>, out: Out<CUgraph>) -> Result {

@@ -1,9 +1,10 @@
 //! Launches: checked against the limits and packed when they are asked for, and run when their turn comes.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::atomic::Ordering;
 
-use super::cluster::requested_cluster;
+use super::cluster::shape_in;
 use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
 use super::function::Entry;
 use super::prelude::*;
@@ -12,14 +13,19 @@ use super::stopped::note_stopped;
 use crate::exec::{self, FaultKind, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
 use crate::work::Failure;
 
+/// A launch's attributes, by their `CUlaunchAttributeID`.
+pub(super) type Attributes = BTreeMap<u32, CUlaunchAttributeValue>;
+
+#[derive(Clone)]
 pub struct KernelLaunch {
     function: Arc<Entry>,
     grid: [u32; 3],
     block: [u32; 3],
     cluster: Option<[u32; 3]>,
     dynamic_shared: u32,
-    parameters: Vec<u8>,
+    parameters: Arc<[u8]>,
     cooperative: bool,
+    attributes: Attributes,
 }
 
 fn fits(shape: [u32; 3], limits: [u32; 3]) -> bool {
@@ -59,17 +65,7 @@ unsafe fn pack(kernel: &exec::Kernel, pointers: *const *mut c_void, extra: *cons
 impl KernelLaunch {
     /// # Safety
     /// The kernel's arguments are as `cuLaunchKernel` wants them.
-    pub(super) unsafe fn prepare(launch: &CUDA_KERNEL_NODE_PARAMS_v1, cooperative: bool) -> Result<Self> {
-        // SAFETY: the same promise.
-        unsafe { Self::in_clusters(launch, cooperative, None) }
-    }
-
-    /// [`Self::prepare`], with the shape that the launch's attributes ask for.
-    unsafe fn in_clusters(
-        launch: &CUDA_KERNEL_NODE_PARAMS_v1,
-        cooperative: bool,
-        cluster: Option<[u32; 3]>,
-    ) -> Result<Self> {
+    pub(super) unsafe fn prepare(launch: &CUDA_KERNEL_NODE_PARAMS_v1, attributes: Attributes) -> Result<Self> {
         Context::current()?;
         let &CUDA_KERNEL_NODE_PARAMS_v1 { grid, block, shared_mem_bytes: dynamic_shared, .. } = launch;
         let function = Entry::get(launch.func)?;
@@ -78,14 +74,46 @@ impl KernelLaunch {
         require(threads <= MAX_THREADS_PER_BLOCK && threads <= function.max_threads())?;
         require(function.kernel().required_threads.is_none_or(|required| required == block))?;
         require(dynamic_shared <= function.max_dynamic_shared())?;
-        let cluster = function.cluster_for(grid, cluster)?;
-        let blocks: u64 = grid.iter().copied().map(u64::from).product();
-        if cooperative && blocks > (function.occupancy(threads, dynamic_shared as usize) * MULTIPROCESSORS).into() {
+        // SAFETY: the caller promises that.
+        let parameters = unsafe { pack(function.kernel(), launch.kernel_params, launch.extra.cast()) }?.into();
+        Self { function, grid, block, cluster: None, dynamic_shared, parameters, cooperative: false, attributes }
+            .heeding_attributes()
+    }
+
+    /// The same launch, with its arguments at the same addresses.
+    pub(super) fn with_attributes(&self, attributes: Attributes) -> Result<Self> {
+        Self { attributes, ..self.clone() }.heeding_attributes()
+    }
+
+    fn heeding_attributes(mut self) -> Result<Self> {
+        type Id = CUlaunchAttributeID;
+        let (mut cooperative, mut cluster) = (false, None);
+        for (&id, value) in &self.attributes {
+            match CUlaunchAttributeID(id) {
+                Id::COOPERATIVE => cooperative = value[0] as u32 != 0,
+                Id::CLUSTER_DIMENSION => cluster = shape_in(*value),
+                id @ (Id::PROGRAMMATIC_EVENT | Id::LAUNCH_COMPLETION_EVENT | Id::DEVICE_UPDATABLE_KERNEL_NODE) => {
+                    return Err(lacking(&format!("the launch attribute {id:?}")));
+                }
+                // The rest are hints, or allow overlap that need not happen.
+                id => require(id.name().is_some())?,
+            }
+        }
+        (self.cooperative, self.cluster) = (cooperative, self.function.cluster_for(self.grid, cluster)?);
+        let blocks: u64 = self.grid.iter().copied().map(u64::from).product();
+        let resident = || self.function.occupancy(self.block.iter().product(), self.dynamic_shared as usize);
+        if cooperative && blocks > (resident() * MULTIPROCESSORS).into() {
             return Err(CUresult::COOPERATIVE_LAUNCH_TOO_LARGE);
         }
-        // SAFETY: the caller promises that.
-        let parameters = unsafe { pack(function.kernel(), launch.kernel_params, launch.extra.cast()) }?;
-        Ok(Self { function, grid, block, cluster, dynamic_shared, parameters, cooperative })
+        Ok(self)
+    }
+
+    pub(super) fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.function.kernel().name
     }
 
     /// The launch as a graph's node, with the pointers to its arguments in `pointers`.
@@ -151,8 +179,11 @@ unsafe fn launch(
 ) -> Result {
     let &CUlaunchConfig { grid, block, shared_mem_bytes, stream, .. } = config;
     let node = CUDA_KERNEL_NODE_PARAMS_v1 { func, grid, block, shared_mem_bytes, kernel_params, extra };
+    // SAFETY: the caller says how many attributes there are.
+    let given = unsafe { array(config.attrs, config.num_attrs as usize) }?.iter().map(|it| (it.id.0, it.value));
+    let implied = cooperative.then_some((CUlaunchAttributeID::COOPERATIVE.0, [1, 0, 0, 0, 0, 0, 0, 0]));
     // SAFETY: the caller vouches for the arguments.
-    let launch = unsafe { KernelLaunch::in_clusters(&node, cooperative, requested_cluster(config)?) }?;
+    let launch = unsafe { KernelLaunch::prepare(&node, given.chain(implied).collect()) }?;
     let stream = Stream::get(stream)?;
     if launch.function.module.context != Some(stream.context.id) {
         return Err(CUresult::INVALID_HANDLE);
@@ -195,19 +226,6 @@ pub unsafe fn cuLaunchKernelEx(
     arguments: *mut *mut c_void,
     extra: *mut *mut c_void,
 ) -> Result {
-    type Id = CUlaunchAttributeID;
-    let mut cooperative = false;
-    // SAFETY: the caller says how many attributes there are.
-    for attribute in unsafe { array(config.attrs, config.num_attrs as usize) }? {
-        match attribute.id {
-            Id::COOPERATIVE => cooperative = attribute.value[0] as u32 != 0,
-            Id::PROGRAMMATIC_EVENT | Id::LAUNCH_COMPLETION_EVENT | Id::DEVICE_UPDATABLE_KERNEL_NODE => {
-                return Err(lacking(&format!("the launch attribute {:?}", attribute.id)));
-            }
-            // `launch` reads a cluster's shape. The rest are hints, or allow overlap that need not happen.
-            id => require(id.name().is_some())?,
-        }
-    }
     // SAFETY: the caller vouches for the arguments.
-    unsafe { launch(config, cooperative, function, arguments, extra) }
+    unsafe { launch(config, false, function, arguments, extra) }
 }

@@ -5,6 +5,7 @@
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
 mod allocation;
+mod capabilities;
 mod capture;
 mod cluster;
 mod context;
@@ -14,6 +15,7 @@ mod event;
 mod executable;
 mod function;
 mod graph;
+mod graph_dot;
 mod graph_edges;
 mod graph_nodes;
 mod image;
@@ -22,6 +24,8 @@ mod ipc;
 mod launch;
 mod library;
 mod link;
+mod logs;
+mod managed;
 mod module;
 mod peer;
 mod pointer;
@@ -31,9 +35,11 @@ mod stopped;
 mod stream;
 mod tensor_map;
 mod texture;
+mod user_object;
 mod virtual_memory;
 
 pub use allocation::*;
+pub use capabilities::*;
 pub use capture::*;
 pub use cluster::*;
 pub use context::*;
@@ -43,6 +49,7 @@ pub use event::*;
 pub use executable::*;
 pub use function::*;
 pub use graph::*;
+pub use graph_dot::*;
 pub use graph_edges::*;
 pub use graph_nodes::*;
 pub use init::*;
@@ -50,6 +57,8 @@ pub use ipc::*;
 pub use launch::*;
 pub use library::*;
 pub use link::*;
+pub use logs::*;
+pub use managed::*;
 pub use module::*;
 pub use peer::*;
 pub use pointer::*;
@@ -59,6 +68,7 @@ pub use stopped::*;
 pub use stream::*;
 pub use tensor_map::*;
 pub use texture::*;
+pub use user_object::*;
 pub use virtual_memory::*;
 
 /// What nearly every topic needs.

@@ -1,4 +1,4 @@
-//! Questions about pointers, and hints about managed memory. The hints are checked, and have nothing to move.
+//! Questions about pointers.
 
 use std::sync::atomic::Ordering;
 
@@ -106,53 +106,4 @@ pub unsafe fn cuPointerGetAttributes(
         let mut pairs = array(attributes, count as usize)?.iter().zip(array(outs, count as usize)?);
         pairs.try_for_each(|(&attribute, &out)| answer(Out::from_c(out)?, attribute, pointer, found.as_deref()))
     }
-}
-
-fn require_managed(address: u64, len: usize) -> Result {
-    let found = find(address)?;
-    require(found.kind.is_managed() && found.holds(address, len as u64))
-}
-
-fn require_location(location: CUmemLocation) -> Result {
-    require((1..=4).contains(&location.kind))?;
-    if location.kind == CU_MEM_LOCATION_TYPE_DEVICE { Device::at(location).map(drop) } else { Ok(()) }
-}
-
-pub fn cuMemPrefetchAsync(pointer: CUdeviceptr, len: usize, device: CUdevice, stream: Arc<Stream>) -> Result {
-    cuMemPrefetchAsync_v2(pointer, len, CUmemLocation::of_device(device), 0, stream)
-}
-
-pub fn cuMemPrefetchAsync_v2(
-    pointer: CUdeviceptr,
-    len: usize,
-    location: CUmemLocation,
-    flags: c_uint,
-    stream: Arc<Stream>,
-) -> Result {
-    require(flags == 0)?;
-    require_location(location)?;
-    require_managed(pointer, len)?;
-    stream.submit(Work::Nothing)
-}
-
-pub fn cuMemAdvise(pointer: CUdeviceptr, len: usize, advice: c_uint, device: CUdevice) -> Result {
-    cuMemAdvise_v2(pointer, len, advice, CUmemLocation::of_device(device))
-}
-
-pub fn cuMemAdvise_v2(pointer: CUdeviceptr, len: usize, advice: c_uint, location: CUmemLocation) -> Result {
-    Context::current()?;
-    require((1..=6).contains(&advice))?;
-    // Setting a preferred location, and setting and unsetting "accessed by", are the advice that reads it.
-    if matches!(advice, 3 | 5 | 6) {
-        require_location(location)?;
-    }
-    require_managed(pointer, len)
-}
-
-pub fn cuStreamAttachMemAsync(stream: Arc<Stream>, pointer: CUdeviceptr, len: usize, flags: c_uint) -> Result {
-    require(matches!(flags, CU_MEM_ATTACH_GLOBAL | CU_MEM_ATTACH_HOST | CU_MEM_ATTACH_SINGLE))?;
-    require_managed(pointer, len)?;
-    let found = find(pointer)?;
-    require(found.kind != Kind::Managed || (pointer == found.base && [0, found.size].contains(&(len as u64))))?;
-    stream.enqueue(Work::Nothing, None).map(drop)
 }

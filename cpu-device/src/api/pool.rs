@@ -29,6 +29,8 @@ handle_table!(POOLS: CUmemoryPool => Pool);
 static OF_DEVICE: Mutex<BTreeMap<CUdevice, [CUmemoryPool; 2]>> = Mutex::new(BTreeMap::new());
 /// What graphs allocate, by its address. No other memory can be freed by one.
 static OF_GRAPHS: Mutex<BTreeMap<CUdeviceptr, Weak<Allocation>>> = Mutex::new(BTreeMap::new());
+/// The most that graphs have had on each device, as used and as reserved memory. Each can be reset.
+static PEAKS: Mutex<BTreeMap<CUdevice, [u64; 2]>> = Mutex::new(BTreeMap::new());
 
 fn create(device: CUdevice) -> CUmemoryPool {
     let handle = CUmemoryPool(handles::fresh());
@@ -77,6 +79,15 @@ pub(super) fn give_to_graphs(allocation: &Arc<Allocation>) {
         all.retain(|_, old| old.strong_count() > 0);
     }
     all.insert(allocation.base, Arc::downgrade(allocation));
+    drop(all);
+    let now = graph_usage(allocation.device);
+    PEAKS.lock().entry(allocation.device).or_default().iter_mut().for_each(|peak| *peak = now.max(*peak));
+}
+
+/// What graphs have on the device.
+fn graph_usage(device: CUdevice) -> u64 {
+    let all = Vec::from_iter(OF_GRAPHS.lock().values().filter_map(Weak::upgrade));
+    all.iter().filter(|allocation| allocation.device == device).map(|allocation| allocation.size).sum()
 }
 
 pub(super) fn graph_memory(pointer: CUdeviceptr) -> Result<Arc<Allocation>> {
@@ -131,6 +142,60 @@ pub fn cuDeviceSetMemPool(Device(device): Device, pool: Arc<Pool>) -> Result {
     require(pool.device == device)?;
     let [default, _] = pools_of(device);
     OF_DEVICE.lock().insert(device, [default, pool.handle]);
+    Ok(())
+}
+
+fn device_for_pool(location: CUmemLocation, kind: c_uint) -> Result<Device> {
+    const MANAGED: c_uint = 2;
+    if kind == MANAGED || kind == CU_MEM_ALLOCATION_TYPE_PINNED && location.kind > CU_MEM_LOCATION_TYPE_DEVICE {
+        // The device's attributes say that it has no such pools, and the manual has this answer for that.
+        return Err(CUresult::NOT_SUPPORTED);
+    }
+    require(kind == CU_MEM_ALLOCATION_TYPE_PINNED).and_then(|()| Device::at(location))
+}
+
+pub fn cuMemGetDefaultMemPool(pool: Out<CUmemoryPool>, location: &mut CUmemLocation, kind: c_uint) -> Result {
+    cuDeviceGetDefaultMemPool(pool, device_for_pool(*location, kind)?)
+}
+
+pub fn cuMemGetMemPool(pool: Out<CUmemoryPool>, location: &mut CUmemLocation, kind: c_uint) -> Result {
+    cuDeviceGetMemPool(pool, device_for_pool(*location, kind)?)
+}
+
+pub fn cuMemSetMemPool(location: &mut CUmemLocation, kind: c_uint, pool: Arc<Pool>) -> Result {
+    cuDeviceSetMemPool(device_for_pool(*location, kind)?, pool)
+}
+
+pub unsafe fn cuDeviceGetGraphMemAttribute(
+    device: Device,
+    attribute: CUgraphMem_attribute,
+    out: Out<c_void>,
+) -> Result {
+    require(attribute.name().is_some())?;
+    let peak = peak_index(attribute).and_then(|index| Some(PEAKS.lock().get(&device.0)?[index]));
+    // SAFETY: each of these attributes has 64 bits.
+    unsafe { out.set_as(graph_usage(device.0).max(peak.unwrap_or(0))) }
+}
+
+pub unsafe fn cuDeviceSetGraphMemAttribute(
+    device: Device,
+    attribute: CUgraphMem_attribute,
+    value: *mut c_void,
+) -> Result {
+    // SAFETY: each of these attributes has 64 bits.
+    require(!value.is_null() && unsafe { value.cast::<u64>().read_unaligned() } == 0)?;
+    let (index, now) = (peak_index(attribute).ok_or(CUresult::INVALID_VALUE)?, graph_usage(device.0));
+    PEAKS.lock().entry(device.0).or_default()[index] = now;
+    Ok(())
+}
+
+fn peak_index(attribute: CUgraphMem_attribute) -> Option<usize> {
+    [CUgraphMem_attribute::USED_MEM_HIGH, CUgraphMem_attribute::RESERVED_MEM_HIGH]
+        .iter()
+        .position(|&peak| peak == attribute)
+}
+
+pub fn cuDeviceGraphMemTrim(_: Device) -> Result {
     Ok(())
 }
 

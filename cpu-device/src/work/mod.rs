@@ -13,10 +13,10 @@ use std::time::Instant;
 use ptxsan_driver::{CUgraphNodeType, CUresult, CUstream};
 
 pub use self::transfer::{Extent, Region};
-use crate::api::{Context, KernelLaunch};
+use crate::api::{Context, Event, KernelLaunch, References};
 use crate::memory::Allocation;
 use crate::shared_event::SharedEvent;
-use crate::thread;
+use crate::thread::as_host_function;
 
 #[derive(Clone)]
 pub enum Work {
@@ -45,11 +45,15 @@ pub enum Work {
     Timestamp(Arc<OnceLock<Instant>>),
     /// Signals or waits for an event that another process has too.
     Shared(fn(&SharedEvent, u64), Arc<SharedEvent>, u64),
+    /// A graph's event nodes. Its launch makes calls of them, so they are never queued.
+    Record(Arc<Event>),
+    Wait(Arc<Event>),
     /// In a graph, keeps the address that every replay allocates anew.
     Allocate(Arc<Allocation>),
     /// Keeps freed memory mapped until the work before it is done.
     Free(Arc<Allocation>),
-    Graph(Arc<[Work]>),
+    /// With the user objects that live until it is done.
+    Graph(Arc<[Work]>, References),
 }
 
 /// A sticky error, and what caused it.
@@ -57,12 +61,6 @@ pub type Failure = (CUresult, String);
 
 fn gone(address: u64) -> Failure {
     (CUresult::ILLEGAL_ADDRESS, format!("illegal address {address:#x} in a copy or fill"))
-}
-
-fn as_host_function(call: impl FnOnce()) {
-    thread::IN_HOST_FUNCTION.set(true);
-    call();
-    thread::IN_HOST_FUNCTION.set(false);
 }
 
 impl Work {
@@ -73,10 +71,11 @@ impl Work {
             Self::Copy { .. } | Self::Staged { .. } => CUgraphNodeType::MEMCPY,
             Self::Fill { .. } => CUgraphNodeType::MEMSET,
             Self::HostFunction(..) | Self::Callback(..) => CUgraphNodeType::HOST,
-            Self::Timestamp(_) | Self::Shared(..) => CUgraphNodeType::EVENT_RECORD,
+            Self::Timestamp(_) | Self::Shared(..) | Self::Record(_) => CUgraphNodeType::EVENT_RECORD,
+            Self::Wait(_) => CUgraphNodeType::WAIT_EVENT,
             Self::Allocate(_) => CUgraphNodeType::MEM_ALLOC,
             Self::Free(_) => CUgraphNodeType::MEM_FREE,
-            Self::Graph(_) => CUgraphNodeType::GRAPH,
+            Self::Graph(..) => CUgraphNodeType::GRAPH,
         }
     }
 
@@ -94,7 +93,7 @@ impl Work {
     fn perform(&self, context: &Context) -> Result<(), Failure> {
         let memory = context.memory;
         match self {
-            Self::Nothing | Self::Allocate(_) | Self::Free(_) => {}
+            Self::Nothing | Self::Allocate(_) | Self::Free(_) | Self::Record(_) | Self::Wait(_) => {}
             Self::Launch(launch) => launch.run(context)?,
             &Self::Copy { to, from, extent } => transfer::copy(memory, to, from, extent)?,
             Self::Staged { to, bytes } => memory.space.write(*to, bytes).ok_or_else(|| gone(*to))?,
@@ -109,7 +108,7 @@ impl Work {
             }
             Self::Timestamp(time) => drop(time.set(Instant::now())),
             Self::Shared(step, event, recording) => step(event, *recording),
-            Self::Graph(nodes) => nodes.iter().for_each(|node| node.run(context)),
+            Self::Graph(nodes, _) => nodes.iter().for_each(|node| node.run(context)),
         }
         Ok(())
     }
