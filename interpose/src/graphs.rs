@@ -11,6 +11,7 @@ use ptxsan_host_rt::{Graph, GraphReader, Hold, Kernel, Parameters, Result, Stack
 use rustc_hash::FxHashMap;
 
 use crate::call::{Call, Status};
+use crate::frameworks::arrays;
 use crate::graph_memory::{self, Place};
 use crate::kernels::{list_unchecked, named};
 use crate::{launch, order};
@@ -31,6 +32,7 @@ fn set_capturing(call: &Call, begins: bool) {
 pub fn begin_capture(call: &Call) -> Status {
     // Setting a context up is best not left to the middle of a capture.
     let _ = call.session.contexts.current(call.session);
+    arrays::begin_capture(call);
     set_capturing(call, true);
     call.forward().inspect_err(|_| set_capturing(call, false))
 }
@@ -44,6 +46,7 @@ pub fn end_capture(call: &Call, stream: CUstream) -> Status {
     }
     // A capture that was invalidated ends with an error, and some errors end nothing.
     if was_captured && (status.is_ok() || !call.is_captured(stream)) {
+        arrays::end_capture(call, graph.filter(|_| status.is_ok()));
         set_capturing(call, false);
     }
     status

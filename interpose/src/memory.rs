@@ -7,6 +7,7 @@ use ptxsan_host_rt::{Access, Extent, FreeWith, Freed, Memory, Need, Owner, Stack
 
 use crate::call::{Call, Status, answer};
 use crate::foreign;
+use crate::frameworks::arrays::{self, Framework};
 
 /// Fails, and spoils the capture, where the driver would. Our own calls are relaxed, and would go through.
 fn refuse_in_capture(call: &Call) -> Status {
@@ -28,8 +29,14 @@ pub unsafe fn allocate(call: &Call, result: *mut u64, memory: Memory, size: usiz
     // SAFETY: the program passes null or a place for the address.
     let Some(result) = unsafe { result.as_mut() }.filter(|_| size > 0) else { return call.forward() };
     let context = call.session.contexts.current(call.session)?;
-    refuse_in_capture(call)?;
-    *result = call.session.answer(context.sanitizer.allocate(memory, size as u64, Stack::capture()))?;
+    let stack = Stack::capture();
+    let framework = Framework::of(&stack, memory);
+    if framework.is_none() {
+        refuse_in_capture(call)?;
+    }
+    arrays::free_what_is_due(call);
+    *result = call.session.answer(context.sanitizer.allocate(memory, size as u64, stack))?;
+    framework.inspect(|&framework| arrays::allocated(call, framework, memory, *result, size as u64));
     Ok(())
 }
 
@@ -58,8 +65,12 @@ pub fn free(call: &Call, address: u64, with: FreeWith) -> Status {
     if address == 0 || foreign::is_covered(call, address) {
         return call.forward();
     }
+    let stack = Stack::capture();
+    if arrays::defers_free(call, address, with, &stack) {
+        return Ok(());
+    }
     refuse_in_capture(call)?;
-    match call.session.answer(call.session.heap.free(address, with, Stack::capture()))? {
+    match call.session.answer(call.session.heap.free(address, with, stack))? {
         Freed::Done => call.session.contexts.poll(call.session),
         Freed::Foreign => call.forward()?,
     }

@@ -107,9 +107,13 @@ def test_cupys_cubins_have_their_ptx():
         assert run(app).only("out-of-bounds")["frames"][0]["line"] == 3
 
 
-def test_cupys_pool_can_be_turned_off():
+def test_cupys_pool_is_off_unless_it_is_kept():
     show = "import cupy; print(cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc)"
-    for flags, pooled in ([], "True\n"), (["--no-caching-allocators"], "False\n"):
+    for flags, pooled in (
+        ([], "False\n"),
+        (["--no-caching-allocators"], "False\n"),
+        (["--caching-allocators"], "True\n"),
+    ):
         assert execute(PTXSAN, "run", *flags, "--", sys.executable, "-c", show).stdout == pooled
 
 

@@ -151,14 +151,15 @@ fn rust_declarations_reach_the_command() {
 }
 
 #[test]
-fn the_summary_suggests_the_flag_that_turns_caching_allocators_off() {
+fn the_summary_names_each_caching_allocator_that_is_on() {
     let folder = tempfile::tempdir().unwrap();
     let libraries = ["libc10_cuda.so", "xla_cuda_plugin.so"].map(|name| folder.path().join(name).display().to_string());
     for library in &libraries {
         assert!(Command::new("gcc").args(["-shared", "-xc", "/dev/null", "-o", library]).status().unwrap().success());
     }
     let preload = format!("--preload-library {}", libraries.join(","));
-    let ran = scenarios(&preload, "clean");
+    assert_eq!(scenarios(&preload, "clean").listed("unchecked_calls", "call"), ["JAX"]);
+    let ran = scenarios(&format!("{preload} --caching-allocators"), "clean");
     assert_eq!(
         ran.assert_says(0, "pass --no-caching-allocators").listed("unchecked_calls", "call"),
         ["PyTorch", "JAX"]

@@ -10,6 +10,8 @@ pub struct CachingAllocator {
     pub variable: &'static str,
     /// The value with which each array is an allocation of its own.
     pub off: &'static str,
+    /// Whether `ptxsan run` turns it off unasked.
+    pub is_off_by_default: bool,
 }
 
 /// CuPy is not here, since only a call turns its pool off.
@@ -19,11 +21,13 @@ pub const CACHING_ALLOCATORS: [CachingAllocator; 2] = [
         libraries: &["/libc10_cuda.so", "/libtorch_cuda"],
         variable: "PYTORCH_NO_CUDA_MEMORY_CACHING",
         off: "1",
+        is_off_by_default: true,
     },
     CachingAllocator {
         framework: "JAX",
         libraries: &["/xla_cuda_plugin.so", "/jax_cuda", "/pjrt_c_api_gpu_plugin.so"],
         variable: "XLA_PYTHON_CLIENT_ALLOCATOR",
         off: "platform",
+        is_off_by_default: false,
     },
 ];

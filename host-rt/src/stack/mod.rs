@@ -12,6 +12,7 @@ mod trim;
 mod unwind;
 
 use std::panic::Location;
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::Frame;
@@ -58,12 +59,20 @@ impl Stack {
         self.frames_launching(None)
     }
 
-    /// The frames of a launch of `kernel`, whose host stub is left out too.
-    pub(crate) fn frames_launching(&self, kernel: Option<&Name>) -> Vec<Frame> {
+    /// The file that holds each frame, innermost first. Unlike [`Self::frames`], it reads none of them.
+    pub fn libraries(&self) -> impl Iterator<Item = &Path> {
+        self.calls().map(|(path, _)| path)
+    }
+
+    fn calls(&self) -> impl Iterator<Item = (&Path, u64)> {
         // The byte before a return address is still in the call instruction.
         let calls = self.returns.iter().map(|address| address.saturating_sub(1));
-        let calls = calls.filter_map(|call| self.loaded.iter().find_map(|object| object.locate(call)));
-        let calls = calls.map(|(path, offset)| symbolize::frames_at(path, offset)).collect();
+        calls.filter_map(|call| self.loaded.iter().find_map(|object| object.locate(call)))
+    }
+
+    /// The frames of a launch of `kernel`, whose host stub is left out too.
+    pub(crate) fn frames_launching(&self, kernel: Option<&Name>) -> Vec<Frame> {
+        let calls = self.calls().map(|(path, offset)| symbolize::frames_at(path, offset)).collect();
         let mut frames = trim::program_frames(calls, kernel);
         if let Some((frame, caller)) = frames.first_mut().filter(|frame| frame.line.is_none()).zip(self.caller) {
             (frame.file, frame.line, frame.offset) = (Some(caller.file().into()), Some(caller.line()), None);

@@ -35,9 +35,8 @@ pub struct Run {
     driver_only: bool,
     #[command(flatten)]
     options: CheckOptions,
-    /// Turn off the caching allocators of PyTorch, JAX and CuPy, so that each array has bounds of its own
-    #[arg(long, help_heading = "Checking")]
-    no_caching_allocators: bool,
+    #[command(flatten)]
+    caching: pools::Caching,
     #[command(flatten)]
     compatible: compute_sanitizer::Flags,
 }
@@ -64,8 +63,9 @@ impl Run {
         if self.compatible.nvtx {
             pools::read_nvtx(&mut command, &libraries);
         }
-        if self.no_caching_allocators {
-            pools::turn_off_caching(&mut command);
+        // With no checks, nothing would let an allocation through during a capture.
+        if !self.driver_only {
+            self.caching.apply(&mut command);
         }
         python::hook(&mut command, &plan).context("cannot write into the run's folder")?;
         let status = child::run(&mut command).with_context(|| format!("cannot start {}", self.command[0].display()))?;

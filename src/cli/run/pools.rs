@@ -4,11 +4,14 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
+use clap::Args;
 use ptxsan_host_rt::run::{CACHING_ALLOCATORS, NEXT_NVTX_VARIABLE};
 
 use super::libraries::Libraries;
 
 const NVTX_VARIABLE: &str = "NVTX_INJECTION64_PATH";
+/// CuPy has no setting for its pool, so the Python start-up module reads this one.
+const CUPY_VARIABLE: &str = "PTXSAN_NO_CUPY_POOL";
 const INTERPOSER: &str = "libcuda.so.1";
 
 /// Makes the interposer NVTX's tool. It passes all on to the one that the user had set, unless that is an outer run's.
@@ -17,8 +20,26 @@ pub fn read_nvtx(command: &mut Command, libraries: &Libraries) {
     command.envs(theirs.map(|tool| (NEXT_NVTX_VARIABLE, tool))).env(NVTX_VARIABLE, libraries.driver().join(INTERPOSER));
 }
 
-pub fn turn_off_caching(command: &mut Command) {
-    command.envs(CACHING_ALLOCATORS.map(|allocator| (allocator.variable, allocator.off)));
-    // CuPy has no setting for it, so the Python start-up module reads this one.
-    command.env("PTXSAN_NO_CUPY_POOL", "1");
+/// Which of the frameworks' pools stay on.
+#[derive(Args)]
+#[command(next_help_heading = "Checking")]
+pub struct Caching {
+    /// Keep the caching allocators of PyTorch and CuPy, which are faster, and hide overflows between arrays
+    #[arg(long, overrides_with = "no_caching_allocators")]
+    caching_allocators: bool,
+    /// Turn off JAX's caching allocator too, so that each array has bounds of its own
+    #[arg(long, overrides_with = "caching_allocators")]
+    no_caching_allocators: bool,
+}
+
+impl Caching {
+    pub fn apply(&self, command: &mut Command) {
+        if self.caching_allocators {
+            command.env_remove(CUPY_VARIABLE);
+            return;
+        }
+        let off =
+            CACHING_ALLOCATORS.iter().filter(|allocator| allocator.is_off_by_default || self.no_caching_allocators);
+        command.envs(off.map(|allocator| (allocator.variable, allocator.off))).env(CUPY_VARIABLE, "1");
+    }
 }

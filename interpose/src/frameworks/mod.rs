@@ -1,0 +1,45 @@
+//! The frameworks that have pools of their own. By default those are turned off, and the submodules make up for that.
+
+pub mod arrays;
+mod usage;
+
+use std::ffi::{CStr, c_char};
+use std::panic::catch_unwind;
+
+use parking_lot::Mutex;
+use ptxsan_host_rt::run::CACHING_ALLOCATORS;
+
+use crate::session::Session;
+
+/// What Python has noted before the process used CUDA, which it may never do.
+static NOTED: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
+
+/// Names each loaded framework whose caching allocator is on.
+pub fn note(session: &Session) {
+    take_notes(session);
+    let maps = String::from_utf8_lossy(&std::fs::read("/proc/self/maps").unwrap_or_default()).into_owned();
+    for allocator in &CACHING_ALLOCATORS {
+        let is_off = std::env::var_os(allocator.variable).is_some_and(|value| value == allocator.off);
+        if !is_off && allocator.libraries.iter().any(|library| maps.contains(library)) {
+            let reason = "its caching allocator hides overflows between arrays and uses after free; \
+                          pass --no-caching-allocators";
+            session.reporter().unchecked_call(allocator.framework, reason);
+        }
+    }
+}
+
+/// How the Python start-up module names in the summary what only it can see.
+///
+/// # Safety
+/// Both are C strings.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ptxsan_note_unchecked(what: *const c_char, reason: *const c_char) {
+    // SAFETY: as the caller promises.
+    let [what, reason] = [what, reason].map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned());
+    NOTED.lock().push((what, reason));
+    let _ = catch_unwind(|| Session::started().inspect(|session| take_notes(session)).map(Session::publish));
+}
+
+fn take_notes(session: &Session) {
+    NOTED.lock().drain(..).for_each(|(what, reason)| session.reporter().unchecked_call(&what, &reason));
+}
