@@ -12,6 +12,7 @@ from typing import Any
 
 from ._launch import run
 from ._memory import lay_out
+from ._tensors import Tensors
 
 # Triton has one driver for all threads.
 DRIVER_LOCK = threading.Lock()
@@ -21,7 +22,7 @@ SCALARS = {"i1": "bool", "u1": "bool", "fp16": "float16", "fp32": "float32", "fp
 def triton(kernel: Any, *, cubin: bool = False) -> TritonKernel:
     """A `@triton.jit` kernel for the CPU device: `ptxsan.triton(add)[grid](x, y, n, BLOCK=128)`.
 
-    NumPy arrays take the place of tensors. With `cubin`, the PTX is taken out of Triton's cubin, as `ptxsan run` does.
+    It takes PyTorch tensors and NumPy arrays. With `cubin`, the PTX is taken out of Triton's cubin, as `ptxsan run` does.
     """
     if not hasattr(kernel, "arg_names"):
         raise TypeError(f"{kernel!r} is not a @triton.jit kernel, or TRITON_INTERPRET is set")
@@ -48,12 +49,14 @@ class TritonKernel:
         __tracebackhide__ = True
         bound = function.signature.bind(*args, **{name: kwargs[name] for name in kwargs if name in function.arg_names})
         bound.apply_defaults()
-        compiled = compile_for_sm80(function, args, kwargs)
+        tensors = Tensors()
+        arguments = {name: tensors.as_arrays(value) for name, value in bound.arguments.items()}
+        compiled = compile_for_sm80(function, {**kwargs, **arguments}, tensors.dtypes)
         grid = tuple(grid(dict(bound.arguments)) if callable(grid) else grid)
         if math.prod(grid) == 0:
             return
         types, metadata, ptx = compiled.src.signature, compiled.metadata, compiled.asm["ptx"]
-        values = [one for name, value in bound.arguments.items() for one in parameters(name, types[name], value)]
+        values = [one for name, value in arguments.items() for one in parameters(name, types[name], value)]
 
         # After the kernel's own parameters come Triton's scratch buffers.
         declared = re.split(r"\.entry [^(]*\(", ptx)[1].split(")")[0].count(".param")
@@ -63,6 +66,8 @@ class TritonKernel:
         flags = ["--cooperative"] if getattr(metadata, "launch_cooperative_grid", False) else []
         code = compiled.asm["cubin"] if self.cubin else ptx
         run(code, values, grid, 32 * metadata.num_warps, metadata.shared, flags, keep_results)
+        if keep_results:
+            tensors.write_back()
 
 
 def unwrap(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
@@ -84,21 +89,22 @@ def unwrap(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterat
         yield kernel, kwargs
 
 
-def compile_for_sm80(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def compile_for_sm80(function: Any, kwargs: dict[str, Any], dtypes: dict[int, Any]) -> Any:
     from unittest.mock import patch
 
     import numpy as np
     from triton.backends.compiler import GPUTarget
     from triton.runtime import driver
 
-    buffers = lay_out(value for _, value in parameters("", None, (*args, *kwargs.values())))
+    buffers = lay_out(value for _, value in parameters("", None, tuple(kwargs.values())))
 
     def as_tensor(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(as_tensor, value))
         if isinstance(value, np.ndarray):
             # Triton asks for the address only to see how it is aligned.
-            return SimpleNamespace(dtype=value.dtype.name, data_ptr=lambda: buffers[id(value)].offset(value))
+            dtype = dtypes.get(id(value), value.dtype.name)
+            return SimpleNamespace(dtype=dtype, data_ptr=lambda: buffers[id(value)].offset(value))
         return value.item() if isinstance(value, np.generic) else value
 
     stand_in = SimpleNamespace(
@@ -108,7 +114,7 @@ def compile_for_sm80(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     )
     with DRIVER_LOCK, patch.object(driver, "_active", stand_in):
         options = {name: as_tensor(value) for name, value in kwargs.items()}
-        return function.run(*as_tensor(args), grid=None, warmup=True, **options)
+        return function.run(grid=None, warmup=True, **options)
 
 
 def parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
@@ -124,5 +130,5 @@ def parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
         yield name, value
     elif kind is not None:
         if kind not in SCALARS and not re.fullmatch(r"[iu]\d+", kind):
-            raise TypeError(f"{name} has Triton's type {kind}; pass a NumPy array or a number")
+            raise TypeError(f"{name} has Triton's type {kind}; pass a tensor, a NumPy array or a number")
         yield name, np.dtype(SCALARS.get(kind) or f"{kind[0]}{int(kind[1:]) // 8}").type(value)
