@@ -1,6 +1,6 @@
-"""A PyTorch program with a Triton kernel. It needs a GPU.
+"""A PyTorch program with a Triton kernel.
 
-ptxsan run --no-caching-allocators -- python torch_app.py [--bug]
+ptxsan run -- python torch_app.py [--bug]
 """
 
 import sys
@@ -17,6 +17,6 @@ def scale(x: tl.tensor, n: int, BLOCK: tl.constexpr) -> None:
 
 
 x = torch.arange(1000, dtype=torch.float32).cuda()
-scale[(4,)](x, 1024 if "--bug" in sys.argv else 1000, BLOCK=256)
+scale[(4,)](x, 1001 if "--bug" in sys.argv else 1000, BLOCK=256)
 assert x.cpu().tolist() == list(range(0, 2000, 2))
 print("ok")

@@ -76,9 +76,53 @@ def numba_nvrtc(module: "Any") -> None:
         return original(*args, **kwargs)
 
 
+def note_pool(pool: str) -> None:
+    import ctypes
+
+    ctypes.CDLL(None).ptxsan_note_unchecked(pool.encode(), b"it hides overflows between arrays and uses after free")
+
+
 def cupy(module: "Any") -> None:
     if os.environ.get("PTXSAN_NO_CUPY_POOL"):
         module.cuda.set_allocator(None)
+        module.cuda.set_pinned_memory_allocator(None)
+    else:
+        note_pool("CuPy's memory pool")
+
+    # The program may install a pool of its own.
+    @around(module.cuda, "set_allocator")
+    def set_allocator(original: "Any", allocator: "Any" = None) -> None:
+        original(allocator)
+        if isinstance(getattr(allocator, "__self__", None), module.cuda.MemoryPool):
+            note_pool("CuPy's memory pool")
+
+
+def torch(module: "Any") -> None:
+    def install() -> None:
+        sys.path.insert(0, os.path.dirname(__file__))
+        try:
+            package = importlib.import_module("_ptxsan_torch")
+        finally:
+            sys.path.remove(os.path.dirname(__file__))
+        package.install()
+
+    if not module.version.cuda:
+        return
+    module.cuda._lazy_call(install)
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") == "1":
+        # It is not set through the environment, where a PyTorch that lacks the setting would refuse to start.
+        try:
+            settings = [module._C._accelerator_getAllocatorSettings(), "pinned_max_cached_size_mb:0"]
+            module._C._accelerator_setAllocatorSettings(",".join(filter(None, settings)))
+        except (AttributeError, RuntimeError, ValueError):
+            note_pool("PyTorch's cache of pinned memory")
+
+
+def torch_extensions(module: "Any") -> None:
+    # The flags are in the extension's Ninja file, so one that was built without them is built again.
+    @around(module, "_get_cuda_arch_flags")
+    def arch_flags(original: "Any", cflags: "Any" = None) -> "Any":
+        return original(cflags) + ([] if any(flag in HAVE_LINES for flag in cflags or ()) else [LINES])
 
 
 def cupy_compiler(module: "Any") -> None:
@@ -123,6 +167,8 @@ PATCHES = {
     "numba.cuda.cudadrv.driver": numba_driver,
     "numba.cuda.cudadrv.nvrtc": numba_nvrtc,
     "numba.cuda.codegen": numba_codegen,
+    "torch": torch,
+    "torch.utils.cpp_extension": torch_extensions,
     "cupy": cupy,
     "cupy.cuda.compiler": cupy_compiler,
     "cuda.bindings.nvrtc": nvrtc,

@@ -8,7 +8,7 @@ use crate::{Frame, Kind, Report, Suppressions};
 const FRAMEWORKS: &str = "-packages/cupy/ -packages/cupyx/ -packages/jax/ -packages/jaxlib/ -packages/numba/ \
     -packages/nvidia/ -packages/torch/ -packages/triton/ /_pytest/ /cuda/bindings/ /cuda/core/ /cupy/_core/ /cupy/cuda/ \
     /cupy_backends/ /execnet/ /jax/_src/ /jax_plugins/ /numba/core/ /numba/cuda/ /pluggy/ /ptxsan/_ /pytest/__main__ \
-    /torch/_ /torch/lib/ /triton/backends/ /triton/language/ /triton/runtime/ /xdist/";
+    /_ptxsan_torch/ /torch/_ /torch/lib/ /triton/backends/ /triton/language/ /triton/runtime/ /xdist/";
 
 /// Parts of the paths of the libraries that only pass a call from Python on to CUDA.
 const BINDINGS: [&str; 5] = ["/cuda/bindings/", "/_ctypes.", "/_cffi_backend.", "/libffi.", "/libffi-"];
