@@ -50,10 +50,7 @@ pub fn run() -> Result<u8> {
         Err(error) => {
             line("GPU", &error.to_string());
             line("", "to use one, install NVIDIA's driver for CUDA 12 or later; in a container, pass --gpus all");
-            line(
-                "",
-                "until then kernels run on the CPU device, and programs must be linked with `nvcc -cudart shared`",
-            );
+            line("", "until then kernels run on the CPU device");
         }
     }
     match tempfile::tempdir().map_err(Into::into).and_then(|scratch| Libraries::unpack(scratch.path())) {

@@ -10,7 +10,7 @@ Examples:
 
 pub const RUN: &str = "\
 Examples:
-  # Built with: nvcc -lineinfo -g -cudart shared app.cu -o app
+  # Built with: nvcc -lineinfo -g app.cu -o app
   ptxsan run -- ./app
   # Every error in one run, and a failure if any kernel escapes the checks
   ptxsan run --recover --require-checked -- ctest
