@@ -9,10 +9,14 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Each package, and the names under which programs look for its library.
-const LIBRARIES: [(&str, &[&str]); 3] = [
+const LIBRARIES: [(&str, &[&str]); 7] = [
     ("ptxsan-interpose", &["libcuda.so.1", "libcuda.so"]),
     ("ptxsan-cudart", &["libcudart.so.13", "libcudart.so"]),
     ("ptxsan-cudart-12", &["libcudart.so.12"]),
+    ("ptxsan-cublas", &["libcublas.so.13", "libcublas.so"]),
+    ("ptxsan-cublas-12", &["libcublas.so.12"]),
+    ("ptxsan-cublaslt", &["libcublasLt.so.13", "libcublasLt.so"]),
+    ("ptxsan-cublaslt-12", &["libcublasLt.so.12"]),
 ];
 
 fn variable(name: &str) -> String {

@@ -1,4 +1,4 @@
-//! Gives the library the soname and the symbol version of NVIDIA's.
+//! Gives the library the soname and the symbol version of NVIDIA's. The packages in `cublas/` use it too.
 //!
 //! rustc hands the linker a version script of its own, and only LLD takes a second one. Rust from rustup brings
 //! LLD. Without it the symbols have no version: programs run, but the loader warns.
@@ -14,7 +14,9 @@ fn bundled_lld() -> Option<PathBuf> {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let soname = if cfg!(feature = "cuda-12") { "libcudart.so.12" } else { "libcudart.so.13" };
+    let package = env::var("CARGO_PKG_NAME")?.replace("ptxsan-", "lib").replace("cublaslt", "cublasLt");
+    let (library, version) = package.split_once('-').unwrap_or((&package, "13"));
+    let soname = format!("{library}.so.{version}");
     println!("cargo::rerun-if-env-changed=RUSTC");
     println!("cargo::rustc-check-cfg=cfg(versioned)");
     println!("cargo::rustc-env=SONAME={soname}");

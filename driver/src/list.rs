@@ -815,6 +815,12 @@ macro_rules! for_each_function {
                 = ptxsanCtxGetStoppedThreads 0 ptxsanCtxGetStoppedThreads;
             // Also its own: a library above it says what a program asked for that needs a GPU.
             fn ptxsanNoteUnsupported(what: *const c_char) = ptxsanNoteUnsupported 0 ptxsanNoteUnsupported;
+            // Also its own, for a library that computes on the host in place of a kernel. This copy never waits, not
+            // even with pageable memory, and this host function tells the program nothing of the work before it.
+            fn ptxsanMemcpy3DInOrder(copy: *const CUDA_MEMCPY3D, stream: CUstream)
+                = ptxsanMemcpy3DInOrder 0 ptxsanMemcpy3DInOrder;
+            fn ptxsanLaunchHostWork(stream: CUstream, function: CUhostFn, data: *mut c_void)
+                = ptxsanLaunchHostWork 0 ptxsanLaunchHostWork;
         }
     };
 }

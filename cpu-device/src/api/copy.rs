@@ -163,3 +163,8 @@ transfers! {
         => fill(to, pitch, value, width, height);
 }
 pub use cuMemcpy2D as cuMemcpy2DUnaligned;
+
+pub unsafe fn ptxsanMemcpy3DInOrder(copy: &CUDA_MEMCPY3D, stream: Arc<Stream>) -> Result {
+    // SAFETY: the caller vouches for pageable memory until the copy has run.
+    stream.submit(unsafe { copy_work(copy) }?)
+}

@@ -168,6 +168,7 @@ pub fn cuStreamAddCallback(stream: CUstream, callback: CUstreamCallback, data: *
     Stream::get(stream)?.enqueue(work, None).map(drop)
 }
 
+pub use cuLaunchHostFunc as ptxsanLaunchHostWork;
 pub fn cuLaunchHostFunc(stream: Arc<Stream>, function: CUhostFn, data: *mut c_void) -> Result {
     stream.submit(Work::HostFunction(function.ok_or(CUresult::INVALID_VALUE)?, data as usize))
 }

@@ -52,7 +52,7 @@ impl Libraries {
         self.folder.join("driver")
     }
 
-    /// The folder that holds the runtimes for the CPU device. It is apart, since a GPU's programs must not find it.
+    /// The folder that holds the CPU device's runtime and cuBLAS. It is apart, since a GPU's programs must not find it.
     pub fn runtime(&self) -> PathBuf {
         self.folder.join("runtime")
     }
@@ -68,7 +68,7 @@ impl Libraries {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        if name.starts_with("libcudart") { self.runtime() } else { self.driver() }.join(name)
+        if name.starts_with("libcuda.") { self.driver() } else { self.runtime() }.join(name)
     }
 }
 
