@@ -14,7 +14,7 @@ use ptxsan_host_rt::{
     Suppressions, device_name, driver_code, find_gpu,
 };
 
-use crate::{DeviceChoice, Error, Options, Outcome, Report, Result, Summary};
+use crate::{DeviceChoice, Error, LeakCheck, Options, Outcome, Report, Result, Summary};
 
 /// A GPU or the CPU device, with every allocation and launch on it checked.
 ///
@@ -99,6 +99,7 @@ impl Device {
     ) -> Result<Self> {
         let kind = if driver.is_cpu_device() { "cpu" } else { "gpu" };
         let reporter = Reporter::new(kind, Suppressions::parse(&options.suppressions)?, Output::default());
+        let reporter = reporter.with_tools(&options.tools).with_leak_check(options.leak_check);
         let heap = Heap::new(driver.clone(), options.settings, Arc::new(reporter))?;
         // SAFETY: both callers keep the context alive for as long as the device.
         let (sanitizer, context) = unsafe { (Sanitizer::new(heap, handle)?, Context::new(driver, handle)?) };
@@ -188,6 +189,13 @@ impl Device {
         self.finish(self.0.context.enter().and_then(|entered| entered.wait_for_all()), None)
     }
 
+    /// Internal, for the command, whose other thread is in a launch: the reports that have long waited for its end, or
+    /// `all` of them.
+    #[doc(hidden)]
+    pub fn reports_while_running(&self, all: bool) -> Vec<Report> {
+        if all { self.0.sanitizer.drain().reports } else { self.0.sanitizer.take_overdue() }
+    }
+
     /// Drains after a wait that ended as `waited`, for a kernel of `module` if that is known.
     pub(crate) fn finish(&self, waited: Result<()>, module: Option<&crate::Module>) -> Result<Outcome> {
         let drained = self.0.sanitizer.drain();
@@ -208,8 +216,20 @@ impl Device {
 
     /// Reports the allocations that are still live as leaks. No allocation is reported twice.
     pub fn leaks(&self) -> Vec<Report> {
-        self.0.sanitizer.survey_device_heap();
-        [self.heap().report_leaks(), self.0.sanitizer.report_device_heap_leaks()].concat()
+        let find = || {
+            self.0.sanitizer.survey_device_heap();
+            [self.heap().report_leaks(), self.0.sanitizer.report_device_heap_leaks()].concat()
+        };
+        match self.0.options.leak_check {
+            LeakCheck::No => Vec::new(),
+            LeakCheck::Summary => find().into_iter().map(Report::into_warning).collect(),
+            _ => find(),
+        }
+    }
+
+    /// The warnings so far, folded by place, the largest first.
+    pub fn warnings(&self) -> Vec<Report> {
+        self.heap().reporter().warnings()
     }
 
     /// The totals so far.

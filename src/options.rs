@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ptxsan_host_rt::{Checks, Settings};
+use ptxsan_host_rt::{Checks, LeakCheck, Settings, Tool};
 
 /// Where kernels run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,12 +25,21 @@ pub struct Options {
     pub(crate) ordinal: u32,
     pub(crate) settings: Settings,
     pub(crate) suppressions: String,
+    pub(crate) tools: Vec<Tool>,
+    pub(crate) leak_check: LeakCheck,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let settings = Settings { recover: true, ..Settings::default() };
-        Self { device: DeviceChoice::Auto, ordinal: 0, settings, suppressions: String::new() }
+        Self {
+            device: DeviceChoice::Auto,
+            ordinal: 0,
+            settings,
+            suppressions: String::new(),
+            tools: vec![Tool::All],
+            leak_check: LeakCheck::Full,
+        }
     }
 }
 
@@ -43,6 +52,17 @@ impl Options {
     /// Which of several such devices, as CUDA numbers them. The default is 0.
     pub fn ordinal(self, ordinal: u32) -> Self {
         Self { ordinal, ..self }
+    }
+
+    /// Which tools run, as `--tool` chooses them. The default is [`Tool::All`].
+    pub fn tools(self, tools: &[Tool]) -> Self {
+        Self { tools: tools.into(), ..self }
+    }
+
+    /// What the leaks that [`Device::leaks`](crate::Device::leaks) finds count as. The default is [`LeakCheck::Full`],
+    /// since the library looks for them only when it is asked.
+    pub fn leak_check(self, leak_check: LeakCheck) -> Self {
+        Self { leak_check, ..self }
     }
 
     /// How device code is checked. The default is [`Checks::Inline`].

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use ptxsan_abi::ring;
@@ -34,7 +35,7 @@ pub struct Drained {
 }
 
 /// How far a published slot has got.
-enum Slot {
+pub(crate) enum Slot {
     /// Its count is final once these have passed.
     Waiting(Vec<CUevent>),
     /// It was reported, with this many hits.
@@ -54,7 +55,9 @@ pub(crate) struct State {
     pub points: crate::order::Points,
     pub in_flight: InFlight,
     pub device_heap: DeviceHeap,
-    slots: FxHashMap<u32, Slot>,
+    pub slots: FxHashMap<u32, Slot>,
+    /// The slots that are published and not yet reported, and when each was first seen so.
+    pub waiting_since: FxHashMap<u32, (ring::Report, Instant)>,
     dropped: u32,
     aborted: bool,
 }

@@ -20,6 +20,18 @@ pub enum Checks {
     None,
 }
 
+/// What memory that is never freed counts as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum LeakCheck {
+    /// A finding.
+    Full,
+    /// A warning.
+    Summary,
+    /// It is not looked for.
+    No,
+}
+
 /// The settings of a process, or of one library device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {

@@ -75,7 +75,7 @@ impl Context {
 
     fn conclude(&self, session: &Session) {
         self.settle(session);
-        if session.plan.leak_check && !session.is_capturing() {
+        if session.plan.looks_for_leaks() && !session.is_capturing() {
             self.sanitizer.survey_device_heap();
         }
         if let Some(now) = session.plan.stats.then(|| session.driver.executed_instructions(self.handle)).flatten() {

@@ -24,7 +24,7 @@ pub fn has_given_up() -> bool {
 }
 
 unsafe extern "C" {
-    static stdout: *mut libc::FILE;
+    pub static stdout: *mut libc::FILE;
 
     /// Unlike `atexit`, it is not tied to this library, and so is not run early with the library's destructors.
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -49,10 +49,10 @@ pub fn settle_before_the_driver_goes() {
     extern "C" fn settle() {
         trace!("exit begins");
         in_own_process(|session| {
-            crate::watcher::stop();
             if !has_given_up() {
                 settle_in_time(session);
             }
+            crate::watcher::stop();
         });
     }
     // SAFETY: the library is never unloaded, so the handler stays.

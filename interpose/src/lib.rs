@@ -39,6 +39,7 @@ mod selection;
 mod session;
 mod source;
 mod static_runtime;
+mod stop;
 mod stream_hooks;
 mod stream_memory;
 mod test_runner;

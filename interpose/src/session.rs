@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use ptxsan_driver::{CUresult, Driver};
 use ptxsan_host_rt::run::{Journal, Plan};
-use ptxsan_host_rt::{Drained, Error, Heap, Report, Reporter, Suppressions, driver_code};
+use ptxsan_host_rt::{Drained, Error, Heap, Report, Reporter, driver_code};
 
 use crate::backend::{Backend, say};
 use crate::call::Status;
@@ -50,7 +50,8 @@ impl Session {
             })
         };
         SESSION.get_or_init(|| backend.plan.processes.includes_this_one().then(start));
-        Self::started()
+        // It must be there for the stop, also in a process that never makes a context.
+        Self::started().inspect(|session| session.plan.stop.iter().for_each(|_| crate::watcher::start()))
     }
 
     pub fn started() -> Option<&'static Self> {
@@ -64,9 +65,8 @@ impl Session {
         // SAFETY: the handler only stores to an atomic, and the library is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_fork)) };
         let plan = &backend.plan;
-        let reporter = Reporter::new(plan.device(), Suppressions::parse(&plan.suppressions)?, plan.output()?);
-        plan.tell_test_runner(&reporter)?;
-        let heap = Heap::new(backend.driver.clone(), plan.settings, Arc::new(reporter))?;
+        let heap = Heap::new(backend.driver.clone(), plan.settings, Arc::new(plan.reporter()?))?;
+        let journal = Journal::create(plan, heap.reporter())?;
         heap.order().follow();
         Ok(Self {
             plan,
@@ -80,7 +80,7 @@ impl Session {
             graphs: Mutex::default(),
             stream_pools: Mutex::default(),
             ruined: AtomicBool::new(false),
-            journal: Mutex::new(Some(Journal::create(plan)?)),
+            journal: Mutex::new(Some(journal)),
         })
     }
 
@@ -146,7 +146,7 @@ impl Session {
 
     /// Runs `report`, unless the user does not want that, or a failed kernel gave the program no chance to clean up.
     pub fn look_for_leaks(&self, report: impl FnOnce() -> Vec<Report>) {
-        if self.plan.leak_check && !self.ruined.load(Ordering::Acquire) {
+        if self.plan.looks_for_leaks() && !self.ruined.load(Ordering::Acquire) {
             report();
         }
     }

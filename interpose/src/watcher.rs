@@ -1,7 +1,7 @@
 //! A thread that takes reports while the program makes no calls.
 //!
 //! Without it, a program that spins on a flag which an aborted kernel was to set would hang and say nothing, and one
-//! that is killed at a time limit would take its reports with it.
+//! that is killed at a time limit would take its reports with it. The thread also keeps the time for `--stop-after`.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
@@ -10,6 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::session::Session;
+use crate::stop;
 
 const INTERVAL: Duration = Duration::from_millis(200);
 
@@ -44,14 +45,23 @@ fn main_thread_has_ended() -> bool {
 fn watch() {
     let Some(session) = Session::started() else { return };
     loop {
-        std::thread::sleep(INTERVAL);
-        let stopped = STOPPED.lock();
-        if *stopped || main_thread_has_ended() {
+        std::thread::sleep(stop::at_most(session, INTERVAL));
+        let (stopped, due) = (STOPPED.lock(), stop::due(session));
+        if *stopped && session.plan.stop.is_none() || main_thread_has_ended() {
             return;
         }
-        if catch_unwind(AssertUnwindSafe(|| session.contexts.poll(session))).is_err() {
+        let look = || if due.is_some() { stop::drain(session) } else { take_reports(session) };
+        if !*stopped && catch_unwind(AssertUnwindSafe(look)).is_err() {
             return session.fail("internal error while taking reports; please report it");
+        }
+        if let Some(due) = due {
+            stop::now(session, due);
         }
         session.publish();
     }
+}
+
+fn take_reports(session: &Session) {
+    session.contexts.poll(session);
+    session.contexts.for_each(|context| drop(context.sanitizer.take_overdue()));
 }

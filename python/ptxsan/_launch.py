@@ -115,5 +115,7 @@ def conclude(done: subprocess.CompletedProcess[str], report: Path, names: Sequen
         raise KernelError(named(done.stderr).strip(), findings)
     if done.returncode != 0:
         raise LaunchError(done.stderr.strip() or f"ptxsan ended with status {done.returncode}")
+    if rows[-1]["warnings"]:
+        warnings.warn(named(done.stderr).strip(), stacklevel=4)
     for entry in rows[-1]["unchecked"]:
         warnings.warn(f"not fully checked: {entry['kernel']}: {entry['reason']}", stacklevel=4)

@@ -56,8 +56,8 @@ def execute(*line):
 
 
 def run(*args, python=sys.executable):
-    """`ptxsan run -- python ARGS`."""
-    done = execute(PTXSAN, "run", "--report", "report.jsonl", "--", python, *args)
+    """`ptxsan run -- python ARGS`, where a leak is a finding."""
+    done = execute(PTXSAN, "run", "--leak-check", "full", "--report", "report.jsonl", "--", python, *args)
     rows = [json.loads(line) for line in Path("report.jsonl").read_text("utf-8").splitlines()]
     findings, summaries = ([row for row in rows if row["type"] == kind] for kind in ("finding", "summary"))
     return Ran(done.returncode, done.stdout, done.stderr, findings, summaries)

@@ -1,10 +1,13 @@
 //! Reading and writing the files that the user names, with the name in every error.
 
-use std::fs;
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
+use ptxsan_host_rt::run::spare_programs;
 use ptxsan_host_rt::{Preference, Source};
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
@@ -27,7 +30,24 @@ pub fn read_ptx(path: &Path) -> Result<String> {
 }
 
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    fs::write(path, content).with_context(|| format!("cannot write {}", path.display()))
+    spare_programs(path)
+        .and_then(|()| fs::write(path, content))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Says why [`write`] would fail, as far as that can be told without touching the file.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let check = || {
+        if path.is_dir() {
+            return Err(io::ErrorKind::IsADirectory.into());
+        }
+        spare_programs(path)?;
+        let asked = if path.exists() { path.into() } else { path.with_file_name(".") };
+        let asked = CString::new(asked.as_os_str().as_bytes())?;
+        // SAFETY: the path is a C string.
+        if unsafe { libc::access(asked.as_ptr(), libc::W_OK) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    };
+    check().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Writes on standard output. A reader that has seen enough, as `head` does, is no error.

@@ -12,6 +12,7 @@ mod npy;
 mod options;
 mod report;
 mod run;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -66,9 +67,13 @@ pub fn main() -> ExitCode {
         }
     });
     ExitCode::from(status.unwrap_or_else(|error| {
-        Output::stderr().say(format_args!("ptxsan: error: {}", Escaped(&format!("{error:#}"))));
+        complain(&error);
         TROUBLE
     }))
+}
+
+fn complain(error: &anyhow::Error) {
+    Output::stderr().say(format_args!("ptxsan: error: {}", Escaped(&format!("{error:#}"))));
 }
 
 fn parse() -> anyhow::Result<Command> {

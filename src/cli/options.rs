@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint, value_parser};
-use ptxsan::{Checks, DeviceChoice, Summary};
+use ptxsan::{Checks, DeviceChoice, LeakCheck, Summary, Tool};
 use ptxsan_host_rt::run::Destination;
 use ptxsan_host_rt::{Escaped, Output, Settings, Suppressions};
 
@@ -15,7 +15,8 @@ use super::{TROUBLE, files};
 const DEVICES: &[(&str, DeviceChoice)] =
     &[("auto", DeviceChoice::Auto), ("gpu", DeviceChoice::Gpu), ("cpu", DeviceChoice::Cpu)];
 const CHECKS: &[(&str, Checks)] = &[("inline", Checks::Inline), ("calls", Checks::Calls), ("none", Checks::None)];
-const YES_OR_NO: &[(&str, bool)] = &[("full", true), ("no", false)];
+const LEAK_CHECKS: &[(&str, LeakCheck)] =
+    &[("full", LeakCheck::Full), ("summary", LeakCheck::Summary), ("no", LeakCheck::No)];
 
 /// A parser of one of these words.
 fn one_of<T: Copy + Send + Sync>(words: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
@@ -52,6 +53,9 @@ pub struct CheckOptions {
     /// Where kernels run; auto takes a GPU if there is one, and says when it takes the CPU
     #[arg(long, default_value = "auto", value_parser = one_of(DEVICES))]
     pub device: DeviceChoice,
+    /// The checks to run: all or memcheck; a comma joins several
+    #[arg(long = "tool", value_name = "TOOL", default_value = "all", value_delimiter = ',', action = clap::ArgAction::Set)]
+    pub tools: Vec<Tool>,
     #[command(flatten)]
     pub mode: Mode,
     /// Slots in the report ring
@@ -68,9 +72,9 @@ pub struct CheckOptions {
     /// Exit status when there are findings
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub error_exitcode: u8,
-    /// Whether leaks are findings
-    #[arg(long, value_name = "MODE", default_value = "full", value_parser = one_of(YES_OR_NO), action = clap::ArgAction::Set)]
-    pub leak_check: bool,
+    /// Whether memory that is never freed is a finding, a warning, or not looked for
+    #[arg(long, value_name = "MODE", default_value = "summary", value_parser = one_of(LEAK_CHECKS))]
+    pub leak_check: LeakCheck,
     /// Lines of KIND:GLOB or *:GLOB, matched on kernel, function, file or library
     #[arg(long, value_name = "FILE")]
     pub suppressions: Option<PathBuf>,
@@ -86,6 +90,9 @@ pub struct CheckOptions {
     /// End the run when one kernel has run this long on the CPU device, and say where its threads were
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub timeout: Option<Duration>,
+    /// End the program after this long, and give the verdict on what has run
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub stop_after: Option<Duration>,
     /// Add counters to the summary
     #[arg(long)]
     pub stats: bool,

@@ -58,7 +58,10 @@ fn equal_findings_are_folded_and_name_their_ranks() {
     let (status, text, _) = ptxsan("report 0 1 2 ./1", &[&shared, &of_rank(2), CLEAN]);
     assert_eq!((status, text.matches("error: ").count(), text.matches("= hit by ranks 0-2, 5\n").count()), (1, 2, 2));
     assert!(text.contains("--> fill.cu:7, in fill\n") && text.contains("and 7 more hits"), "{text}");
-    assert!(text.ends_with("ptxsan: 2 errors in 7 launches\nptxsan: 5 processes checked, 4 with errors\n"), "{text}");
+    assert!(
+        text.ends_with("ptxsan: 2 errors in 7 launches (memcheck)\nptxsan: 5 processes checked, 4 with errors\n"),
+        "{text}"
+    );
 }
 
 #[test]

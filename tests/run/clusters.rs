@@ -24,15 +24,18 @@ fn job(folder: &Path, script: &str) -> (Option<i32>, String) {
 
 #[track_caller]
 fn assert_names_the_ranks((status, text): (Option<i32>, String)) {
-    let errors: Vec<&str> = text.split("error: ").skip(1).collect();
-    assert!(status == Some(1) && errors.len() == 2 && text.starts_with("sum 6\n"), "{text}");
+    let reports: Vec<&str> = text.split_once("error: ").map_or(vec![], |(_, rest)| rest.split("warning: ").collect());
+    assert!(status == Some(1) && reports.len() == 2 && text.starts_with("sum 6\n"), "{text}");
     assert!(
-        ["leak of 32 bytes", "// @share", "= hit by rank 2\n"].iter().all(|part| errors[0].contains(part)),
+        ["leak of 32 bytes", "// @share", "= hit by rank 2\n"].iter().all(|part| reports[1].contains(part)),
         "{text}"
     );
     let parts = ["out-of-bounds write", "// @fill", "in fill(int*, int, int)", "= hit by ranks 1, 3\n", "1 more hit"];
-    assert!(parts.iter().all(|part| errors[1].contains(part)), "{text}");
-    assert!(text.ends_with("2 errors in 4 launches\nptxsan: 4 processes checked, 3 with errors\n"), "{text}");
+    assert!(parts.iter().all(|part| reports[0].contains(part)), "{text}");
+    assert!(
+        text.ends_with("1 error in 4 launches (memcheck); 1 warning\nptxsan: 4 processes checked, 2 with errors\n"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -49,7 +52,7 @@ fn with_mpirun_inside_the_run_each_rank_still_has_its_own_files() {
                   ptxsan report 0.jsonl 1.jsonl 2.jsonl 3.jsonl";
     assert_names_the_ranks(job(folder.path(), script));
     let log = |rank: u32| fs::read_to_string(folder.path().join(format!("rank{rank}.log"))).unwrap();
-    assert!(log(0) == "ptxsan: no errors in 1 launch\n" && log(2).contains("leak of"));
+    assert!(log(0) == "ptxsan: no errors in 1 launch (memcheck)\n" && log(2).contains("leak of"));
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn what_the_driver_links_is_checked() {
 
 #[test]
 fn what_a_context_takes_with_it_has_leaked() {
-    assert_eq!(scenario(on("gpu", ""), "leak", 32, &[&store("-ptx")]).kinds(), ["leak"]);
+    assert_eq!(scenario(on("gpu", "--leak-check full"), "leak", 32, &[&store("-ptx")]).kinds(), ["leak"]);
 }
 
 #[test]

@@ -7,8 +7,10 @@ mod compute_sanitizer;
 mod costs;
 mod device_heap;
 mod driver_api;
+mod early_ends;
 mod endless;
 mod llvm;
+mod outputs;
 mod panics;
 mod pools;
 mod processes;
@@ -17,6 +19,7 @@ mod rust;
 mod static_runtime;
 mod stream_order;
 mod stress;
+mod warnings;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -85,16 +88,18 @@ fn scenarios(options: &str, names: &str) -> Ran {
     run(ptxsan_run(options), runtime(), names.split_whitespace())
 }
 
+/// Runs these scenarios of `verdicts.cu`.
+fn verdicts(options: &str, names: &str) -> Ran {
+    run(ptxsan_run(options), build("verdicts.cu", &[]), names.split_whitespace())
+}
+
 fn run(mut command: Command, program: impl AsRef<OsStr>, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Ran {
     let report = tempfile::NamedTempFile::new().unwrap();
     let output = command.arg("--report").arg(report.path()).arg(program).args(args).output().unwrap();
-    let rows = fs::read_to_string(&report).unwrap();
-    let rows = rows.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let (findings, summaries) = rows.partition(|row| row["type"] == "finding");
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     // Shown when a test fails.
     println!("{command:?}\n{stdout}{stderr}");
-    Ran { status: output.status, stdout, stderr, findings, summaries }
+    Ran::of(output.status, stdout, stderr, report.path())
 }
 
 struct Ran {
@@ -102,10 +107,29 @@ struct Ran {
     stdout: String,
     stderr: String,
     findings: Vec<Value>,
+    warnings: Vec<Value>,
     summaries: Vec<Value>,
+    report: String,
 }
 
 impl Ran {
+    fn of(status: ExitStatus, stdout: String, stderr: String, report: &Path) -> Self {
+        let report = fs::read_to_string(report).unwrap();
+        let rows = report.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let [findings, warnings, summaries] =
+            ["finding", "warning", "summary"].map(|wanted| rows.clone().filter(|row| row["type"] == wanted).collect());
+        Self { status, stdout, stderr, findings, warnings, summaries, report }
+    }
+
+    /// The status and the output of `ptxsan report` on this run's file.
+    fn merged(&self, format: &str) -> (i32, String) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, &self.report).unwrap();
+        let mut command = with_ptxsan(Command::new("ptxsan"));
+        let output = command.args(["report", "--format", format]).arg(file.path()).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+    }
+
     #[track_caller]
     fn summary(&self) -> &Value {
         assert_eq!(self.summaries.len(), 1);
@@ -130,6 +154,7 @@ impl Ran {
     #[track_caller]
     fn assert_clean(&self) -> &Self {
         assert_eq!(self.assert_passed().listed("unchecked", "kernel"), [""; 0]);
+        assert_eq!(self.warnings, [""; 0]);
         self
     }
 

@@ -27,7 +27,7 @@ fn input_output_and_arguments_pass_through() {
 #[test]
 fn the_programs_own_status_stands_unless_there_is_a_finding() {
     assert_eq!(scenarios("", "clean fail").status.code(), Some(7));
-    assert_eq!(scenarios("--error-exitcode 3", "leak fail").status.code(), Some(3));
+    assert_eq!(scenarios("--leak-check full --error-exitcode 3", "leak fail").status.code(), Some(3));
     assert_eq!(scenarios("", "clean kill").status.signal(), Some(libc::SIGKILL));
 }
 
@@ -42,7 +42,10 @@ fn a_signal_reaches_the_program_and_its_death_comes_back() {
     unsafe { libc::kill(child.id() as i32, libc::SIGTERM) };
     child.stderr.take().unwrap().read_to_string(&mut text).unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
-    assert!(text.contains("the program ended with signal: 15") && text.contains("no errors in 1 launch"), "{text}");
+    assert!(
+        text.contains("the program ended with signal: 15") && text.contains("the check failed after 1 launch"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -67,7 +70,8 @@ fn a_finding_in_any_child_fails_the_run() {
 fn a_child_that_outlives_the_program_is_waited_for() {
     // The shell ends at the child's first line, and the child goes on until it is an orphan.
     let script = r#"exec 3< <(exec "$0" leak outlive); read -u 3"#;
-    run(ptxsan_run(""), "bash", ["-c".as_ref(), script.as_ref(), runtime().as_os_str()]).assert_found("leak", "malloc");
+    run(ptxsan_run("--leak-check full"), "bash", ["-c".as_ref(), script.as_ref(), runtime().as_os_str()])
+        .assert_found("leak", "malloc");
 }
 
 #[test]
@@ -77,7 +81,7 @@ fn a_fork_does_not_speak_for_its_parent() {
 
 #[test]
 fn a_program_whose_main_thread_exits_first_still_ends() {
-    scenarios("", "leak end-main").assert_found("leak", "malloc");
+    scenarios("--leak-check full", "leak end-main").assert_found("leak", "malloc");
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn abort_mode_ends_the_program_at_the_first_error() {
 
 #[test]
 fn recover_mode_reports_each_error_and_goes_on() {
-    let ran = scenarios("--recover --error-exitcode 42", "overflow overread long-memset");
+    let ran = scenarios("--recover --leak-check full --error-exitcode 42", "overflow overread long-memset");
     assert_eq!(ran.kinds(), ["out-of-bounds", "out-of-bounds", "out-of-bounds", "leak"]);
     assert_eq!((ran.status.code(), ran.stdout.lines().last()), (Some(42), Some("FAILED")));
 }
@@ -77,7 +77,7 @@ fn host_calls_are_checked() {
 #[test]
 fn a_leak_has_its_size_and_stack_also_without_frame_pointers() {
     let optimized = build("runtime.cu", &["-O2", "-Xcompiler", "-fomit-frame-pointer"]);
-    let ran = run(ptxsan_run(""), optimized, ["leak"]);
+    let ran = run(ptxsan_run("--leak-check full"), optimized, ["leak"]);
     let leak = ran.assert_found("leak", "malloc");
     let frames = leak["frames"].as_array().unwrap();
     assert_eq!(leak["object"]["size"], 100);
@@ -87,7 +87,7 @@ fn a_leak_has_its_size_and_stack_also_without_frame_pointers() {
 
 #[test]
 fn a_leak_has_its_line_after_its_library_is_unloaded() {
-    let mut command = ptxsan_run("");
+    let mut command = ptxsan_run("--leak-check full");
     command.env("PLUGIN", build("plugin.cu", &["-shared", "-Xcompiler", "-fPIC"]));
     let ran = run(command, runtime(), ["plugin"]);
     assert_eq!(ran.assert_found("leak", "plugin")["frames"][0]["function"], "plugin_allocate");
@@ -98,7 +98,7 @@ fn a_leak_has_its_line_after_its_library_is_unloaded() {
 fn checks_go_on_after_a_reset() {
     scenarios("", "clean reset clean reset").assert_clean();
     scenarios("", "clean reset overflow").assert_found("out-of-bounds", "fill");
-    scenarios("", "leak reset clean").assert_found("leak", "malloc");
+    scenarios("--leak-check full", "leak reset clean").assert_found("leak", "malloc");
 }
 
 #[test]
@@ -125,13 +125,13 @@ fn our_runtime_wins_over_an_rpath() {
 
 #[test]
 fn generated_suppressions_hide_their_findings_and_are_counted() {
-    let ran = scenarios("--recover --gen-suppressions", "overread leak");
+    let ran = scenarios("--recover --leak-check full --gen-suppressions", "overread leak");
     let rules: Vec<_> =
         ran.stderr.lines().filter(|line| line.starts_with("out-of-bounds:") || line.starts_with("leak:")).collect();
     assert_eq!(rules, ["out-of-bounds:sum", "leak:device_ints"]);
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, rules.join("\r\n")).unwrap();
-    let options = format!("--suppressions {}", file.path().display());
+    let options = format!("--leak-check full --suppressions {}", file.path().display());
     let ran = scenarios(&options, "overread leak");
     ran.assert_passed().assert_says(0, "suppression `leak:device_ints` hid 1 finding");
     assert_eq!(ran.summary()["suppressed"], 2);

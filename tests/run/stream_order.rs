@@ -72,7 +72,7 @@ fn each_is_found(cases: &[Case]) {
     for (options, flags, first) in SETUPS {
         let program = build("order.cu", flags);
         for (scenario, kind, marker) in cases {
-            let ran = run(ptxsan_run(options), &program, ["faulty", first, scenario]);
+            let ran = run(ptxsan_run(&format!("{options} --leak-check full")), &program, ["faulty", first, scenario]);
             if options.contains("calls") && NEED_A_PROOF.contains(scenario) {
                 assert!(matches!(ran.listed("unchecked", "reason")[..], [reason] if reason.contains("out of order")));
             } else {

@@ -217,14 +217,16 @@ fn leak(state: &State, blocks: &[Record]) -> Option<Report> {
     let shown = blocks.iter().min_by_key(|block| (std::cmp::Reverse(block.size), block.base))?;
     let (frames, kernel) = state.heap_caller(BlockId(shown.id).allocator());
     let total: u64 = blocks.iter().map(|block| block.size).sum();
-    let sizes_differ = total != shown.size * blocks.len() as u64;
-    Some(Report {
+    let mut report = Report {
         count: blocks.len() as u64,
         object: Some(Object { size: shown.size, allocated: frames.clone(), ..Object::default() }),
         frames,
-        note: sizes_differ.then(|| format!("their sizes differ, and come to {total} bytes")),
         kernel: kernel.as_ref().map(|kernel| kernel.signature.clone()),
         kernel_name: kernel,
         ..Report::new(Kind::Leak, Space::Global, Access::None, shown.base, shown.size)
-    })
+    };
+    if total != shown.size * report.count {
+        report.set_total_size(total);
+    }
+    Some(report)
 }

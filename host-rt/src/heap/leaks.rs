@@ -27,7 +27,8 @@ impl Heap {
             let index = *groups.entry(group).or_insert_with(|| {
                 let object = leak.object(leak.extent.base);
                 let report = Report::new(Kind::Leak, leak.extent.space(), Access::None, leak.extent.base, object.size);
-                reports.push(Report { count: 0, frames: object.allocated.clone(), object: Some(object), ..report });
+                let frames = leak.allocated.frames_with_framework();
+                reports.push(Report { count: 0, frames, object: Some(object), ..report });
                 reports.len() - 1
             });
             reports[index].count += 1;

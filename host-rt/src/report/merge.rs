@@ -1,5 +1,6 @@
 //! The JSON Lines of many processes as one account, with equal findings folded together.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, Read};
 
@@ -8,8 +9,8 @@ use serde_json::Value;
 
 use super::output::SCHEMA;
 use super::text::counted;
+use super::warnings::Origin;
 use super::{Identity, Kind, Process, Report, Summary};
-use crate::Name;
 
 /// The longest line that is read. A summary with a hundred thousand unchecked kernels is shorter.
 const LONGEST_LINE: u64 = 256 << 20;
@@ -39,7 +40,7 @@ impl Writer {
     }
 }
 
-/// One fault, and all that hit it.
+/// One fault or warning, and all that hit it.
 pub struct Folded {
     /// The report of the first of them, by rank, with the hits of all.
     pub report: Report,
@@ -74,6 +75,7 @@ impl Folded {
 pub struct Merge {
     /// Beside a fault's identity: its object's name, and the size of a leak.
     findings: BTreeMap<(Identity, Option<String>, u64), Folded>,
+    warnings: BTreeMap<Origin, Folded>,
     summary: Summary,
     /// Each process, and whether its summary has come.
     writers: BTreeMap<Writer, bool>,
@@ -83,6 +85,8 @@ pub struct Merge {
 pub struct Merged {
     /// The distinct faults, in a stable order. The note of each says who hit it.
     pub findings: Vec<Folded>,
+    /// The warnings, folded by place, the largest first.
+    pub warnings: Vec<Folded>,
     /// The totals. Its failures include the processes that left no summary.
     pub summary: Summary,
     /// The number of processes.
@@ -93,7 +97,8 @@ impl Merged {
     /// "4 processes checked, 2 with errors".
     pub fn tally(&self) -> String {
         let failing: BTreeSet<&Writer> = self.findings.iter().flat_map(|finding| &finding.writers).collect();
-        format!("{} checked, {} with errors", counted(self.processes as u64, "process"), failing.len())
+        let incomplete = if self.summary.failures.is_empty() { "" } else { "; the check is incomplete" };
+        format!("{} checked, {} with errors{incomplete}", counted(self.processes as u64, "process"), failing.len())
     }
 }
 
@@ -136,15 +141,24 @@ impl Merge {
         let writer = process.map_or_else(|| Writer::File(file.into(), *summaries), Writer::Named);
         match row["type"].as_str() {
             Some("finding") => {
-                self.fold(Report::deserialize(row).map_err(unread)?, writer.clone());
+                self.fold(Report::deserialize(row).map_err(unread)?.restored(), writer.clone());
+                self.writers.entry(writer).or_insert(false);
+            }
+            Some("warning") => {
+                self.fold_warning(Report::deserialize(row).map_err(unread)?.restored().into_warning(), writer.clone());
                 self.writers.entry(writer).or_insert(false);
             }
             Some("summary") if row["schema"] != SCHEMA => {
                 return Err(format!("its schema is {}, and this ptxsan reads schema {SCHEMA}", row["schema"]));
             }
             Some("summary") => {
-                self.sum(Summary::deserialize(row).map_err(unread)?, &writer);
-                self.writers.insert(writer, true);
+                let summary = Summary::deserialize(row).map_err(unread)?;
+                // One without tools is the command's own, and stands for no checked process.
+                let was_checked = !summary.tools.is_empty();
+                self.sum(summary, &writer);
+                if was_checked {
+                    self.writers.insert(writer, true);
+                }
                 *summaries += 1;
             }
             // A later release may add kinds of line.
@@ -154,24 +168,7 @@ impl Merge {
         Ok(())
     }
 
-    fn fold(&mut self, mut report: Report, writer: Writer) {
-        // What JSON Lines leaves out, as far as the rest tells it.
-        report.root = (report.parameter, 0);
-        let name = |plain: &String, signature: &String| Name {
-            symbol: plain.clone(),
-            plain: plain.clone(),
-            signature: signature.clone(),
-        };
-        for frame in &mut report.frames {
-            let Some(function) = &frame.function else { continue };
-            let is_it =
-                |kernel: &&String| *kernel == function || format!(" {kernel}").contains(&format!(" {function}("));
-            let kernel = report.kernel.as_ref().filter(is_it);
-            frame.name = Some(name(function, kernel.unwrap_or(function)));
-            report.kernel_name = report.kernel_name.take().or(kernel.and(frame.name.clone()));
-        }
-        report.kernel_name = report.kernel_name.take().or(report.kernel.as_ref().map(|kernel| name(kernel, kernel)));
-
+    fn fold(&mut self, report: Report, writer: Writer) {
         let object = report.object.as_ref().and_then(|object| object.name.clone());
         let key = (report.identity(), object, if report.kind == Kind::Leak { report.size } else { 0 });
         let first = || Folded { report: Report { count: 0, ..report.clone() }, writers: BTreeSet::new() };
@@ -184,6 +181,16 @@ impl Merge {
         folded.writers.insert(writer);
     }
 
+    fn fold_warning(&mut self, report: Report, writer: Writer) {
+        match self.warnings.entry(report.origin()) {
+            Entry::Vacant(place) => drop(place.insert(Folded { report, writers: [writer].into() })),
+            Entry::Occupied(mut known) => {
+                known.get_mut().report.absorb(report);
+                known.get_mut().writers.insert(writer);
+            }
+        }
+    }
+
     fn sum(&mut self, part: Summary, writer: &Writer) {
         fn add(total: &mut u64, more: u64) {
             *total = total.saturating_add(more);
@@ -193,6 +200,13 @@ impl Merge {
         add(&mut total.dropped, part.dropped);
         add(&mut total.launches, part.launches);
         add(&mut total.repeats, part.repeats);
+        // A tool is named only if it ran in every process that was checked.
+        if total.tools.is_empty() {
+            total.tools = part.tools;
+        } else if !part.tools.is_empty() {
+            total.tools.retain(|tool| part.tools.contains(tool));
+        }
+        total.stopped_after = total.stopped_after.max(part.stopped_after);
         total.unchecked.extend(part.unchecked);
         part.unchecked_calls.iter().for_each(|entry| total.note_unchecked_call(&entry.call, &entry.reason));
         for rule in part.suppressions {
@@ -216,11 +230,15 @@ impl Merge {
         );
         summary.unchecked.sort_by(|one, other| (&one.kernel, &one.reason).cmp(&(&other.kernel, &other.reason)));
         summary.unchecked.dedup();
-        summary.findings = self.findings.len() as u64;
+        (summary.findings, summary.warnings) = (self.findings.len() as u64, self.warnings.len() as u64);
         let mut findings: Vec<Folded> = self.findings.into_values().collect();
-        for folded in findings.iter_mut().filter(|folded| processes > 1 || !folded.ranks().is_empty()) {
+        let mut warnings: Vec<Folded> = self.warnings.into_values().collect();
+        warnings.sort_by_key(|folded| folded.report.precedence());
+        for folded in
+            findings.iter_mut().chain(&mut warnings).filter(|folded| processes > 1 || !folded.ranks().is_empty())
+        {
             folded.report.hit_by = Some(folded.sentence());
         }
-        Merged { findings, summary, processes }
+        Merged { findings, warnings, summary, processes }
     }
 }

@@ -12,6 +12,7 @@ mod summary;
 mod suppressions;
 mod text;
 mod toolchain;
+mod warnings;
 
 use std::fmt;
 
@@ -27,6 +28,7 @@ pub use suppressions::{Suppressions, glob_matches, suppression_for};
 pub use text::{Escaped, shortened, stderr_wants_color};
 pub(crate) use text::{counted, grouped};
 use toolchain::first_user_frame;
+pub use warnings::WarningList;
 
 use crate::names::Name;
 
@@ -169,7 +171,7 @@ pub struct Object {
     pub freed: Vec<Frame>,
 }
 
-/// One finding. Its `Display` is the text that the `ptxsan` command prints; `{:#}` adds terminal colours.
+/// One finding or warning. Its `Display` is the text that the `ptxsan` command prints; `{:#}` adds terminal colours.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -181,6 +183,9 @@ pub struct Report {
     pub access: Access,
     /// The size of the access in bytes, or of the leaked allocation; 0 for a free.
     pub size: u64,
+    /// For a leak of several allocations whose sizes differ, their sum. `size` is then that of the largest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_size: Option<u64>,
     /// The first byte of the access.
     #[serde(serialize_with = "hexadecimal", deserialize_with = "from_hexadecimal")]
     pub address: u64,
@@ -216,6 +221,8 @@ pub struct Report {
     /// In a merged report, the sentence that names its processes.
     #[serde(skip)]
     pub(crate) hit_by: Option<String>,
+    #[serde(skip)]
+    pub(crate) is_warning: bool,
 }
 
 impl Report {
@@ -227,6 +234,7 @@ impl Report {
             space,
             access,
             size,
+            total_size: None,
             address,
             count: 1,
             kernel: None,
@@ -241,6 +249,7 @@ impl Report {
             kernel_name: None,
             root: (None, 0),
             hit_by: None,
+            is_warning: false,
         }
     }
 
@@ -252,6 +261,26 @@ impl Report {
     /// Prints the report on standard error, in colour if that is a terminal.
     pub fn print(&self) {
         if stderr_wants_color() { eprintln!("{self:#}") } else { eprintln!("{self}") }
+    }
+
+    /// Fills in what JSON Lines leaves out, as far as the rest tells it.
+    pub(crate) fn restored(mut self) -> Self {
+        self.root = (self.parameter, 0);
+        let name = |plain: &String, signature: &String| Name {
+            symbol: plain.clone(),
+            plain: plain.clone(),
+            signature: signature.clone(),
+        };
+        for frame in &mut self.frames {
+            let Some(function) = &frame.function else { continue };
+            let is_it =
+                |kernel: &&String| *kernel == function || format!(" {kernel}").contains(&format!(" {function}("));
+            let kernel = self.kernel.as_ref().filter(is_it);
+            frame.name = Some(name(function, kernel.unwrap_or(function)));
+            self.kernel_name = self.kernel_name.take().or(kernel.and(frame.name.clone()));
+        }
+        self.kernel_name = self.kernel_name.take().or(self.kernel.as_ref().map(|kernel| name(kernel, kernel)));
+        self
     }
 
     /// Equal for reports of one fault, such as the copies of an unrolled access. Also the order in which they print.

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{Process, Report, Summary, stderr_wants_color, suppression_for};
+use super::{Process, Report, Summary, WarningList, stderr_wants_color, suppression_for};
 use crate::status_line;
 
 /// Raised when a field of the JSON Lines changes its meaning.
@@ -17,6 +17,7 @@ pub(super) const SCHEMA: u32 = 1;
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Line<'a> {
     Finding(&'a Report),
+    Warning(&'a Report),
     Summary {
         schema: u32,
         #[serde(flatten)]
@@ -67,17 +68,44 @@ impl Output {
         self.record(&Line::Finding(report))
     }
 
+    /// Writes a process's warnings, which are sorted. Each prints in full if its suppression is to follow it.
+    pub fn warnings(&mut self, warnings: &[Report]) -> io::Result<()> {
+        if self.gen_suppressions {
+            for warning in warnings {
+                self.say(warning);
+                self.say(format_args!("# to suppress the warning above:\n{}\n", suppression_for(warning)));
+            }
+        } else if !warnings.is_empty() {
+            self.write_text(WarningList(warnings), "");
+        }
+        warnings.iter().try_for_each(|warning| self.record(&Line::Warning(warning)))
+    }
+
     /// Writes the summary that ends a process's output.
     pub fn summary(&mut self, summary: &Summary) -> io::Result<()> {
         status_line::end();
         self.say(summary);
+        self.record_summary(summary)
+    }
+
+    /// Writes a summary in JSON Lines alone.
+    pub fn record_summary(&mut self, summary: &Summary) -> io::Result<()> {
         self.record(&Line::Summary { schema: SCHEMA, summary })
+    }
+
+    /// Writes nothing from now on.
+    pub(super) fn silence(&mut self) {
+        (self.text, self.json) = (None, None);
     }
 
     /// Writes a line of text.
     pub fn say(&mut self, what: impl Display) {
+        self.write_text(what, "\n");
+    }
+
+    fn write_text(&mut self, what: impl Display, end: &str) {
         if let Some(text) = &mut self.text {
-            let line = if self.color { format!("{what:#}\n") } else { format!("{what}\n") };
+            let line = if self.color { format!("{what:#}{end}") } else { format!("{what}{end}") };
             // A log on a full disk must not take the findings with it.
             let write = || text.write_all(line.as_bytes()).or_else(|_| io::stderr().write_all(line.as_bytes()));
             let _ = status_line::hidden(write);

@@ -2,15 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::warnings::Warnings;
 use super::{Identity, Kind, Output, Report, RuleUse, Stats, Summary, Suppressions, Unchecked};
 use crate::names::Name;
+use crate::{LeakCheck, Tool};
 
 /// Counts the findings of a process, or of one library device, and writes each distinct one as it arrives.
+/// Warnings wait for the summary.
 pub struct Reporter {
     suppressions: Suppressions,
+    leak_check: LeakCheck,
     state: Mutex<State>,
 }
 
@@ -22,6 +27,11 @@ struct State {
     listener: Option<Listener>,
     seen: BTreeSet<Identity>,
     unchecked: BTreeMap<String, Unchecked>,
+    warnings: Warnings,
+    /// Findings that wait for their launches to end.
+    pending: BTreeMap<Identity, Report>,
+    /// Grows whenever those two change.
+    unwritten_revision: u64,
     summary: Summary,
     stats: Stats,
 }
@@ -36,13 +46,27 @@ impl Reporter {
             listener: None,
             seen: BTreeSet::new(),
             unchecked: BTreeMap::new(),
+            warnings: Warnings::default(),
+            pending: BTreeMap::new(),
+            unwritten_revision: 0,
             summary,
             stats: Stats::default(),
         };
-        Self { suppressions, state: Mutex::new(state) }
+        Self { suppressions, leak_check: LeakCheck::Full, state: Mutex::new(state) }.with_tools(&[])
     }
 
-    /// Takes a finding, and says whether it counts: false if a suppression hides it.
+    /// Sets whether leaks are findings, as they are at first, or warnings.
+    pub fn with_leak_check(self, leak_check: LeakCheck) -> Self {
+        Self { leak_check, ..self }
+    }
+
+    /// Has the summary name the tools that run when these are asked for.
+    pub fn with_tools(mut self, asked: &[Tool]) -> Self {
+        self.state.get_mut().summary.tools = Tool::running(asked).iter().map(Tool::to_string).collect();
+        self
+    }
+
+    /// Takes a finding or a warning, and says whether it counts: false if a suppression hides it.
     pub fn submit(&self, report: &Report) -> bool {
         let rule = self.suppressions.find(report.kind, report.kernel_name.as_ref(), &report.frames);
         let default = crate::stack::default_suppression(report);
@@ -51,7 +75,11 @@ impl Reporter {
         if let Some(rule) = rule {
             state.summary.suppressed += 1;
             state.summary.suppressions[rule].findings += 1;
+        } else if report.is_warning || report.kind == Kind::Leak && self.leak_check == LeakCheck::Summary {
+            state.warnings.add(report.clone());
+            state.unwritten_revision += 1;
         } else if report.kind == Kind::Leak || state.seen.insert(report.identity()) {
+            state.unwritten_revision += u64::from(state.pending.remove(&report.identity()).is_some());
             state.summary.findings += 1;
             state.tell(report, true);
             if let Err(error) = state.output.finding(report) {
@@ -61,6 +89,21 @@ impl Reporter {
             state.summary.repeats += report.count;
         }
         rule.is_none()
+    }
+
+    /// Keeps a finding that is to be submitted later, in case the process does not get that far.
+    pub(crate) fn hold_pending(&self, report: Report) {
+        let state = &mut *self.state.lock();
+        let is_hidden = self.suppressions.find(report.kind, report.kernel_name.as_ref(), &report.frames).is_some();
+        if !is_hidden && !state.seen.contains(&report.identity()) {
+            state.pending.insert(report.identity(), report);
+            state.unwritten_revision += 1;
+        }
+    }
+
+    /// Has the summary say that the program was stopped. The program runs on for a moment, so that is the last output.
+    pub fn stop_after(&self, time: Duration) {
+        self.state.lock().summary.stopped_after = Some(time);
     }
 
     pub(crate) fn listen(&self, listener: Listener) {
@@ -110,9 +153,10 @@ impl Reporter {
 
     /// The launches so far, and a number that grows whenever anything else in the summary changes but its counters.
     pub(crate) fn progress(&self) -> (u64, u64) {
-        let State { summary, unchecked, .. } = &*self.state.lock();
+        let State { summary, unchecked, unwritten_revision, .. } = &*self.state.lock();
         let listed = unchecked.len() + summary.unchecked_calls.len() + summary.failures.len();
-        (summary.launches, summary.findings + summary.suppressed + summary.dropped + summary.repeats + listed as u64)
+        let counted = summary.findings + summary.suppressed + summary.dropped + summary.repeats;
+        (summary.launches, counted + unwritten_revision + listed as u64)
     }
 
     /// Records that ptxsan could not do its job, so that the run cannot pass as clean.
@@ -125,28 +169,47 @@ impl Reporter {
         self.state.lock().output.say(what);
     }
 
-    /// The totals so far.
-    pub fn summary(&self) -> Summary {
-        let state = self.state.lock();
-        let unchecked = state.unchecked.values().cloned().collect();
-        Summary { unchecked, stats: Some(state.stats.clone()), ..state.summary.clone() }
+    /// The warnings so far, folded by place, the largest first.
+    pub fn warnings(&self) -> Vec<Report> {
+        self.state.lock().warnings.sorted()
     }
 
-    /// Writes the summary, with its counters if `stats`, and returns it.
+    /// The pending findings and the warnings, if they have changed since `revision`, which is brought up to date.
+    pub(crate) fn unwritten_since(&self, revision: &mut u64) -> Option<[Vec<Report>; 2]> {
+        let state = self.state.lock();
+        let has_changed = std::mem::replace(revision, state.unwritten_revision) != *revision;
+        has_changed.then(|| [state.pending.values().cloned().collect(), state.warnings.sorted()])
+    }
+
+    /// The totals so far.
+    pub fn summary(&self) -> Summary {
+        self.state.lock().summary()
+    }
+
+    /// Writes the warnings and the summary, with its counters if `stats`, and returns it.
     pub fn finish(&self, stats: bool) -> Summary {
-        let mut summary = self.summary();
+        let state = &mut *self.state.lock();
+        let mut summary = state.summary();
         summary.stats.take_if(|_| !stats);
-        let output = &mut self.state.lock().output;
-        if let Err(error) = output.summary(&summary) {
+        let State { output, warnings, .. } = state;
+        if let Err(error) = output.warnings(&warnings.sorted()).and(output.summary(&summary)) {
             let why = format!("could not write the report file: {error}");
             output.say(format_args!("ptxsan: {why}"));
             summary.failures.push(why);
+        }
+        if summary.stopped_after.is_some() {
+            output.silence();
         }
         summary
     }
 }
 
 impl State {
+    fn summary(&self) -> Summary {
+        let (unchecked, stats) = (self.unchecked.values().cloned().collect(), Some(self.stats.clone()));
+        Summary { unchecked, warnings: self.warnings.count(), stats, ..self.summary.clone() }
+    }
+
     fn tell(&mut self, what: impl Display, is_finding: bool) {
         self.listener.iter_mut().for_each(|listener| listener(&what.to_string(), is_finding));
     }
@@ -196,7 +259,8 @@ mod tests {
             "address": "0x100", "count": 1, "kernel": null, "block": null, "thread": null, "object": null,
             "frames": [{"function": "main", "file": "a.cu", "line": 3}]});
         let summary = json!({"type": "summary", "schema": 1, "device": "cpu", "findings": 1, "suppressed": 1,
-            "dropped": 0, "launches": 0, "repeats": 1, "unchecked": [{"kernel": "k()", "reason": "no PTX"}],
+            "warnings": 0, "tools": ["memcheck"], "dropped": 0, "launches": 0, "repeats": 1,
+            "unchecked": [{"kernel": "k()", "reason": "no PTX"}],
             "suppressions": [{"rule": "*:known", "findings": 1}]});
         assert_eq!(lines, [finding, summary]);
     }

@@ -1,8 +1,11 @@
 //! The totals of a run. Like findings, they are the public library's types and the JSON Lines schema.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::glob_matches;
+use crate::Tool;
 use crate::names::Name;
 
 /// A kernel that ran wholly or partly unchecked.
@@ -69,7 +72,12 @@ pub struct Summary {
     pub device: String,
     /// Distinct findings.
     pub findings: u64,
-    /// Findings that suppressions hid.
+    /// Distinct warnings.
+    pub warnings: u64,
+    /// The checks that ran, such as `memcheck`.
+    #[serde(default = "memcheck_alone")]
+    pub tools: Vec<String>,
+    /// Findings and warnings that suppressions hid.
     pub suppressed: u64,
     /// Findings for which the ring had no slot.
     pub dropped: u64,
@@ -88,9 +96,26 @@ pub struct Summary {
     /// Why the check is incomplete, if it is: a device fault that no check caught, say.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<String>,
+    /// The time at which `--stop-after` ended the program, if it did.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "seconds", deserialize_with = "from_seconds")]
+    pub stopped_after: Option<Duration>,
     /// Counters. The commands leave them out unless asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stats: Option<Stats>,
+}
+
+fn seconds<S: Serializer>(time: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.as_secs_f64()).serialize(serializer)
+}
+
+fn from_seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let seconds = Option::deserialize(deserializer)?;
+    seconds.map(Duration::try_from_secs_f64).transpose().map_err(|_| serde::de::Error::custom("a bad `stopped_after`"))
+}
+
+/// What ran in a process whose summary does not say.
+fn memcheck_alone() -> Vec<String> {
+    vec![Tool::Memcheck.to_string()]
 }
 
 impl Summary {

@@ -15,6 +15,7 @@ const CALLERS_SHOWN: usize = 4;
 const SOURCE_WIDTH: usize = 200;
 
 const RED: &str = "1;31";
+const YELLOW: &str = "1;33";
 const BLUE: &str = "1;34";
 const BOLD: &str = "1";
 
@@ -233,7 +234,7 @@ impl Report {
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        Styled(RED, "error").write(f)?;
+        if self.is_warning { Styled(YELLOW, "warning") } else { Styled(RED, "error") }.write(f)?;
         Styled(BOLD, format_args!(": {}\n", self.headline())).write(f)?;
         let frame = self.location();
         let snippet = frame.and_then(|frame| frame.line.zip(source_line(frame)));
@@ -289,14 +290,23 @@ impl Display for Summary {
             0 => write!(f, "no errors in {launches}")?,
             number => Styled(RED, format!("{} in {launches}", counted(number, "error"))).write(f)?,
         }
+        if !self.tools.is_empty() {
+            write!(f, " ({})", Escaped(&self.tools.join(", ")))?;
+        }
         if self.repeats > 0 {
             write!(f, ", hit {} later", counted(self.repeats, "more time"))?;
         }
         if self.dropped > 0 {
             write!(f, "; {} dropped (raise --max-reports)", counted(self.dropped, "more report"))?;
         }
+        if self.warnings > 0 {
+            write!(f, "; {}", counted(self.warnings, "warning"))?;
+        }
         if self.suppressed > 0 {
             write!(f, "; {} suppressed", grouped(self.suppressed))?;
+        }
+        if let Some(time) = self.stopped_after {
+            write!(f, "; stopped after {time:?} by --stop-after")?;
         }
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! A file that `--report` or `--log-file` names: `%p` is ptxsan's process id, `%q{NAME}` a variable, `%%` a percent sign.
 //!
 //! A variable that ptxsan lacks is looked up by each process, as when `mpirun` is inside the run and gives each rank its
-//! number. Such a file is emptied by whoever first writes to it in this run.
+//! number. A file is emptied by whoever first opens it in this run, which nobody does until the program has started.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -68,23 +69,38 @@ impl Destination {
         self.0.iter().map(value).collect::<OsString>().into()
     }
 
-    /// Whether all processes share one file. The command then makes it, before the program starts.
+    /// Whether all processes share one file.
     pub fn is_shared(&self) -> bool {
         self.0.iter().all(|part| matches!(part, Part::Text(_)))
     }
 
     /// Opens it for appending. A process's own file is not made until there is something to write.
     pub(super) fn open(&self, run_folder: &Path) -> io::Result<Box<dyn Write + Send>> {
-        Ok(match self.is_shared() {
-            true => Box::new(Appender::new(&self.path(), append_to(&self.path())?, |_| Ok(()))?),
-            false => Box::new(OwnFile { path: self.path(), claimed: run_folder.join(CLAIMED), file: None }),
-        })
+        let own = OwnFile { path: self.path(), claimed: run_folder.join(CLAIMED), file: None };
+        Ok(if self.is_shared() { Box::new(own.claim()?) } else { Box::new(own) })
     }
+}
+
+/// Refuses a file that is an executable, a library or a script. A slip on a command line must not destroy one.
+pub fn spare_programs(path: &Path) -> io::Result<()> {
+    let mut start = Vec::new();
+    // Opening a pipe could wait for ever. A file that cannot be read is left to the write.
+    let _ = path.is_file().then(|| File::open(path)?.take(4).read_to_end(&mut start));
+    match start == b"\x7fELF" || start.starts_with(b"#!") {
+        true => Err(io::Error::other("it is a program, and would be overwritten")),
+        false => Ok(()),
+    }
+}
+
+/// Whether it is this process's standard output or error, as `/dev/stderr` is. What that holds is not ours to empty.
+fn is_standard_stream(file: &Metadata) -> bool {
+    let is_it = |stream: Metadata| (stream.dev(), stream.ino()) == (file.dev(), file.ino());
+    ["/dev/stdout", "/dev/stderr"].into_iter().any(|stream| std::fs::metadata(stream).is_ok_and(is_it))
 }
 
 fn append_to(path: &Path) -> io::Result<File> {
     let failed = |error| io::Error::other(format!("cannot open {}: {error}", path.display()));
-    File::options().append(true).create(true).open(path).map_err(failed)
+    spare_programs(path).and_then(|()| File::options().append(true).create(true).open(path)).map_err(failed)
 }
 
 struct OwnFile {
@@ -100,10 +116,15 @@ impl OwnFile {
             (File::options().read(true).append(true).create(true).open(&self.claimed)?, Vec::new());
         list.lock()?;
         list.read_to_end(&mut names)?;
-        if names.split(|&byte| byte == 0).all(|known| known != name) && file.metadata()?.is_file() {
-            file.set_len(0)?;
+        if names.split(|&byte| byte == 0).all(|known| known != name) {
+            let metadata = file.metadata()?;
+            if metadata.is_file() && !is_standard_stream(&metadata) {
+                file.set_len(0)?;
+            }
             list.write_all(&[name, b"\0"].concat())?;
         }
+        // Closing it would not do if the program has forked meanwhile.
+        list.unlock()?;
         Appender::new(&self.path, file, |_| Ok(()))
     }
 }

@@ -9,6 +9,7 @@ mod appender;
 mod destination;
 mod filter;
 mod journal;
+mod stop;
 mod test_runner;
 
 use std::path::{Path, PathBuf};
@@ -17,12 +18,13 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 pub use allocators::{CACHING_ALLOCATORS, CachingAllocator};
-pub use destination::Destination;
+pub use destination::{Destination, spare_programs};
 pub use filter::{LaunchFilter, NameFilter, ProcessFilter};
 pub use journal::{Account, Journal};
+pub use stop::Stop;
 pub use test_runner::FINDINGS_VARIABLE;
 
-use crate::{Output, Process, Settings};
+use crate::{LeakCheck, Output, Process, Reporter, Settings, Suppressions, Tool};
 
 /// The environment variable that names the folder.
 pub const FOLDER_VARIABLE: &str = "PTXSAN_RUN_FOLDER";
@@ -46,8 +48,12 @@ pub struct Plan {
     pub settings: Settings,
     /// The text of the suppression file.
     pub suppressions: String,
-    /// Whether leaks are findings.
-    pub leak_check: bool,
+    /// The tools that were asked for.
+    pub tools: Vec<Tool>,
+    /// What a leak counts as.
+    pub leak_check: LeakCheck,
+    /// When the program is to be stopped.
+    pub stop: Option<Stop>,
     /// Which launches are checked.
     pub launches: LaunchFilter,
     /// Which processes are checked.
@@ -91,6 +97,18 @@ impl Plan {
     /// The summary's word for the device.
     pub fn device(&self) -> &'static str {
         if self.driver.is_some() { "gpu" } else { "cpu" }
+    }
+
+    /// Whether leaks are looked for.
+    pub fn looks_for_leaks(&self) -> bool {
+        self.leak_check != LeakCheck::No
+    }
+
+    /// The calling process's reporter.
+    pub fn reporter(&self) -> Result<Reporter, Box<dyn std::error::Error>> {
+        let reporter = Reporter::new(self.device(), Suppressions::parse(&self.suppressions)?, self.output()?);
+        self.tell_test_runner(&reporter)?;
+        Ok(reporter.with_tools(&self.tools).with_leak_check(self.leak_check))
     }
 
     /// Opens the destinations, which all processes append to.

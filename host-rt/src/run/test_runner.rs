@@ -9,7 +9,7 @@ use std::io::{self, Write};
 
 use super::appender::Appender;
 use super::{Account, Plan};
-use crate::Reporter;
+use crate::{LeakCheck, Reporter};
 
 /// The environment variable by which a test runner asks for findings.
 pub const FINDINGS_VARIABLE: &str = "PTXSAN_TEST_FINDINGS";
@@ -19,13 +19,13 @@ impl Plan {
     pub(super) fn for_test_runner(mut self) -> Self {
         self.test_findings = std::env::var_os(FINDINGS_VARIABLE).map(Into::into);
         if self.test_findings.is_some() {
-            (self.settings.recover, self.leak_check) = (true, false);
+            (self.settings.recover, self.leak_check) = (true, LeakCheck::No);
         }
         self
     }
 
     /// Has `reporter` tell the test runner, if there is one.
-    pub fn tell_test_runner(&self, reporter: &Reporter) -> io::Result<()> {
+    pub(super) fn tell_test_runner(&self, reporter: &Reporter) -> io::Result<()> {
         let Some(path) = &self.test_findings else { return Ok(()) };
         let mut file = Appender::new(path, File::options().append(true).create(true).open(path)?, |_| Ok(()))?;
         reporter.listen(Box::new(move |text, is_finding| {

@@ -3,6 +3,7 @@
 //! Above them lie ptxsan, the driver, the CUDA runtime (perhaps linked statically, so known only by its names) and
 //! the stubs that the compiler writes for a launch. Below them lies the start-up code of the process or thread.
 
+use super::{Stack, frameworks, is_framework, symbolize};
 use crate::Frame;
 use crate::names::{Name, unqualified};
 
@@ -33,6 +34,20 @@ pub(super) fn program_frames(calls: Vec<Vec<Frame>>, kernel: Option<&Name>) -> V
         first += 1;
     }
     frames.split_off(first)
+}
+
+impl Stack {
+    /// [`Stack::frames`], below those of the framework that made the call. Suppressions know its caches by them.
+    pub(crate) fn frames_with_framework(&self) -> Vec<Frame> {
+        let own = self.frames();
+        // They are cut only where no machine code of the program's own called the framework.
+        if own.iter().any(|frame| frame.library.is_some()) {
+            return own;
+        }
+        let native = self.calls().flat_map(|(path, offset)| symbolize::frames_at(path, offset));
+        let native = native.skip_while(|frame| frame.library.as_deref().is_some_and(is_cuda_library));
+        native.take_while(is_framework).filter(|frame| !frameworks::is_binding(frame)).chain(own).collect()
+    }
 }
 
 pub(super) fn is_cuda_library(path: &str) -> bool {

@@ -1,16 +1,18 @@
 //! `ptxsan launch`: one kernel of a PTX file, with its arguments spelled on the command line.
 
+mod account;
 mod arguments;
 
-use std::fs::{self, File};
+use std::fs;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use ptxsan::{Device, Kernel, Module, Report, Shape};
+use ptxsan::{Device, Kernel, Module, Shape};
 use ptxsan_host_rt::run::Destination;
-use ptxsan_host_rt::{Escaped, Name, Output, Process};
+use ptxsan_host_rt::{Escaped, Name, Output};
 
+use self::account::Account;
 use self::arguments::Arguments;
 use super::arg_spec::Spec;
 use super::options::CheckOptions;
@@ -71,6 +73,7 @@ impl Launch {
         for (index, output) in outputs.iter().enumerate() {
             inputs.clone().try_for_each(|input| files::keep_apart(output, input))?;
             outputs[..index].iter().try_for_each(|other| files::keep_distinct(output, other))?;
+            files::check_writable(output)?;
         }
         // `--save` may update an array in place, but the report would empty it before it is read.
         if let Some(report) = &report {
@@ -79,38 +82,27 @@ impl Launch {
                 .flat_map(|text| Spec::files(text))
                 .try_for_each(|array| files::keep_apart(report, array))?;
         }
-        let mut output = Output { gen_suppressions: options.gen_suppressions, ..Output::stderr() };
-        if let Some(path) = &report {
-            output.process = Some(Process::current());
-            output.json =
-                Some(Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?));
-        }
+        let mut account = Account::new(options);
 
         // The process ends with the launch, and the system frees it all far sooner than its destructors would.
-        let mut device = ManuallyDrop::new(None);
-        let ended = self.open(&mut output).and_then(|opened| self.check(device.insert(opened), &mut output));
-        let mut summary = device.as_ref().map(Device::summary).unwrap_or_default();
-        summary.stats.take_if(|_| !options.stats);
-        if let Err(error) = &ended {
-            if summary.failures.is_empty() {
-                summary.failures.push(format!("{error:#}"));
-            }
-            // Before a launch, the error says it all. A reader of the report file still needs its summary.
-            if summary.launches == 0 {
-                output.text = None;
-            }
+        let device = ManuallyDrop::new(self.open(&mut account.output)?);
+        let ended = self.check(&device, &mut account);
+        let mut summary = device.summary();
+        match ended {
+            // Before a launch, the error says it all, and no file is touched.
+            Err(error) if summary.launches == 0 => return Err(error),
+            Err(error) if summary.failures.is_empty() => summary.failures.push(format!("{error:#}")),
+            _ => {}
         }
-        output.summary(&summary).context("cannot write the report file")?;
-        if summary.launches == 0 {
-            ended?;
-        }
-        Ok(options.verdict(&summary, &mut output).unwrap_or(0))
+        account.close(&device, summary.clone())?;
+        Ok(options.verdict(&summary, &mut account.output).unwrap_or(0))
     }
 
     fn open(&self, output: &mut Output) -> Result<Device> {
         let options = &self.options;
         let chosen = options.mode.library_options().device(options.device).max_reports(options.max_reports);
-        let chosen = chosen.timeout(options.timeout).progress(true);
+        let chosen =
+            chosen.tools(&options.tools).leak_check(options.leak_check).timeout(options.timeout).progress(true);
         let device = Device::open(&chosen.padding(options.padding).suppressions(&options.read_suppressions()?))?;
         if let Some(reason) = device.fallback_reason() {
             output.say(format_args!("ptxsan: running on the CPU device ({})", Escaped(reason)));
@@ -118,7 +110,7 @@ impl Launch {
         Ok(device)
     }
 
-    fn check(&self, device: &Device, output: &mut Output) -> Result<()> {
+    fn check(&self, device: &Device, account: &mut Account) -> Result<()> {
         let specs = self.args.iter().map(|text| Spec::parse(text).with_context(|| format!("--arg {text}")));
         let specs = specs.collect::<Result<Vec<_>>>()?;
         let saved = self.saves.iter().map(|(index, path)| match specs.get(*index) {
@@ -143,12 +135,15 @@ impl Launch {
         let kernel = self.pick_kernel(&module)?;
         let arguments = filled.and(arguments)?;
         let shape = Shape::new(self.grid, self.block).shared(self.shared);
-        let outcome = kernel.launch(if self.cooperative { shape.cooperative() } else { shape }, &arguments.values)?;
+        let shape = if self.cooperative { shape.cooperative() } else { shape };
+        let outcome = account.watch(device, || kernel.launch(shape, &arguments.values))??;
 
-        outcome.reports.into_iter().try_for_each(|report| show(report, output))?;
+        account.show(outcome.reports)?;
         for (index, spec, path) in saved {
             if outcome.aborted {
-                output.say(format_args!("ptxsan: {} is not saved, since the kernel was stopped", path.display()));
+                account
+                    .output
+                    .say(format_args!("ptxsan: {} is not saved, since the kernel was stopped", path.display()));
             } else {
                 let array = npy::Array { bytes: arguments.buffer(index)?.to_vec()?, shape: spec.shape.clone() };
                 files::write(path, (spec.element.write_npy)(&array)?)?;
@@ -156,8 +151,8 @@ impl Launch {
         }
         // With these freed, what is left is the kernel's own, from `malloc`.
         drop(arguments);
-        let leaks = if self.options.leak_check && !outcome.aborted { device.leaks() } else { Vec::new() };
-        leaks.into_iter().try_for_each(|report| show(report, output))
+        let leaks = if outcome.aborted { Vec::new() } else { device.leaks() };
+        account.show(leaks.into_iter().filter(|leak| !leak.is_warning()))
     }
 
     fn dump(&self, folder: &Path, module: &Module) -> Result<()> {
@@ -180,16 +175,6 @@ impl Launch {
     }
 }
 
-fn show(mut report: Report, output: &mut Output) -> Result<()> {
-    // The only host code is ours.
-    report.launched.clear();
-    [&mut report.object, &mut report.landed_in]
-        .into_iter()
-        .flatten()
-        .for_each(|object| object.allocated.retain(|frame| frame.library.is_none()));
-    output.finding(&report).context("cannot write the report file")
-}
-
 #[cfg(test)]
 mod tests {
     use clap::Parser;
@@ -208,16 +193,18 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let [file, report] = ["keep.ptx", "report"].map(|name| folder.path().join(name).display().to_string());
         std::fs::write(&file, ptx).unwrap();
-        for (mode, leaks) in [("--leak-check=full", 1), ("--leak-check=no", 0)] {
+        for (mode, findings, warnings) in [("--leak-check=full", 1, 0), ("--tool=all", 0, 1), ("--leak-check=no", 0, 0)]
+        {
             let words = "ptxsan launch --device=cpu --grid=1 --block=1 --arg=u64[1]".split(' ');
             let Command::Launch(launch) = Command::parse_from(words.chain([mode, "--report", &report, &file])) else {
                 panic!("that is the command")
             };
-            assert_eq!(launch.run().unwrap(), leaks);
+            assert_eq!(launch.run().unwrap(), findings);
             let rows = std::fs::read_to_string(&report).unwrap();
             assert_eq!(
-                [r#""type":"finding""#, r#""kind":"leak""#].map(|text| rows.matches(text).count() as u8),
-                [leaks; 2]
+                [r#""type":"finding""#, r#""type":"warning""#, r#""kind":"leak""#]
+                    .map(|text| rows.matches(text).count() as u8),
+                [findings, warnings, findings + warnings]
             );
         }
     }

@@ -1,15 +1,18 @@
 //! JUnit XML: a failed test for each finding, an error for each failure of the check, a skipped test for each gap.
+//! A warning is a test that passed, with its text as the test's output.
 
 use std::io;
 
-use ptxsan_host_rt::{Escaped, Merged};
+use ptxsan_host_rt::{Escaped, Folded, Merged};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
+
+const OUTPUT: &str = "system-out";
 
 struct Case {
     class: String,
     name: String,
-    /// `failure`, `error` or `skipped`; none for a test that passed.
+    /// `failure`, `error`, `skipped` or [`OUTPUT`]; none for a test that passed in silence.
     element: Option<&'static str>,
     message: String,
     /// Text whose control characters are escaped already, but for its own line breaks.
@@ -21,18 +24,16 @@ fn case(class: &str, name: &str, element: Option<&'static str>, message: &str) -
     Case { class: format!("ptxsan.{class}"), name, element, message, details: String::new() }
 }
 
-fn cases(Merged { findings, summary, .. }: &Merged) -> Vec<Case> {
-    let mut cases: Vec<Case> = Vec::new();
-    for (finding, number) in findings.iter().zip(1..) {
-        let (report, headline) = (&finding.report, finding.report.headline());
-        // Readers take tests of one name for one test.
-        let name =
-            format!("{number}: {headline}{}", report.place().map(|place| format!(" at {place}")).unwrap_or_default());
-        cases.push(Case {
-            details: report.to_string(),
-            ..case(&report.kind.to_string(), &name, Some("failure"), &headline)
-        });
-    }
+/// Readers take tests of one name for one test, so each has a number.
+fn reported(Folded { report, .. }: &Folded, number: usize) -> Case {
+    let (label, element) = if report.is_warning() { ("warning ", OUTPUT) } else { ("", "failure") };
+    let (headline, place) = (report.headline(), report.place().map(|place| format!(" at {place}")));
+    let name = format!("{label}{number}: {headline}{}", place.unwrap_or_default());
+    Case { details: report.to_string(), ..case(&report.kind.to_string(), &name, Some(element), &headline) }
+}
+
+fn cases(Merged { findings, warnings, summary, .. }: &Merged) -> Vec<Case> {
+    let mut cases: Vec<Case> = findings.iter().zip(1..).map(|(finding, number)| reported(finding, number)).collect();
     if summary.dropped > 0 {
         let message = format!("{} more reports were dropped; raise --max-reports", summary.dropped);
         cases.push(case("dropped", "dropped reports", Some("failure"), &message));
@@ -41,7 +42,12 @@ fn cases(Merged { findings, summary, .. }: &Merged) -> Vec<Case> {
     if cases.is_empty() {
         cases.push(case("memory", "no errors", None, ""));
     }
+    cases.extend(warnings.iter().zip(1..).map(|(warning, number)| reported(warning, number)));
     cases.extend(summary.gaps().map(|(name, reason)| case("unchecked", name, Some("skipped"), reason)));
+    let stopped = |time| format!("the program was stopped after {time:?}");
+    cases.extend(
+        summary.stopped_after.map(|time| case("unchecked", "the rest of the program", Some("skipped"), &stopped(time))),
+    );
     cases
 }
 
@@ -66,7 +72,8 @@ fn write(xml: &mut Writer<Vec<u8>>, case: &Case) -> io::Result<()> {
     let test = xml.create_element("testcase").with_attributes([("classname", &*case.class), ("name", &*case.name)]);
     let Some(element) = case.element else { return test.write_empty().map(drop) };
     let outcome = |xml: &mut Writer<_>| {
-        let outcome = xml.create_element(element).with_attribute(("message", &*case.message));
+        let outcome =
+            xml.create_element(element).with_attributes((element != OUTPUT).then_some(("message", &*case.message)));
         outcome.write_text_content(BytesText::new(&case.details)).map(drop)
     };
     test.write_inner_content(outcome).map(drop)

@@ -9,7 +9,7 @@ use std::io::{BufReader, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use ptxsan_host_rt::{Merge, Merged, stderr_wants_color};
+use ptxsan_host_rt::{Merge, Merged, WarningList, stderr_wants_color};
 
 use super::{TROUBLE, files};
 
@@ -69,5 +69,7 @@ impl Report {
 fn text(merged: &Merged, color: bool) -> String {
     let line = |what: &dyn std::fmt::Display| if color { format!("{what:#}\n") } else { format!("{what}\n") };
     let findings: String = merged.findings.iter().map(|finding| line(&finding.report)).collect();
-    format!("{findings}{}ptxsan: {}\n", line(&merged.summary), merged.tally())
+    let warnings: Vec<_> = merged.warnings.iter().map(|warning| warning.report.clone()).collect();
+    let warnings = if color { format!("{:#}", WarningList(&warnings)) } else { WarningList(&warnings).to_string() };
+    format!("{findings}{warnings}{}ptxsan: {}\n", line(&merged.summary), merged.tally())
 }

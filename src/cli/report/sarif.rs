@@ -11,19 +11,22 @@ use serde_json::{Value, json};
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const NOT_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
-pub fn log(Merged { findings, summary, .. }: &Merged) -> Value {
-    let kinds: BTreeSet<String> = findings.iter().map(|finding| finding.report.kind.to_string()).collect();
+pub fn log(Merged { findings, warnings, summary, .. }: &Merged) -> Value {
+    let reported = || findings.iter().chain(warnings);
+    let kinds: BTreeSet<String> = reported().map(|finding| finding.report.kind.to_string()).collect();
     let rules: Vec<Value> = kinds.iter().map(|kind| json!({"id": kind, "shortDescription": {"text": kind}})).collect();
     let notice = |level: &str, text: String| json!({"level": level, "message": message([text])});
     let dropped = format!("{} more reports were dropped; raise --max-reports", summary.dropped);
     let notices: Vec<Value> = (summary.failures.iter().cloned().chain((summary.dropped > 0).then_some(dropped)))
         .map(|failure| notice("error", failure))
         .chain(summary.gaps().map(|(name, reason)| notice("warning", format!("not fully checked: {name}: {reason}"))))
+        .chain(summary.stopped_after.map(|time| notice("note", format!("the program was stopped after {time:?}"))))
         .collect();
     json!({"$schema": SCHEMA, "version": "2.1.0", "runs": [{
         "tool": {"driver": {"name": "ptxsan", "version": env!("CARGO_PKG_VERSION"), "rules": rules}},
         "invocations": [{"executionSuccessful": summary.failures.is_empty(), "toolExecutionNotifications": notices}],
-        "results": findings.iter().map(result).collect::<Vec<_>>(),
+        "results": reported().map(result).collect::<Vec<_>>(),
+        "properties": {"tools": summary.tools},
     }]})
 }
 
@@ -68,7 +71,7 @@ fn result(finding: &Folded) -> Value {
     };
     json!({
         "ruleId": report.kind.to_string(),
-        "level": "error",
+        "level": if report.is_warning() { "warning" } else { "error" },
         "message": message([report.headline()].into_iter().chain(report.notes().into_iter().flatten())),
         "locations": Vec::from_iter(report.location().map(location)),
         "stacks": stacks.into_iter().filter_map(stack).collect::<Vec<_>>(),

@@ -1,7 +1,7 @@
 //! compute-sanitizer's flags, so that its command lines run as they stand.
 //!
 //! Each is honoured, or has no effect on what is checked, or is named in a warning, or is refused because it is the
-//! point of the run. `--padding`, `--leak-check`, `--error-exitcode` and `--suppressions` are ptxsan's own too.
+//! point of the run. Those that are ptxsan's own too, such as `--tool` and `--leak-check`, are in `options.rs`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -14,9 +14,6 @@ use ptxsan_host_rt::run::{Destination, LaunchFilter, ProcessFilter};
 #[derive(Args)]
 #[command(next_help_heading = "From compute-sanitizer (its other flags are accepted too)")]
 pub struct Flags {
-    /// Only memcheck is available
-    #[arg(long, value_name = "TOOL", default_value = "memcheck")]
-    tool: String,
     /// Check only kernels whose mangled name matches kne=NAME, kns=PART or regex=PATTERN
     #[arg(long, value_name = "FILTER", alias = "kernel-regex")]
     kernel_name: Vec<String>,
@@ -203,9 +200,6 @@ pub fn drop_old_style_values(args: &mut Vec<OsString>) {
 impl Flags {
     /// A line for each flag that asks for something which ptxsan lacks; an error if that is the point of the run.
     pub fn warnings(&self) -> Result<Vec<String>> {
-        if !self.tool.eq_ignore_ascii_case("memcheck") {
-            bail!("--tool {}: ptxsan checks memory accesses only, as --tool memcheck does", self.tool);
-        }
         let mut warnings = Vec::new();
         for (name, value, fate) in &self.rest.0 {
             let flag = value.as_ref().map_or(format!("--{name}"), |value| format!("--{name} {value}"));

@@ -2,27 +2,31 @@
 
 mod child;
 mod compute_sanitizer;
+mod conclusion;
 mod driver;
 mod environment;
 mod libraries;
 mod pools;
 mod python;
+mod stop;
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
-use ptxsan_host_rt::run::{Account, Destination, Journal, Plan, ProcessFilter};
-use ptxsan_host_rt::{Escaped, Output, Process, Settings};
+use ptxsan_host_rt::run::{Destination, Journal, Plan, ProcessFilter, Stop};
+use ptxsan_host_rt::{Escaped, Output, Settings};
 
 pub use compute_sanitizer::drop_old_style_values;
 pub use libraries::Libraries;
 
+use self::conclusion::Ending;
 use super::options::CheckOptions;
+use super::signals::{Signals, die_of};
 use super::{TROUBLE, files};
 
 #[derive(Args)]
@@ -51,10 +55,12 @@ impl Run {
         let (driver, no_gpu) = driver::choose(self.options.device)?;
         let plan = self.plan(folder_path, driver, &libraries)?;
         plan.save().context("cannot write the run's plan")?;
-        let mut output = plan.output()?;
-        ignored.iter().for_each(|warning| output.say(format_args!("ptxsan: warning: {}", Escaped(warning))));
-        if let Some(reason) = no_gpu.filter(|_| !self.compatible.quiet) {
-            output.say(format_args!("ptxsan: running on the CPU device ({})", Escaped(&reason)));
+        let mut notices =
+            Vec::from_iter(ignored.iter().map(|warning| format!("ptxsan: warning: {}", Escaped(warning))));
+        let no_gpu = no_gpu.filter(|_| !self.compatible.quiet);
+        notices.extend(no_gpu.map(|reason| format!("ptxsan: running on the CPU device ({})", Escaped(&reason))));
+        if plan.log_file.is_none() {
+            notices.drain(..).for_each(|notice| Output::stderr().say(notice));
         }
 
         let mut command = Command::new(&self.command[0]);
@@ -68,20 +74,44 @@ impl Run {
             self.caching.apply(&mut command);
         }
         python::hook(&mut command, &plan).context("cannot write into the run's folder")?;
-        let status = child::run(&mut command).with_context(|| format!("cannot start {}", self.command[0].display()))?;
+        if plan.stop.is_some() {
+            stop::prepare(&mut command);
+        }
 
-        let waiting = |process| output.say(format_args!("ptxsan: waiting for process {process}, which uses CUDA"));
-        let mut accounts = Journal::read_all(&plan, waiting).context("cannot read what the processes have left")?;
+        let signals = Signals::catch();
+        let program = self.start(&mut command, &plan)?;
+        let mut output = plan.output()?;
+        notices.iter().for_each(|notice| output.say(notice));
+        let (waited, stopped) = stop::within(&plan, || -> Result<_> {
+            let status = signals.forward_to(program, || child::wait(program)).context("cannot wait for the program")?;
+            let waiting = |process| output.say(format_args!("ptxsan: waiting for process {process}, which uses CUDA"));
+            let accounts = Journal::read_all(&plan, waiting, || signals.pending().is_some());
+            Ok((status, accounts.context("cannot read what the processes have left")?))
+        });
+        let (status, mut accounts) = waited?;
+        let status = signals.pending().map_or(status, ExitStatus::from_raw);
+        let ending = Ending { program: program as u32, status, was_interrupted: signals.has_interrupted(), stopped };
+        drop(signals);
         if status.success() {
             plan.excuse_charged(&mut accounts);
         }
-        let verdict = self.conclude(&plan, &accounts, status, &mut output)?;
+        let verdict = self.conclude(&plan, accounts, &ending, &mut output)?;
         drop(folder);
-        match (verdict, status.signal()) {
+        match (verdict, ending.status().signal()) {
             (Some(verdict), _) => Ok(verdict),
-            (None, Some(signal)) => child::die_of(signal),
-            (None, None) => Ok(status.code().map_or(TROUBLE, |code| code as u8)),
+            (None, Some(signal)) => die_of(signal),
+            (None, None) => Ok(ending.status().code().map_or(TROUBLE, |code| code as u8)),
         }
+    }
+
+    /// Starts the program. If it cannot start, nothing is left behind.
+    fn start(&self, command: &mut Command, plan: &Plan) -> Result<i32> {
+        let made = plan.dump_ptx.as_deref().map(missing_folders).unwrap_or_default();
+        let make = |path| fs::create_dir_all(path).with_context(|| format!("cannot create {}", Path::display(path)));
+        plan.dump_ptx.as_deref().map(make).transpose()?;
+        let started =
+            child::spawn(command).inspect_err(|_| made.iter().for_each(|folder| drop(fs::remove_dir(folder))));
+        started.with_context(|| format!("cannot start {}", self.command[0].display()))
     }
 
     fn plan(&self, folder: PathBuf, driver: Option<PathBuf>, libraries: &Libraries) -> Result<Plan> {
@@ -92,17 +122,14 @@ impl Run {
         if let Some((log_file, report)) = log_file.as_ref().zip(options.report.as_ref()) {
             files::keep_distinct(&log_file.path(), &report.path())?;
         }
-        let fresh = |destination: Destination| {
+        let checked = |destination: Destination| {
             let path = &destination.path();
             let inputs = self.command.iter().map(Path::new).chain(options.suppressions.as_deref());
             inputs.into_iter().try_for_each(|input| files::keep_apart(path, input))?;
-            let made = if destination.is_shared() { File::create(path).map(drop) } else { Ok(()) };
-            made.and_then(|()| destination.absolute()).with_context(|| format!("cannot write {}", path.display()))
-        };
-        let made = |path: &PathBuf| {
-            fs::create_dir_all(path)
-                .and_then(|()| path.canonicalize())
-                .with_context(|| format!("cannot create {}", path.display()))
+            if destination.is_shared() {
+                files::check_writable(path)?;
+            }
+            destination.absolute().with_context(|| format!("cannot write {}", path.display()))
         };
         Ok(Plan {
             folder,
@@ -118,63 +145,25 @@ impl Run {
                 ..Settings::default()
             },
             suppressions,
+            tools: options.tools.clone(),
             leak_check: options.leak_check,
+            stop: options.stop_after.map(Stop::after),
             launches,
             processes: if self.driver_only { ProcessFilter::nobody() } else { processes },
             blocking_launches: compatible.blocks_launches(),
             error_exitcode: options.error_exitcode,
-            log_file: log_file.map(fresh).transpose()?,
-            report: options.report.clone().map(fresh).transpose()?,
+            log_file: log_file.map(checked).transpose()?,
+            report: options.report.clone().map(checked).transpose()?,
             print_limit: Some(compatible.print_limit).filter(|&limit| limit > 0),
             gen_suppressions: options.gen_suppressions,
             stats: options.stats,
-            dump_ptx: options.dump_ptx.as_ref().map(made).transpose()?,
+            dump_ptx: options.dump_ptx.as_ref().map(std::path::absolute).transpose().context("--dump-ptx")?,
             test_findings: None,
         })
     }
+}
 
-    /// Says what the processes could not, and gives the exit status if it is not to be the program's own.
-    fn conclude(
-        &self,
-        plan: &Plan,
-        accounts: &[Account],
-        status: ExitStatus,
-        output: &mut Output,
-    ) -> Result<Option<u8>> {
-        if status.signal().is_some() || (self.compatible.check_exit_code && !status.success()) {
-            output.say(format_args!("ptxsan: the program ended with {status}"));
-        }
-        for account in accounts.iter().filter(|account| !account.finished) {
-            if accounts.len() > 1 {
-                output.say(format_args!("ptxsan: process {} ended abruptly:", account.process));
-            }
-            output.process = Some(Process { pid: account.process, rank: account.rank, ..Process::current() });
-            output.summary(&account.summary).context("cannot write the report file")?;
-        }
-        if accounts.len() > 1 {
-            let failing = accounts.iter().filter(|account| !account.summary.is_clean()).count();
-            output.say(format_args!("ptxsan: {} processes checked, {failing} with errors", accounts.len()));
-        }
-        if accounts.is_empty() && !self.driver_only {
-            return self.never_reached(plan, status, output);
-        }
-        let mut summaries: Vec<_> = accounts.iter().map(|account| &account.summary).collect();
-        summaries.sort_by_key(|summary| (summary.failures.is_empty(), summary.is_clean()));
-        Ok(summaries.into_iter().find_map(|summary| self.options.verdict(summary, output)))
-    }
-
-    fn never_reached(&self, plan: &Plan, status: ExitStatus, output: &mut Output) -> Result<Option<u8>> {
-        let why = "nothing was checked: no process used CUDA through ptxsan's driver. A program misses it if it opens \
-                   libcuda by its absolute path, clears its environment, or is setuid";
-        let mut summary = ptxsan::Summary::default();
-        summary.device = plan.device().into();
-        if self.compatible.require_cuda_init {
-            summary.failures.push(format!("{why}; if this is expected, pass --require-cuda-init no"));
-        } else {
-            output.say(format_args!("ptxsan: warning: {why}"));
-        }
-        output.summary(&summary).context("cannot write the report file")?;
-        // A program that failed before it got to CUDA has the better explanation.
-        Ok((!summary.is_clean() && status.success()).then_some(TROUBLE))
-    }
+/// The folders that do not exist yet, of this one and those above it.
+fn missing_folders(path: &Path) -> Vec<PathBuf> {
+    path.ancestors().take_while(|folder| !folder.exists()).map(Into::into).collect()
 }

@@ -1,0 +1,52 @@
+//! The tools, as compute-sanitizer calls its kinds of check.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// A kind of check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Tool {
+    /// Every tool that the device has.
+    All,
+    /// Bounds, lifetimes and alignment. It runs whatever else is chosen.
+    Memcheck,
+}
+
+impl fmt::Display for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::All => "all",
+            Self::Memcheck => "memcheck",
+        })
+    }
+}
+
+impl FromStr for Tool {
+    type Err = Error;
+
+    fn from_str(word: &str) -> Result<Self> {
+        let lacking =
+            |what| format!("ptxsan does not look for {what}; it checks memory accesses only, as memcheck does");
+        Err(Error::Invalid(match word.trim().to_ascii_lowercase().as_str() {
+            "all" => return Ok(Self::All),
+            "memcheck" => return Ok(Self::Memcheck),
+            "racecheck" => lacking("data races"),
+            "initcheck" => lacking("uninitialized reads"),
+            "synccheck" => lacking("misused barriers"),
+            _ => "there is no such tool; expected all or memcheck".into(),
+        }))
+    }
+}
+
+impl Tool {
+    /// The tools that run when these are asked for.
+    pub(crate) fn running(asked: &[Self]) -> Vec<Self> {
+        let expanded = asked.iter().map(|&tool| if tool == Self::All { Self::Memcheck } else { tool });
+        [Self::Memcheck].into_iter().chain(expanded.filter(|&tool| tool != Self::Memcheck)).collect()
+    }
+}
