@@ -1,11 +1,13 @@
 //! Copies and fills. The direction that the program states picks the driver's function, so a wrong one shows there.
 
+use crate::arrays::texel_size;
 use crate::prelude::*;
 use crate::registry::variable;
 use crate::state::primary_context;
 
 const HOST: CUmemorytype = CUmemorytype::HOST;
 const DEVICE: CUmemorytype = CUmemorytype::DEVICE;
+const ARRAY: CUmemorytype = CUmemorytype::ARRAY;
 const UNIFIED: CUmemorytype = CUmemorytype::UNIFIED;
 
 /// `cudaMemcpyKind`
@@ -50,6 +52,17 @@ pub struct Copy3D {
     direction: Direction,
 }
 
+/// `cudaMemcpy3DPeerParms`
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct PeerCopy3D {
+    from: Side,
+    from_device: CUdevice,
+    to: Side,
+    to_device: CUdevice,
+    extent: Extent,
+}
+
 /// A copy of consecutive bytes.
 pub struct Linear {
     to: u64,
@@ -60,41 +73,65 @@ pub struct Linear {
 
 impl Direction {
     /// The source's, then the destination's.
-    fn types(self) -> Result<(CUmemorytype, CUmemorytype)> {
+    pub fn types(self) -> Result<(CUmemorytype, CUmemorytype)> {
         let all = [(HOST, HOST), (HOST, DEVICE), (DEVICE, HOST), (DEVICE, DEVICE), (UNIFIED, UNIFIED)];
         all.get(self.0 as usize).copied().ok_or(INVALID_MEMCPY_DIRECTION)
     }
 }
 
+/// Bytes in the unit of each side's first coordinate, and in that of the copy's width: a texel where there is an array.
+fn units(arrays: [CUarray; 2]) -> Result<[usize; 3]> {
+    let size =
+        |array: CUarray| (!array.is_null()).then(|| texel_size(driver(DefaultStream::Legacy)?, array)).transpose();
+    let (first, second) = (size(arrays[0])?, size(arrays[1])?);
+    require(first.zip(second).is_none_or(|(first, second)| first == second), CUresult::INVALID_VALUE)?;
+    Ok([first, second, first.or(second)].map(|size| size.unwrap_or(1)))
+}
+
 impl Copy3D {
-    pub fn from_driver(copy: CUDA_MEMCPY3D) -> Self {
-        let side = |side: Memcpy3DSide| {
+    pub fn from_driver(copy: CUDA_MEMCPY3D) -> Result<Self> {
+        let arrays =
+            [copy.src, copy.dst].map(|side| if side.memory_type == ARRAY { side.array } else { CUarray::NULL });
+        let units = units(arrays)?;
+        let side = |side: Memcpy3DSide, index: usize| {
             let pointer = if side.memory_type == HOST { side.host as u64 } else { side.device };
             let memory = Pitched { pointer, pitch: side.pitch, width: side.pitch, height: side.height };
-            Side { array: side.array, position: [side.x_in_bytes, side.y, side.z], memory }
+            Side { array: arrays[index], position: [side.x_in_bytes / units[index], side.y, side.z], memory }
         };
-        let types = Ok((copy.src.memory_type, copy.dst.memory_type));
+        let place = |side: Memcpy3DSide| if side.memory_type == ARRAY { DEVICE } else { side.memory_type };
+        let types = Ok((place(copy.src), place(copy.dst)));
         let direction = (0..4).map(Direction).find(|direction| direction.types() == types).unwrap_or(Direction(4));
-        let extent = Extent { width: copy.width_in_bytes, height: copy.height, depth: copy.depth };
-        Self { from: side(copy.src), to: side(copy.dst), extent, direction }
+        let extent = Extent { width: copy.width_in_bytes / units[2], height: copy.height, depth: copy.depth };
+        Ok(Self { from: side(copy.src, 0), to: side(copy.dst, 1), extent, direction })
     }
 
     pub fn for_driver(self) -> Result<CUDA_MEMCPY3D> {
-        let Extent { width, height, depth } = self.extent;
-        let side = |Side { array, position: [x_in_bytes, y, z], memory }, memory_type| {
+        let (Extent { width, height, depth }, units) = (self.extent, units([self.from.array, self.to.array])?);
+        let width = width.saturating_mul(units[2]);
+        let side = |Side { array, position: [x, y, z], memory }, memory_type, unit: usize| {
             if !array.is_null() {
-                return Err(lacking("CUDA arrays"));
+                require(memory.pointer == 0, CUresult::INVALID_VALUE)?;
+                return Result::Ok(Memcpy3DSide { z, ..Memcpy3DSide::in_array(array, x.saturating_mul(unit), y) });
             }
             require(width <= memory.pitch || (height <= 1 && depth <= 1), INVALID_PITCH_VALUE)?;
-            Ok(Memcpy3DSide {
-                x_in_bytes,
-                y,
-                z,
-                ..Memcpy3DSide::linear(memory_type, memory.pointer, memory.pitch, memory.height)
-            })
+            let start = Memcpy3DSide::linear(memory_type, memory.pointer, memory.pitch, memory.height);
+            Ok(Memcpy3DSide { x_in_bytes: x, y, z, ..start })
         };
         let (from, to) = self.direction.types()?;
-        Ok(CUDA_MEMCPY3D { src: side(self.from, from)?, dst: side(self.to, to)?, width_in_bytes: width, height, depth })
+        let (src, dst) = (side(self.from, from, units[0])?, side(self.to, to, units[1])?);
+        Ok(CUDA_MEMCPY3D { src, dst, width_in_bytes: width, height, depth })
+    }
+}
+
+impl PeerCopy3D {
+    /// A `CUDA_MEMCPY3D_PEER`.
+    fn for_driver(self, cu: &Driver) -> Result<CUDA_MEMCPY3D> {
+        const DEVICE_TO_DEVICE: Direction = Direction(3);
+        let Self { from, to, extent, .. } = self;
+        let mut copy = Copy3D { from, to, extent, direction: DEVICE_TO_DEVICE }.for_driver()?;
+        copy.src.reserved = primary_context(cu, self.from_device)?.0 as *mut c_void;
+        copy.dst.reserved = primary_context(cu, self.to_device)?.0 as *mut c_void;
+        Ok(copy)
     }
 }
 
@@ -263,6 +300,26 @@ functions! {
     fn cudaMemcpy3DAsync | cudaMemcpy3DAsync_ptsz (copy: *const Copy3D, stream: CUstream) {
         cu.cuMemcpy3DAsync(&get(copy)?.for_driver()?, stream)
     }
+    fn cudaMemcpy3DPeer | cudaMemcpy3DPeer_ptds (copy: *const PeerCopy3D) {
+        cu.cuMemcpy3DPeer(&get(copy)?.for_driver(cu)?)
+    }
+    fn cudaMemcpy3DPeerAsync | cudaMemcpy3DPeerAsync_ptsz (copy: *const PeerCopy3D, stream: CUstream) {
+        cu.cuMemcpy3DPeerAsync(&get(copy)?.for_driver(cu)?, stream)
+    }
+    #[cfg(feature = "cuda-12")]
+    fn cudaMemcpyBatchAsync | cudaMemcpyBatchAsync_ptsz (
+        to: *mut u64, from: *mut u64, sizes: *mut usize, count: usize, how: *mut CUmemcpyAttributes, starts: *mut usize,
+        kinds: usize, refused: *mut usize, stream: CUstream,
+    ) {
+        cu.cuMemcpyBatchAsync_v1(to, from, sizes, count, how, starts, kinds, refused, stream)
+    }
+    #[cfg(not(feature = "cuda-12"))]
+    fn cudaMemcpyBatchAsync | cudaMemcpyBatchAsync_ptsz (
+        to: *mut u64, from: *mut u64, sizes: *mut usize, count: usize, how: *mut CUmemcpyAttributes, starts: *mut usize,
+        kinds: usize, stream: CUstream,
+    ) {
+        cu.cuMemcpyBatchAsync(to, from, sizes, count, how, starts, kinds, stream)
+    }
 
     fn cudaMemset | cudaMemset_ptds (to: u64, value: c_int, len: usize) { cu.cuMemsetD8(to, value as u8, len) }
     fn cudaMemsetAsync | cudaMemsetAsync_ptsz (to: u64, value: c_int, len: usize, stream: CUstream) {
@@ -281,15 +338,5 @@ functions! {
     fn cudaMemset3DAsync | cudaMemset3DAsync_ptsz (memory: Pitched, value: c_int, extent: Extent, stream: CUstream) {
         let Extent { width, height, .. } = extent;
         each_slice(memory, extent, |to| cu.cuMemsetD2D8Async(to, memory.pitch, value as u8, width, height, stream))
-    }
-}
-
-/// `cudaChannelFormatDesc`: four sizes and a kind.
-#[repr(C)]
-struct ChannelFormat([c_int; 5]);
-
-export! {
-    fn cudaCreateChannelDesc(x: c_int, y: c_int, z: c_int, w: c_int, kind: c_int) -> ChannelFormat {
-        ChannelFormat([x, y, z, w, kind])
     }
 }

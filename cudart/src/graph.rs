@@ -139,7 +139,7 @@ functions! {
     fn cudaGraphMemcpyNodeGetParams(node: Node, copy: *mut Copy3D) {
         let mut found = CUDA_MEMCPY3D::default();
         cu.cuGraphMemcpyNodeGetParams(node, &mut found).ok()?;
-        put(copy, Copy3D::from_driver(found))
+        put(copy, Copy3D::from_driver(found)?)
     }
     fn cudaGraphKernelNodeSetParams(node: Node, kernel: *const KernelNode) {
         cu.cuGraphKernelNodeSetParams(node, &for_driver(cu, get(kernel)?)?)

@@ -10,6 +10,8 @@
 #[macro_use]
 mod export;
 
+mod arrays;
+mod channels;
 mod copy;
 mod device;
 mod edges;

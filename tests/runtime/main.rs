@@ -94,7 +94,7 @@ fn both_versions_export_what_programs_import_and_a_missing_function_is_named() {
     assert!(names.len() > 400, "{listing}");
     // The program puts up with the error, and still the run must not pass for checked.
     let (status, stderr) = outcome("versions.cu", &[], &names, false);
-    assert!(status == Some(2) && stderr.contains("does not support cudaMallocArray"), "{status:?}: {stderr}");
+    assert!(status == Some(2) && stderr.contains("does not support cudaMallocMipmappedArray"), "{status:?}: {stderr}");
 }
 
 #[test]

@@ -35,9 +35,10 @@ int main(int count, char **names) {
   assert(in_12<int(void *, size_t, int, cudaStream_t)>("cudaMemPrefetchAsync")(managed, 8, cudaCpuDeviceId, 0) == 0);
   assert(in_12<int(void *)>("cudaFree")(managed) == 0);
 
-  cudaArray_t array;
+  cudaMipmappedArray_t array;
   cudaChannelFormatDesc format = cudaCreateChannelDesc<float>();
   assert(format.x == 32 && format.f == cudaChannelFormatKindFloat);
-  assert(cudaMallocArray(&array, &format, 4) == cudaErrorNotSupported && cudaGetLastError() == cudaErrorNotSupported);
+  assert(cudaMallocMipmappedArray(&array, &format, {4}, 1) == cudaErrorNotSupported);
+  assert(cudaGetLastError() == cudaErrorNotSupported);
   std::puts("ok");
 }

@@ -109,6 +109,8 @@ impl Context {
         context.drain();
         super::stream::destroy_streams_of(&context);
         super::event::EVENTS.remove_if(|event| event.context.id == context.id);
+        super::arrays::ARRAYS.remove_if(|array| array.context.id == context.id);
+        super::texture::OBJECTS.remove_if(|object| object.context.id == context.id);
         super::module::unload_modules_of(&context);
         context.memory.free_all_of(handle);
         Ok(())

@@ -9,7 +9,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::arrays::Array;
 use super::device::MAX_PITCH;
+use super::managed::spread;
 use super::prelude::*;
 use crate::work::{Extent, Region};
 
@@ -22,7 +24,7 @@ const STAGING: u64 = 1 << 20;
 /// Checks that one side lies in one allocation of a fitting kind, or is pageable where that is allowed.
 fn region(side: &Memcpy3DSide, extent: Extent) -> Result<Region> {
     if side.memory_type == CUmemorytype::ARRAY {
-        return Err(lacking("CUDA arrays"));
+        return Array::region(side, extent);
     }
     let (start, pitch) = (side.start().ok_or(CUresult::INVALID_VALUE)?, side.pitch as u64);
     let rows_fit = extent.width.saturating_add(side.x_in_bytes as u64) <= pitch && pitch <= MAX_PITCH.into();
@@ -113,9 +115,17 @@ fn stage(stream: &Stream, to: Region, from: Region, extent: Extent, blocking: bo
     stream.submit(Work::Staged { to: to.start + early, bytes })
 }
 
+fn at(memory_type: CUmemorytype, address: u64) -> Memcpy3DSide {
+    Memcpy3DSide::linear(memory_type, address, 0, 1)
+}
+
 fn linear(to: (CUmemorytype, u64), from: (CUmemorytype, u64), len: usize) -> CUDA_MEMCPY3D {
     let side = |(memory_type, address)| Memcpy3DSide::linear(memory_type, address, len, 1);
-    CUDA_MEMCPY3D { dst: side(to), src: side(from), width_in_bytes: len, height: 1, depth: 1 }
+    CUDA_MEMCPY3D::row(side(to), side(from), len)
+}
+
+fn in_array(array: CUarray, offset: usize) -> Memcpy3DSide {
+    Memcpy3DSide::in_array(array, offset, 0)
 }
 
 fn fill(dst: CUdeviceptr, pitch: usize, value: impl Into<u32>, width: usize, height: usize) -> Result<Work> {
@@ -152,6 +162,11 @@ transfers! {
         => copy_work(&linear((DEVICE, to), (DEVICE, from), len));
     cuMemcpy2D, cuMemcpy2DAsync(copy: &CUDA_MEMCPY2D) => copy_work(&(*copy).into());
     cuMemcpy3D, cuMemcpy3DAsync(copy: &CUDA_MEMCPY3D) => copy_work(copy);
+    cuMemcpy3DPeer, cuMemcpy3DPeerAsync(copy: &CUDA_MEMCPY3D) => copy_work(copy);
+    cuMemcpyHtoA, cuMemcpyHtoAAsync(to: CUarray, offset: usize, from: *const c_void, len: usize)
+        => copy_work(&CUDA_MEMCPY3D::row(in_array(to, offset), at(HOST, from as u64), len));
+    cuMemcpyAtoH, cuMemcpyAtoHAsync(to: *mut c_void, from: CUarray, offset: usize, len: usize)
+        => copy_work(&CUDA_MEMCPY3D::row(at(HOST, to as u64), in_array(from, offset), len));
     cuMemsetD8, cuMemsetD8Async(to: u64, value: u8, count: usize) => fill(to, 0, value, count, 1);
     cuMemsetD16, cuMemsetD16Async(to: u64, value: u16, count: usize) => fill(to, 0, value, count, 1);
     cuMemsetD32, cuMemsetD32Async(to: u64, value: u32, count: usize) => fill(to, 0, value, count, 1);
@@ -167,4 +182,70 @@ pub use cuMemcpy2D as cuMemcpy2DUnaligned;
 pub unsafe fn ptxsanMemcpy3DInOrder(copy: &CUDA_MEMCPY3D, stream: Arc<Stream>) -> Result {
     // SAFETY: the caller vouches for pageable memory until the copy has run.
     stream.submit(unsafe { copy_work(copy) }?)
+}
+
+fn within_device(to: Memcpy3DSide, from: Memcpy3DSide, len: usize) -> Result {
+    // SAFETY: neither side is pageable.
+    issue(unsafe { copy_work(&CUDA_MEMCPY3D::row(to, from, len)) }?, None)
+}
+
+pub fn cuMemcpyDtoA(to: CUarray, offset: usize, from: u64, len: usize) -> Result {
+    within_device(in_array(to, offset), at(DEVICE, from), len)
+}
+
+pub fn cuMemcpyAtoD(to: u64, from: CUarray, offset: usize, len: usize) -> Result {
+    within_device(at(DEVICE, to), in_array(from, offset), len)
+}
+
+pub fn cuMemcpyAtoA(to: CUarray, to_offset: usize, from: CUarray, from_offset: usize, len: usize) -> Result {
+    within_device(in_array(to, to_offset), in_array(from, from_offset), len)
+}
+
+pub unsafe fn cuMemcpyBatchAsync(
+    to: *mut CUdeviceptr,
+    from: *mut CUdeviceptr,
+    sizes: *mut usize,
+    count: usize,
+    attributes: *mut CUmemcpyAttributes,
+    starts: *mut usize,
+    attribute_count: usize,
+    stream: Arc<Stream>,
+) -> Result {
+    // SAFETY: the same promise.
+    unsafe { cuMemcpyBatchAsync_v1(to, from, sizes, count, attributes, starts, attribute_count, None, stream) }
+}
+
+/// If one copy is refused, none is made.
+pub unsafe fn cuMemcpyBatchAsync_v1(
+    to: *mut CUdeviceptr,
+    from: *mut CUdeviceptr,
+    sizes: *mut usize,
+    count: usize,
+    attributes: *mut CUmemcpyAttributes,
+    starts: *mut usize,
+    attribute_count: usize,
+    refused: Option<Out<usize>>,
+    stream: Arc<Stream>,
+) -> Result {
+    /// The `CUmemcpySrcAccessOrder` under which the source may change once the call has returned.
+    const DURING_CALL: c_uint = 2;
+    let mut at_fault = usize::MAX;
+    // SAFETY: the caller says how many there are of each, and vouches for pageable memory.
+    let mut prepare = || unsafe {
+        let attributes = spread(array(attributes, attribute_count)?, array(starts, attribute_count)?, count)?;
+        let (to, from, sizes) = (array(to, count)?, array(from, count)?, array(sizes, count)?);
+        let one = |(index, attributes): (usize, &CUmemcpyAttributes)| {
+            require((1..=3).contains(&attributes.src_access_order))
+                .and_then(|()| copy_work(&linear((UNIFIED, to[index]), (UNIFIED, from[index]), sizes[index])))
+                .map(|work| (work, attributes.src_access_order == DURING_CALL))
+                .inspect_err(|_| at_fault = index)
+        };
+        attributes.iter().enumerate().map(one).collect::<Result<Vec<_>>>()
+    };
+    let works = prepare();
+    offer(refused.filter(|_| works.is_err()), at_fault)?;
+    works?.into_iter().try_for_each(|(work, is_urgent)| match work {
+        Work::Copy { from, .. } if is_urgent && !from.pageable => stream.complete(work),
+        _ => issue(work, Some(stream.clone())),
+    })
 }

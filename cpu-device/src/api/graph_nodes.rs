@@ -1,5 +1,6 @@
 //! Reading and changing the nodes of a graph, and of an executable graph.
 
+use super::arrays::Array;
 use super::copy::{copy_work, fill_work};
 use super::event::Event;
 use super::executable::Executable;
@@ -117,12 +118,13 @@ pub fn cuGraphKernelNodeGetParams(node: Arc<Node>, out: Out<CUDA_KERNEL_NODE_PAR
 pub fn cuGraphMemcpyNodeGetParams(node: Arc<Node>, out: Out<CUDA_MEMCPY3D>) -> Result {
     let Work::Copy { to, from, extent } = *node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
     let memory = memory()?;
-    let side = |region: Region| {
+    let linear = |region: Region| {
         let on_host = region.pageable || memory.find(region.start).is_some_and(|found| found.kind.is_host());
         let memory_type = if on_host { CUmemorytype::HOST } else { CUmemorytype::DEVICE };
         let height = region.slice_pitch.checked_div(region.pitch).unwrap_or(0);
         Memcpy3DSide::linear(memory_type, region.start, region.pitch as usize, height as usize)
     };
+    let side = |region| Array::side(region).unwrap_or_else(|| linear(region));
     let [width_in_bytes, height, depth] = [extent.width, extent.height, extent.depth].map(|size| size as usize);
     out.set(CUDA_MEMCPY3D { src: side(from), dst: side(to), width_in_bytes, height, depth })
 }

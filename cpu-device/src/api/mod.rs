@@ -5,6 +5,7 @@
 #![allow(non_snake_case, clippy::too_many_arguments)]
 
 mod allocation;
+mod arrays;
 mod capabilities;
 mod capture;
 mod cluster;
@@ -39,6 +40,7 @@ mod user_object;
 mod virtual_memory;
 
 pub use allocation::*;
+pub use arrays::*;
 pub use capabilities::*;
 pub use capture::*;
 pub use cluster::*;

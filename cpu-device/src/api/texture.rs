@@ -1,67 +1,122 @@
-//! Texture objects over linear and pitched memory.
+//! Texture objects over arrays and over linear and pitched memory, and surface objects.
 
+use super::arrays::{ARRAYS, texel_size};
 use super::device::TEXTURE_PITCH_ALIGNMENT;
 use super::prelude::*;
 use crate::exec::{Storage, Texture};
+use crate::handles::Handles;
+
+type Resource = CUDA_RESOURCE_DESC;
 
 /// What any allocation has, so that none is refused.
 const ALIGNMENT: u64 = 256;
-const LINEAR: c_uint = 2;
-const PITCHED: c_uint = 3;
 const SRGB: c_uint = 0x10;
+const KIND: Kind = Kind::Internal(Storage::Global);
 
-pub fn cuTexObjectCreate(
-    handle: Out<u64>,
-    resource: &CUDA_RESOURCE_DESC,
-    how: &CUDA_TEXTURE_DESC,
-    view: *const c_void,
-) -> Result {
-    let context = Context::current()?;
-    let &CUDA_RESOURCE_DESC { kind, address, format, channels, sizes: [width, height, pitch], .. } = resource;
-    let [across, down, _] = how.address_modes;
-    let mut texture = Texture {
-        address,
-        pitch: pitch as u64,
-        extents: [0; 2],
-        format,
-        channels,
-        address_modes: [across, down],
-        filter: how.filter,
-        flags: how.flags & (Texture::READS_INTEGERS | Texture::IS_NORMALIZED),
-        border: how.border,
-    };
-    let size = texture.channel_size().filter(|_| matches!(kind, LINEAR | PITCHED) && how.flags & SRGB == 0);
-    let size = size.ok_or_else(|| lacking("textures over arrays, in sRGB or in packed formats"))? as usize;
-    require(view.is_null() && matches!(channels, 1 | 2 | 4) && address != 0 && address.is_multiple_of(ALIGNMENT))?;
-    let texel = size * channels as usize;
-    let extents = if kind == LINEAR { [width / texel, 1] } else { [width, height] };
-    texture.extents = extents.map(|extent| extent.try_into().unwrap_or(0));
-    require(!texture.extents.contains(&0))?;
-    if kind == LINEAR {
-        texture = Texture {
-            address_modes: [Texture::BORDER; 2],
-            filter: 0,
-            flags: texture.flags & Texture::READS_INTEGERS,
-            border: [0; 4],
-            ..texture
-        };
-    } else {
-        require(pitch.is_multiple_of(TEXTURE_PITCH_ALIGNMENT as usize) && width * texel <= pitch)?;
-    }
-    let base =
-        context.memory.allocate(size_of::<Texture>() as u64, Kind::Internal(Storage::Global), context.handle)?.base;
-    context.memory.space.write(base, bytemuck::bytes_of(&texture)).ok_or(CUresult::OUT_OF_MEMORY)?;
-    handle.set(base)
+/// A texture or a surface as the program described it.
+pub(super) struct Object {
+    pub context: Arc<Context>,
+    resource: Resource,
+    /// A surface has none.
+    how: Option<CUDA_TEXTURE_DESC>,
 }
 
-pub fn cuTexObjectDestroy(handle: u64) -> Result {
+/// By their handles, which are the addresses of what kernels read.
+pub(super) static OBJECTS: Handles<Object> = Handles::new();
+
+/// The texels of a resource, read in the plainest way.
+fn texels(
+    &Resource { kind, address, format, channels, sizes: [width, height, pitch], .. }: &Resource,
+) -> Result<Texture> {
+    let plain = <Texture as bytemuck::Zeroable>::zeroed();
+    if kind == Resource::ARRAY {
+        let array = ARRAYS.get(address as usize)?;
+        let CUDA_ARRAY3D_DESCRIPTOR { width, height, depth, format, channels, .. } = array.descriptor;
+        let (extents, pitches) =
+            ([width, height, depth].map(|size| size.max(1) as u32), [array.extent.width, array.slice_pitch()]);
+        return Ok(Texture { address: array.base, pitches, extents, format, channels, ..plain });
+    }
+    require(matches!(kind, Resource::LINEAR | Resource::PITCHED) && address != 0 && address.is_multiple_of(ALIGNMENT))?;
+    let texel = texel_size(format, channels)?;
+    let extents = if kind == Resource::LINEAR { [width / texel, 1, 1] } else { [width, height, 1] };
+    let extents = extents.map(|extent| extent.try_into().unwrap_or(0));
+    require(!extents.contains(&0))?;
+    require(
+        kind == Resource::LINEAR || pitch.is_multiple_of(TEXTURE_PITCH_ALIGNMENT as usize) && width * texel <= pitch,
+    )?;
+    Ok(Texture { address, pitches: [pitch as u64, 0], extents, format, channels, ..plain })
+}
+
+fn create(texture: Texture, resource: Resource, how: Option<CUDA_TEXTURE_DESC>) -> Result<u64> {
     let context = Context::current()?;
-    let is_texture = |it: Arc<Allocation>| it.size == size_of::<Texture>() as u64;
+    let base = context.memory.allocate(size_of::<Texture>() as u64, KIND, context.handle)?.base;
+    context.memory.space.write(base, bytemuck::bytes_of(&texture)).ok_or(CUresult::OUT_OF_MEMORY)?;
+    OBJECTS.put(base as usize, Object { context, resource, how });
+    Ok(base)
+}
+
+fn find(handle: u64, is_texture: bool) -> Result<Arc<Object>> {
+    OBJECTS.get(handle as usize).ok().filter(|object| object.how.is_some() == is_texture).ok_or(CUresult::INVALID_VALUE)
+}
+
+fn destroy(handle: u64, is_texture: bool) -> Result {
+    Context::current()?;
     if handle == 0 {
         return Ok(());
     }
-    require(context.memory.find(handle).is_some_and(is_texture))?;
+    let context = &find(handle, is_texture)?.context;
     // Queued kernels have yet to read it.
     context.synchronize()?;
-    context.memory.free(handle, |kind| kind == Kind::Internal(Storage::Global)).map(drop)
+    OBJECTS.remove(handle as usize)?;
+    context.memory.free(handle, |kind| kind == KIND).map(drop)
+}
+
+pub fn cuTexObjectCreate(
+    handle: Out<u64>,
+    resource: &Resource,
+    how: &CUDA_TEXTURE_DESC,
+    view: *const c_void,
+) -> Result {
+    let is_viewed = !view.is_null() && resource.kind == Resource::ARRAY;
+    if resource.kind == Resource::MIPMAPPED_ARRAY || is_viewed || how.flags & SRGB != 0 {
+        return Err(lacking("textures with mipmaps, with a resource view or in sRGB"));
+    }
+    require(view.is_null())?;
+    let (texels, &CUDA_TEXTURE_DESC { address_modes, filter, flags, border, .. }) = (texels(resource)?, how);
+    let texture = if resource.kind == Resource::LINEAR {
+        Texture { address_modes: [Texture::BORDER; 3], flags: flags & Texture::READS_INTEGERS, ..texels }
+    } else {
+        Texture { address_modes, filter, flags, border, ..texels }
+    };
+    handle.set(create(texture, *resource, Some(*how))?)
+}
+
+pub fn cuTexObjectDestroy(handle: u64) -> Result {
+    destroy(handle, true)
+}
+
+pub fn cuTexObjectGetResourceDesc(out: Out<Resource>, handle: u64) -> Result {
+    out.set(find(handle, true)?.resource)
+}
+
+pub fn cuTexObjectGetTextureDesc(out: Out<CUDA_TEXTURE_DESC>, handle: u64) -> Result {
+    out.set(find(handle, true)?.how.unwrap_or_default())
+}
+
+/// The manual's answer for a texture that was made with no view, as each is here.
+pub fn cuTexObjectGetResourceViewDesc(_: *mut c_void, _: u64) -> Result {
+    Err(CUresult::INVALID_VALUE)
+}
+
+pub fn cuSurfObjectCreate(handle: Out<u64>, resource: &Resource) -> Result {
+    require(resource.kind == Resource::ARRAY)?;
+    handle.set(create(texels(resource)?, *resource, None)?)
+}
+
+pub fn cuSurfObjectDestroy(handle: u64) -> Result {
+    destroy(handle, false)
+}
+
+pub fn cuSurfObjectGetResourceDesc(out: Out<Resource>, handle: u64) -> Result {
+    out.set(find(handle, false)?.resource)
 }

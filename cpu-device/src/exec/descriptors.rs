@@ -1,26 +1,26 @@
-//! What the host writes and an instruction reads, and NVIDIA keeps opaque: textures and tensor maps.
+//! What the host writes and an instruction reads, and NVIDIA keeps opaque: textures, surfaces and tensor maps.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::context::{Context, Stop};
 use super::memory::Space;
 
-/// A texture over linear memory. Its handle is the device address at which this lies.
+/// A texture or a surface. Its handle is the device address at which this lies.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Texture {
     /// Of the first texel.
     pub address: u64,
-    /// Bytes from one row to the next.
-    pub pitch: u64,
-    /// Texels in a row, and rows.
-    pub extents: [u32; 2],
+    /// Bytes from one row to the next, and from one slice to the next.
+    pub pitches: [u64; 2],
+    /// Texels in a row, rows, and slices. A layer, or a face of a cubemap, is a slice.
+    pub extents: [u32; 3],
     /// `CUarray_format`: one of the integer formats, `HALF` or `FLOAT`.
     pub format: u32,
     /// 1, 2 or 4.
     pub channels: u32,
     /// `CUaddress_mode` for each axis.
-    pub address_modes: [u32; 2],
+    pub address_modes: [u32; 3],
     /// 1 for linear filtering.
     pub filter: u32,
     /// `CU_TRSF_*`
@@ -37,14 +37,10 @@ impl Texture {
     /// The flag for coordinates from 0 to 1.
     pub const IS_NORMALIZED: u32 = 2;
 
-    /// Bytes in a channel; `None` for a format that we lack.
-    pub fn channel_size(&self) -> Option<u32> {
-        match self.format {
-            0x01 | 0x08 => Some(1),
-            0x02 | 0x09 | 0x10 => Some(2),
-            0x03 | 0x0a | 0x20 => Some(4),
-            _ => None,
-        }
+    /// The address of the byte `x` in a row.
+    pub(super) fn locate(&self, [x, y, z]: [u64; 3]) -> u64 {
+        let [row, slice] = self.pitches;
+        [x, y.wrapping_mul(row), z.wrapping_mul(slice)].into_iter().fold(self.address, u64::wrapping_add)
     }
 }
 

@@ -26,6 +26,7 @@ mod order;
 mod real;
 mod runs;
 mod special;
+mod surface;
 mod tensor;
 mod texture;
 mod vector;
@@ -212,7 +213,8 @@ impl Decoder<'_> {
             "atom" | "red" => self.atomic(it),
             "membar" | "fence" => self.fence(it),
             "cp" => self.async_copy(it),
-            "tex" => self.texture(it),
+            "tex" | "tld4" => self.texture(it),
+            "suld" | "sust" => self.surface(it),
             "mbarrier" => self.memory_barrier(it),
             "bra" | "brx" => self.branch(it, block),
             "call" => self.call(it),
