@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 use ptxsan_abi::control::{LINK_SYMBOL, Link};
 use ptxsan_driver::{CUfunction, CUmodule, CUresult};
-use ptxsan_instrument::{ADDRESSES_SYMBOL, Instrumented, Param, SiteTable, Suppressor, TABLE_SYMBOL};
+use ptxsan_instrument::{ADDRESSES_SYMBOL, Extractor, Instrumented, Param, SiteTable, Suppressor, TABLE_SYMBOL};
 
 use crate::entries::Entries;
 use crate::findings::{frame_of, kind_of};
@@ -25,6 +25,15 @@ pub fn instrument_for(
     suppressions: &Suppressions,
     kernel: Option<&str>,
 ) -> Result<Instrumented> {
+    with_options(settings, suppressions, kernel, |options| ptxsan_instrument::instrument(ptx, options))
+}
+
+fn with_options(
+    settings: &Settings,
+    suppressions: &Suppressions,
+    kernel: Option<&str>,
+    run: impl FnOnce(&ptxsan_instrument::Options) -> std::result::Result<Instrumented, ptxsan_instrument::Error>,
+) -> Result<Instrumented> {
     let checks = match settings.checks {
         Checks::Inline => ptxsan_instrument::Checks::Inline,
         Checks::Calls => ptxsan_instrument::Checks::Calls,
@@ -36,7 +45,7 @@ pub fn instrument_for(
     let is_named = |symbol: &str| Name::new(symbol).spellings().any(|spelling| Some(spelling) == kernel);
     let is_launched = kernel.map(|_| &is_named as &dyn Fn(&str) -> bool);
     let options = ptxsan_instrument::Options { checks, recover: settings.recover, suppressor, is_launched };
-    ptxsan_instrument::instrument(ptx, &options).map_err(|error| Error::Ptx(error.to_string()))
+    run(&options).map_err(|error| Error::Ptx(error.to_string()))
 }
 
 /// A loaded module that is attached to its context.
@@ -53,6 +62,19 @@ pub struct Module {
 }
 
 impl Module {
+    /// [`instrument`], for one kernel as a module of its own. `None` if it cannot do without the rest.
+    pub fn instrument_alone(
+        whole: &Extractor,
+        kernel: &str,
+        settings: &Settings,
+        suppressions: &Suppressions,
+    ) -> Option<Result<Instrumented>> {
+        let module = whole.kernel(kernel)?;
+        Some(with_options(settings, suppressions, None, |options| {
+            ptxsan_instrument::instrument_module(module, options)
+        }))
+    }
+
     /// The driver's handle.
     pub fn handle(&self) -> CUmodule {
         self.handle

@@ -28,7 +28,7 @@ pub use origins::Origins;
 pub use proof::{Proof, ProvedEntry, Prover, Shape, Witness};
 /// What there is to instrument.
 pub use ptxsan_ptx::container::{Preference, Source};
-pub use ptxsan_ptx::trimmed;
+pub use ptxsan_ptx::{Extractor, trimmed};
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,
 };

@@ -82,9 +82,17 @@ impl Code {
     fn try_checked(
         session: &Session,
         source: &Source,
+        load: impl FnMut(&CStr) -> Status<Loaded>,
+    ) -> Result<Arc<Self>, Reason> {
+        Self::load(session, source::checked(session, source)?.ok_or("its module has no code")?, load)
+    }
+
+    /// Has `load` load PTX that is already checked.
+    pub fn load(
+        session: &Session,
+        Checked { key, mut ptx, table }: Checked,
         mut load: impl FnMut(&CStr) -> Status<Loaded>,
     ) -> Result<Arc<Self>, Reason> {
-        let Checked { key, mut ptx, table } = source::checked(session, source)?.ok_or("its module has no code")?;
         loop {
             dump(session, key, &ptx);
             let text = CString::new(ptx.as_str()).map_err(|_| "its PTX holds a NUL")?;

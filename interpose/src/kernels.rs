@@ -29,7 +29,7 @@ impl Handles {
     pub fn forget_context(&mut self, context: CUcontext) {
         self.modules.retain(|_, (_, owner)| *owner != context);
         self.kernels.retain(|_, kernel| kernel.context != Some(context));
-        self.libraries.values().filter_map(|library| library.code()).for_each(|code| code.forget_context(context));
+        self.libraries.values().flat_map(|library| library.twins()).for_each(|code| code.forget_context(context));
     }
 
     pub fn forget_code(&mut self, loaded: Loaded) {

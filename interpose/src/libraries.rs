@@ -2,31 +2,56 @@
 //!
 //! So the image goes to the driver as it came, where it costs next to nothing, and the program gets that handle. Only
 //! when something is first asked of the library is its checked twin made, which then answers every question.
+//!
+//! A large image is spared that for as long as the program asks only for kernels that can do without the rest of it:
+//! each of those gets a small twin of its own.
 
-use std::ffi::{c_char, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use ptxsan_driver::{CUjit_option, CUkernel, CUlibrary, CUlibraryOption, CUmodule, CUresult};
 use ptxsan_host_rt::Source;
+use rustc_hash::FxHashMap;
 
 use crate::call::{Call, Status, answer};
 use crate::code::{Code, Jit, Loaded, Options, find_variable, listed};
 use crate::kernels::remember;
 use crate::modules::{explain_look_up, explain_refusal};
-use crate::source::{self, Reason};
+use crate::source::{self, Reason, Separable};
 
 pub struct Library {
     /// Taken when the twin is made.
     source: Mutex<Result<Source, Reason>>,
     jit: Mutex<Jit>,
     code: OnceLock<Arc<Code>>,
+    /// Held while a single kernel's twin is made.
+    separable: Mutex<Option<Separable>>,
+    /// The twins of single kernels, by symbol.
+    singles: Mutex<FxHashMap<String, Arc<Code>>>,
 }
 
 impl Library {
-    /// Its code, if it has been used.
-    pub fn code(&self) -> Option<&Arc<Code>> {
-        self.code.get()
+    /// The code that has been made for it so far.
+    pub fn twins(&self) -> Vec<Arc<Code>> {
+        self.singles.lock().values().chain(self.code.get()).cloned().collect()
+    }
+
+    /// The twin that has only this kernel, if it is to have one.
+    fn single(&self, call: &Call, symbol: &str) -> Option<Arc<Code>> {
+        let (session, mut separable) = (call.session, self.separable.lock());
+        if let Some(known) = self.singles.lock().get(symbol) {
+            return Some(known.clone());
+        }
+        let source = self.source.lock();
+        let source = source.as_ref().ok()?;
+        if separable.is_none() {
+            *separable = Separable::new(session, source);
+        }
+        let checked = separable.as_ref()?.checked(session, source, symbol)?;
+        let code = Code::load(session, checked, |ptx| load_twin(call, ptx, self.jit.lock().as_options())).ok()?;
+        self.singles.lock().insert(symbol.into(), code.clone());
+        Some(code)
     }
 }
 
@@ -73,13 +98,14 @@ unsafe fn load_source(
         why.iter().for_each(|why| explain_refusal(call, code, why));
         return Err(code);
     }
-    let library = Arc::new(Library { source: Mutex::new(source), jit, code: OnceLock::new() });
+    let (code, separable, singles) = Default::default();
+    let library = Arc::new(Library { source: Mutex::new(source), jit, code, separable, singles });
     // SAFETY: the driver has just written it.
     call.session.handles.lock().libraries.insert(unsafe { *result }, library);
     Ok(())
 }
 
-fn load_twin(call: &Call, ptx: &std::ffi::CStr, (count, names, values): Options<CUjit_option>) -> Status<Loaded> {
+fn load_twin(call: &Call, ptx: &CStr, (count, names, values): Options<CUjit_option>) -> Status<Loaded> {
     let (driver, null) = (call.driver, std::ptr::null_mut::<c_void>());
     let context = call.session.contexts.current(call.session).ok();
     let _entered = context.as_ref().map(|context| context.sanitizer.enter());
@@ -108,7 +134,11 @@ fn code(call: &Call, handle: CUlibrary) -> Option<Arc<Code>> {
 
 /// The library that answers for the program's.
 pub fn in_use(call: &Call, handle: CUlibrary) -> CUlibrary {
-    match code(call, handle).map(|code| code.loaded) {
+    twin_or(handle, code(call, handle).as_ref())
+}
+
+fn twin_or(handle: CUlibrary, code: Option<&Arc<Code>>) -> CUlibrary {
+    match code.map(|code| code.loaded) {
         Some(Loaded::Library(twin)) => twin,
         _ => handle,
     }
@@ -116,17 +146,26 @@ pub fn in_use(call: &Call, handle: CUlibrary) -> CUlibrary {
 
 /// Asks the library that answers for the program's, after tying it to the thread's context if there is one.
 fn ask(call: &Call, handle: CUlibrary, question: impl FnOnce(CUlibrary) -> CUresult) -> Status<Option<Arc<Code>>> {
-    let (session, code) = (call.session, code(call, handle));
+    ask_of(call, handle, code(call, handle), question)
+}
+
+fn ask_of(
+    call: &Call,
+    handle: CUlibrary,
+    code: Option<Arc<Code>>,
+    question: impl FnOnce(CUlibrary) -> CUresult,
+) -> Status<Option<Arc<Code>>> {
+    let session = call.session;
     if let Some((code, context)) = code.as_ref().zip(session.contexts.current(session).ok()) {
         code.attach(session, &context)?;
     }
-    explain_look_up(call, question(in_use(call, handle)).ok(), code.as_ref())?;
+    explain_look_up(call, question(twin_or(handle, code.as_ref())).ok(), code.as_ref())?;
     Ok(code)
 }
 
 pub fn unload(call: &Call, handle: CUlibrary) -> Status {
     let library = call.session.handles.lock().libraries.remove(&handle);
-    if let Some(code) = library.as_ref().and_then(|library| library.code()) {
+    for code in library.iter().flat_map(|library| library.twins()) {
         code.detach(call.session);
         call.session.handles.lock().forget_code(code.loaded);
         if let Loaded::Library(twin) = code.loaded
@@ -140,9 +179,13 @@ pub fn unload(call: &Call, handle: CUlibrary) -> Status {
 }
 
 pub unsafe fn kernel(call: &Call, result: *mut CUkernel, handle: CUlibrary, name: *const c_char) -> Status {
-    // SAFETY: the arguments are the program's, and are read only once the driver has accepted them.
+    let library = call.session.handles.lock().libraries.get(&handle).filter(|_| !name.is_null()).cloned();
+    // SAFETY: the program passes null or a name, and the result is read only once the driver has written it.
     unsafe {
-        if let Some(code) = ask(call, handle, |library| call.driver.cuLibraryGetKernel(result, library, name))? {
+        let single = library.and_then(|library| library.single(call, CStr::from_ptr(name).to_str().ok()?));
+        let code = single.or_else(|| code(call, handle));
+        if let Some(code) = ask_of(call, handle, code, |library| call.driver.cuLibraryGetKernel(result, library, name))?
+        {
             remember(call, (*result).0, &code, name, None);
         }
     }
@@ -196,7 +239,7 @@ pub unsafe fn of_kernel(call: &Call, result: *mut CUlibrary) -> Status {
     // SAFETY: the driver has just written it.
     let result = unsafe { &mut *result };
     let handles = call.session.handles.lock();
-    let is_twin = |library: &Library| library.code().is_some_and(|code| code.loaded == Loaded::Library(*result));
+    let is_twin = |library: &Library| library.twins().iter().any(|code| code.loaded == Loaded::Library(*result));
     if let Some((&handle, _)) = handles.libraries.iter().find(|(_, library)| is_twin(library)) {
         *result = handle;
     }

@@ -1,5 +1,6 @@
 //! From the image that a program loads to checked PTX, by way of a cache on disk that is keyed by content.
 
+use std::cell::OnceCell;
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -7,7 +8,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use ptxsan_host_rt::cache::{self, hash};
-use ptxsan_host_rt::{Preference, SiteTable, Source, device_sm, devices, library_at};
+use ptxsan_host_rt::{Module, Preference, SiteTable, Source, device_sm, devices, library_at};
+use ptxsan_instrument::Extractor;
 
 use crate::backend::trace;
 use crate::session::Session;
@@ -27,6 +29,9 @@ const CLOSED_LIBRARIES: [&str; 12] = [
     "libnvinfer",
     "libnvjpeg",
 ];
+
+/// An image of this many bytes has megabytes of PTX, and takes seconds to check whole.
+const LARGE_IMAGE: usize = 256 << 10;
 
 /// Why a module's kernels run unchecked.
 pub type Reason = String;
@@ -61,25 +66,66 @@ pub unsafe fn from_ptr(image: *const c_void) -> Result<Source, Reason> {
 
 /// The checked module; `None` if the image has no code.
 pub fn checked(session: &Session, source: &Source) -> Result<Option<Checked>, Reason> {
-    let (plan, sm) = (session.plan, oldest_sm(session));
-    let target = if session.driver.is_cpu_device() { Preference::Near(sm) } else { Preference::AtMost(sm) };
     let inputs = session.links.lock().inputs_of(source);
     let sources = inputs.as_deref().unwrap_or(std::slice::from_ref(source));
-    let choices = format!("{target:?} {:?} {} {}", plan.settings.checks, plan.settings.recover, plan.suppressions);
-    let key = hash(sources.iter().flat_map(Source::parts).chain([choices.as_bytes()]));
+    cached(session, key(session, sources), || instrument(session, sources, target(session)))
+}
 
-    if let Some((ptx, table)) = cache::read(&plan.cache, key) {
+/// An image whose kernels are checked one by one, as they are asked for.
+pub struct Separable {
+    key: u128,
+    /// Parsed for the first kernel that is not in the cache.
+    module: OnceCell<Option<Extractor>>,
+}
+
+impl Separable {
+    /// `None` where the whole image is to be checked at once. On a GPU it always is, since a load may wait for kernels.
+    pub fn new(session: &Session, source: &Source) -> Option<Self> {
+        let is_large = source.parts().map(<[u8]>::len).sum::<usize>() >= LARGE_IMAGE;
+        (is_large && session.driver.is_cpu_device() && session.links.lock().inputs_of(source).is_none())
+            .then(|| Self { key: key(session, std::slice::from_ref(source)), module: OnceCell::new() })
+    }
+
+    /// A checked module with only that kernel. `None` if it needs the whole, which then also has any error to tell.
+    pub fn checked(&self, session: &Session, source: &Source, kernel: &str) -> Option<Checked> {
+        let parse = || Extractor::new(&Source::linked(std::slice::from_ref(source), target(session)).ok()??).ok();
+        let instrument = || {
+            let (module, suppressions) = (self.module.get_or_init(parse).as_ref()?, session.reporter().suppressions());
+            let checked = Module::instrument_alone(module, kernel, &session.plan.settings, suppressions)?.ok()?;
+            Some((checked.ptx, checked.table))
+        };
+        cached(session, hash([&self.key.to_le_bytes()[..], kernel.as_bytes()]), || Ok(instrument())).ok()?
+    }
+}
+
+fn target(session: &Session) -> Preference {
+    let sm = oldest_sm(session);
+    if session.driver.is_cpu_device() { Preference::Near(sm) } else { Preference::AtMost(sm) }
+}
+
+fn key(session: &Session, sources: &[Source]) -> u128 {
+    let (plan, target) = (session.plan, target(session));
+    let choices = format!("{target:?} {:?} {} {}", plan.settings.checks, plan.settings.recover, plan.suppressions);
+    hash(sources.iter().flat_map(Source::parts).chain([choices.as_bytes()]))
+}
+
+fn cached(
+    session: &Session,
+    key: u128,
+    instrument: impl FnOnce() -> Result<Option<(String, SiteTable)>, Reason>,
+) -> Result<Option<Checked>, Reason> {
+    if let Some((ptx, table)) = cache::read(&session.plan.cache, key) {
         trace!("module {key:032x} is in the cache");
         return Ok(Some(Checked { key, ptx, table }));
     }
 
-    let instrumented = catch_unwind(AssertUnwindSafe(|| instrument(session, sources, target)));
+    let instrumented = catch_unwind(AssertUnwindSafe(instrument));
     let instrumented =
         instrumented.unwrap_or_else(|_| Err("internal error while instrumenting; please report it".into()));
     trace!("module {key:032x} instrumented: {:?}", instrumented.as_ref().map(Option::is_some));
     Ok(instrumented?.map(|(ptx, table)| {
         // A cache that cannot be written costs only time.
-        let _ = cache::write(&plan.cache, key, &ptx, &table);
+        let _ = cache::write(&session.plan.cache, key, &ptx, &table);
         Checked { key, ptx, table }
     }))
 }

@@ -2,6 +2,7 @@
 
 mod ast;
 pub mod container;
+mod extract;
 mod limits;
 pub mod link;
 mod parse;
@@ -10,6 +11,7 @@ mod query;
 mod types;
 
 pub use ast::*;
+pub use extract::Extractor;
 pub use limits::MAX_MODULE_SIZE;
 pub use parse::{ParseError, parse, trimmed};
 pub use query::Call;

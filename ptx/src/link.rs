@@ -83,7 +83,7 @@ fn symbol(item: &Item) -> Option<(&Name, Linkage)> {
 }
 
 /// Calls `visit` on each name by which `item` refers to a symbol of the module.
-fn for_each_reference(item: &mut Item, visit: &mut impl FnMut(&mut Name)) {
+pub(crate) fn for_each_reference(item: &mut Item, visit: &mut impl FnMut(&mut Name)) {
     fn in_initializer(variable: &mut Variable, visit: &mut impl FnMut(&mut Name)) {
         for initial in variable.initializer.iter_mut().flatten() {
             if let Initial::Address(address) = initial {
