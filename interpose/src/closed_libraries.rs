@@ -7,12 +7,13 @@ use crate::elf::{Elf, Loaded};
 use crate::session::Session;
 
 /// How their functions' names start, as do their files' after `lib`, and what they are called.
-const LIBRARIES: [(&str, &str); 17] = [
+const LIBRARIES: [(&str, &str); 18] = [
     ("cublas", "cuBLAS"),
     ("cudnn", "cuDNN"),
     ("cudss", "cuDSS"),
     ("cufft", "cuFFT"),
     ("cufile", "cuFile"),
+    ("cupti", "CUPTI"),
     ("curand", "cuRAND"),
     ("cusolver", "cuSOLVER"),
     ("cusparse", "cuSPARSE"),
@@ -108,9 +109,12 @@ impl<'a> Entry<'a> {
     /// Ends the process, unless the library is only being loaded or asked for its version.
     pub fn refuse(&self) {
         let function = self.function.as_deref().unwrap_or("a function");
+        let (library, path) = (self.library, self.file.path());
         if !self.is_constructor && !QUERIES.iter().any(|part| function.contains(part)) {
-            let (library, path) = (self.library, self.file.path());
             end(format!("the program called {function} in NVIDIA's {library} ({}), which needs a GPU", path.display()));
+        } else if let Some(session) = Session::get() {
+            // It may remember that, and fail later calls without asking us again.
+            session.reporter().unchecked_call(library, "it looked for a GPU and found none, so it cannot compute");
         }
     }
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use ptxsan_test_toolkit::{home, nvcc, static_runtime_12};
 
+use crate::driver_api::STAND_IN;
 use crate::{Ran, assert_marked, ptxsan_run, run, source};
 
 fn build(flags: &[&str]) -> PathBuf {
@@ -19,7 +20,7 @@ fn library_12() -> String {
     library(&["-cudart", "none", "-L", static_runtime_12().parent().unwrap().to_str().unwrap(), "-lcudart_static"])
 }
 
-pub fn open(arguments: &[&str]) -> Ran {
+fn open(arguments: &[&str]) -> Ran {
     run(ptxsan_run(""), nvcc(&source("opener.cu"), &["-x", "c++", "-cudart", "none"]), arguments)
 }
 
@@ -89,4 +90,53 @@ fn a_stripped_file_is_refused_by_its_name() {
     let plugin = strip("--strip-unneeded", Path::new(&library(&[])), "plugin.so");
     open(&["32", &plugin]).assert_says(2, &refusal(&plugin));
     open(&["32", &strip("--strip-debug", Path::new(&library(&[])), "kept.so")]).assert_clean();
+}
+
+#[test]
+fn a_library_that_starts_with_no_notice_is_refused_by_its_name() {
+    // The linker finds no such function, so the library has no `_init`.
+    let library = library(&["-Xlinker", "-init=absent"]);
+    open(&["32", &library]).assert_says(2, &format!("the static CUDA runtime in {library} could not be redirected"));
+}
+
+#[test]
+fn nothing_is_redirected_on_a_gpu() {
+    let program = nvcc(&source("code_bytes.cu"), &[]);
+    let as_built = Command::new(&program).output().unwrap().stdout;
+    let under = |device| {
+        let mut command = ptxsan_run(device);
+        command.env("LD_LIBRARY_PATH", &*STAND_IN).arg(&program).output().unwrap().stdout
+    };
+    assert_eq!(under("--device gpu"), as_built);
+    assert!(![as_built, Vec::new()].contains(&under("--device cpu")));
+}
+
+#[test]
+fn a_closed_library_is_refused_by_the_function_that_was_called() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("libcufft.so.12");
+    let call = |defines: &[&str], functions: &[&str]| {
+        let flags = [&["-DLIBRARY", "-shared", "-Xcompiler", "-fPIC,-s"], defines].concat();
+        std::fs::copy(nvcc(&source("closed.cu"), &flags), &path).unwrap();
+        run(ptxsan_run(""), nvcc(&source("closed.cu"), &[]), [&[path.to_str().unwrap()], functions].concat())
+    };
+    call(&[], &[]).assert_clean();
+    let refusal = format!("the program called cufftPlan1d in NVIDIA's cuFFT ({}), which needs a GPU", path.display());
+    assert_eq!(call(&[], &["cufftPlan1d"]).assert_says(2, &refusal).stdout, "");
+    for ran in [call(&[], &["cufftGetVersion"]), call(&["-DPROBES"], &[])] {
+        assert_eq!(ran.assert_passed().listed("unchecked_calls", "call"), ["cuFFT"]);
+    }
+}
+
+#[test]
+fn only_the_launched_kernels_of_a_large_image_are_instrumented() {
+    let program = nvcc(&source("many_kernels.cu"), &["-arch=sm_80", "-lineinfo", "-g", "--no-compress"]);
+    let dumps = tempfile::tempdir().unwrap();
+    run(ptxsan_run(&format!("--dump-ptx {}", dumps.path().display())), &program, ["32"]).assert_clean();
+    let dumped = dumps.path().read_dir().unwrap().map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
+    let dumped: String = dumped.collect();
+    assert!(dumped.contains("fillILi77E") && !dumped.contains("fillILi76E"));
+    run(ptxsan_run(""), &program, ["33"]).assert_found("out-of-bounds", "fill");
+    // Kernels that share a variable have one copy of it.
+    run(ptxsan_run(""), &program, ["32", "shared"]).assert_clean();
 }

@@ -12,7 +12,7 @@
 mod jump;
 mod symbols;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use ptxsan_host_rt::run::Plan;
@@ -88,4 +88,10 @@ fn open(soname: &CStr) -> std::io::Result<*mut libc::c_void> {
         return Err(std::io::Error::other(format!("ptxsan's {} is not in LD_PRELOAD", soname.to_string_lossy())));
     }
     Ok(handle)
+}
+
+/// Whether one of our runtimes has a function with this name.
+pub fn is_replaced(function: &str) -> bool {
+    // SAFETY: the name is a C string.
+    CString::new(function).is_ok_and(|name| !unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.is_null())
 }
