@@ -1,6 +1,6 @@
-"""A CuPy program that knows nothing of ptxsan. It needs a GPU.
+"""A CuPy program that knows nothing of ptxsan.
 
-ptxsan run --no-caching-allocators -- python cupy_app.py [--bug]
+ptxsan run -- python cupy_app.py [--bug]
 """
 
 import sys

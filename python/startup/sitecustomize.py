@@ -125,13 +125,34 @@ def torch_extensions(module: "Any") -> None:
         return original(cflags) + ([] if any(flag in HAVE_LINES for flag in cflags or ()) else [LINES])
 
 
+def kept_in_a_file(source: str) -> str:
+    """The source, with its lines given as those of a copy beside CuPy's cache. CuPy deletes the file that it compiles."""
+    import hashlib
+    import tempfile
+
+    text = source.encode()
+    cache = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
+    for folder in os.path.abspath(cache), tempfile.gettempdir():
+        path = os.path.join(folder, "ptxsan-" + hashlib.sha256(text).hexdigest()[:16] + ".cu")
+        try:
+            if not os.path.exists(path):
+                os.makedirs(folder, exist_ok=True)
+                with tempfile.NamedTemporaryFile(dir=folder, delete=False) as unfinished:
+                    unfinished.write(text)
+                os.replace(unfinished.name, path)
+        except OSError:
+            continue
+        return '#line 1 "' + path.replace("\\", "\\\\").replace('"', '\\"') + '"\n' + source
+    return source
+
+
 def cupy_compiler(module: "Any") -> None:
-    # The options are part of the key of CuPy's cache.
+    # The source and the options are part of the key of CuPy's cache.
     @around(module, "_compile_with_cache_cuda")
     def compile_with_cache(original: "Any", source: str, options: "Any", *args: "Any", **kwargs: "Any") -> "Any":
         if not any(option in HAVE_LINES for option in options):
             options = (*options, LINES)
-        return original(source, options, *args, **kwargs)
+        return original(kept_in_a_file(source), options, *args, **kwargs)
 
 
 def nvrtc(module: "Any") -> None:
@@ -146,7 +167,7 @@ def nvrtc(module: "Any") -> None:
 
 
 def runtime(module: "Any") -> None:
-    """The binding has NVIDIA's static runtime inside it, which needs a GPU. So its table gets ptxsan's functions."""
+    """The binding's static runtime is stripped, and cannot be redirected. So its table gets ptxsan's functions."""
     if os.environ.get("PTXSAN_RUN_DEVICE") != "cpu":
         return
     import ctypes

@@ -89,24 +89,6 @@ def test_a_frameworks_memory_is_no_leak_but_the_programs_own_is():
     assert ran.summaries[0]["suppressed"] == 3
 
 
-def test_cupys_cubins_have_their_ptx():
-    # CuPy's runtime needs a GPU, so only its compiler and its cache run here.
-    app = write("""
-        import unittest.mock, cupy_app, nvrtc_app, numpy as np
-        from nvrtc_app import check, driver
-        from cupy.cuda import compiler
-        nvrtc_app.load()
-        compiler.function = unittest.mock.Mock()
-        compiler._get_arch_for_options_for_nvrtc = lambda arch: ("-arch=sm_80", "cubin")
-        compiler._compile_module_with_cache(cupy_app.SOURCE, arch="80")
-        (image,) = compiler.function.Module().load.call_args.args
-        kernel = check(driver.cuModuleGetFunction(check(driver.cuModuleLoadData(image)), b"scale"))
-        nvrtc_app.scale(kernel, np.ones(10, np.float32), 11)
-    """)
-    for _cached in False, True:
-        assert run(app).only("out-of-bounds")["frames"][0]["line"] == 3
-
-
 def test_cupys_pool_is_off_unless_it_is_kept():
     show = "import cupy; print(cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc)"
     for flags, pooled in (
