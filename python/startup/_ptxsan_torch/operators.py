@@ -23,12 +23,15 @@ BACKENDS = ["CUDA", "SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA"]
 # By the starts of their names: the operators that launch no kernel. Views launch none either.
 LAUNCH_NOTHING = (
     *("empty", "_empty", "resize_", "set_", "is_set_to", "record_stream", "is_pinned", "_pin_memory"),
-    *("_local_scalar_dense", "_efficientzerotensor", "_fused_sdp_choice", "_nested_"),
+    *("_local_scalar_dense", "_efficientzerotensor", "_fused_sdp_choice", "_nested_view", "_nested_compute"),
     *("_nnz", "_dim", "sparse_dim", "dense_dim", "is_coalesced", "_coalesced_", "sparse_resize", "_sparse_coo_tensor"),
     *("copy_", "clone", "q_", "qscheme"),
 )
 # Written once for all backends, and yet they choose a CUDA kernel or cuDNN by themselves.
 ALSO = ["convolution", "_convolution"]
+# The other operators on nested tensors hand their work to those on dense ones.
+NESTED = ["to_padded_tensor", "bmm", "_nested_tensor_softmax_with_shape", "_transform_bias_rescale_qkv"]
+NESTED += ["_native_multi_head_attention", "_transformer_encoder_layer_fwd"]
 
 LIBRARY = torch.library.Library("aten", "IMPL")
 
@@ -91,6 +94,7 @@ def install() -> None:
         names = [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
         kernels |= {(name, backend): functools.partial(on_host, name) for name in names if launches_kernels(name)}
     kernels |= {(name, "CUDA"): functools.partial(on_host, name) for name in ALSO}
+    kernels |= {(name, "NestedTensorCUDA"): functools.partial(on_host, name) for name in NESTED}
     kernels |= {("copy_", "CUDA"): copy, ("zero_", "CUDA"): zero}
     kernels |= recurrent.without_cudnn()
     for function in on_host, copy, zero, recurrent.decompose:

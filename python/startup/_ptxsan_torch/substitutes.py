@@ -104,7 +104,7 @@ def substitute(name: str, overload: Any) -> Callable[..., Any]:
     if functional in SUBSTITUTES and len(outputs) == 1:
         return functools.partial(into_out, SUBSTITUTES[functional], outputs[0])
     has_kernel = functools.partial(torch._C._dispatch_has_computed_kernel_for_dispatch_key, f"aten::{name}")
-    if not any(map(has_kernel, ["CPU", "SparseCPU", "SparseCsrCPU", "QuantizedCPU"])):
+    if not any(map(has_kernel, ["CPU", "SparseCPU", "SparseCsrCPU", "QuantizedCPU", "NestedTensorCPU"])):
         raise NotImplementedError(f"ptxsan's CPU device cannot run aten::{name}: PyTorch has it only for a GPU")
     if name.partition(".")[0] in ACCUMULATE:
         return in_float32(overload, one_type=True)

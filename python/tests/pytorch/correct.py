@@ -73,6 +73,14 @@ def test_layers_and_their_gradients(name):
     close(on_device, results(layer, numbers(3, 4, 8)), atol=1e-4, rtol=1e-4)
 
 
+def test_an_encoder_packs_padded_sequences_into_a_nested_tensor():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    x, padding = numbers(2, 3, 8), torch.tensor([[False, False, True], [False] * 3])
+    with torch.no_grad():
+        expected = encoder(x, src_key_padding_mask=padding)
+        close(encoder.cuda()(x.cuda(), src_key_padding_mask=padding.cuda()), expected)
+
+
 def test_the_steps_of_synchronized_batch_normalization():
     x, grad, weight = numbers(6, 3, 4).requires_grad_(), numbers(6, 3, 5)[..., :4], numbers(3).requires_grad_()
     running = [torch.zeros(3), torch.ones(3)]
@@ -213,6 +221,12 @@ def test_a_graphs_tensors_last_as_long_as_it_does():
     del graph
     torch.cuda.synchronize()
     assert before - free_megabytes() < 64
+
+
+def test_the_profiler_sees_the_operators():
+    with torch.profiler.profile() as profile:
+        torch.ones(3, device="cuda").sin()
+    assert "aten::sin" in [event.key for event in profile.key_averages()]
 
 
 def test_memory_statistics():

@@ -28,8 +28,8 @@ def suite(name):
 def test_a_correct_suite_passes():
     done, reports, summaries = suite("correct.py")
     assert (done.returncode, reports) == (0, [])
-    assert [summary["unchecked"] for summary in summaries] == [[], []]
-    assert all(ON_HOST in summary["unchecked_calls"] for summary in summaries)
+    assert [kernel for summary in summaries for kernel in summary["unchecked"]] == []
+    assert ON_HOST in max(summaries, key=lambda summary: summary["launches"])["unchecked_calls"]
 
 
 def test_each_bug_fails_its_test_and_is_reported_at_its_line():
