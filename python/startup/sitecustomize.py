@@ -118,6 +118,16 @@ def torch(module: "Any") -> None:
             note_pool("PyTorch's cache of pinned memory")
 
 
+def torch_profiler(module: "Any") -> None:
+    # CUPTI needs NVIDIA's driver, so without a GPU a profile has only the host's side.
+    def host_only(original: "Any", config: "Any", activities: "Any", *args: "Any", **kwargs: "Any") -> "Any":
+        return original(config, set(activities) - {module.ProfilerActivity.CUDA}, *args, **kwargs)
+
+    if os.environ.get("PTXSAN_RUN_DEVICE") == "cpu":
+        around(module, "_prepare_profiler")(host_only)
+        around(module, "_enable_profiler")(host_only)
+
+
 def torch_extensions(module: "Any") -> None:
     # The flags are in the extension's Ninja file, so one that was built without them is built again.
     @around(module, "_get_cuda_arch_flags")
@@ -189,6 +199,7 @@ PATCHES = {
     "numba.cuda.cudadrv.nvrtc": numba_nvrtc,
     "numba.cuda.codegen": numba_codegen,
     "torch": torch,
+    "torch.autograd.profiler": torch_profiler,
     "torch.utils.cpp_extension": torch_extensions,
     "cupy": cupy,
     "cupy.cuda.compiler": cupy_compiler,
