@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use parking_lot::Mutex;
-use ptxsan_host_rt::driver::{CUcontext, Driver};
+use ptxsan_host_rt::driver::{CUcontext, Driver, Interposer};
 use ptxsan_host_rt::{
     Access, Context, DriverCall, FreeWith, Freed, Heap, Memory, Need, Output, Owner, Reporter, Sanitizer, Stack,
     Suppressions, device_name, driver_code, find_gpu,
@@ -50,10 +50,16 @@ impl Drop for Shared {
     }
 }
 
+/// Under `ptxsan run`, the driver behind that one's checks, which must not take our own work for the program's.
+fn behind_interposer() -> Option<Driver> {
+    // SAFETY: it is a driver's own function, and the interposer keeps that driver loaded.
+    (Interposer::get()?.unchecked_driver)().map(|entry| unsafe { Driver::new(entry) })
+}
+
 /// An initialized driver, and why it is not a GPU's if one was looked for.
 fn choose_driver(choice: DeviceChoice) -> Result<(Arc<Driver>, Option<String>)> {
     let no_gpu = match (choice != DeviceChoice::Cpu).then(find_gpu) {
-        Some(Ok(driver)) => return Ok((Arc::new(driver), None)),
+        Some(Ok(driver)) => return Ok((Arc::new(behind_interposer().unwrap_or(driver)), None)),
         Some(Err(error)) if choice == DeviceChoice::Gpu => return Err(error),
         looked => looked.and_then(Result::err).map(|error| error.to_string()),
     };
@@ -184,7 +190,17 @@ impl Device {
     }
 
     /// Waits for the context, and takes the reports of the caller's own launches. No thread may launch meanwhile.
+    ///
+    /// With the `cust` feature any may, and tests that run in parallel each get the reports of their own launches.
     pub fn drain(&self) -> Result<Outcome> {
+        #[cfg(feature = "cust")]
+        if let Some(outcome) = crate::cust::drain(self) {
+            return outcome;
+        }
+        self.drain_ring()
+    }
+
+    pub(crate) fn drain_ring(&self) -> Result<Outcome> {
         let _turn = self.0.turn.lock();
         self.finish(self.0.context.enter().and_then(|entered| entered.wait_for_all()), None)
     }

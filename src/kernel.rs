@@ -154,32 +154,13 @@ impl Kernel {
 
     fn refusal(&self, entered: &Entered, shape: Shape, status: CUresult) -> Error {
         let Shape { grid, block, shared, .. } = shape;
-        let limit = self.broken_limit(entered, shape).map(|limit| format!("; {limit}")).unwrap_or_default();
+        let limit = entered.broken_limit(self.loaded.function(), grid, block, shared);
+        let limit = limit.map(|limit| format!("; {limit}")).unwrap_or_default();
         Error::Invalid(format!(
             "the device refuses to launch {} with grid {grid:?}, block {block:?} and {shared} bytes of dynamic shared \
              memory: {status}{limit}",
             Name::new(self.name()).signature
         ))
-    }
-
-    /// The first limit of the device or the kernel that `shape` is over.
-    fn broken_limit(&self, entered: &Entered, Shape { grid, block, shared, .. }: Shape) -> Option<String> {
-        use ptxsan_host_rt::driver::CUdevice_attribute as Of;
-        let device = |attribute| entered.attribute(attribute).ok().map(|limit| limit as u32);
-        let kernel = |attribute| entered.function_attribute(self.loaded.function(), attribute).ok();
-        let threads = block.into_iter().fold(1, u32::saturating_mul);
-        let room = device(Of::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
-            .saturating_sub(kernel(CUfunction_attribute::SHARED_SIZE_BYTES)?);
-        let limits = [
-            (threads, kernel(CUfunction_attribute::MAX_THREADS_PER_BLOCK)?, "threads in a block"),
-            (block[2], device(Of::MAX_BLOCK_DIM_Z)?, "threads along z"),
-            (grid[0], device(Of::MAX_GRID_DIM_X)?, "blocks along x"),
-            (grid[1], device(Of::MAX_GRID_DIM_Y)?, "blocks along y"),
-            (grid[2], device(Of::MAX_GRID_DIM_Z)?, "blocks along z"),
-            (shared, room, "bytes of dynamic shared memory"),
-        ];
-        let (_, most, what) = limits.into_iter().find(|(asked, most, _)| asked > most)?;
-        Some(format!("it can have at most {most} {what}"))
     }
 }
 

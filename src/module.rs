@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 
-use ptxsan_host_rt::driver::{CUjit_option, CUmodule, CUresult};
+use ptxsan_host_rt::driver::{CUjit_option, CUmodule, CUresult, Interposer};
 use ptxsan_host_rt::{DriverCall, Escaped, Name, Origins, SiteTable, Suppressions, trimmed};
 
 use crate::{Device, Error, Kernel, Options, Result};
@@ -75,8 +75,13 @@ impl Device {
     /// # Safety
     /// `module` must be loaded in this device's context, and stay so while the result or its kernels live.
     pub unsafe fn attach(&self, module: *mut c_void) -> Result<Module> {
+        let module = CUmodule(module as usize);
+        // Under `ptxsan run`, the caller has loaded it through that one's checks.
+        if let Some(run) = Interposer::get() {
+            (run.leave_module)(module);
+        }
         // SAFETY: the caller answers for the module.
-        unsafe { self.attach_with(CUmodule(module as usize), None) }
+        unsafe { self.attach_with(module, None) }
     }
 
     /// # Safety

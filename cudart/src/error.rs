@@ -27,6 +27,26 @@ pub fn note(result: CUresult) -> CUresult {
     result
 }
 
+/// [`note`], which also tells `ptxsan run` of an error. The name of the `call` ends with a NUL.
+pub fn note_of(call: &str, result: CUresult) -> CUresult {
+    if result != CUresult::SUCCESS
+        && result != CUresult::NOT_READY
+        && let Some((run, call)) = Interposer::get().zip(CStr::from_bytes_with_nul(call.as_bytes()).ok())
+    {
+        // SAFETY: both texts are C strings.
+        unsafe { (run.runtime_call_failed)(call.as_ptr(), result, texts(result)[0].as_ptr()) };
+    }
+    note(result)
+}
+
+/// Tells `ptxsan run` that the program is given the `last` error, if there is one.
+fn read(last: CUresult) -> CUresult {
+    if let Some(run) = (last != CUresult::SUCCESS).then(Interposer::get).flatten() {
+        (run.last_error_read)();
+    }
+    last
+}
+
 pub fn require(condition: bool, error: CUresult) -> Result {
     if condition { Ok(()) } else { Err(error) }
 }
@@ -125,8 +145,8 @@ fn texts(error: CUresult) -> [&'static CStr; 2] {
 }
 
 export! {
-    fn cudaGetLastError() -> CUresult { LAST.take() }
-    fn cudaPeekAtLastError() -> CUresult { LAST.get() }
+    fn cudaGetLastError() -> CUresult { read(LAST.take()) }
+    fn cudaPeekAtLastError() -> CUresult { read(LAST.get()) }
     fn cudaGetErrorName(error: CUresult) -> *const c_char { texts(error)[0].as_ptr() }
     fn cudaGetErrorString(error: CUresult) -> *const c_char { texts(error)[1].as_ptr() }
 }

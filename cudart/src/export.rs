@@ -37,7 +37,7 @@ macro_rules! functions {
             $($meta)*
             fn $name($($parameter: $ty),*) -> CUresult {
                 #[allow(unused_unsafe, unused_variables, unused_braces, clippy::useless_conversion)]
-                $crate::export::call(&mut || {
+                $crate::export::call(concat!(stringify!($name), "\0"), &mut || {
                     let $cu = $prepare(DefaultStream::$stream)?;
                     // SAFETY: the caller keeps to the Runtime API's manual, which asks of each pointer what the
                     // Driver API's does.
@@ -48,8 +48,9 @@ macro_rules! functions {
     };
 }
 
-pub fn call(body: &mut dyn FnMut() -> Result) -> CUresult {
-    note(catch_unwind(AssertUnwindSafe(body)).map_or(CUresult::UNKNOWN, CUresult::from))
+/// `name` ends with a NUL.
+pub fn call(name: &str, body: &mut dyn FnMut() -> Result) -> CUresult {
+    note_of(name, catch_unwind(AssertUnwindSafe(body)).map_or(CUresult::UNKNOWN, CUresult::from))
 }
 
 /// Writes a result.

@@ -165,7 +165,7 @@ export! {
     fn __cudaInitModule(handle: usize) -> c_char {
         let binary = || binary(handle).ok_or(CUresult::NOT_INITIALIZED);
         let mut place = || binary()?.place_managed_variables(context(DefaultStream::Legacy)?, handle);
-        (crate::export::call(&mut place) == CUresult::SUCCESS) as c_char
+        (crate::export::call("__cudaInitModule\0", &mut place) == CUresult::SUCCESS) as c_char
     }
 
     fn __cudaUnregisterFatBinary(handle: usize) {

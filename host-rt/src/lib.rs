@@ -20,6 +20,7 @@ mod module;
 mod names;
 mod order;
 mod overdue;
+mod refusal;
 mod report;
 mod ring;
 pub mod run;
@@ -43,6 +44,7 @@ pub use order::{Graph, GraphReader, HostFunction, Order, Parameters, Point, Pool
 /// The types in which this crate speaks of a device.
 pub use ptxsan_driver as driver;
 pub use ptxsan_instrument::{Origins, Param, Preference, SiteTable, Source, trimmed};
+pub use refusal::RefusedLaunch;
 pub use report::*;
 pub use sanitizer::{Drained, Sanitizer};
 pub use settings::{Checks, LeakCheck, Settings};

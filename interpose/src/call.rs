@@ -103,6 +103,7 @@ fn run(
         if status.is_sticky() {
             session.explain_ruin(status);
         }
+        crate::api_errors::driver_call_ended(session, function, status);
         session.publish();
         status
     }));

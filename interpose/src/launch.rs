@@ -80,6 +80,12 @@ pub unsafe fn kernel(
 ) -> Status {
     let (session, named) = (call.session, named(call, handle.0));
     let Ok(context) = context_for(call, named.as_deref(), shape.stream) else { return call.forward() };
+    let note_refusal = |code: &CUresult| {
+        if let Some(entered) = context.sanitizer.enter().ok().filter(|_| !code.is_sticky()) {
+            let description = entered.describe_refusal(handle, shape.grid, shape.block, shape.shared);
+            crate::api_errors::note_launch(named.as_ref().map(|named| named.symbol.as_str()), description);
+        }
+    };
     around(call, &context, shape.stream, || {
         let Some(Named { code, symbol, .. }) = named.as_deref().filter(|named| named.code.table.is_ok()) else {
             device_heap::expect_unchecked(&context, named.as_deref());
@@ -103,6 +109,7 @@ pub unsafe fn kernel(
             Some(selection) => selection.launch(call, &context, code, symbol, checked),
         }
     })
+    .inspect_err(note_refusal)
 }
 
 /// What goes with all work that runs kernels: it is noted for the wait at exit, and earlier reports are taken.

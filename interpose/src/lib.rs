@@ -7,6 +7,7 @@
 //! The library is loaded into every process of a run, so until a process calls it, it only looks for a
 //! [`static_runtime`] in each file that is loaded.
 
+mod api_errors;
 mod backend;
 mod call;
 mod closed_libraries;
@@ -34,6 +35,7 @@ mod modules;
 mod nvtx;
 mod order;
 mod pools;
+mod private_table;
 mod route;
 mod selection;
 mod session;

@@ -8,7 +8,8 @@ use ptxsan_host_rt::Source;
 
 use crate::call::{Call, Status, answer};
 use crate::code::{Code, Jit, Loaded, Options, find_variable, listed};
-use crate::kernels::remember;
+use crate::kernels::{Named, remember};
+use crate::session::Session;
 use crate::source::{self, Reason};
 
 pub unsafe fn load(
@@ -100,6 +101,19 @@ pub fn unload(call: &Call, module: CUmodule) -> Status {
         call.session.handles.lock().forget_code(code.loaded);
     }
     call.forward()
+}
+
+/// Stops checking a module that ptxsan's library has attached, since its kernels now report there.
+pub fn leave_to_library(session: &Session, module: CUmodule) {
+    let Some((code, context)) = session.handles.lock().modules.get(&module).cloned() else { return };
+    code.detach(session);
+    let unchecked = Code::load_checked(session, Err("ptxsan's library checks it".into()), |_| Ok(code.loaded));
+    let unchecked = unchecked.unwrap_or_else(|refusal| Code::new(code.loaded, Err(refusal)));
+    let handles = &mut *session.handles.lock();
+    handles.modules.insert(module, (unchecked.clone(), context));
+    for kernel in handles.kernels.values_mut().filter(|kernel| Arc::ptr_eq(&kernel.code, &code)) {
+        *kernel = Arc::new(Named { code: unchecked.clone(), symbol: kernel.symbol.clone(), context: kernel.context });
+    }
 }
 
 pub unsafe fn function(call: &Call, result: *mut CUfunction, module: CUmodule, name: *const c_char) -> Status {

@@ -19,7 +19,9 @@ fn hook(variant: &Variant) -> Option<*mut c_void> {
         Function::cuGetExportTable if Backend::get()?.plan.driver.is_none() => {
             Some(export_table::refuse as *mut c_void)
         }
-        _ => hooks::find(variant).or_else(|| crate::stream_hooks::find(variant)),
+        _ => hooks::find(variant)
+            .or_else(|| crate::stream_hooks::find(variant))
+            .or_else(|| crate::api_errors::find(variant)),
     }
 }
 

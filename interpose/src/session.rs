@@ -108,8 +108,10 @@ impl Session {
     /// The result as the program gets it. In abort mode, a report ends the process here.
     pub fn answer<T>(&self, result: ptxsan_host_rt::Result<T>) -> Status<T> {
         result.map_err(|error| {
-            if matches!(error, Error::Reported(_)) && !self.plan.settings.recover {
-                self.abort();
+            match error {
+                Error::Reported(_) if self.plan.settings.recover => crate::api_errors::note_reported(),
+                Error::Reported(_) => self.abort(),
+                _ => {}
             }
             driver_code(&error)
         })

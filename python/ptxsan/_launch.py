@@ -32,15 +32,24 @@ class LaunchError(RuntimeError):
     """The kernel could not be loaded, launched or run to its end."""
 
 
-def launch(code: Code, *args: Any, grid: Extent, block: Extent, shared: int = 0, name: str | None = None) -> None:
+def launch(
+    code: Code,
+    *args: Any,
+    grid: Extent,
+    block: Extent,
+    shared: int = 0,
+    name: str | None = None,
+    tool: str | None = None,
+) -> None:
     """Runs a kernel on the CPU device, and updates the arrays among `args` in place.
 
     `code` is PTX, the bytes of a cubin with line information, or the `Path` of either. Each argument is a NumPy array,
-    or a NumPy scalar of the parameter's type. `name` may be left out when there is one kernel.
+    or a NumPy scalar of the parameter's type. `name` may be left out when there is one kernel. `tool` is as
+    the command's `--tool`.
     """
     __tracebackhide__ = True
     flags = [f"--kernel={name}"] if name else []
-    run(code, [(f"argument {index}", arg) for index, arg in enumerate(args)], grid, block, shared, flags)
+    run(code, [(f"argument {index}", arg) for index, arg in enumerate(args)], grid, block, shared, flags, tool=tool)
 
 
 def run(
@@ -51,6 +60,7 @@ def run(
     shared: int,
     flags: Sequence[str] = (),
     keep_results: bool = True,
+    tool: str | None = None,
 ) -> None:
     """`launch`, where each argument comes with the name that reports give it."""
     import numpy as np
@@ -64,6 +74,7 @@ def run(
             code = Path(folder, "kernel")
         line = [command(), "launch", os.path.abspath(code), "--device=cpu", "--recover", *flags, f"--shared={shared}"]
         line += [f"--grid={spell_extent(grid)}", f"--block={spell_extent(block)}", f"--report={folder}/report"]
+        line += [f"--tool={tool}"] if tool else []
         first_use: dict[Buffer, int] = {}
         for index, (name, value) in enumerate(args):
             if not isinstance(value, np.ndarray):

@@ -14,19 +14,20 @@ from ._launch import run
 CAPABILITY = (8, 0)
 
 
-def numba(kernel: Any) -> NumbaKernel:
+def numba(kernel: Any, *, tool: str | None = None) -> NumbaKernel:
     """A `@cuda.jit` kernel for the CPU device: `ptxsan.numba(scale)[blocks, threads](x, y)`.
 
-    NumPy arrays take the place of device arrays.
+    NumPy arrays take the place of device arrays. `tool` is as the command's `--tool`.
     """
     if not hasattr(kernel, "targetoptions"):
         raise TypeError(f"{kernel!r} is not a @cuda.jit kernel, or NUMBA_ENABLE_CUDASIM is set")
-    return NumbaKernel(kernel)
+    return NumbaKernel(kernel, tool)
 
 
 @dataclass
 class NumbaKernel:
     kernel: Any
+    tool: str | None
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Callable[..., None]:
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
@@ -37,7 +38,7 @@ class NumbaKernel:
             __tracebackhide__ = True
             named = inspect.signature(self.kernel.py_func).bind(*args).arguments
             values = [one for name, value in named.items() for one in parameters(name, value)]
-            run(compile_ptx(self.kernel, args), values, grid, block, shared)
+            run(compile_ptx(self.kernel, args), values, grid, block, shared, tool=self.tool)
 
         return call
 

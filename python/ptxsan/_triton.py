@@ -19,20 +19,22 @@ DRIVER_LOCK = threading.Lock()
 SCALARS = {"i1": "bool", "u1": "bool", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
 
-def triton(kernel: Any, *, cubin: bool = False) -> TritonKernel:
+def triton(kernel: Any, *, cubin: bool = False, tool: str | None = None) -> TritonKernel:
     """A `@triton.jit` kernel for the CPU device: `ptxsan.triton(add)[grid](x, y, n, BLOCK=128)`.
 
     It takes PyTorch tensors and NumPy arrays. With `cubin`, the PTX is taken out of Triton's cubin, as `ptxsan run` does.
+    `tool` is as the command's `--tool`.
     """
     if not hasattr(kernel, "arg_names"):
         raise TypeError(f"{kernel!r} is not a @triton.jit kernel, or TRITON_INTERPRET is set")
-    return TritonKernel(kernel, cubin)
+    return TritonKernel(kernel, cubin, tool)
 
 
 @dataclass
 class TritonKernel:
     kernel: Any
     cubin: bool
+    tool: str | None
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         def call(*args: Any, **kwargs: Any) -> None:
@@ -65,7 +67,7 @@ class TritonKernel:
             values.append((name, np.zeros(size, np.uint8) if size else np.uint64(0)))
         flags = ["--cooperative"] if getattr(metadata, "launch_cooperative_grid", False) else []
         code = compiled.asm["cubin"] if self.cubin else ptx
-        run(code, values, grid, 32 * metadata.num_warps, metadata.shared, flags, keep_results)
+        run(code, values, grid, 32 * metadata.num_warps, metadata.shared, flags, keep_results, self.tool)
         if keep_results:
             tensors.write_back()
 

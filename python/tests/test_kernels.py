@@ -167,3 +167,15 @@ def test_plain_ptx(tmp_path):
         ptxsan.launch(FILL, x, 1.0, grid=1, block=1)
     with pytest.raises(ptxsan.LaunchError, match="fill"):
         ptxsan.launch(FILL, x, grid=1, block=1)
+
+
+def test_a_leak_is_a_warning_and_the_tool_can_be_chosen():
+    leaky = """.version 8.0 .target sm_80 .address_size 64
+        .extern .func (.param .b64 block) malloc(.param .b64 size);
+        .visible .entry keep() {
+            .param .b64 size; .param .b64 block; st.param.b64 [size], 24; call (block), malloc, (size); ret;
+        }"""
+    with pytest.warns(UserWarning, match="leak of 24 bytes"):
+        ptxsan.launch(leaky, grid=1, block=1, tool="memcheck")
+    with pytest.raises(ptxsan.LaunchError, match="there is no such tool"):
+        ptxsan.launch(leaky, grid=1, block=1, tool="helgrind")

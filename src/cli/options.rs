@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint, value_parser};
 use ptxsan::{Checks, DeviceChoice, LeakCheck, Summary, Tool};
-use ptxsan_host_rt::run::Destination;
+use ptxsan_host_rt::run::{ApiErrors, Destination};
 use ptxsan_host_rt::{Escaped, Output, Settings, Suppressions};
 
 use super::{TROUBLE, files};
@@ -17,6 +17,8 @@ const DEVICES: &[(&str, DeviceChoice)] =
 const CHECKS: &[(&str, Checks)] = &[("inline", Checks::Inline), ("calls", Checks::Calls), ("none", Checks::None)];
 const LEAK_CHECKS: &[(&str, LeakCheck)] =
     &[("full", LeakCheck::Full), ("summary", LeakCheck::Summary), ("no", LeakCheck::No)];
+const API_ERRORS: &[(&str, ApiErrors)] =
+    &[("all", ApiErrors::All), ("explicit", ApiErrors::Explicit), ("no", ApiErrors::No)];
 
 /// A parser of one of these words.
 fn one_of<T: Copy + Send + Sync>(words: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
@@ -75,6 +77,9 @@ pub struct CheckOptions {
     /// Whether memory that is never freed is a finding, a warning, or not looked for
     #[arg(long, value_name = "MODE", default_value = "summary", value_parser = one_of(LEAK_CHECKS))]
     pub leak_check: LeakCheck,
+    /// Which failed calls to CUDA are findings; without this, a launch that is refused is a warning
+    #[arg(long, value_name = "WHICH", value_parser = one_of(API_ERRORS))]
+    pub report_api_errors: Option<ApiErrors>,
     /// Lines of KIND:GLOB or *:GLOB, matched on kernel, function, file or library
     #[arg(long, value_name = "FILE")]
     pub suppressions: Option<PathBuf>,

@@ -2,10 +2,11 @@
 
 use std::ffi::{CStr, CString, c_char, c_uint, c_void};
 
-use ptxsan_host_rt::driver::{CUfunction, CUjit_option, CUmodule, CUresult, CUstream};
+use ptxsan_host_rt::driver::{CUfunction, CUjit_option, CUmodule, CUresult, CUstream, Driver};
 use ptxsan_host_rt::{Launch, Stack};
 
-use super::{STATE, code_of, hooked};
+use super::owners::Owner;
+use super::{STATE, code_of, hooked, shared};
 use crate::Kernel;
 
 #[unsafe(no_mangle)]
@@ -18,16 +19,20 @@ unsafe extern "C" fn cuModuleLoadDataEx(
 ) -> CUresult {
     hooked(|call| {
         // SAFETY: the caller's own options, and its image or one made from it.
-        let mut load = |image| unsafe { call.driver.cuModuleLoadDataEx(result, image, count, options, values) }.ok();
+        let mut load =
+            |driver: &Driver, image| unsafe { driver.cuModuleLoadDataEx(result, image, count, options, values) }.ok();
         // SAFETY: PTX ends with a NUL, and cubins and fatbins have one in their headers.
         let text = unsafe { CStr::from_ptr(image.cast()) }.to_string_lossy();
-        let Some(device) = call.device.filter(|_| text.contains(".version")) else { return load(image) };
+        let Some(device) = call.device.filter(|_| text.contains(".version")) else { return load(call.driver, image) };
         let suppressions = device.heap().reporter().suppressions();
         let checked = ptxsan_host_rt::instrument(&text, &device.0.options.settings, suppressions).map_err(code_of)?;
-        load(CString::new(checked.ptx).map_err(|_| CUresult::INVALID_PTX)?.as_ptr().cast())?;
+        let text = CString::new(checked.ptx).map_err(|_| CUresult::INVALID_PTX)?;
+        load(device.0.context.driver(), text.as_ptr().cast())?;
         // SAFETY: the module is this context's, and `cuModuleUnload` below leaves it loaded.
         let module = unsafe { device.attach_with(*result, Some(checked.table.into())) }.map_err(code_of)?;
-        STATE.lock().modules.insert(*result, module);
+        let (loader, state) = (Owner::current(), &mut *STATE.lock());
+        state.modules.insert(*result, module);
+        state.loaders.extend(loader.map(|loader| (*result, loader)));
         Ok(())
     })
 }
@@ -86,31 +91,36 @@ unsafe extern "C" fn cuLaunchKernel(
     bx: c_uint,
     by: c_uint,
     bz: c_uint,
-    shared: c_uint,
+    bytes: c_uint,
     stream: CUstream,
     params: *mut *mut c_void,
     extra: *mut *mut c_void,
 ) -> CUresult {
     hooked(|call| {
         // SAFETY: the caller's own arguments, or what the sanitizer has made of them for `entry`.
-        let submit = |entry, params| unsafe {
-            call.driver.cuLaunchKernel(entry, gx, gy, gz, bx, by, bz, shared, stream, params, extra)
+        let submit = |driver: &Driver, entry, params| unsafe {
+            driver.cuLaunchKernel(entry, gx, gy, gz, bx, by, bz, bytes, stream, params, extra)
         };
         let known = STATE.lock().functions.get(&function).cloned();
         match (known, call.device) {
             (Some(Ok(Kernel { module, loaded })), _) => {
                 let (device, block, stack) = (&module.0.device, [bx, by, bz], Stack::capture());
-                let _turn = device.0.turn.lock();
+                // A thread that a test has started launches for that test.
+                let loader = || STATE.lock().loaders.get(&module.0.attached.handle()).cloned();
+                let owner = Owner::current().or_else(|| loader().filter(Owner::is_running_test));
+                let shared = shared(device);
+                let _turn = (shared.as_ref().map(|shared| shared.turn_of(owner)), device.0.turn.lock());
                 let launch = Launch {
                     kernel: &loaded,
                     stream,
                     grid: [gx, gy, gz],
                     block,
-                    shared,
+                    shared: bytes,
                     cooperative: false,
                     params,
                     stack,
                 };
+                let submit = |entry, params| submit(device.0.context.driver(), entry, params);
                 // SAFETY: the caller's own arguments and stream.
                 unsafe { device.0.sanitizer.launch(launch, submit) }.ok()
             }
@@ -121,9 +131,9 @@ unsafe extern "C" fn cuLaunchKernel(
                     .heap()
                     .reporter()
                     .unchecked(&symbol, "its module is not PTX, or was loaded before `Device::for_cust`");
-                submit(function, params).ok()
+                submit(call.driver, function, params).ok()
             }
-            (_, None) => submit(function, params).ok(),
+            (_, None) => submit(call.driver, function, params).ok(),
         }
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_uint, c_void};
 
-use ptxsan_host_rt::driver::{CUresult, CUstream, Driver};
+use ptxsan_host_rt::driver::{CUresult, CUstream, Driver, Interposer, MemoryKind};
 use ptxsan_host_rt::{FreeWith, Freed, Memory, Stack};
 
 use super::{STATE, code_of, hooked};
@@ -15,6 +15,18 @@ fn note_unordered(function: &str) {
     });
 }
 
+/// Tells `ptxsan run` of the program's new buffer, since it checks the kernels that we cannot.
+fn tell_run(base: u64, size: usize, memory: Memory) {
+    let (kind, flags) = match memory {
+        Memory::Device => (MemoryKind::Device, 0),
+        Memory::Managed(flags) => (MemoryKind::Managed, flags),
+        Memory::Pinned(flags) => (MemoryKind::Pinned, flags),
+    };
+    if let Some(run) = Interposer::get() {
+        (run.allocated)(base, size as u64, kind, flags);
+    }
+}
+
 fn allocate(
     result: &mut u64,
     size: usize,
@@ -24,6 +36,7 @@ fn allocate(
     hooked(|call| {
         if let Some(device) = call.device.filter(|_| size > 0) {
             *result = device.0.sanitizer.allocate(memory, size as u64, Stack::capture()).map_err(code_of)?;
+            tell_run(*result, size, memory);
         } else {
             plain(call.driver, result).ok()?;
             STATE.lock().early.insert(*result, (call.context, size as u64, memory));
@@ -37,16 +50,22 @@ fn free(address: u64, with: FreeWith, plain: impl FnOnce(&Driver) -> CUresult) -
     hooked(|call| {
         let mut state = STATE.lock();
         let is_early = state.early.remove(&address).is_some();
-        let owner = state.devices.values().find(|device| device.heap().find(address).is_some()).cloned();
+        let owner = state
+            .devices
+            .values()
+            .map(|shared| &shared.device)
+            .find(|device| device.heap().find(address).is_some())
+            .cloned();
         drop(state);
         let Some(device) = owner else { return plain(call.driver).ok() };
         if is_early {
             return plain(call.driver).ok().map(|()| device.heap().forget(address));
         }
         match device.heap().free(address, with, Stack::capture()).map_err(code_of)? {
-            Freed::Done => Ok(()),
-            Freed::Foreign => plain(call.driver).ok(),
+            Freed::Done => Interposer::get().into_iter().for_each(|run| (run.freed)(address)),
+            Freed::Foreign => plain(call.driver).ok()?,
         }
+        Ok(())
     })
 }
 
@@ -75,6 +94,7 @@ extern "C" fn cuMemAllocPitch_v2(
         if let Some(device) = call.device {
             let rows = device.0.sanitizer.allocate_pitched(width as u64, height as u64, element, Stack::capture());
             (*result, *pitch) = rows.map(|(address, pitch)| (address, pitch as usize)).map_err(code_of)?;
+            tell_run(*result, *pitch * height, Memory::Device);
         } else {
             // SAFETY: both results are valid for a write.
             unsafe { call.driver.cuMemAllocPitch(result, pitch, width, height, element) }.ok()?;

@@ -3,28 +3,34 @@
 //! cust links to the driver by symbol, and a definition in the program wins over the driver's. So this module defines
 //! the few functions by which cust allocates, copies, loads and launches. In a context that has no [`Device`] they only
 //! forward. That serves every copy of cust in the program, whatever its version.
+//!
+//! Under `ptxsan run`, what is forwarded gets that one's checks, and a device's own work goes past them.
 #![allow(non_snake_case)]
 
 mod code;
 mod copies;
 mod memory;
+mod owners;
 
 use std::collections::HashMap;
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Once};
 
 use parking_lot::Mutex;
-use ptxsan_host_rt::driver::{CUcontext, CUfunction, CUmodule, CUresult, Driver};
+use ptxsan_host_rt::driver::{CUcontext, CUfunction, CUmodule, CUresult, Driver, Interposer};
 use ptxsan_host_rt::{Memory, Owner, Stack, driver_code};
 
-use crate::{Device, DeviceChoice, Error, Kernel, Module, Options, Result};
+use crate::{Device, DeviceChoice, Error, Kernel, Module, Options, Outcome, Result};
+use owners::SharedDevice;
 
 /// Nothing is ever closed, since cust's buffers and modules do not borrow from a [`Device`].
 #[derive(Default)]
 struct State {
-    devices: HashMap<CUcontext, Device>,
+    devices: HashMap<CUcontext, SharedDevice>,
     modules: HashMap<CUmodule, Module>,
+    /// Who loaded each of those.
+    loaders: HashMap<CUmodule, owners::Owner>,
     /// For a kernel without checks, its symbol.
     functions: HashMap<CUfunction, std::result::Result<Kernel, String>>,
     /// The live allocations that were made in a context before it had a device, by address.
@@ -35,7 +41,8 @@ static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 
 impl Device {
     /// Checks all that the program does through cust in `context` from now on: its `Module`s get checks as they are
-    /// loaded, and its buffers get redzones. [`Device::drain`] returns the reports of its `launch!`es.
+    /// loaded, and its buffers get redzones. [`Device::drain`] returns the reports of its `launch!`es; in a
+    /// test, of that test's. What is never drained is printed at exit, and fails a `ptxsan run` around the program.
     ///
     /// The checks, the context and its modules last as long as the process. A second call returns the same device.
     pub fn for_cust(context: &cust::context::Context, options: &Options) -> Result<Self> {
@@ -50,16 +57,51 @@ impl Device {
     /// `context` must be neither destroyed nor reset while the program still uses CUDA.
     pub unsafe fn for_cust_raw(context: *mut c_void, options: &Options) -> Result<Self> {
         let (state, handle) = (&mut *STATE.lock(), CUcontext(context as usize));
-        if let Some(device) = state.devices.get(&handle) {
-            return Ok(device.clone());
+        owners::Owner::enrol();
+        if let Some(shared) = state.devices.get(&handle) {
+            return Ok(shared.device.clone());
         }
         // SAFETY: the caller answers for the context, and cust's driver is the one that a GPU is looked for in.
         let device = unsafe { Self::from_context(context, &options.clone().device(DeviceChoice::Gpu)) }?;
         for (&address, &(_, size, memory)) in state.early.iter().filter(|(_, (owner, ..))| *owner == handle) {
             device.0.sanitizer.register(address, size, memory, Owner::Program, Stack::default())?;
         }
-        Ok(state.devices.entry(handle).or_insert(device).clone())
+        static AT_EXIT: Once = Once::new();
+        // SAFETY: the handler is in the program itself. It runs before those of the driver, which has been started.
+        AT_EXIT.call_once(|| unsafe {
+            atexit(report_leftovers);
+        });
+        state.devices.insert(handle, SharedDevice::new(device.clone()));
+        Ok(device)
     }
+}
+
+unsafe extern "C" {
+    fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
+}
+
+/// Hands what the program never drained to `ptxsan run`, or else prints it.
+extern "C" fn report_leftovers() {
+    let _ = catch_unwind(|| {
+        let devices = STATE.try_lock().map(|state| Vec::from_iter(state.devices.values().cloned()));
+        for report in devices.iter().flatten().flat_map(SharedDevice::leftovers) {
+            let run = Interposer::get().zip(CString::new(report.to_json()).ok());
+            // SAFETY: the text is a C string.
+            if !run.is_some_and(|(run, json)| unsafe { (run.submit)(json.as_ptr()) }) {
+                report.print();
+            }
+        }
+    });
+}
+
+/// [`Device::drain`], if the device is from [`Device::for_cust`].
+pub(crate) fn drain(device: &Device) -> Option<Result<Outcome>> {
+    shared(device).map(|shared| shared.drain())
+}
+
+fn shared(device: &Device) -> Option<SharedDevice> {
+    let state = STATE.lock();
+    state.devices.get(&device.0.context.handle()).filter(|known| Arc::ptr_eq(&known.device.0, &device.0)).cloned()
 }
 
 /// One call that cust has made.
@@ -82,7 +124,7 @@ fn hooked(hook: impl FnOnce(Call) -> std::result::Result<(), CUresult>) -> CUres
         let (driver, mut context) = (DRIVER.as_ref().ok_or(CUresult::NO_DEVICE)?, CUcontext::NULL);
         // SAFETY: the result is valid for a write. If it fails, so does the call itself.
         let _ = unsafe { driver.cuCtxGetCurrent(&mut context) };
-        let device = STATE.lock().devices.get(&context).cloned();
+        let device = STATE.lock().devices.get(&context).map(|shared| shared.device.clone());
         hook(Call { driver, context, device })
     }));
     status.unwrap_or(Err(CUresult::UNKNOWN)).err().unwrap_or(CUresult::SUCCESS)

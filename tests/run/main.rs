@@ -1,6 +1,7 @@
 //! `ptxsan run`, on programs that nvcc built. The corpus has its own script.
 
 mod allocators;
+mod api_errors;
 mod clusters;
 mod cmake;
 mod compute_sanitizer;

@@ -130,3 +130,39 @@ fn two_lines_give_a_cust_program_reports() {
         .assert_says(0, "write of 36 bytes in global memory\n   --> examples/cust.rs:");
     assert_history(&ran.stderr);
 }
+
+/// The tests of `programs/self_checking.rs` that match `filter`, under the Cargo runner of the docs and with no checks.
+fn self_checking(filter: &str) -> [Ran; 2] {
+    static TESTS: LazyLock<PathBuf> = LazyLock::new(|| {
+        let mut cargo = cargo("..", "test --workspace --features cust --example self_checking --no-run");
+        cargo
+            .arg("--message-format=json-render-diagnostics")
+            .env("CARGO_TARGET_DIR", target_folder())
+            .env("PTXSAN_SKIP_LIBRARIES", "1");
+        let printed = String::from_utf8(cargo.stderr(std::io::stderr()).output().unwrap().stdout).unwrap();
+        let mut messages = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        messages.find_map(|message| message["executable"].as_str().map(PathBuf::from)).expect("the tests build")
+    });
+    let runner = block("rust", "toml", "runner");
+    let options = runner.split_once("ptxsan run ").unwrap().1.split_once(" --\"").unwrap().0;
+    [options, "--driver-only"].map(|options| run(ptxsan_run(options), &*TESTS, [filter, "--test-threads", "4"]))
+}
+
+#[test]
+fn tests_that_check_themselves_pass_under_the_runner_too() {
+    for (filter, passed) in [("library", 1), ("own_context", 1), ("parallel", 4), ("module_from_before", 1)] {
+        let [checked, unchecked] = self_checking(filter);
+        for ran in [&checked, &unchecked] {
+            assert_eq!((ran.status.code(), ran.kinds(), ran.warnings.len()), (Some(0), vec![], 0));
+            assert!(ran.stdout.contains(&format!("ok. {passed} passed")) && !ran.stderr.contains("error: "));
+        }
+        assert!(checked.listed("unchecked_calls", "call").contains(&"ptxsan's library"));
+    }
+}
+
+#[test]
+fn a_report_that_no_test_drains_is_not_lost() {
+    let [checked, unchecked] = self_checking("never_drained");
+    assert_eq!(checked.assert_says(1, "in self_checking::never_drained").kinds(), ["out-of-bounds"]);
+    unchecked.assert_says(0, "error: out-of-bounds write");
+}

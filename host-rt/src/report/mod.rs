@@ -75,11 +75,13 @@ worded! {
         StreamOrder = "stream-order",
         /// A panic in a kernel written in Rust.
         Panic = "panic",
+        /// A call to CUDA that failed.
+        ApiError = "api-error",
     }
 }
 
 impl Kind {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::OutOfBounds,
         Self::UseAfterFree,
         Self::Misaligned,
@@ -91,6 +93,7 @@ impl Kind {
         Self::WrongPointerKind,
         Self::StreamOrder,
         Self::Panic,
+        Self::ApiError,
     ];
 }
 
@@ -210,6 +213,12 @@ pub struct Report {
     /// The kernel parameter that the address was derived from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parameter: Option<u32>,
+    /// The function that failed, for [`Kind::ApiError`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// The name of the error that it returned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     /// A further sentence about this finding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -245,6 +254,8 @@ impl Report {
             landed_in: None,
             launched: Vec::new(),
             parameter: None,
+            call: None,
+            error: None,
             note: None,
             kernel_name: None,
             root: (None, 0),
@@ -261,6 +272,12 @@ impl Report {
     /// Prints the report on standard error, in colour if that is a terminal.
     pub fn print(&self) {
         if stderr_wants_color() { eprintln!("{self:#}") } else { eprintln!("{self}") }
+    }
+
+    /// Its fields, as they are in JSON Lines.
+    #[doc(hidden)]
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a report has no map")
     }
 
     /// Fills in what JSON Lines leaves out, as far as the rest tells it.
@@ -291,6 +308,7 @@ impl Report {
             places: places.collect(),
             what: (self.access, self.kind, self.space, self.root),
             frames: self.frames.clone(),
+            failure: self.call.clone().zip(self.error.clone()),
             // A host call's size is an argument that varies, and with no frames only the address tells two apart.
             detail: match (&self.kernel, self.frames.is_empty()) {
                 (Some(_), _) => self.size,
@@ -307,6 +325,7 @@ pub(crate) struct Identity {
     places: Vec<(Option<String>, Option<u32>, Option<u32>)>,
     what: (Access, Kind, Space, (Option<u32>, u32)),
     frames: Vec<Frame>,
+    failure: Option<(String, String)>,
     detail: u64,
 }
 

@@ -76,8 +76,10 @@ impl Reporter {
             state.summary.suppressed += 1;
             state.summary.suppressions[rule].findings += 1;
         } else if report.is_warning || report.kind == Kind::Leak && self.leak_check == LeakCheck::Summary {
+            let before = state.warnings.count();
             state.warnings.add(report.clone());
-            state.unwritten_revision += 1;
+            // A launch may be refused without end, and its count is not worth a journal's entry each time.
+            state.unwritten_revision += u64::from(report.kind == Kind::Leak || state.warnings.count() > before);
         } else if report.kind == Kind::Leak || state.seen.insert(report.identity()) {
             state.unwritten_revision += u64::from(state.pending.remove(&report.identity()).is_some());
             state.summary.findings += 1;
@@ -89,6 +91,21 @@ impl Reporter {
             state.summary.repeats += report.count;
         }
         rule.is_none()
+    }
+
+    /// [`Reporter::submit`], for what [`Report::to_json`] gave, perhaps in another release.
+    pub fn submit_json(&self, json: &str) {
+        match serde_json::from_str::<Report>(json) {
+            Ok(report) => drop(self.submit(&report.restored())),
+            Err(error) => self.fail(format!("cannot read a finding of ptxsan's library: {error}")),
+        }
+    }
+
+    /// Takes back a warning that was submitted, as many times as it counts.
+    pub fn withdraw(&self, warning: &Report) {
+        let state = &mut *self.state.lock();
+        state.warnings.withdraw(warning);
+        state.unwritten_revision += 1;
     }
 
     /// Keeps a finding that is to be submitted later, in case the process does not get that far.

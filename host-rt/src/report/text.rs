@@ -133,6 +133,10 @@ impl Report {
                 format!("leak of {bytes} of {space} memory")
             }
             (Kind::Panic, _) => "panic in a kernel".into(),
+            (Kind::ApiError, _) => {
+                let (call, error) = (self.call.as_deref(), self.error.as_deref());
+                format!("{} failed with {}", Escaped(call.unwrap_or("a call")), Escaped(error.unwrap_or("an error")))
+            }
             (_, Access::None) => format!("{kind} of {space} memory"),
             (_, Access::Atomic) => format!("{kind} atomic access of {} in {space} memory", counted(*size, "byte")),
             _ => format!("{kind} {access} of {} in {space} memory", counted(*size, "byte")),
@@ -149,8 +153,9 @@ impl Report {
         let more = self.count.saturating_sub(1);
         let triple = |[x, y, z]: [u32; 3]| format!("({x},{y},{z})");
         let Some((block, thread)) = self.block.zip(self.thread) else {
-            let size = if self.note.is_none() { " of this size" } else { "" };
-            return (more > 0).then(|| format!("and {}{size} from here", counted(more, "more allocation")));
+            let size = if self.note.is_none() && self.size > 0 { " of this size" } else { "" };
+            let noun = if self.kind == Kind::ApiError { "more call" } else { "more allocation" };
+            return (more > 0).then(|| format!("and {}{size} from here", counted(more, noun)));
         };
         let first = format!("block {}, thread {}", triple(block), triple(thread));
         Some(if more == 0 { first } else { format!("{first}, and {} at this line", counted(more, "more hit")) })
@@ -160,7 +165,7 @@ impl Report {
         let address = self.address;
         let position = match (&self.object, self.kind) {
             (_, Kind::Leak) => return self.object.as_ref()?.name.as_ref().map(|name| format!("the buffer is {name}")),
-            (_, Kind::Panic) => return None,
+            (_, Kind::Panic | Kind::ApiError) => return None,
             (None, Kind::WildPointer) if self.space == Space::Host => {
                 format!("the address {address:#x} is pageable host memory, which this device cannot reach")
             }
@@ -199,7 +204,8 @@ impl Report {
         if let Some(kernel) = &self.kernel_name
             && !self.frames.iter().any(|frame| frame.function.as_ref() == Some(&kernel.plain))
         {
-            lines.push(format!("in kernel {}", kernel.signature));
+            let words = if self.kind == Kind::ApiError { "the kernel is" } else { "in kernel" };
+            lines.push(format!("{words} {}", kernel.signature));
         }
         lines.extend([self.hit_by.clone(), self.hits(), self.whereabouts(), self.note.clone()].into_iter().flatten());
 
@@ -220,7 +226,7 @@ impl Report {
 
     fn help(&self) -> impl Iterator<Item = &'static str> {
         let offset = "if the offset from one allocation to the other is meant, `--checks calls` accepts it";
-        let lines = match (self.location(), &self.kernel) {
+        let lines = match (self.location(), self.kernel.as_ref().filter(|_| self.kind != Kind::ApiError)) {
             (Some(Frame { line: None, .. }), Some(_)) => Some(
                 "for source lines, build with -lineinfo (nvcc), -gline-tables-only (clang) \
                  or -Cdebuginfo=line-tables-only (rustc)",

@@ -16,6 +16,7 @@ pub(super) struct Origin {
     what: (Kind, Space),
     kernel: Option<String>,
     frames: Vec<Frame>,
+    failure: Option<(String, String)>,
 }
 
 impl Report {
@@ -31,7 +32,8 @@ impl Report {
     }
 
     pub(super) fn origin(&self) -> Origin {
-        Origin { what: (self.kind, self.space), kernel: self.kernel.clone(), frames: self.frames.clone() }
+        let failure = self.call.clone().zip(self.error.clone());
+        Origin { what: (self.kind, self.space), kernel: self.kernel.clone(), frames: self.frames.clone(), failure }
     }
 
     /// The size of all the allocations that a leak stands for.
@@ -73,6 +75,15 @@ impl Warnings {
         match self.0.get_mut(&origin) {
             Some(known) => known.absorb(report.into_warning()),
             None => drop(self.0.insert(origin, report.into_warning())),
+        }
+    }
+
+    /// Takes back as many as `report` counts.
+    pub fn withdraw(&mut self, report: &Report) {
+        let origin = report.origin();
+        match self.0.get_mut(&origin).filter(|known| known.count > report.count) {
+            Some(known) => known.count -= report.count,
+            None => drop(self.0.remove(&origin)),
         }
     }
 

@@ -32,6 +32,17 @@ pub const FOLDER_VARIABLE: &str = "PTXSAN_RUN_FOLDER";
 pub const NEXT_NVTX_VARIABLE: &str = "PTXSAN_NEXT_NVTX_TOOL";
 const PLAN_FILE: &str = "plan.json";
 
+/// Which failed calls are findings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ApiErrors {
+    /// Also those that NVIDIA's runtime and libraries make of their own accord.
+    All,
+    /// The program's own.
+    Explicit,
+    /// None, and a refused launch is no warning either.
+    No,
+}
+
 /// How every process of a run is to be checked. Paths are absolute, since a process may be anywhere.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -52,6 +63,8 @@ pub struct Plan {
     pub tools: Vec<Tool>,
     /// What a leak counts as.
     pub leak_check: LeakCheck,
+    /// Which failed calls are findings. With `None`, a refused launch is a warning.
+    pub api_errors: Option<ApiErrors>,
     /// When the program is to be stopped.
     pub stop: Option<Stop>,
     /// Which launches are checked.

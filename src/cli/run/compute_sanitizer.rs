@@ -123,7 +123,6 @@ const REST: &[(&str, bool, Fate)] = &[
     ("racecheck-report", true, Fate::Harmless),
     ("racecheck-trace-sync", true, Fate::Harmless),
     ("read", true, Fate::Refused("", NO_RECORDS)),
-    ("report-api-errors", true, Fate::Lacking("no", "calls that fail are not reported, unless they misuse memory")),
     ("report-device-side-allocation-failure", true, Fate::Lacking("no", "an in-kernel malloc that fails is not reported")),
     ("save", true, Fate::Lacking("", NO_RECORDS)),
     ("save-session-details", false, Fate::Harmless),

@@ -147,6 +147,7 @@ impl Run {
             suppressions,
             tools: options.tools.clone(),
             leak_check: options.leak_check,
+            api_errors: options.report_api_errors,
             stop: options.stop_after.map(Stop::after),
             launches,
             processes: if self.driver_only { ProcessFilter::nobody() } else { processes },

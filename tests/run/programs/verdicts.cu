@@ -1,5 +1,6 @@
 // Programs that leak, never end, or ignore what their calls return.
 #include <csignal>
+#include <dlfcn.h>
 #include <iostream>
 #include <thread>
 #include <unistd.h>
@@ -30,6 +31,29 @@ static void hang_in_kernel(int at) {
   wait_for<<<1, 1>>>(flags, at);
 }
 
+template <class... Arguments>
+static void call_driver(const char *name, Arguments... arguments) {
+  reinterpret_cast<int (*)(Arguments...)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), name))(arguments...);
+}
+
+static void refused_by_driver() {
+  cudaFunction_t function;
+  CHECK(cudaGetFuncBySymbol(&function, reinterpret_cast<void *>(stop)));
+  call_driver("cuLaunchKernel", function, 1, 1, 1, 2048, 1, 1, 0, nullptr, nullptr, nullptr);
+}
+
+// A query that says "not yet" has not failed.
+static void not_ready() {
+  int *flag;
+  CHECK(cudaMallocHost(&flag, sizeof(int)));
+  *flag = 0;
+  wait_for<<<1, 1>>>(flag, 0);
+  EXPECT(cudaStreamQuery(nullptr) == cudaErrorNotReady);
+  *static_cast<volatile int *>(flag) = 1;
+  CHECK(cudaDeviceSynchronize());
+  CHECK(cudaFreeHost(flag));
+}
+
 int main(int count, char **names) {
   return run_scenarios(count, names, {
       {"leaks", leak_at_five_places},
@@ -41,6 +65,14 @@ int main(int count, char **names) {
       {"overflow", [] { launch(device_bytes(4), 0, 2); }},
       {"reset", [] { CHECK(cudaDeviceReset()); }},
       {"trap", [] { stop<<<1, 1>>>(); }},
+
+      {"refused", [] { fill<<<dim3(1, 66000), 1>>>(nullptr, 0, 0); }},  // @refused
+      {"refused-by-driver", refused_by_driver},
+      {"ask", [] { EXPECT(cudaGetLastError() != cudaSuccess); }},
+      {"bad-device", [] { cudaSetDevice(99); }},
+      {"bad-driver-call", [] { call_driver("cuDeviceGet", new int, 99); }},
+      {"long-fill", [] { cudaMemset(device_bytes(4), 0, 5); }},
+      {"not-ready", not_ready},
 
       {"print", [] { std::printf("one\ntwo"); }},
       {"print-c++", [] { std::ios::sync_with_stdio(false), std::cout << "three"; }},
