@@ -14,9 +14,10 @@ from .precision import in_float32, widened
 
 aten = torch.ops.aten
 
-# A GPU sums these in float32. Some CPU kernels sum in the narrow type, and most are slow at it.
+# A GPU sums these in float32. Some CPU kernels sum in the narrow type, and the rest are slow at it or lack it.
 ACCUMULATE = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "addmv", "dot", "convolution", "_convolution"}
 ACCUMULATE |= {"convolution_backward", "embedding_dense_backward", "nll_loss_forward", "nll_loss2d_forward"}
+ACCUMULATE |= {"_fft_r2c", "_fft_c2r", "_fft_c2c"}
 
 
 def product(name: str) -> Callable[..., Tensor]:

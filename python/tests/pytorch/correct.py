@@ -38,6 +38,12 @@ def test_operators(name):
     close(EXPRESSIONS[name](numbers(6, 8).cuda()), EXPRESSIONS[name](numbers(6, 8)))
 
 
+def test_half_precision_where_the_cpus_kernel_lacks_it():
+    x = numbers(2, 8, dtype=torch.half)
+    close(torch.fft.irfft(torch.fft.rfft(x.cuda())), x, atol=1e-2, rtol=0)
+    close(F.avg_pool3d(x.cuda().view(1, 2, 2, 4), 2), F.avg_pool3d(x.float().view(1, 2, 2, 4), 2).half())
+
+
 def test_a_cpu_tensor_is_refused_unless_it_is_a_scalar():
     x = torch.ones(2, device="cuda")
     assert (x + torch.tensor(2.0)).tolist() == [3, 3]
