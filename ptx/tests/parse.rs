@@ -128,3 +128,24 @@ fn errors_name_the_line_and_the_cause() {
         "line 1: expected `.version`, with which PTX starts, found the end of the file"
     );
 }
+
+#[test]
+fn a_conversion_has_the_modifiers_that_its_types_allow() {
+    let text = |mnemonic| format!(".entry k() {{ .reg .b64 %a; {mnemonic} %a, %a; }}");
+    let refused = [
+        ("cvt.f16.s16", "rounds by one of `.rn`,"),
+        ("cvt.f32.f64", "rounds by one of `.rn`,"),
+        ("cvt.rn.s32.f32", "rounds by one of `.rni`,"),
+        ("cvt.rn.f32.f32", "rounds by one of `.rni`,"),
+        ("cvt.rn.f64.f32", "takes no rounding modifier"),
+        ("cvt.rzi.s32.s64", "takes no rounding modifier"),
+        ("cvt.rn.ftz.f16.f64", "takes no `.ftz`"),
+        ("cvt.sat.s32.u16", "takes no `.sat`"),
+    ];
+    for (mnemonic, cause) in refused {
+        assert!(error(&text(mnemonic)).starts_with(&format!("line 4: this `{mnemonic}` {cause}")), "{mnemonic}");
+    }
+    for mnemonic in ["cvt.sat.s32.u32", "cvt.sat.u64.s8", "cvt.rn.f32.bf16", "cvt.f16.bf16", "cvt.rni.f16.f16"] {
+        parse(&format!(".version 8.0\n.target sm_90\n{}", text(mnemonic))).unwrap();
+    }
+}

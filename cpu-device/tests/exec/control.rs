@@ -76,6 +76,22 @@ fn a_function_may_take_registers_and_the_address_of_a_parameter() {
 }
 
 #[test]
+fn a_function_may_take_and_return_predicates() {
+    let items = ".func (.reg .b32 %half, .reg .pred %is) halve(.reg .b32 %n, .reg .pred %negated) {
+        and.b32 %half, %n, 1; setp.ne.xor.u32 %is, %half, 0, %negated; shr.u32 %half, %n, 1; ret;
+    }";
+    let body = "setp.lt.u32 %p0, %t, 8; call (%r1, %p1), halve, (%t, %p0); @%p1 mov.u32 %out, %r1;";
+    Kernel { items, body, ..WARP }.gives(|t| if (t % 2 == 1) != (t < 8) { t / 2 } else { 0 });
+}
+
+#[test]
+fn a_source_may_be_a_register_plus_a_constant() {
+    warp_gives("mul.lo.u32 %r1, %t + 5, %t + -1; mov.u32 %r2, %laneid + 2 * 3; add.u32 %out, %r1, %r2;", |t| {
+        (t + 5).wrapping_mul(t.wrapping_sub(1)).wrapping_add(t + 6)
+    });
+}
+
+#[test]
 fn each_level_of_a_recursion_has_its_own_locals() {
     let items = ".func (.param .b32 result) fibonacci(.param .b32 n) {
         .local .b32 saved; .reg .b32 %r<4>; .reg .pred %p;

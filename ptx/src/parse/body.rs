@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::scope::Scopes;
-use super::{ParseError, Parser, Result, Token, element};
+use super::{ParseError, Parser, Result, Token, conversion, element};
 use crate::*;
 
 /// How many operands every form of an opcode has. One that is not listed may have any number.
@@ -109,7 +109,10 @@ impl<'a> Parser<'a> {
         let mnemonic = Name::new(mnemonic);
         let mut operands = Vec::new();
         if self.token != Token::Punctuation(';') {
-            operands = self.separated(|parser| parser.operand(scopes, is_call))?;
+            // Only these read a register in the first place.
+            let mut is_source = ["bar", "brx", "nanosleep"].iter().any(|start| mnemonic.starts_with(start));
+            operands =
+                self.separated(|parser| parser.operand(scopes, is_call, std::mem::replace(&mut is_source, true)))?;
         }
         if !self.eat(';')? {
             let cause = format!("expected `,` or `;` in this `{mnemonic}`, found {}", self.token);
@@ -121,6 +124,11 @@ impl<'a> Parser<'a> {
         if found < least {
             let cause = format!("this `{}` lacks an operand: it has {found} of {least}", instruction.mnemonic);
             return Err(ParseError { line: line.0, cause });
+        }
+        if instruction.opcode() == "cvt"
+            && let Some(objection) = conversion::objection(&instruction)
+        {
+            return Err(ParseError { line: line.0, cause: format!("this `{}` {objection}", instruction.mnemonic) });
         }
         Ok(Statement::Instruction(instruction))
     }

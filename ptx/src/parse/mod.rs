@@ -5,6 +5,7 @@
 
 mod body;
 mod constant;
+mod conversion;
 mod debug;
 mod declaration;
 mod element;

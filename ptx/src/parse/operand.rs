@@ -23,9 +23,33 @@ impl<'a> Parser<'a> {
     }
 
     /// In a call, parentheses make a list; elsewhere they belong to a constant expression.
-    pub(super) fn operand(&mut self, scopes: &mut Scopes<'a>, in_call: bool) -> Result<Operand> {
-        let first = self.single(scopes, in_call)?;
+    pub(super) fn operand(&mut self, scopes: &mut Scopes<'a>, in_call: bool, is_source: bool) -> Result<Operand> {
+        let first = if is_source { self.sum(scopes, in_call)? } else { self.single(scopes, in_call)? };
         if self.eat('|')? { Ok(Operand::Pair(Box::new([first, self.single(scopes, false)?]))) } else { Ok(first) }
+    }
+
+    /// An operand, or an integer register plus a constant. The tree has no operand for that, so an `add` comes first.
+    fn sum(&mut self, scopes: &mut Scopes<'a>, in_call: bool) -> Result<Operand> {
+        let (line, mut first) = (self.line(), self.single(scopes, in_call)?);
+        let ty = match first {
+            _ if self.token != Token::Punctuation('+') => return Ok(first),
+            Operand::Register(reg) => Some(scopes.body.register(reg)).filter(|it| it.vector == 1).map(|it| it.ty),
+            Operand::Special(ref name) if !name.contains('.') && !name.contains("64") => Some(Type::U32),
+            _ => None,
+        };
+        let Some(ty) = ty.filter(|ty| ty.is_integer() && matches!(ty.size(), 2 | 4 | 8)) else {
+            return self.fail("a constant can be added only to an integer register of 16 to 64 bits".into());
+        };
+        let (constant, sum) = (Operand::int(self.offset()?), Operand::Register(scopes.temporary(ty)));
+        let mut push = |opcode: &str, operands| {
+            let mnemonic = format!("{opcode}.u{}", 8 * ty.size()).into();
+            scopes.body.statements.push(Statement::Instruction(Instruction { guard: None, mnemonic, operands, line }));
+        };
+        if matches!(first, Operand::Special(_)) {
+            push("mov", vec![sum.clone(), std::mem::replace(&mut first, sum.clone())]);
+        }
+        push("add", vec![sum.clone(), first, constant]);
+        Ok(sum)
     }
 
     fn word_follows(&self) -> Result<bool> {
@@ -41,7 +65,7 @@ impl<'a> Parser<'a> {
             }
             Token::Punctuation('(') if in_call => {
                 self.advance()?;
-                Operand::List(self.list(')', |parser| parser.single(scopes, false))?)
+                Operand::List(self.list(')', |parser| parser.sum(scopes, false))?)
             }
             Token::Punctuation('[') => {
                 self.advance()?;

@@ -49,6 +49,8 @@ impl Decoder<'_> {
         let ty = last_type(it).filter(|ty| ty.is_integer() && ty.size() <= 8)?;
         let (operands, width, signed, clamps) = (&it.operands, u64::from(width_of(ty)), is_signed(ty), it.has("clamp"));
         let amount = move |bits: u64| if clamps { bits.min(32) } else { bits & 31 };
+        // The manual takes a field's place and length modulo 256. For 64 bits a GPU does not.
+        let count = move |bits: u64| if width == 64 { bits } else { bits & 0xff }.min(64);
         match it.opcode() {
             "cnot" => self.lanewise(operands, &[ty; 2], |[a, ..]| (a == 0).into()),
             "shl" => self.lanewise(operands, &[ty, ty, U32], |[a, b, ..]| a.unbounded_shl(b as u32)),
@@ -70,15 +72,13 @@ impl Decoder<'_> {
             "fns" => self.lanewise(operands, &[B32, B32, U32, S32], |[mask, base, offset, _]| {
                 nth_set_bit(mask, base, offset as i64).unwrap_or(!0)
             }),
-            "bfe" => self.lanewise(operands, &[ty, ty, U32, U32], move |[a, start, length, _]| match length & 0xff {
+            "bfe" => self.lanewise(operands, &[ty, ty, U32, U32], move |[a, start, length, _]| match count(length) {
                 0 => 0,
-                length => {
-                    field((number(a, signed) >> (start & 0xff).min(64)) as u64, length.min(64) as u32, signed) as u64
-                }
+                length => field((number(a, signed) >> count(start)) as u64, length as u32, signed) as u64,
             }),
-            "bfi" => self.lanewise(operands, &[ty, ty, ty, U32, U32], |[a, b, start, length]| {
-                let place = |bits: u64| bits.unbounded_shl(start as u32 & 0xff);
-                b & !place(ones(length & 0xff)) | place(a & ones(length & 0xff))
+            "bfi" => self.lanewise(operands, &[ty, ty, ty, U32, U32], move |[a, b, start, length]| {
+                let place = |bits: u64| bits.unbounded_shl(count(start) as u32);
+                b & !place(ones(count(length))) | place(a & ones(count(length)))
             }),
             "bmsk" => {
                 self.lanewise(operands, &[B32; 3], move |[start, length, ..]| ones(amount(length)) << amount(start))

@@ -1,6 +1,6 @@
 //! Branches, calls and returns, and the stack.
 
-use ptxsan_ptx::{Constant, Instruction, Operand, Type};
+use ptxsan_ptx::{Constant, Instruction, Operand, Reg, Type};
 
 use super::{Decoder, last_type};
 use crate::exec::FaultKind;
@@ -8,7 +8,7 @@ use crate::exec::code::{Action, Call, Callee};
 use crate::exec::context::{Context, stop};
 use crate::exec::memory::{Access, LOCAL_END};
 use crate::exec::program::Symbol;
-use crate::exec::registers::{Span, Value, each};
+use crate::exec::registers::{Predicate, Row, Span, Value, each, lanes_where};
 
 impl Decoder<'_> {
     pub(super) fn prologue(&mut self) {
@@ -17,12 +17,44 @@ impl Decoder<'_> {
             self.copy(&[allocated], &[zero]);
         }
         self.spill_all(&self.function.params, Access::Write);
+        for (row, predicate) in self.predicate_formals(&self.function.params) {
+            self.row_to_predicate(row, predicate);
+        }
     }
 
     /// Returns from the function.
     pub(super) fn leave(&mut self) {
         self.spill_all(&self.function.results, Access::Read);
+        for (row, predicate) in self.predicate_formals(&self.function.results) {
+            self.predicate_to_row(predicate, row);
+        }
         self.emit(Action::Return);
+    }
+
+    /// A call passes rows, so each predicate among the `formals` has one.
+    fn predicate_formals(&self, formals: &[ptxsan_ptx::Variable]) -> Vec<(Span, Predicate)> {
+        let found = |formal: &ptxsan_ptx::Variable| {
+            let index = self.body.registers.iter().position(|it| it.is_parameter && it.name == formal.name)?;
+            Some((*self.frame.variables.get(&formal.name)?, self.frame.predicate(Reg(index as u32))?))
+        };
+        formals.iter().filter(|formal| formal.ty == Type::Pred).filter_map(found).collect()
+    }
+
+    fn predicate_to_row(&mut self, predicate: Predicate, row: Span) -> Span {
+        self.step(move |context, lanes| {
+            let holds = context.registers.test(predicate);
+            context.registers.write(row.slot, &Row::from_fn(|lane| holds >> lane & 1), lanes);
+            Ok(())
+        });
+        row
+    }
+
+    fn row_to_predicate(&mut self, row: Span, predicate: Predicate) {
+        self.step(move |context, lanes| {
+            let holds = lanes_where(|lane| context.registers.row(row.slot).0[lane] != 0);
+            context.registers.set_predicate(predicate, holds, lanes);
+            Ok(())
+        });
     }
 
     fn spill_all(&mut self, formals: &[ptxsan_ptx::Variable], access: Access) {
@@ -74,15 +106,27 @@ impl Decoder<'_> {
                 Operand::Constant(Constant::F64(_)) => formal.map_or(Type::F64, |formal| formal.ty),
                 _ => Type::B32,
             };
-            arguments.push(self.passed(argument).or_else(|| self.source(argument, ty))?);
+            arguments.push(match argument.register().and_then(|_| self.predicate(argument)) {
+                Some(predicate) => {
+                    let row = self.scratch(1);
+                    self.predicate_to_row(predicate, row)
+                }
+                None => self.passed(argument).or_else(|| self.source(argument, ty))?,
+            });
         }
-        let results = call.results.iter().map(|result| self.passed(result).or_else(|| self.target(result, Type::B32)));
-        let results: Vec<_> = results.collect::<Option<_>>()?;
+        let (mut results, mut predicates) = (Vec::new(), Vec::new());
+        for result in call.results {
+            results.push(match result.register().and_then(|reg| self.frame.predicate(reg)) {
+                Some(predicate) => predicates.push_mut((self.scratch(1), predicate)).0,
+                None => self.passed(result).or_else(|| self.target(result, Type::B32))?,
+            });
+        }
         match function {
             Some(function) if function.is_kernel => return None,
             Some(function) if function.body.is_none() => return self.call_extern(&function.name, &arguments, &results),
             _ => self.emit(Action::Call(Box::new(Call { callee, arguments, results }))),
         }
+        predicates.into_iter().for_each(|(row, predicate)| self.row_to_predicate(row, predicate));
         Some(())
     }
 

@@ -39,8 +39,9 @@ impl Decoder<'_> {
         let [to, from] = sides?[..] else { return None };
         let (rounding, saturates) = (rounding_of(it), it.has("sat"));
         let (width, to_signed, from_signed) = (width_of(to.ty), is_signed(to.ty), is_signed(from.ty));
-        // `.ftz` touches single precision alone.
-        let [flushes_result, flushes_source] = [to, from].map(|side| it.has("ftz") && side.ty == Type::F32);
+        // `.ftz` touches single precision alone. Whatever the manual says, a GPU ignores it on the way to `f16`.
+        let flushes = it.has("ftz") && to.ty != Type::F16;
+        let [flushes_result, flushes_source] = [to, from].map(|side| flushes && side.ty == Type::F32);
         let integral = one_of(it, "rni rzi rmi rpi").is_some();
         let read = move |format: Format, bits| {
             let value = format.decode(format.flushed(bits, flushes_source));
