@@ -21,7 +21,7 @@ pub struct Facts {
     pub root: u64,
     pub hit: u64,
     pub blamed: u64,
-    /// The first byte of the access that is not yet known to be good.
+    /// How far a walk through pieces or allocations has come.
     pub next: u64,
     /// Where the report is to be published.
     pub slot: *mut Report,
@@ -145,6 +145,6 @@ impl Case {
 
     /// The pointer that the address was derived from, where that is known.
     pub fn root(self) -> Option<u64> {
-        (get!(self, origin) == Origin::POINTER).then(|| get!(self, base))
+        get!(self, origin).is_pointer().then(|| get!(self, base))
     }
 }

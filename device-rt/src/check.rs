@@ -44,7 +44,9 @@ fn examine(case: Case) -> u32 {
     let Some(context) = Context::get() else { return 1 };
     if get!(case, origin) == Origin::WORD {
         set!(case, origin = Origin::UNKNOWN);
-        if case.size() == 4 && case.access().operation() != Operation::Write {
+        if case.size() <= 4 && get!(case, base) < case.size() && case.access().operation() != Operation::Write {
+            set!(case, report.address = case.address() + get!(case, base));
+            set!(case, report.access = case.access().skewed(get!(case, base)).0);
             set!(case, report.size = 1);
         }
     }
@@ -58,7 +60,7 @@ fn is_plainly_fine(case: Case, address: u64, size: u64, access: Access, origin: 
     if !access.is_aligned(address) {
         return false;
     }
-    if origin.0 > Origin::POINTER.0 {
+    if !origin.needs_lookup() {
         let offset = offset_in_symbol(address, get!(case, base), access.space()) as u64;
         return origin.as_symbol().is_some_and(|(_, extent)| holds(extent, offset, size));
     }
@@ -80,10 +82,10 @@ extern "C" fn __asan_bounds(pointer: u64, base: u64, origin: Origin, alignment: 
     if pointer as u32 & (alignment as u32).wrapping_sub(1) != 0 {
         return Bounds::EMPTY;
     }
-    if origin.0 > Origin::POINTER.0 {
+    if !origin.needs_lookup() {
         return origin.as_symbol().map_or(Bounds::EMPTY, |(_, size)| of(base, size));
     }
-    let root = if origin == Origin::POINTER { base } else { pointer };
+    let root = if origin.is_pointer() { base } else { pointer };
     let Some(context) = Context::get() else { return Bounds::EMPTY };
     match context.glance(root) {
         Some(found) if found.is_plain() => of(found.base(), found.size()),

@@ -1,13 +1,17 @@
 //! The module's link to its context.
 
-use ptxsan_abi::control::{Control, Link};
+use ptxsan_abi::control::{Control, Link, VARIABLE_ALIGNMENT};
+
+#[repr(C, align(256))]
+struct Aligned(Link);
+const _: () = assert!(align_of::<Aligned>() as u64 == VARIABLE_ALIGNMENT);
 
 #[unsafe(export_name = "__ptxsan_link")]
-pub static mut LINK: Link = Link { shadow: 0, control: 0, module: 0 };
+static mut LINK: Aligned = Aligned(Link { shadow: 0, control: 0, module: 0 });
 
 fn link() -> Link {
     // SAFETY: only the host writes the link, and before it launches any of the module's kernels.
-    unsafe { LINK }
+    unsafe { LINK.0 }
 }
 
 /// Proof that the host has attached the module, so that the addresses in its link are good.
@@ -32,7 +36,7 @@ impl Context {
     /// it takes no register in between.
     pub fn control(self) -> *mut Control {
         // SAFETY: as in `link`.
-        unsafe { (&raw const LINK.control).read_volatile() as *mut Control }
+        unsafe { (&raw const LINK.0.control).read_volatile() as *mut Control }
     }
 }
 

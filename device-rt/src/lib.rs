@@ -28,6 +28,8 @@ mod machine;
 #[cfg(feature = "standalone")]
 mod memory;
 #[cfg(feature = "standalone")]
+mod printf;
+#[cfg(feature = "standalone")]
 mod ring;
 #[cfg(feature = "standalone")]
 mod shadow;

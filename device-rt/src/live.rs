@@ -29,7 +29,7 @@ enum Claim {
 #[inline(never)]
 unsafe extern "C" fn __asan_resolve(address: u64, size: u32, base: u64, origin: Origin, mut chain: Chain) -> Entry {
     let is_listable = |address| !machine::is_global(address) || machine::is_constant(address);
-    if origin.0 > Origin::POINTER.0 || !is_listable(address) && (base == 0 || !is_listable(base)) {
+    if !origin.needs_lookup() || !is_listable(address) && (base == 0 || !is_listable(base)) {
         return Entry { base, origin };
     }
     let (mut best, mut claim, mut starting) = (core::ptr::null(), Claim::None, core::ptr::null());

@@ -53,7 +53,10 @@ impl Case {
             Space::Shared => (Space::Shared, Some(address as u32)),
             Space::Generic if machine::is_shared(address) => (Space::Shared, Some(machine::to_shared(address))),
             Space::Generic if machine::is_local(address) => (Space::Local, None),
-            Space::Generic if machine::is_constant(address) => (Space::Const, None),
+            Space::Generic if machine::is_constant(address) => match self.is_from_start(context) {
+                true => return self.judge_global(context),
+                false => (Space::Const, None),
+            },
             Space::Generic if machine::is_global(address) => return self.judge_global(context),
             // All that is left is the shared memory of another block of the cluster.
             Space::Generic if self.access().is_brought_home() => (Space::Shared, Some(u32::MAX)),
@@ -69,6 +72,14 @@ impl Case {
         } else {
             self.misalignment()
         }
+    }
+
+    /// Whether the address lies at or behind a root that is the start of an allocation. A `__constant__` variable is one
+    /// once the host has its address.
+    #[inline(never)]
+    fn is_from_start(self, context: Context) -> bool {
+        let root = self.root().filter(|&root| root <= self.address()).and_then(|root| context.lookup(root));
+        root.is_some_and(|root| root.base() == get!(self, base))
     }
 
     fn misalignment(self) -> Option<Fault> {
@@ -112,6 +123,7 @@ impl Case {
     fn judge_global(self, context: Context) -> Option<Fault> {
         let hit = context.lookup(self.address());
         set!(self, hit = hit.map_or(0, Allocation::address));
+        self.follow_term(context);
         let Some(blamed) = self.object(context) else {
             return if self.may_be_unlisted(context) {
                 self.misalignment()
@@ -124,6 +136,25 @@ impl Case {
         set!(self, blamed = blamed.address());
         self.blame(blamed);
         self.judge_blamed(context)
+    }
+
+    /// Takes the allocation that was hit for the root, if the origin's term moves the root to its very start. A stride
+    /// does so in several steps, from the start of one allocation to that of the next.
+    #[inline(never)]
+    fn follow_term(self, context: Context) -> Option<()> {
+        let step = || get!(self, next).wrapping_add_signed(get!(self, origin).term());
+        set!(self, next = self.root().filter(|_| get!(self, origin).term() != 0)?);
+        // A term that leads to the root's own end is its length.
+        context.lookup(get!(self, next)).filter(|root| root.base() + root.size() != step())?;
+        loop {
+            set!(self, next = step());
+            let start = Allocation::at(get!(self, hit))?.base();
+            if (start ^ get!(self, next)) << Origin::SIZE_SHIFT == 0 {
+                set!(self, base = start);
+                return Some(());
+            }
+            context.lookup(get!(self, next)).filter(|found| found.base() == get!(self, next))?;
+        }
     }
 
     #[inline(never)]
@@ -204,7 +235,8 @@ impl Case {
     }
 
     /// Whether the root can only stand for `allocation`: it is the exact base, and if the address is below it, not also
-    /// the end of another object.
+    /// the end of another object. A pool hands freed bytes out again, so a pointer to just before a live piece may well
+    /// equal the base of a freed one.
     #[inline(never)]
     fn is_certain_of(self, allocation: Allocation, context: Context) -> bool {
         let before = || get!(self, base).wrapping_sub(1);
@@ -214,6 +246,7 @@ impl Case {
         };
         get!(self, base) == allocation.base()
             && allocation.state() != Record::PIECE
+            && (allocation.state() != Record::FREED || self.inside().is_none())
             && (self.address() >= get!(self, base) || !another_may_end_here())
     }
 

@@ -94,6 +94,10 @@ pub(crate) fn describe(heap: &Heap, raw: &Raw, kind: Kind) -> Report {
             report.note = Some("the fault may be from an earlier launch than the one shown".into());
         }
     }
+    if kind == Kind::Misaligned {
+        let needed = format!("the access needs an alignment of {} bytes", packed.alignment());
+        report.note = Some(report.note.map_or_else(|| needed.clone(), |note| format!("{needed}; {note}")));
+    }
     Report { kernel: kernel.as_ref().map(|kernel| kernel.signature.clone()), kernel_name: kernel, ..report }
 }
 

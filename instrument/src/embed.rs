@@ -1,14 +1,20 @@
 //! The site table as variables of the module, and back.
 
+use ptxsan_abi::control::VARIABLE_ALIGNMENT;
 use ptxsan_ptx::{Constant, Initial, InitialAddress, Item, Linkage, Module, StateSpace, Type, Variable};
 
 use crate::{ADDRESSES_SYMBOL, Error, SiteTable, TABLE_SYMBOL};
 
+/// The length of an array of ours that holds so many `u64`s.
+pub(crate) fn padded(words: usize) -> u64 {
+    (words as u64).next_multiple_of(VARIABLE_ALIGNMENT / 8)
+}
+
 fn array(name: &str, words: Vec<Initial>) -> Item {
     Item::Variable(Variable {
         linkage: Linkage::Visible,
-        align: Some(8),
-        dimensions: vec![words.len() as u64],
+        align: Some(VARIABLE_ALIGNMENT),
+        dimensions: vec![padded(words.len())],
         initializer: Some(words),
         ..Variable::scalar(StateSpace::Global, Type::U64, name.into())
     })

@@ -7,6 +7,7 @@ pub(crate) const BOUNDS: &str = "__asan_bounds";
 pub(crate) const RESOLVE: &str = "__asan_resolve";
 pub(crate) const MOVE: &str = "__asan_move";
 pub(crate) const FILL: &str = "__asan_fill";
+pub(crate) const PRINT: &str = "__asan_printf";
 pub(crate) const PANIC: &str = "__asan_panic";
 /// The runtime's name for dynamic shared memory.
 pub(crate) const DYNAMIC_SHARED: &str = "__ptxsan_dynamic_shared";
@@ -29,6 +30,8 @@ pub(crate) enum Face {
     /// A range that a kernel asks about, in the module's own mode and beside the usual checks.
     Asked(Operation),
     Panic,
+    /// `vprintf`, where it may read a string.
+    Print,
 }
 
 impl Face {
@@ -53,7 +56,7 @@ impl Face {
     pub fn arguments(self) -> usize {
         match self {
             Self::Access { size: Some(_), .. } => 1,
-            Self::Access { size: None, .. } | Self::Asked(_) => 2,
+            Self::Access { size: None, .. } | Self::Asked(_) | Self::Print => 2,
             Self::Panic => 0,
             Self::Move | Self::Fill => 3,
         }

@@ -64,7 +64,7 @@ fn in_function(
         {
             for touch in in_function(plans, *callee, depth - 1, known) {
                 let mut passed = plans[*callee].inherited.iter().zip(lineages);
-                if let Some((_, &lineage)) =
+                if let Some((_, &(lineage, _))) =
                     passed.find(|(field, _)| (field.param, field.offset) == (touch.param, touch.field))
                 {
                     add(lineage, touch.access, touch.trail + longer, touch.size);

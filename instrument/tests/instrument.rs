@@ -121,6 +121,9 @@ fn what_has_no_check_is_listed() {
         gaps("ld.const.u32 %r0, [%t];"),
         ["no check for a `.const` access whose variable is not known at PTX line 5"]
     );
+    let constant = kernel("cvta.const.u64 %q, c; st.u32 [%q], %t;").replace(".entry", ".const .u32 c; .entry");
+    let written = instrument(&constant, &Options::default()).unwrap().table.kernels.remove(0).gaps;
+    assert_eq!(written, ["no check for what a write to constant memory does at PTX line 5"]);
     assert_eq!(gaps("frob.b32 %r0, %t; prefetch.global.L2 [%q];"), [""; 0]);
 }
 
@@ -191,6 +194,23 @@ fn values_in_the_constant_bank_take_no_registers() {
         let used = registers(&checked(&text).ptx, "sm_90");
         assert!(used["k"] <= 32 && used["k$direct"] <= 32, "{space}: {used:?}");
     }
+}
+
+#[test]
+fn a_function_with_several_results_still_assembles() {
+    let odd =
+        ".func (.reg .b32 %bit, .reg .pred %is) odd(.reg .b32 %n) { and.b32 %bit, %n, 1; setp.ne.u32 %is, %bit, 0; }";
+    let body = ".reg .pred %is; call (%r0, %is), odd, (%t); @%is st.u32 [%q], %r0;";
+    assert_eq!(compares(&checked(&kernel(body).replace(".entry", &format!("{odd} .entry")))), 1);
+}
+
+#[test]
+fn the_added_variables_move_none_of_the_program_s_by_less_than_256_bytes() {
+    let text = kernel("mbarrier.inval.b64 [%q];").replace(".entry", ".global .b8 own[3]; .entry");
+    let module = ptxsan_ptx::parse(&instrument(&text, &Options { recover: true, ..Options::default() }).unwrap().ptx);
+    let module = module.unwrap();
+    let added: Vec<_> = module.variables().filter(|found| found.name != "own" && found.size() > 0).collect();
+    assert!(added.len() >= 4 && added.iter().all(|found| (found.alignment(), found.size() % 256) == (256, 0)));
 }
 
 #[test]

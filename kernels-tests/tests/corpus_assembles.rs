@@ -21,7 +21,8 @@ fn assembles(build: Build, modes: &[(Checks, bool)]) {
         let name = |(checks, recover): &(_, _)| format!("{}, {checks:?}, recover: {recover}", source.display());
         modes.iter().filter(fails).map(name).collect::<Vec<_>>()
     };
-    let failures: Vec<_> = [corpus("bugs"), corpus("clean")].concat().par_iter().flat_map(failures_of).collect();
+    let failures: Vec<_> =
+        ["bugs", "clean", "verdicts"].map(corpus).concat().par_iter().flat_map(failures_of).collect();
     assert!(failures.is_empty(), "{failures:#?}");
 }
 

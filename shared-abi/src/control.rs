@@ -5,6 +5,10 @@ use bytemuck::{Pod, Zeroable};
 /// The `.global` variable, a [`Link`], that the host fills when it attaches a module.
 pub const LINK_SYMBOL: &str = "__ptxsan_link";
 
+/// The alignment of each variable that ptxsan adds to a module, and a divisor of its size. Wherever the assembler puts
+/// them, the program's own variables are then as aligned as they were.
+pub const VARIABLE_ALIGNMENT: u64 = 256;
+
 /// A module's tie to its context. While it is all zeros, the module runs unchecked.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

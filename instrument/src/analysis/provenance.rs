@@ -3,13 +3,12 @@
 //! PTX does not tell pointers from numbers, so this is a guess, and it errs towards knowing nothing. A root is used in
 //! two ways. Its bounds let an access pass quickly, which is right whatever the root. It also makes an access inside
 //! another object a fault, which is right only where nothing but ordinary indexing lies between the two:
-//! [`Fact::is_strict`].
+//! [`Fact::offset_distance`].
 
-use ptxsan_ptx::{Name, Reg, StateSpace};
+use ptxsan_ptx::{Reg, StateSpace};
 use rustc_hash::FxHashSet;
 
 use super::cfg::{BlockId, Cfg};
-use super::symbols::Object;
 use super::values::{Channel, Choice, Field, Node, Value, Values};
 
 /// Where an address comes from.
@@ -99,63 +98,15 @@ impl Inputs {
     }
 }
 
-/// The channels through which a module passes distances between objects. What arrives by one may be such a distance.
-#[derive(Debug, Default)]
-pub(crate) struct Distances {
-    any: u8,
-    /// Those measured from or to a symbol: the only ones that are likely to be added to a symbol.
-    of_symbols: u8,
-    /// The symbols whose addresses may leave a function, and so may come back by any channel.
-    escaped: FxHashSet<Name>,
-    /// Those that leave beside another of their space, so that any function may measure the distance between the two.
-    escaped_in_pairs: FxHashSet<Name>,
-}
-
-impl Distances {
-    pub fn of<'a>(functions: impl Iterator<Item = (&'a Values, &'a Provenance)> + Clone) -> Self {
-        let mut found = Self::default();
-        functions.clone().for_each(|(values, provenance)| found.note_escapes(values, provenance));
-        loop {
-            let before = (found.any, found.of_symbols);
-            for (values, provenance) in functions.clone() {
-                for &(value, channel) in &values.escaping {
-                    let fact = provenance.fact(value);
-                    let inputs = if fact.rank == Rank::Pointer { continue } else { fact.as_number().inputs };
-                    if inputs.is_distance() || inputs.0 & found.any != 0 {
-                        found.any |= Inputs::of(channel);
-                    }
-                    if inputs.is_distance() && inputs.0 & Inputs::SYMBOL != 0 || inputs.0 & found.of_symbols != 0 {
-                        found.of_symbols |= Inputs::of(channel);
-                    }
-                }
-            }
-            if (found.any, found.of_symbols) == before {
-                return found;
-            }
-        }
-    }
-
-    /// Whether the address of the symbol may have left a function.
-    pub fn has_escaped(&self, symbol: &Name) -> bool {
-        self.escaped.contains(symbol)
-    }
-
-    fn note_escapes(&mut self, values: &Values, provenance: &Provenance) {
-        let (mut roots, mut may_be_any) = (FxHashSet::default(), false);
-        for &(value, _) in &values.escaping {
-            let fact = provenance.fact(value);
-            let mut others = fact.as_number().inputs;
-            if let Some(Root::Symbol(index)) = fact.root {
-                roots.insert(&values.objects[index as usize]);
-                others = fact.inputs;
-            }
-            may_be_any |= others.0 & (Inputs::SYMBOL | Inputs::ANYTHING) != 0;
-        }
-        let escaped = values.objects.iter().filter(|object| may_be_any || roots.contains(object));
-        self.escaped.extend(escaped.map(|object| object.name.clone()));
-        let is_paired = |one: &&&Object| roots.iter().any(|other| other.space == one.space && other != *one);
-        self.escaped_in_pairs.extend(roots.iter().filter(is_paired).map(|object| object.name.clone()));
-    }
+/// What a number may be the distance between.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Distance {
+    #[default]
+    None,
+    /// Two allocations; but it is as likely the difference of two `size_t`s.
+    OfAllocations,
+    /// Any two objects.
+    OfVariables,
 }
 
 /// What is known of a value.
@@ -169,8 +120,6 @@ pub(crate) struct Fact {
     root_inputs: u8,
     /// Whether bits of the address itself were set or cleared.
     is_masked: bool,
-    /// Whether it was last rounded down to a multiple of 4, as atomics on 8 and 16 bits do to reach a whole word.
-    pub is_word: bool,
     /// Whether it may be an address in a space of its own rather than a generic one.
     pub is_in_space: bool,
     /// Whether it may be in the shared memory of another block.
@@ -191,7 +140,6 @@ impl Fact {
         inputs: Inputs(0),
         root_inputs: 0,
         is_masked: false,
-        is_word: false,
         is_in_space: false,
         is_remote: false,
         exact: None,
@@ -215,23 +163,59 @@ impl Fact {
         }
     }
 
-    /// Whether an address with this fact can only be meant for its root's object.
-    /// `object` is the root, where that is a symbol.
-    pub fn is_strict(&self, distances: &Distances, object: Option<&Object>) -> bool {
-        let mut is_distance = self.inputs.is_distance();
-        let mut channels = distances.any;
-        if let Some(Object { name, space, .. }) = object {
-            if !distances.escaped_in_pairs.contains(name) {
-                channels = distances.of_symbols;
+    /// What its offset from its root may be, in a function whose calls may bring it a distance that is `received`, and
+    /// that perhaps `subtracts_variable` addresses which it was passed.
+    pub fn offset_distance(&self, received: Distance, subtracts_variable: bool) -> Distance {
+        let has = |bits| self.inputs.0 & bits != 0;
+        let own = match () {
+            () if self.is_masked => Distance::OfVariables,
+            () if !self.inputs.is_distance() => Distance::None,
+            () if has(Inputs::SYMBOL | Inputs::ANYTHING) || has(Inputs::CALL) && subtracts_variable => {
+                Distance::OfVariables
             }
-            // The host cannot know such an address, so a difference leads out of the object only if the module may have
-            // put its address in. `tile[i - first]` with 64-bit indices does not.
-            if matches!(space, StateSpace::Shared | StateSpace::Local) {
-                let received = if distances.escaped.contains(name) { Inputs::MEMORY | Inputs::CALL } else { 0 };
-                is_distance &= self.inputs.0 & (Inputs::SYMBOL | Inputs::ANYTHING | received) != 0;
-            }
+            () => Distance::OfAllocations,
+        };
+        if has(Inputs::CALL) { own.max(received) } else { own }
+    }
+
+    /// The same of the value itself, where it may be added to an address.
+    pub fn as_distance(&self, received: Distance, subtracts_variable: bool) -> Distance {
+        match self.rank {
+            Rank::Pointer => Distance::None,
+            _ => self.as_number().offset_distance(received, subtracts_variable),
         }
-        self.root.is_some() && !self.is_masked && !is_distance && self.inputs.0 & channels == 0
+    }
+
+    pub fn has_loaded_offset(&self) -> bool {
+        self.inputs.0 & Inputs::MEMORY != 0
+    }
+
+    pub fn has_received_offset(&self) -> bool {
+        self.inputs.0 & Inputs::CALL != 0
+    }
+
+    pub fn may_be_pointer(&self) -> bool {
+        self.rank != Rank::Number
+    }
+
+    pub fn may_be_in_variable(&self) -> bool {
+        self.may_be_pointer() && self.as_number().inputs.0 & (Inputs::SYMBOL | Inputs::ANYTHING) != 0
+    }
+
+    /// Whether the address of a variable that is not its root may have gone into it.
+    pub fn may_hold_another_variable(&self) -> bool {
+        let others = if matches!(self.root, Some(Root::Symbol(_))) { self.inputs } else { self.as_number().inputs };
+        others.0 & (Inputs::SYMBOL | Inputs::ANYTHING) != 0
+    }
+
+    /// Whether it is the likelier pointer.
+    pub fn outranks(&self, other: Self) -> bool {
+        self.rank > other.rank
+    }
+
+    /// The same, where the bits that were cleared in `pointer` to make it are put back.
+    pub fn unmasked(self, pointer: Self) -> Self {
+        Self { is_masked: pointer.is_masked, inputs: pointer.inputs, ..self }
     }
 
     /// Whether it may be a pointer to before its object, such as `p - 1`, and so happen to equal another's address.
@@ -279,7 +263,6 @@ impl Fact {
         sum.exact =
             sum.exact.zip(offset.exact).and_then(|(a, b)| a.checked_add(b)).filter(|sum| i32::try_from(*sum).is_ok());
         sum.zeros = sum.zeros.min(offset.zeros);
-        sum.is_word &= offset.exact == Some(0);
         sum
     }
 
@@ -290,7 +273,6 @@ impl Fact {
             rank: sum.rank.max(by.rank),
             is_masked: sum.is_masked || by.is_masked,
             is_in_space: if by.rank == Rank::Pointer { by.is_in_space } else { sum.is_in_space },
-            is_word: sum.is_word || by.is_word,
             is_remote: sum.is_remote || by.is_remote,
             ..sum
         }
@@ -338,7 +320,6 @@ impl Fact {
             inputs: merged.inputs.with(lesser.inputs.0),
             root_inputs: merged.root_inputs | lesser.root_inputs,
             is_masked: merged.is_masked || lesser.is_masked,
-            is_word: merged.is_word && lesser.is_word,
             is_in_space: merged.is_in_space || lesser.is_in_space,
             is_remote: merged.is_remote || lesser.is_remote,
             exact: merged.exact.filter(|_| merged.root == lesser.root && merged.exact == lesser.exact),
@@ -368,7 +349,7 @@ fn for_each_input(node: &Node, mut visit: impl FnMut(Value)) {
         }
         Node::And(a, b) | Node::Or(a, b) | Node::Xor(a, b) => [a, b].into_iter().for_each(visit),
         Node::Wide { from: of, .. } | Node::Resize { of, .. } | Node::Convert { of, .. } => visit(of),
-        Node::Remote(of) => visit(of),
+        Node::Remote(of) | Node::Quotient(of, _) | Node::Remainder(of, _) => visit(of),
         Node::Returned { argument, otherwise, .. } => [argument, otherwise].into_iter().for_each(visit),
         Node::Merge { ref inputs, .. } => inputs.iter().copied().for_each(visit),
         _ => {}
@@ -461,7 +442,8 @@ impl Provenance {
             Node::Undefined | Node::Merge { .. } => return None,
             Node::Unknown => Fact::UNKNOWN,
             Node::Number => Fact::NUMBER,
-            Node::Given => Fact { inputs: Inputs(Inputs::GIVEN), ..Fact::NUMBER },
+            Node::NarrowParameter(_) if !is_kernel => Fact { inputs: Inputs(Inputs::CALL), ..Fact::NUMBER },
+            Node::Given | Node::NarrowParameter(_) => Fact { inputs: Inputs(Inputs::GIVEN), ..Fact::NUMBER },
             Node::Received(channel) => Fact { inputs: Inputs(Inputs::of(channel)), ..Fact::NUMBER },
             Node::Constant(constant) => {
                 let inputs = Inputs(if constant < 0 { Inputs::LOWERED } else { 0 });
@@ -486,6 +468,7 @@ impl Provenance {
             Node::Subtract(a, b) => of(a)?.minus(of(b)?),
             Node::Multiply(a, b) => of(a)?.times(of(b)?),
             Node::Mixed(a, b) => of(a)?.mixed(of(b)?),
+            Node::Quotient(a, _) | Node::Remainder(a, _) => of(a)?.mixed(Fact::NUMBER),
             Node::And(a, b) => {
                 let (a, b) = (of(a)?, of(b)?);
                 let is_small = |value: Value| matches!(values.node(value), Node::Constant(0..0x1_0000));
@@ -495,11 +478,7 @@ impl Provenance {
                 // So few bits of an address are an index, unless they are a distance within shared memory.
                 let inputs =
                     Some(a.mixed(b).inputs).filter(|inputs| inputs.0 & Inputs::SYMBOL != 0).unwrap_or_default();
-                if is_index {
-                    Fact { zeros, inputs, ..Fact::NUMBER }
-                } else {
-                    Fact { is_word: a.exact == Some(-4) || b.exact == Some(-4), ..a.masked(b, u32::max) }
-                }
+                if is_index { Fact { zeros, inputs, ..Fact::NUMBER } } else { a.masked(b, u32::max) }
             }
             Node::Or(a, b) => {
                 // LLVM spells an addition as `or` where it knows those bits to be clear.
@@ -534,7 +513,7 @@ impl Provenance {
                 };
                 if from.root.is_some() { pointer } else { pointer.without_root() }
             }
-            Node::Returned { argument, ref by, otherwise } => match of(argument)? {
+            Node::Returned { argument, ref by, otherwise, .. } => match of(argument)? {
                 argument @ Fact { root: Some(_), .. } => argument.changed(**by),
                 _ => of(otherwise)?,
             },

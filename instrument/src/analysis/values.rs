@@ -17,7 +17,7 @@ use super::symbols::{Object, Objects};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Value(pub u32);
 
-/// 8 bytes of one of the function's parameters.
+/// A place in one of the function's parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Field {
     pub param: u32,
@@ -50,6 +50,8 @@ pub(crate) enum Node {
         field: Field,
         is_pointer: bool,
     },
+    /// 32 bits of a parameter.
+    NarrowParameter(Field),
     /// 64 bits that were loaded, returned or pieced together from `from`, and are in `reg` after `statement`.
     Wide {
         statement: usize,
@@ -64,6 +66,9 @@ pub(crate) enum Node {
     And(Value, Value),
     Or(Value, Value),
     Xor(Value, Value),
+    /// A division by a positive constant, or a shift to the right.
+    Quotient(Value, i64),
+    Remainder(Value, i64),
     /// Some other function of the two.
     Mixed(Value, Value),
     /// `cvt` between integers.
@@ -78,6 +83,8 @@ pub(crate) enum Node {
     },
     /// The result of a function that returns its `argument`, changed `by` so much; `otherwise` if that has no root.
     Returned {
+        /// The statement of the call.
+        call: usize,
         argument: Value,
         by: Box<Fact>,
         otherwise: Value,
@@ -129,14 +136,20 @@ pub(crate) struct Values {
     pub nodes: Vec<Node>,
     /// Each value as another plus a constant.
     linear: Vec<(Value, i64)>,
+    /// For each value, the first statement after which a register holds it.
+    definitions: Vec<Option<(u32, Reg)>>,
     pub objects: IndexSet<Object, FxBuildHasher>,
     uses: FxHashMap<usize, Uses>,
-    /// For each call, by statement, the 64-bit values that it passes.
+    /// For each call, by statement, the integers that it passes.
     pub arguments: FxHashMap<usize, Vec<(Field, Value)>>,
+    /// For each [`Node::Received`] that is the result of a call, that call's statement.
+    pub calls: FxHashMap<Value, usize>,
     /// What is stored, passed or returned.
     pub escaping: Vec<(Value, Channel)>,
     /// What it returns, or the first part of that.
     pub returned: Vec<Value>,
+    /// All parts of what it returns.
+    pub results: Vec<Value>,
 }
 
 impl Values {
@@ -160,7 +173,7 @@ impl Values {
             merges: vec![Vec::new(); cfg.blocks.len()],
             symbols: FxHashMap::default(),
             stored: FxHashMap::default(),
-            last_callee: None,
+            last_call: None,
             last_result: None,
         };
         for node in [Node::Undefined, Node::Unknown, Node::Number] {
@@ -196,6 +209,25 @@ impl Values {
         }
     }
 
+    /// A statement after which a register holds the value. A symbol's address has many, and is not given one.
+    pub fn definition(&self, value: Value) -> Option<(usize, Reg)> {
+        let is_unique = value > NUMBER && !matches!(self.node(value), Node::Symbol(_));
+        self.definitions[value.0 as usize].filter(|_| is_unique).map(|(statement, reg)| (statement as usize, reg))
+    }
+
+    /// What the call at `statement` passes in `field`.
+    pub fn argument(&self, statement: usize, field: Field) -> Option<Value> {
+        self.arguments.get(&statement)?.iter().find(|(found, _)| *found == field).map(|&(_, value)| value)
+    }
+
+    pub fn constant(&self, value: Value) -> Option<i64> {
+        match *self.node(value) {
+            Node::Constant(constant) => Some(constant),
+            Node::Resize { of, .. } => self.constant(of),
+            _ => None,
+        }
+    }
+
     pub fn node(&self, value: Value) -> &Node {
         &self.nodes[value.0 as usize]
     }
@@ -215,11 +247,11 @@ struct Builder<'a> {
     /// The merges at the start of each block.
     merges: Vec<Vec<(Reg, Value)>>,
     symbols: FxHashMap<&'a Object, Value>,
-    /// The 64-bit values in the `.param` variables of the next call, by offset.
+    /// The integers in the `.param` variables of the next call, by offset.
     stored: FxHashMap<&'a Name, Vec<(u32, Value)>>,
-    last_callee: Option<&'a Name>,
-    /// The argument that the last call's result comes of, and how.
-    last_result: Option<(Value, Fact)>,
+    last_call: Option<(usize, &'a Name)>,
+    /// The statement of the last call, the argument that its result comes of, and how.
+    last_result: Option<(usize, Value, Fact)>,
 }
 
 impl<'a> Builder<'a> {
@@ -236,6 +268,7 @@ impl<'a> Builder<'a> {
             (base, offset.wrapping_add(step))
         }));
         self.values.nodes.push(node);
+        self.values.definitions.push(None);
         value
     }
 
@@ -294,10 +327,11 @@ impl<'a> Builder<'a> {
             for (reg, old) in self.undo.drain(undo_to..).rev() {
                 self.current[reg.0 as usize] = old;
             }
+            let block = &cfg.blocks[id];
             for (reg, merge) in self.merges[id].clone() {
                 self.write(reg, merge);
+                self.define(block.statements.start, reg, merge);
             }
-            let block = &cfg.blocks[id];
             for index in block.statements.clone() {
                 if let Some(instruction) = self.body.statements[index].instruction() {
                     self.instruction(index, instruction);
@@ -317,6 +351,13 @@ impl<'a> Builder<'a> {
 
     fn write(&mut self, reg: Reg, value: Value) {
         self.undo.push((reg, std::mem::replace(&mut self.current[reg.0 as usize], value)));
+    }
+
+    fn define(&mut self, statement: usize, reg: Reg, value: Value) {
+        let register = self.body.register(reg);
+        if register.ty.is_integer() && register.vector == 1 && register.ty.size() <= 8 {
+            self.values.definitions[value.0 as usize].get_or_insert((statement as u32, reg));
+        }
     }
 
     /// An operand of an instruction that works on `bytes` bytes.
@@ -436,9 +477,11 @@ impl<'a> Builder<'a> {
     }
 
     fn write_guarded(&mut self, statement: usize, instruction: &Instruction, reg: Reg, mut value: Value) {
+        self.define(statement, reg, value);
         if instruction.guard.is_some() {
             value = self
                 .add(Node::Merge { inputs: vec![self.current[reg.0 as usize], value], by: Choice::Guard(statement) });
+            self.define(statement, reg, value);
         }
         self.write(reg, value);
     }
@@ -504,6 +547,15 @@ impl<'a> Builder<'a> {
                 };
                 Node::Multiply(value, factor)
             }
+            opcode @ ("shr" | "div" | "rem") => {
+                let (value, by) = (read(0)?, read(1)?);
+                match (opcode, self.values.constant(by)?) {
+                    ("shr", shift @ 0..63) => Node::Quotient(value, 1 << shift),
+                    ("div", divisor @ 1..) => Node::Quotient(value, divisor),
+                    ("rem", divisor @ 1..) => Node::Remainder(value, divisor),
+                    _ => return None,
+                }
+            }
             opcode @ ("neg" | "not") => {
                 let value = read(0)?;
                 Node::Subtract(self.add(Node::Constant(if opcode == "neg" { 0 } else { -1 })), value)
@@ -528,40 +580,44 @@ impl<'a> Builder<'a> {
             }
             _ => None,
         };
-        let is_wide = ty.is_some_and(|ty| ty.is_integer() && ty.size() == 8);
+        let bytes = ty.filter(|ty| ty.is_integer()).map_or(0, Type::size);
+        let is_wide = bytes == 8;
         let is_result = base == UNKNOWN && matches!(address_of(instruction), Some((Operand::Symbol(..), _)));
         let from = if is_result || !self.function.is_kernel { Node::Received(Channel::Call) } else { Node::Given };
         let from = self.add(from);
+        self.values.calls.extend(self.last_call.filter(|_| is_result).map(|(call, _)| (from, call)));
         let mut offset = base_offset.wrapping_add(offset) as u64;
         match param {
-            Some(param) if is_wide => {
+            Some(param) if matches!(bytes, 4 | 8) => {
                 let declared = &self.function.params[param];
                 instruction.operands[0].for_each_leaf(&mut |leaf| {
-                    let field = u32::try_from(offset).ok().filter(|_| offset.saturating_add(8) <= declared.size());
-                    offset = offset.wrapping_add(8);
+                    let field = u32::try_from(offset).ok().filter(|_| offset.saturating_add(bytes) <= declared.size());
+                    offset = offset.wrapping_add(bytes);
                     let Some(reg) = leaf.register() else { return };
-                    let value = field.map_or(UNKNOWN, |offset| {
-                        let field = Field { param: param as u32, offset };
-                        self.add(Node::Parameter { field, is_pointer: declared.pointer.is_some() })
-                    });
+                    let value = match field.map(|offset| Field { param: param as u32, offset }) {
+                        Some(field) if is_wide => {
+                            self.add(Node::Parameter { field, is_pointer: declared.pointer.is_some() })
+                        }
+                        Some(field) => self.add(Node::NarrowParameter(field)),
+                        None => UNKNOWN,
+                    };
                     self.write_guarded(index, instruction, reg, value);
                 });
             }
-            _ if is_result && self.last_callee.is_some_and(|name| name.contains("GetParameterBuffer")) => {
+            _ if is_result && self.last_call.is_some_and(|(_, name)| name.contains("GetParameterBuffer")) => {
                 let driver = self.add(Node::Driver);
                 for_each_written(instruction, |reg| self.write(reg, driver));
             }
             _ => {
                 self.write_fresh(index, instruction, from, is_wide);
-                let is_address =
-                    |by: &Fact| is_wide || by.is_in_space && ty.is_some_and(|ty| ty.is_integer() && ty.size() == 4);
+                let is_address = |by: &Fact| is_wide || by.is_in_space && bytes == 4;
                 if let (true, 0, None, Operand::Register(reg)) =
                     (is_result, offset, instruction.guard, &instruction.operands[0])
-                    && let Some((argument, by)) = self.last_result.take_if(|(_, by)| is_address(by))
+                    && let Some((call, argument, by)) = self.last_result.take_if(|(.., by)| is_address(by))
                 {
                     let otherwise = self.current[reg.0 as usize];
-                    let result = self.add(Node::Returned { argument, by: Box::new(by), otherwise });
-                    self.write(*reg, result);
+                    let result = self.add(Node::Returned { call, argument, by: Box::new(by), otherwise });
+                    self.write_guarded(index, instruction, *reg, result);
                 }
             }
         }
@@ -573,8 +629,11 @@ impl<'a> Builder<'a> {
         let mut operands = instruction.operands.iter().skip_while(|operand| !is_address(operand));
         let Some(Operand::Address(base, offset)) = operands.next() else { return };
         let is_param = instruction.space() == Some(StateSpace::Param);
-        let is_result = |name: &Name| self.function.results.first().is_some_and(|result| result.name == *name);
-        let is_returned = is_param && *offset == 0 && matches!(&**base, Operand::Symbol(name, _) if is_result(name));
+        let result = match &**base {
+            Operand::Symbol(name, _) if is_param => self.function.results.iter().position(|found| found.name == *name),
+            _ => None,
+        };
+        let is_returned = result == Some(0) && *offset == 0;
         let mut offset = *offset as u32;
         for operand in operands {
             if is_returned {
@@ -585,11 +644,12 @@ impl<'a> Builder<'a> {
                 if let Operand::Register(_) | Operand::Symbol(..) = leaf {
                     let value = self.read(leaf, 8);
                     self.values.escaping.push((value, if is_param { Channel::Call } else { Channel::Memory }));
-                    if let (true, Operand::Symbol(name, _), Some(8)) = (is_param, &**base, ty.map(Type::size)) {
+                    self.values.results.extend(result.map(|_| value));
+                    if let (true, Operand::Symbol(name, _)) = (is_param, &**base) {
                         self.stored.entry(name).or_default().push((offset, value));
                     }
                 }
-                offset = offset.wrapping_add(8);
+                offset = offset.wrapping_add(ty.map_or(8, Type::size) as u32);
             });
         }
     }
@@ -609,10 +669,10 @@ impl<'a> Builder<'a> {
         }
         self.last_result = call.name().and_then(self.results).and_then(|by| {
             let argument = passed.iter().find(|&&(field, _)| by.root == Some(Root::Parameter(field)))?;
-            Some((argument.1, by))
+            Some((index, argument.1, by))
         });
         self.values.arguments.insert(index, passed);
-        self.last_callee = call.name();
+        self.last_call = call.name().map(|name| (index, name));
         let result = self.add(Node::Received(Channel::Call));
         self.write_fresh(index, instruction, result, true);
     }

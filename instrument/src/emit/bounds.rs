@@ -11,7 +11,7 @@ use super::context::LAUNCH;
 use super::printed::Nature;
 use super::{Emitter, Flavor};
 use crate::analysis::provenance::Root;
-use crate::analysis::values::Field;
+use crate::analysis::values::{Field, Value};
 use crate::plan::{Check, Limits, Lineage, Live, Step};
 use crate::runtime;
 use crate::table::Window;
@@ -79,19 +79,32 @@ impl Emitter<'_> {
             }
         }
         for lineage in kept {
-            let Lineage::Pointer(Root::Loaded(value)) = lineage else { continue };
-            let Some((statement, reg)) = Root::Loaded(value).load(&analysis.values) else { continue };
-            if self.captured.contains_key(&value) {
-                continue;
+            if let Lineage::Pointer(root @ Root::Loaded(value)) = lineage {
+                self.keep_value(value, root.load(&analysis.values));
             }
-            self.captured.insert(value, self.code.register(Type::U64));
-            // No call may come between another and the loads of its results.
-            let rest = self.original.statements.iter().enumerate().skip(statement + 1);
-            let results = rest
-                .filter(|(_, next)| !matches!(next, Statement::Loc(_)))
-                .take_while(|&(next, _)| self.printed.natures[next] == Nature::Result);
-            self.captures.entry(results.last().map_or(statement, |(index, _)| index)).or_default().push((value, reg));
         }
+        for (statement, step) in &plan.steps {
+            for value in step.kept_values() {
+                let Some((defined_at, _)) = analysis.values.definition(value) else { continue };
+                self.keep_value(value, analysis.values.definition(value));
+                let [from, to] = [defined_at, *statement].map(|statement| analysis.cfg.block_of(statement));
+                if if from == to { defined_at >= *statement } else { !analysis.cfg.dominates(from, to) } {
+                    self.in_prologue(|emitter| emitter.code.assign(emitter.captured[&value], "mov", [Operand::int(0)]));
+                }
+            }
+        }
+    }
+
+    /// Arranges for a copy of the value, which is in a register after a statement.
+    fn keep_value(&mut self, value: Value, definition: Option<(usize, Reg)>) {
+        let Some((statement, reg)) = definition.filter(|_| !self.captured.contains_key(&value)) else { return };
+        self.captured.insert(value, self.code.register(Type::U64));
+        // No call may come between another and the loads of its results.
+        let rest = self.original.statements.iter().enumerate().skip(statement + 1);
+        let results = rest
+            .filter(|(_, next)| !matches!(next, Statement::Loc(_)))
+            .take_while(|&(next, _)| self.printed.natures[next] == Nature::Result);
+        self.captures.entry(results.last().map_or(statement, |(index, _)| index)).or_default().push((value, reg));
     }
 
     /// A kernel's own entry looks up the bounds of its parameters when it starts, and each pair would take four registers
@@ -132,10 +145,17 @@ impl Emitter<'_> {
         self.track(value, Part::Base)
     }
 
-    /// Writes the copies and lookups of the pointers that a statement loads.
-    pub(super) fn capture_roots(&mut self, statement: usize) {
+    /// Writes the copies of the values that a statement gives, and the lookups of those that are pointers.
+    pub(super) fn capture(&mut self, statement: usize) {
         for (value, reg) in self.captures.get(&statement).cloned().unwrap_or_default() {
-            self.code.assign(self.captured[&value], "mov", [Operand::Register(reg)]);
+            let operands = [self.captured[&value], reg].map(Operand::Register);
+            let mnemonic = match self.original.register(reg).ty.size() {
+                1 => "cvt.s64.s8",
+                2 => "cvt.s64.s16",
+                4 => "cvt.s64.s32",
+                _ => "mov.u64",
+            };
+            self.code.guarded(None, mnemonic, operands);
             if self.uses.get(&Root::Loaded(value)).is_some_and(|found| found.is_worth_a_lookup) {
                 self.look_up_root(Root::Loaded(value));
             }

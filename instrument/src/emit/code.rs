@@ -164,9 +164,9 @@ impl Code {
         sum
     }
 
-    /// Declares a local variable.
+    /// Declares a local variable, of a size that keeps those behind it as aligned as they were.
     pub fn local(&mut self, name: &str, bytes: u64) -> Line {
-        let variable = Variable { space: StateSpace::Local, ..aligned_bytes(name.into(), bytes) };
+        let variable = Variable { space: StateSpace::Local, ..aligned_bytes(name.into(), bytes.next_multiple_of(16)) };
         self.sheet.statement(&self.names, &Statement::Variable(Box::new(variable)))
     }
 

@@ -117,7 +117,8 @@ impl Emitter<'_> {
 
     pub(super) fn base(&mut self, lineage: Lineage, space: Option<StateSpace>) -> Operand {
         match lineage {
-            Lineage::Unknown | Lineage::Driver | Lineage::Word => Operand::int(0),
+            Lineage::Unknown | Lineage::Driver => Operand::int(0),
+            Lineage::Word(rounding) => self.remainder(rounding),
             Lineage::Pointer(root) => self.pointer(root),
             Lineage::Inherited(field) => self.inherited(field, 0),
             Lineage::Symbol { object, .. } => {
@@ -130,7 +131,7 @@ impl Emitter<'_> {
         match lineage {
             Lineage::Unknown => constant(Origin::UNKNOWN),
             Lineage::Driver => constant(Origin::DRIVER),
-            Lineage::Word => constant(Origin::WORD),
+            Lineage::Word(_) => constant(Origin::WORD),
             Lineage::Pointer(Root::Chosen(_)) => self.part(lineage, Part::Origin),
             Lineage::Pointer(_) => self.pointer_origin(),
             Lineage::Inherited(field) => self.inherited(field, 1),

@@ -9,7 +9,7 @@ use super::sheet::Role;
 use crate::analysis::access::{Amount, MemoryAccess, WARP_SIZE};
 use crate::call_graph::Trail;
 use crate::heap::HeapFunction;
-use crate::plan::{Check, Lineage};
+use crate::plan::{Check, Jump, Lineage};
 use crate::runtime::{self, Face};
 
 impl Emitter<'_> {
@@ -57,14 +57,22 @@ impl Emitter<'_> {
     }
 
     fn verdict(&mut self, statement: usize, check: &Check) -> Operand {
-        let address = self.exact_address(statement, check);
-        let mut lineage = self.lineage_of(check, &address);
-        if check.is_adrift {
-            lineage = self.resolve(&address, check.access.used.end - check.access.used.start, lineage);
+        let (mut address, mut word) = (self.exact_address(statement, check), word(check.word));
+        let [base, origin] = self.lineage_of(check, &address);
+        let mut lineage = [base, self.with_jump(origin, &check.jump)];
+        let mut bytes = check.access.used.end - check.access.used.start;
+        if let Some(rounding) = check.rounding {
+            let remainder = self.remainder(rounding);
+            let skew = Operand::int(Access(0).skewed(1).0 as i64);
+            word = self.code.compute(Type::U64, "mad.lo", [remainder.clone(), skew, word]);
+            (address, bytes) = (self.code.compute(Type::U64, "add", [address, remainder]), 1);
         }
-        let ([base, origin], size) = (lineage, self.size(&check.access));
-        let arguments =
-            vec![address, size, word(check.word), base, origin, self.trail(), self.launch(check.suppressed)];
+        if check.is_adrift {
+            lineage = self.resolve(&address, bytes, lineage);
+        }
+        let size = if check.rounding.is_some() { Operand::int(1) } else { self.size(&check.access) };
+        let [base, origin] = lineage;
+        let arguments = vec![address, size, word, base, origin, self.trail(), self.launch(check.suppressed)];
         let verdict = Operand::Register(self.code.scratch(Type::U32));
         self.keeping_carry(|emitter| emitter.code.call(None, vec![verdict.clone()], runtime::CHECK, arguments));
         verdict
@@ -139,7 +147,7 @@ impl Emitter<'_> {
         callee: &str,
         trail: Trail,
         suppressed: u64,
-        lineages: &[Lineage],
+        lineages: &[(Lineage, Jump)],
         takes_chain: bool,
     ) {
         self.redirect(call, callee, None, |emitter, own| {
@@ -153,12 +161,17 @@ impl Emitter<'_> {
             };
             let mut arguments = vec![trail, emitter.launch(suppressed)];
             arguments.extend(takes_chain.then(|| emitter.chain()));
-            for &lineage in lineages {
-                arguments.extend(emitter.lineage(lineage, None));
+            for lineage in lineages {
+                arguments.extend(emitter.handed_down(lineage));
             }
             arguments.extend_from_slice(own);
             arguments
         });
+    }
+
+    fn handed_down(&mut self, (lineage, jump): &(Lineage, Jump)) -> [Operand; 2] {
+        let [base, origin] = self.lineage(*lineage, None);
+        [base, self.with_jump(origin, jump)]
     }
 
     /// Sends a call to `malloc` or `free` through the runtime, with its site.
@@ -175,7 +188,7 @@ impl Emitter<'_> {
         call: &Instruction,
         face: Face,
         access: Access,
-        lineage: Lineage,
+        lineage: &(Lineage, Jump),
         suppressed: u64,
     ) {
         let (callee, result) = match face {
@@ -183,6 +196,7 @@ impl Emitter<'_> {
             Face::Move => (runtime::MOVE, Some(Type::U64)),
             Face::Fill => (runtime::FILL, Some(Type::U64)),
             Face::Panic => (runtime::PANIC, None),
+            Face::Print => (runtime::PRINT, Some(Type::U32)),
         };
         self.code.need(callee);
         self.redirect(call, callee, result, |emitter, own| {
@@ -192,7 +206,7 @@ impl Emitter<'_> {
             }
             arguments.push(word(access));
             if callee == runtime::CHECK {
-                arguments.extend(emitter.lineage(lineage, None));
+                arguments.extend(emitter.handed_down(lineage));
             }
             arguments.extend([emitter.trail(), emitter.launch(suppressed)]);
             arguments

@@ -13,6 +13,7 @@ mod recover;
 mod runs;
 mod sheet;
 mod shelter;
+mod terms;
 
 use indexmap::IndexSet;
 use ptxsan_ptx::{Body, Guard, Instruction, Operand, Reg, StateSpace, Statement, Variable};
@@ -76,9 +77,9 @@ struct Emitter<'a> {
     cold: Vec<Line>,
     cold_runs: Vec<shelter::ColdRun>,
     uses: FxHashMap<Root, RootUse>,
-    /// Copies of loaded roots, whose own registers may be overwritten.
+    /// Copies of loaded roots and of terms, whose own registers may be overwritten.
     captured: FxHashMap<Value, Reg>,
-    /// The loaded roots to copy after a statement, and the registers that they are in.
+    /// The values to copy after a statement, and the registers that they are in.
     captures: FxHashMap<usize, Vec<(Value, Reg)>>,
     tracking: Tracking,
     bounds: FxHashMap<Limits, [Reg; 2]>,
@@ -153,6 +154,7 @@ impl Emitter<'_> {
             if !is_object(statement) && used_bytes_mask(statement).is_none() {
                 self.code.lines.push(self.printed.lines[index].clone());
             }
+            self.capture(index);
             return self.follow_choices(index);
         };
         self.is_carry_live = self.printed.carries[index];
@@ -162,7 +164,7 @@ impl Emitter<'_> {
             Some(Step::Call { name, trail, suppressed, lineages, takes_chain, .. }) => {
                 self.extended_call(instruction, name, *trail, *suppressed, lineages, *takes_chain);
             }
-            Some(&Step::Face { face, word, lineage, suppressed }) => {
+            Some(&Step::Face { face, word, ref lineage, suppressed }) => {
                 self.face_call(instruction, face, word, lineage, suppressed)
             }
             Some(&Step::Heap { function, word, suppressed }) => self.heap_call(instruction, function, word, suppressed),
@@ -170,7 +172,7 @@ impl Emitter<'_> {
         if self.plan.may_be_left_waiting && is_barrier_wait(instruction) {
             self.give_up_if_stalled(instruction);
         }
-        self.capture_roots(index);
+        self.capture(index);
         self.follow_choices(index);
         self.code.release_scratch();
     }

@@ -6,7 +6,7 @@
 use std::fmt::Write;
 use std::sync::LazyLock;
 
-use ptxsan_abi::control::LINK_SYMBOL;
+use ptxsan_abi::control::{LINK_SYMBOL, VARIABLE_ALIGNMENT};
 use ptxsan_ptx::{Item, Module, StateSpace, Variable};
 use rustc_hash::FxHashSet;
 
@@ -97,12 +97,15 @@ pub(super) fn link<'a>(module: &mut Module, needs: impl Iterator<Item = &'a str>
     let mut before = format!(".extern .shared .align {} .b8 {DYNAMIC_SHARED}[];\n", alignment.unwrap_or(1));
     parts().for_each(|part| part.write(&mut before, has_generic_params));
     if may_stall {
-        writeln!(before, ".global .u64 {STALLED}[{STALLED_SLOTS}];").expect("a string takes any text");
+        writeln!(before, ".global .align {VARIABLE_ALIGNMENT} .u64 {STALLED}[{STALLED_SLOTS}];")
+            .expect("a string takes any text");
     }
     module.items.retain(|item| !matches!(item, Item::Function(function) if needed.contains(function.name.as_str())));
     module.version = module.version.max(VERSION);
     let functions: Vec<&str> = parts().filter(|part| part.is_function()).map(|part| part.name).collect();
-    Linked { before, after: convention_keeper(&functions) }
+    // For a function with several results ptxas drops the standard convention, and then refuses to take an address.
+    let has_convention = module.functions().all(|function| function.results.len() < 2);
+    Linked { before, after: if has_convention { convention_keeper(&functions) } else { String::new() } }
 }
 
 /// Takes the address of each of the runtime's `functions`, in a kernel that nobody launches.
@@ -112,9 +115,9 @@ pub(super) fn link<'a>(module: &mut Module, needs: impl Iterator<Item = &'a str>
 /// are reached from the first kernel that it compiles, and it starts with those that take a function's address.
 fn convention_keeper(functions: &[&str]) -> String {
     format!(
-        ".visible .global .align 8 .u64 {ENTRY_POINTS}[{}] = {{{}}};\n\n\
+        ".visible .global .align {VARIABLE_ALIGNMENT} .u64 {ENTRY_POINTS}[{}] = {{{}}};\n\n\
          .entry __ptxsan_convention()\n{{\n\t.reg .b64 %table;\n\tmov.u64 %table, {ENTRY_POINTS};\n\tret;\n}}\n",
-        functions.len(),
+        crate::embed::padded(functions.len()),
         functions.join(", ")
     )
 }

@@ -9,11 +9,10 @@ mod rewrite;
 use ptxsan_ptx::{Body, Function, Item, Linkage, Module, Name, Operand, StateSpace};
 
 use crate::analysis::Analysis;
-use crate::analysis::provenance::Distances;
 use crate::analysis::symbols;
 use crate::call_graph::{CallGraph, defined};
 use crate::catalog::Catalog;
-use crate::plan::{Planner, Subject};
+use crate::plan::{Distances, Planner, Subject, plain_formats};
 use crate::runtime::Face;
 use crate::source::Sources;
 use crate::workers::Workers;
@@ -118,10 +117,12 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
     let mut planner = Planner {
         options,
         graph: &graph,
-        distances: Distances::of(analyses.iter().map(|analysis| (&analysis.values, &analysis.provenance))),
+        subjects: &subjects,
+        distances: Distances::of(&graph, &subjects),
         uses_reserved_shared: graph.beside(|id| reads_special(functions[id].1, "%reserved_smem")),
         maps_addresses: graph.beside(|id| subjects[id].body.instructions().any(|found| found.opcode() == "mapa")),
         has_clusters: module.sm().is_some_and(|sm| sm >= 90),
+        plain_formats: plain_formats(module),
         catalog: Catalog::default(),
     };
     let checks_itself = graph.reaches(|id| faces(functions[id].1).next().is_some());

@@ -3,7 +3,8 @@
 use ptxsan_abi::check::{Access, Operation, Space};
 use ptxsan_ptx::{Operand, StateSpace};
 
-use super::{Lineage, Plan, Planner, Subject};
+use super::rounding::WORD;
+use super::{Jump, Lineage, Plan, Planner, Rounding, Subject};
 use crate::analysis::access::{Amount, MemoryAccess};
 use crate::analysis::provenance::{Fact, Root};
 use crate::analysis::symbols::Object;
@@ -32,6 +33,9 @@ pub(crate) struct Check {
     pub lineage: Lineage,
     /// Its lineage, also where the mode keeps that from the exact check.
     pub full_lineage: Lineage,
+    pub jump: Jump,
+    /// If it is meant for one of its bytes only. The inline compare still asks for all.
+    pub rounding: Option<Rounding>,
     pub limits: Option<Limits>,
     /// What is known of the base of its address.
     pub fact: Fact,
@@ -81,9 +85,17 @@ impl Planner<'_> {
     ) -> Option<Check> {
         let uses = subject.analysis.values.uses(statement);
         uses.amount.into_iter().for_each(|constant| access.settle(constant));
-        let mut fact = subject.analysis.provenance.fact(uses.addresses[access.position]);
-        if fact.is_word && access.offset == 0 && access.used == (0..4) && access.operation != Operation::Write {
-            access.used = 0..1;
+        let (address, provenance) = (uses.addresses[access.position], &subject.analysis.provenance);
+        let mut fact = provenance.fact(address);
+        let may_be_widened = access.operation != Operation::Write
+            && access.offset == 0
+            && access.amount == Amount::Fixed
+            && (2..=WORD).contains(&access.width)
+            && access.used == (0..access.width);
+        let rounding = may_be_widened.then(|| self.rounding(subject, address)).flatten();
+        let rounding = rounding.filter(|rounding| rounding.unit <= access.width);
+        if let Some(pointer) = rounding.and_then(|rounding| rounding.masked) {
+            fact = fact.unmasked(provenance.fact(pointer));
         }
         let space = space_code(access.space);
         // A root counts only where its address can be put in the access's own terms.
@@ -95,6 +107,10 @@ impl Planner<'_> {
         });
         let object = fact.root.and_then(|root| subject.object(root));
 
+        if access.operation != Operation::Read && object.is_some_and(|object| object.space == StateSpace::Const) {
+            *unchecked = Some("what a write to constant memory does".into());
+        }
+
         // The baseline checks every access, but the stack's and the parameters' are the compiler's own.
         let may_be_dropped = |object: &Object| {
             self.options.checks == Checks::Inline || matches!(object.kind, Some(SymbolKind::Local | SymbolKind::Const))
@@ -105,8 +121,12 @@ impl Planner<'_> {
             return None;
         }
 
-        let full_lineage = self.lineage(subject, plan, fact);
-        let mut lineage = full_lineage;
+        let (mut lineage, jump) = match rounding {
+            // The word may start before the object.
+            Some(Rounding { remainder: None, .. }) => (Lineage::Unknown, Jump::default()),
+            _ => self.access_lineage(subject, plan, address, fact),
+        };
+        let full_lineage = lineage;
         let is_named = plan.names_its_object(lineage);
         let is_from_host = subject.function.is_kernel && matches!(fact.root, Some(Root::Parameter(_)));
         let is_adrift = !is_named
@@ -150,7 +170,19 @@ impl Planner<'_> {
             word = word.global();
         }
         let suppressed = self.suppressed(&frames);
-        Some(Check { access, word, lineage, full_lineage, limits, fact, is_aligned_with_root, is_adrift, suppressed })
+        Some(Check {
+            access,
+            word,
+            lineage,
+            full_lineage,
+            jump,
+            rounding,
+            limits,
+            fact,
+            is_aligned_with_root,
+            is_adrift,
+            suppressed,
+        })
     }
 
     fn limits(

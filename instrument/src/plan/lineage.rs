@@ -1,20 +1,26 @@
 //! What the exact check is told of where an address comes from, within a function and across calls.
 
-use rustc_hash::FxHashSet;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::{Plan, Planner, Step, Subject};
-use crate::analysis::provenance::{Fact, Root};
+use super::terms::Summand;
+use super::{Jump, Plan, Planner, Rounding, Step, Subject};
+use crate::Checks;
+use crate::analysis::provenance::{Distance, Fact, Root};
 use crate::analysis::values::{Field, Node, Value};
 
 /// A root that comes of more choices than this is not followed: each costs registers.
 const MAX_CHOICES: usize = 32;
 
+/// Parameters that are added to a pointer, each with its scale.
+pub(super) type Indices = IndexSet<(Field, i64), FxBuildHasher>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Lineage {
     Unknown,
     Driver,
-    /// An argument that [is a word](Fact::is_word).
-    Word,
+    /// An argument that was rounded down.
+    Word(Rounding),
     /// One of [`Values::objects`](crate::analysis::values::Values::objects), with its index in the site table.
     Symbol {
         object: u32,
@@ -61,7 +67,9 @@ impl Planner<'_> {
                 for (statement, step) in &mut steps {
                     if let Step::Call { callee, lineages, .. } = step {
                         while let Some(&field) = plans[*callee].inherited.get(lineages.len()) {
-                            lineages.push(self.argument_lineage(&subjects[id], &mut plans[id], *statement, field));
+                            let indices = plans[*callee].indices.get(&field).cloned();
+                            let (subject, plan) = (&subjects[id], &mut plans[id]);
+                            lineages.push(self.argument_lineage(subject, plan, *statement, field, indices));
                         }
                     }
                 }
@@ -80,27 +88,98 @@ impl Planner<'_> {
         }
     }
 
-    /// The lineage of what a call passes in `field`.
+    /// The lineage of what a call passes in `field`, with the callee's [`Plan::indices`] for it.
     pub(super) fn argument_lineage(
         &mut self,
         subject: &Subject<'_>,
         plan: &mut Plan,
         statement: usize,
         field: Field,
-    ) -> Lineage {
-        let mut passed = subject.analysis.values.arguments.get(&statement).into_iter().flatten();
-        let fact = passed.find(|(found, _)| *found == field).map(|&(_, value)| subject.analysis.provenance.fact(value));
-        if fact.is_some_and(|fact| fact.is_word) {
-            return Lineage::Word;
+        indices: Option<Indices>,
+    ) -> (Lineage, Jump) {
+        let values = &subject.analysis.values;
+        let Some(value) = values.argument(statement, field) else { return (Lineage::Unknown, Jump::default()) };
+        let fact = subject.analysis.provenance.fact(value);
+        if let Some(rounding) = self.rounding(subject, value) {
+            return (Lineage::Word(rounding), Jump::default());
         }
-        fact.filter(|fact| !fact.is_in_space).map_or(Lineage::Unknown, |fact| self.lineage(subject, plan, fact))
+        let index = |&(field, scale): &(Field, i64)| Some(Summand::index(values.argument(statement, field)?, scale));
+        let sum = [Summand::address(value)].into_iter().chain(indices.iter().flatten().filter_map(index)).collect();
+        let root = fact.root.filter(|_| !fact.is_in_space);
+        let mut distance = self.distances.of_offset(subject, fact, self.is_inherited(subject, root), true);
+        let mut has_arguments = fact.has_received_offset();
+        if indices.is_some() {
+            for &(_, other) in values.arguments[&statement].iter().filter(|&&(other, _)| other != field) {
+                let other = subject.analysis.provenance.fact(other);
+                distance = distance.max(self.distances.of_number(subject, other, self.is_inherited(subject, root)));
+                has_arguments = true;
+            }
+        }
+        self.lineage(subject, plan, root, (distance, has_arguments), sum)
     }
 
-    pub(super) fn lineage(&mut self, subject: &Subject<'_>, plan: &mut Plan, fact: Fact) -> Lineage {
-        match fact.root.filter(|&root| fact.is_strict(&self.distances, subject.object(root))) {
-            Some(Root::Chosen(value)) if !self.follow(subject, plan, value) => Lineage::Unknown,
-            root => self.lineage_of_root(subject, root),
+    fn is_inherited(&self, subject: &Subject<'_>, root: Option<Root>) -> bool {
+        matches!(root, Some(Root::Parameter(_))) && self.graph.nodes[subject.id].is_extended
+    }
+
+    /// The lineage of what an access makes of `address`, whose `fact` may lack its root.
+    pub(super) fn access_lineage(
+        &mut self,
+        subject: &Subject<'_>,
+        plan: &mut Plan,
+        address: Value,
+        fact: Fact,
+    ) -> (Lineage, Jump) {
+        let distance = self.distances.of_offset(subject, fact, self.is_inherited(subject, fact.root), false);
+        self.lineage(subject, plan, fact.root, (distance, fact.has_received_offset()), vec![Summand::address(address)])
+    }
+
+    /// `distance` is what the offset may be, and `has_arguments` whether any of the function's went into it.
+    fn lineage(
+        &mut self,
+        subject: &Subject<'_>,
+        plan: &mut Plan,
+        root: Option<Root>,
+        (distance, has_arguments): (Distance, bool),
+        sum: Vec<Summand>,
+    ) -> (Lineage, Jump) {
+        let unknown = (Lineage::Unknown, Jump::default());
+        let Some(root) = root.filter(|_| distance != Distance::OfVariables) else { return unknown };
+        let is_extended = self.graph.nodes[subject.id].is_extended;
+        let may_be_variable = |root: &Root| match root {
+            Root::Symbol(_) | Root::Chosen(_) => true,
+            Root::Parameter(_) => is_extended,
+            Root::Loaded(_) | Root::Driver => false,
+        };
+        let is_held = distance == Distance::None
+            || match root {
+                Root::Chosen(value) => {
+                    unfold(subject, value).is_some_and(|(_, roots)| roots.iter().any(may_be_variable))
+                }
+                _ => may_be_variable(&root),
+            };
+        if !is_held || matches!(root, Root::Chosen(value) if !self.follow(subject, plan, value)) {
+            return unknown;
         }
+        let lineage = self.lineage_of_root(subject, Some(root));
+        let is_pointer =
+            matches!(lineage, Lineage::Pointer(_) | Lineage::Inherited(_)) && !plan.names_its_object(lineage);
+        if let (Lineage::Inherited(pointer), true) = (lineage, has_arguments) {
+            plan.indices.entry(pointer).or_default();
+        }
+        if !is_pointer || self.options.checks != Checks::Inline {
+            return (lineage, Jump::default());
+        }
+        if distance != Distance::None {
+            return (lineage, Jump { terms: Vec::new(), is_free: true });
+        }
+        let mut jump = self.jump(subject, root, sum);
+        if let Lineage::Inherited(pointer) = lineage {
+            for term in jump.terms.extract_if(.., |term| term.parameter().is_some()) {
+                plan.indices.entry(pointer).or_default().extend(term.parameter().map(|field| (field, term.scale)));
+            }
+        }
+        (lineage, jump)
     }
 
     fn lineage_of_root(&mut self, subject: &Subject<'_>, root: Option<Root>) -> Lineage {

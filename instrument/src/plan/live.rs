@@ -132,7 +132,7 @@ fn is_curious(subject: &Subject<'_>, plan: &Plan) -> bool {
     };
     plan.steps.iter().any(|(_, step)| match step {
         Step::Checks(checks) => checks.iter().any(|check| check.is_adrift && is_vague(check.lineage)),
-        Step::Call { lineages, .. } => lineages.iter().copied().any(is_vague),
+        Step::Call { lineages, .. } => lineages.iter().any(|&(lineage, _)| is_vague(lineage)),
         _ => false,
     })
 }

@@ -1,9 +1,13 @@
 //! What to check in one function, and against what. The plan is the same for a kernel and for its direct entry.
 
 mod check;
+mod distances;
+mod formats;
 mod lineage;
 mod live;
 mod repeats;
+mod rounding;
+mod terms;
 
 use std::collections::BTreeSet;
 
@@ -15,7 +19,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::analysis::Analysis;
 use crate::analysis::access::{Effect, address_of, effect, is_param, used_bytes_mask};
-use crate::analysis::provenance::{Distances, Root};
+use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Object;
 use crate::analysis::transfers::{Signal, signal};
 use crate::analysis::values::{Field, Value};
@@ -26,8 +30,13 @@ use crate::runtime::Face;
 use crate::table::{Caller, Site};
 use crate::{Checks, Error, Frame, Options};
 pub(crate) use check::{Check, Limits, MAX_COMPARED_OFFSET};
+pub(crate) use distances::Distances;
+pub(crate) use formats::plain_formats;
+use lineage::Indices;
 pub(crate) use lineage::{Candidates, Lineage};
 pub(crate) use live::{Listing, Live};
+pub(crate) use rounding::{Remainder, Rounding};
+pub(crate) use terms::{Jump, Scalar, Source, Term};
 
 /// What stands in for a statement.
 #[derive(Clone, Debug)]
@@ -40,13 +49,13 @@ pub(crate) enum Step {
         name: Name,
         trail: Trail,
         suppressed: u64,
-        lineages: Vec<Lineage>,
+        lineages: Vec<(Lineage, Jump)>,
         takes_chain: bool,
     },
     Face {
         face: Face,
         word: Access,
-        lineage: Lineage,
+        lineage: (Lineage, Jump),
         suppressed: u64,
     },
     /// A call to in-kernel `malloc` or `free`.
@@ -64,6 +73,9 @@ pub(crate) struct Plan {
     pub steps: Vec<(usize, Step)>,
     /// The parameters whose lineage its callers hand down.
     pub inherited: Vec<Field>,
+    /// Those to which it adds other parameters, and of these the terms, each with its scale. Only its callers know what
+    /// went into them.
+    indices: FxHashMap<Field, Indices>,
     /// The roots that a `free` may overtake before their last access, so that a heap block's bounds cannot be kept.
     pub fleeting: FxHashSet<Root>,
     /// Whether it can run under a kernel that calls `free`.
@@ -90,12 +102,14 @@ pub(crate) struct Plan {
 pub(crate) struct Planner<'a> {
     pub options: Options<'a>,
     pub graph: &'a CallGraph,
+    pub subjects: &'a [Subject<'a>],
     pub distances: Distances,
     /// For each function, whether it can run under a kernel that uses the driver's part of shared memory.
     pub uses_reserved_shared: Vec<bool>,
     /// And whether under one that reaches into the shared memory of other blocks.
     pub maps_addresses: Vec<bool>,
     pub has_clusters: bool,
+    pub plain_formats: FxHashSet<Name>,
     pub catalog: Catalog,
 }
 
@@ -111,6 +125,11 @@ pub(crate) struct Subject<'a> {
 impl<'a> Subject<'a> {
     pub fn object(&self, root: Root) -> Option<&'a Object> {
         if let Root::Symbol(index) = root { self.analysis.values.objects.get_index(index as usize) } else { None }
+    }
+
+    /// The function that the call at `statement` names.
+    pub fn called_at(&self, statement: usize) -> Option<&'a Name> {
+        self.body.statements[statement].instruction()?.as_call()?.name()
     }
 }
 
@@ -134,13 +153,29 @@ impl Step {
         if let Self::Checks(checks) = self { checks } else { &[] }
     }
 
-    pub fn lineages(&self) -> impl Iterator<Item = Lineage> {
-        let passed = match self {
+    /// What a call hands down.
+    pub fn passed(&self) -> &[(Lineage, Jump)] {
+        match self {
             Self::Face { lineage, .. } => std::slice::from_ref(lineage),
             Self::Call { lineages, .. } => lineages,
             Self::Checks(_) | Self::Heap { .. } => &[],
-        };
-        self.checks().iter().map(|check| check.lineage).chain(passed.iter().copied())
+        }
+    }
+
+    pub fn lineages(&self) -> impl Iterator<Item = Lineage> {
+        self.checks().iter().map(|check| check.lineage).chain(self.passed().iter().map(|&(lineage, _)| lineage))
+    }
+
+    /// The values that the runtime is told of, besides roots.
+    pub fn kept_values(&self) -> impl Iterator<Item = Value> {
+        let own = self.checks().iter().map(|check| (check.rounding, &check.jump));
+        let passed = self.passed().iter().map(|(lineage, jump)| match *lineage {
+            Lineage::Word(rounding) => (Some(rounding), jump),
+            _ => (None, jump),
+        });
+        own.chain(passed).flat_map(|(rounding, jump)| {
+            jump.terms.iter().flat_map(|term| term.loaded()).chain(rounding.and_then(|it| Some(it.remainder?.value)))
+        })
     }
 }
 
@@ -221,6 +256,11 @@ impl Planner<'_> {
         Ok(plan)
     }
 
+    /// The function of the module that the call at `statement` names.
+    fn callee(&self, subject: &Subject<'_>, statement: usize) -> Option<&Subject<'_>> {
+        Some(&self.subjects[self.graph.id(subject.called_at(statement)?)?])
+    }
+
     fn suppressed(&self, frames: &[Frame<'_>]) -> u64 {
         let Some(suppressor) = self.options.suppressor else { return 0 };
         let hidden = Fault::ALL.into_iter().filter(|&fault| frames.iter().any(|frame| suppressor(frame, fault)));
@@ -284,7 +324,12 @@ impl Planner<'_> {
             let word = Access::new(site, Operation::Write, Space::Generic, 1, self.options.recover);
             return Ok(Some(Step::Heap { function, word, suppressed: self.suppressed(frames) }));
         }
-        let Some(face) = Face::named(name).or_else(|| crate::rust::face(name)) else {
+        let prints_strings = name == "vprintf"
+            && call.arguments.len() == Face::Print.arguments()
+            && self.options.checks != Checks::None
+            && !self.has_plain_format(subject, statement);
+        let face = Face::named(name).or_else(|| crate::rust::face(name)).or(prints_strings.then_some(Face::Print));
+        let Some(face) = face else {
             *unchecked = match name.as_str() {
                 "vprintf" | "__assertfail" | "__asan_handle_no_return" => None,
                 _ => Some(format!("`{name}`, defined elsewhere and called")),
@@ -297,18 +342,21 @@ impl Planner<'_> {
         }
         let (operation, alignment, recover, lineage) = match face {
             Face::Access { operation, size, recovers } => {
-                let lineage = self.argument_lineage(subject, plan, statement, Field { param: 0, offset: 0 });
+                let lineage = self.argument_lineage(subject, plan, statement, Field { param: 0, offset: 0 }, None);
                 (operation, size.map_or(1, Access::face_alignment), recovers, lineage)
             }
             Face::Asked(operation) => (
                 operation,
                 1,
                 self.options.recover,
-                self.argument_lineage(subject, plan, statement, Field { param: 0, offset: 0 }),
+                self.argument_lineage(subject, plan, statement, Field { param: 0, offset: 0 }, None),
             ),
-            Face::Move | Face::Fill | Face::Panic => (Operation::Write, 1, self.options.recover, Lineage::Unknown),
+            Face::Print => (Operation::Read, 1, self.options.recover, (Lineage::Unknown, Jump::default())),
+            Face::Move | Face::Fill | Face::Panic => {
+                (Operation::Write, 1, self.options.recover, (Lineage::Unknown, Jump::default()))
+            }
         };
-        let site = self.site(subject, &crate::rust::frames_of_call(name, frames), lineage, name);
+        let site = self.site(subject, &crate::rust::frames_of_call(name, frames), lineage.0, name);
         let word = self.word(subject, Access::new(site, operation, Space::Generic, alignment, recover));
         Ok(Some(Step::Face { face, word, lineage, suppressed: self.suppressed(frames) }))
     }

@@ -41,7 +41,10 @@ impl Planner<'_> {
         let mut passed: FxHashMap<_, Vec<Passed>> = FxHashMap::default();
         let mut is_repeat = |statement: usize, check: &Check| {
             let (access, root @ Root::Symbol(_)) = (&check.access, check.fact.root?) else { return None };
-            let is_plain = access.amount == Amount::Fixed && !access.is_in_cluster && !check.fact.is_remote;
+            let is_plain = access.amount == Amount::Fixed
+                && check.rounding.is_none()
+                && !access.is_in_cluster
+                && !check.fact.is_remote;
             let (base, offset) = values.linear(values.uses(statement).addresses[access.position])?;
             // Where the root is only a guess, the earlier check may have passed in some allocation.
             let is_sure = matches!(check.lineage, Lineage::Symbol { .. }) && check.limits == Some(Limits::Root(root));

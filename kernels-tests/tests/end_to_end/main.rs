@@ -19,6 +19,7 @@ mod handwritten;
 mod heap;
 mod lifetimes;
 mod proved;
+mod provenance;
 mod random;
 mod ring;
 mod shared;

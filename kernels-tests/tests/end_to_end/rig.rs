@@ -99,6 +99,11 @@ impl Rig {
         self.device.upload(values).unwrap()
     }
 
+    /// The address that the host has for a variable.
+    pub fn variable(&self, name: &str) -> u64 {
+        self.module.variable(name).unwrap()
+    }
+
     pub fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Vec<T> {
         buffer.to_vec().unwrap()
     }

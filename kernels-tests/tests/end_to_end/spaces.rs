@@ -118,7 +118,7 @@ fn jump_from_a_chosen_buffer(mode: Mode) {
     let (a, b) = (t.buffer(&[0u32; 4]), t.buffer(&[0u32; 8]));
     t.passes("either_buffer", 1, args![a, b, 1, 7i64]);
     assert_eq!(t.read(&b)[7], 7);
-    let distance = b.address().wrapping_sub(a.address()) as i64;
+    let distance = b.address().wrapping_sub(a.address()) as i64 + 4;
     t.faults(
         "either_buffer",
         1,
@@ -148,7 +148,7 @@ fn jump_into_the_row_before(mode: Mode) {
     let columns = t.buffer(&[0i64, 3, 7]);
     t.passes("gather_rows", 1, args![rows, columns, 3, out]);
     assert_eq!(t.read(&out), [10]);
-    let distance = a.address().wrapping_sub(b.address()) as i64;
+    let distance = a.address().wrapping_sub(b.address()) as i64 + 4;
     columns.write(&[0, 3, distance / 4]).unwrap();
     t.faults("gather_rows", 1, args![rows, columns, 3, out], out_of_bounds(Read, 4, distance, 32).at("gather_rows"));
 }

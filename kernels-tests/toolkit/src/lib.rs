@@ -82,7 +82,7 @@ pub fn tool(name: &str) -> PathBuf {
     home().join("bin").join(name)
 }
 
-/// The programs of the corpus in `group`, which is `bugs` or `clean`, in the order of their names.
+/// The programs of the corpus in `group`, such as `bugs` or `clean`, in the order of their names.
 pub fn corpus(group: &str) -> Vec<PathBuf> {
     files(&repository().join("kernels-tests/corpus").join(group), "cu")
 }

@@ -168,17 +168,38 @@ pub struct Origin(pub u64);
 impl Origin {
     /// Nothing is known; the base is ignored, and the address alone decides.
     pub const UNKNOWN: Self = Self(0);
-    /// The base is the pointer that the address was derived from.
+    /// The base is the pointer that the address was derived from. The bits above the tag may hold a [`Origin::term`].
     pub const POINTER: Self = Self(1);
     /// The driver supplied the pointer, and no shadow describes its memory.
     pub const DRIVER: Self = Self(2);
     /// The address is in local memory that belongs to no function which is still running.
-    pub const RETURNED: Self = Self(1 << Self::SIZE_SHIFT);
-    /// Nothing is known, but that the address was rounded down to a word, for the sake of a byte in that word.
-    pub const WORD: Self = Self(2 << Self::SIZE_SHIFT);
+    pub const RETURNED: Self = Self(1 << Self::SIZE_SHIFT | Self::DRIVER.0);
+    /// Nothing is known, but that the address was rounded down to a word, for the sake of a byte in that word. The
+    /// base is the number of that byte.
+    pub const WORD: Self = Self(2 << Self::SIZE_SHIFT | Self::DRIVER.0);
     /// A symbol's size stands above this many bits.
     pub const SIZE_SHIFT: u32 = 24;
+    /// Those bits, which say what kind of origin it is.
+    pub const TAG_MASK: u64 = (1 << Self::SIZE_SHIFT) - 1;
     const FIRST_SYMBOL: u64 = 3;
+
+    /// Whether it is [`Origin::POINTER`], with or without a term.
+    #[inline(always)]
+    pub const fn is_pointer(self) -> bool {
+        self.0 as u32 & Self::TAG_MASK as u32 == Self::POINTER.0 as u32
+    }
+
+    /// Whether it is a pointer's or unknown, so that the object has yet to be looked up.
+    #[inline(always)]
+    pub const fn needs_lookup(self) -> bool {
+        self.0 as u32 & (Self::TAG_MASK - 1) as u32 == 0
+    }
+
+    /// Of a pointer's, the low 40 bits of a term of the address, which may be the distance to another allocation; or 0.
+    #[inline(always)]
+    pub const fn term(self) -> i64 {
+        self.0 as i64 >> Self::SIZE_SHIFT
+    }
 
     /// The base is the address of the site table's symbol `index`, which has `size` bytes.
     pub const fn symbol(index: u32, size: u64) -> Self {
@@ -188,7 +209,7 @@ impl Origin {
     /// The index and size given to [`Origin::symbol`].
     #[inline(always)]
     pub const fn as_symbol(self) -> Option<(u32, u64)> {
-        let tag = self.0 & ((1 << Self::SIZE_SHIFT) - 1);
+        let tag = self.0 & Self::TAG_MASK;
         if tag >= Self::FIRST_SYMBOL {
             Some(((tag - Self::FIRST_SYMBOL) as u32, self.0 >> Self::SIZE_SHIFT))
         } else {

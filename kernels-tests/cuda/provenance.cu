@@ -1,0 +1,128 @@
+// Offsets that lead from one object into another, on purpose or not. Tests find a line by its @mark.
+#include <cstdio>
+#include <cuda/atomic>
+
+#define KERNEL extern "C" __global__ void
+#define FUNCTION __device__ __noinline__
+
+KERNEL batch(unsigned *first, long stride, int row) {
+  first[blockIdx.x * stride + row + threadIdx.x] = 1 + blockIdx.x; // @batch
+}
+
+KERNEL batch_in_a_loop(unsigned *first, int stride, int count) {
+#pragma unroll 1
+  for (int buffer = 0; buffer < count; ++buffer) first[buffer * stride + int(threadIdx.x)] = 1 + buffer;
+}
+
+FUNCTION void put(unsigned *p, long index, unsigned value) {
+  p[index] = value; // @put
+}
+
+FUNCTION unsigned *element(unsigned *p, long index) { return p + index; }
+FUNCTION long entry(const long *table, int at) { return table[at]; }
+
+KERNEL batch_by_call(unsigned *first, long stride) { put(first, blockIdx.x * stride + threadIdx.x, 1 + blockIdx.x); }
+KERNEL batch_by_result(unsigned *first, long stride) {
+  *element(first, blockIdx.x * stride + threadIdx.x) = 1 + blockIdx.x;
+}
+
+KERNEL table(unsigned *first, const long *distances) {
+  first[distances[blockIdx.x] + threadIdx.x] = 1 + blockIdx.x; // @table
+}
+
+KERNEL table_by_call(unsigned *first, const long *distances) {
+  put(first + (blockIdx.x ? entry(distances, blockIdx.x) : 0), threadIdx.x, 1 + blockIdx.x);
+}
+
+KERNEL table_of_bytes(unsigned *first, const long *bytes) {
+  (first + bytes[blockIdx.x] / 4)[threadIdx.x] = 1 + blockIdx.x;
+}
+
+KERNEL tile(unsigned *origin, int first) { origin[first + int(threadIdx.x)] = 1; }
+
+struct Rows {
+  unsigned *origin;
+  int first, width;
+};
+
+KERNEL tile_of_rows(Rows rows) { rows.origin[(rows.first + int(threadIdx.x)) * rows.width] = 2; }
+
+// Each node holds the distance to the next.
+KERNEL relative_list(char *node, int count, unsigned *out) {
+#pragma unroll 1
+  for (int step = 1; step < count; ++step) node += *reinterpret_cast<long *>(node);
+  *out = reinterpret_cast<unsigned *>(node)[2];
+}
+
+KERNEL scatter(unsigned *out, const int *index, const size_t *rows, size_t *length) {
+  *length = rows[1] - rows[0];
+  put(out, *index, 7); // @scatter
+}
+
+KERNEL scatter_rows(unsigned *out, const long *row) {
+  out[*row * 64 + threadIdx.x] = 7; // @scatter_rows
+}
+
+__device__ unsigned variable[64], neighbour[64];
+__constant__ unsigned constant[4] = {1, 2, 3, 4}, other_constant[4] = {5, 6, 7, 8};
+
+FUNCTION void put_at(unsigned *p, size_t at, size_t first) {
+  p[at - first] = 5; // @put_at
+}
+
+KERNEL subtracted(unsigned *out, int way, size_t at, size_t first) {
+  if (way == 0) variable[at - first] = 5; // @subtracted
+  if (way == 1) put(variable, at - first, 5); // @subtracted_before_call
+  if (way == 2) put_at(variable, at, first); // @subtracted_in_call
+  if (way == 3) *out = constant[at - first] + other_constant[at & 3]; // @subtracted_constant
+  neighbour[threadIdx.x] += 1;
+}
+
+FUNCTION void copy_by_distance(unsigned *from, unsigned *to) {
+  long distance = to - from;
+  asm volatile("" : "+l"(distance));
+  from[distance + threadIdx.x] = 9;
+}
+
+KERNEL between_variables(unsigned *out) {
+  copy_by_distance(variable, neighbour + 8);
+  out[threadIdx.x] = neighbour[8 + threadIdx.x];
+}
+
+FUNCTION unsigned *word_of(void *p) { return reinterpret_cast<unsigned *>(reinterpret_cast<size_t>(p) & ~size_t(3)); }
+
+template <int way> __device__ __forceinline__ void add_to_half(unsigned short *half) {
+  char *bytes = reinterpret_cast<char *>(half);
+  size_t address = reinterpret_cast<size_t>(half);
+  void *word = way == 0   ? bytes - (address & 2)
+               : way == 1 ? bytes - address % 4
+               : way == 2 ? reinterpret_cast<char *>(address / 4 * 4)
+               : way == 3 ? (address & 2 ? bytes - 2 : bytes)
+                          : reinterpret_cast<char *>(word_of(half));
+  unsigned seen = *static_cast<volatile unsigned *>(word), assumed;
+  do {
+    assumed = seen;
+    seen = atomicCAS(static_cast<unsigned *>(word), assumed, assumed + (1u << 8 * (address & 2)));
+  } while (seen != assumed);
+}
+
+KERNEL half_by_subtraction(unsigned short *bins, int i) { add_to_half<0>(bins + i); }
+KERNEL half_by_remainder(unsigned short *bins, int i) { add_to_half<1>(bins + i); }
+KERNEL half_by_division(unsigned short *bins, int i) { add_to_half<2>(bins + i); }
+KERNEL half_by_choice(unsigned short *bins, int i) { add_to_half<3>(bins + i); }
+KERNEL half_by_call(unsigned short *bins, int i) { add_to_half<4>(bins + i); }
+KERNEL half_by_library(unsigned short *bins, int i) {
+  cuda::atomic_ref<unsigned short, cuda::thread_scope_device>(bins[i]).fetch_add(1, cuda::memory_order_relaxed);
+}
+
+KERNEL load_flag(bool *flags, int i, unsigned *out) {
+  *out = cuda::atomic_ref<bool, cuda::thread_scope_device>(flags[i]).load(cuda::memory_order_relaxed);
+}
+
+KERNEL read_through(const unsigned *given, int i, unsigned *out) {
+  *out = given[i]; // @read_through
+}
+
+KERNEL print(const char *label, int precision) {
+  if (label) printf("%.0d%.0s%.*s", 0, label + 1000, precision, label); // @print
+}

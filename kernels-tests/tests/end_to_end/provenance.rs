@@ -1,0 +1,164 @@
+//! Offsets that lead from one object into another: those that were computed that way pass, and the rest are reported.
+
+use ptxsan::Access::{Read, Write};
+use ptxsan::{Buffer, Kind, Pool, Shape, Space};
+
+use crate::expect::out_of_bounds;
+use crate::mode::Mode;
+use crate::rig::Rig;
+use crate::source::PROVENANCE;
+
+cases!([inline_recover, inline_recover_debug, inline_abort]: distances_between_allocations, stray_indices);
+cases!([inline_recover, inline_recover_debug]: pieces_of_a_pool, constant_through_a_pointer_from_the_host);
+cases!([inline_recover, inline_recover_debug, calls_recover]: subtraction_in_the_index_of_a_variable, widened_atomics);
+cases!([inline_recover, inline_recover_debug]: string_that_is_printed);
+
+fn words_between(from: &Buffer<u32>, to: &Buffer<u32>) -> i64 {
+    to.address().wrapping_sub(from.address()) as i64 / 4
+}
+
+fn distances_between_allocations(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (a, b, two) = (t.buffer(&[0u32; 4]), t.buffer(&[0u32; 4]), Shape::linear(2, 4));
+    for (first, second) in [(&a, &b), (&b, &a)] {
+        let fills = |kernel, shape, args: &[_], expected: [u32; 2]| {
+            [first, second].iter().for_each(|buffer| buffer.write(&[0; 4]).unwrap());
+            t.passes(kernel, shape, args);
+            assert_eq!([t.read(first), t.read(second)], expected.map(|word| [word; 4]), "{kernel}");
+        };
+        let (distance, one) = (words_between(first, second), Shape::linear(1, 4));
+        let (words, bytes) = (t.buffer(&[0, distance]), t.buffer(&[0, 4 * distance]));
+        fills("batch", two, args![first, distance, 0], [1, 2]);
+        fills("batch_in_a_loop", one, args![first, distance as i32, 2], [1, 2]);
+        fills("batch_by_call", two, args![first, distance], [1, 2]);
+        fills("batch_by_result", two, args![first, distance], [1, 2]);
+        fills("table", two, args![first, words], [1, 2]);
+        fills("table_by_call", two, args![first, words], [1, 2]);
+        fills("table_of_bytes", two, args![first, bytes], [1, 2]);
+        fills("tile", one, args![first, distance as i32], [0, 1]);
+
+        let rows = [first.address(), u64::from((distance / 2) as u32) | 2 << 32];
+        t.passes("tile_of_rows", 2, args![rows]);
+        assert_eq!(t.read(second), [2, 1, 2, 1]);
+    }
+
+    let (nodes, out) = ([(); 3].map(|()| t.buffer(&[0u64, 5])), t.buffer(&[0u32]));
+    for pair in nodes.windows(2) {
+        pair[0].write(&[pair[1].address().wrapping_sub(pair[0].address()), 0]).unwrap();
+    }
+    t.passes("relative_list", 1, args![nodes[0], 3, out]);
+    assert_eq!(t.read(&out), [5]);
+
+    // The second buffer is held to its own size.
+    let (short, long) = (t.buffer(&[0u32; 4]), t.buffer(&[0u32; 5]));
+    let overflow = out_of_bounds(Write, 4, 16, 16).at("batch");
+    t.faults("batch", two, args![long, words_between(&long, &short), 1], overflow);
+}
+
+fn stray_indices(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (out, other) = (t.buffer(&[0u32; 64]), t.buffer(&[0u32; 64]));
+    let distance = words_between(&out, &other);
+    let jump = |words: i64| out_of_bounds(Write, 4, 4 * words, 256);
+    // The kernel stores a difference, and the index has too few bits for a distance.
+    let (index, rows, length) = (t.buffer(&[distance as i32]), t.buffer(&[3u64, 5]), t.buffer(&[0u64]));
+    t.faults("scatter", 1, args![out, index, rows, length], jump(distance).at("put").at("scatter"));
+    if mode.recover {
+        t.faults("batch", Shape::linear(2, 1), args![out, distance + 1, 0], jump(distance + 1).at("batch"));
+        let (entry, row) = (t.buffer(&[distance + 1]), t.buffer(&[distance / 64]));
+        t.faults("table", 1, args![out, entry], jump(distance + 1).at("table"));
+        assert_eq!(distance % 64, 0);
+        t.faults("scatter_rows", 1, args![out, row], jump(distance).at("scatter_rows"));
+        assert_eq!(t.read(&other), [0; 64]);
+    }
+}
+
+fn pieces_of_a_pool(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (block, pool) = (t.buffer(&[0u32; 16]), Pool::of(&t.device));
+    let at = |word: u64| block.address() + 4 * word;
+    pool.poison(at(0), 64).unwrap();
+    [0, 4, 8].into_iter().for_each(|word| pool.alloc(at(word), 8).unwrap());
+    t.passes("batch", Shape::linear(3, 2), args![at(0), 4i64, 0]);
+    // An index that is the piece's length leads to the start of its neighbour.
+    pool.alloc(at(10), 8).unwrap();
+    t.faults("batch", 1, args![at(8), 0i64, 2], out_of_bounds(Write, 4, 8, 8).at("batch"));
+
+    // A pointer to just before a piece is where a freed one started.
+    pool.alloc(at(12), 16).unwrap();
+    pool.free(at(12)).unwrap();
+    pool.alloc(at(13), 12).unwrap();
+    let reports = t.launch("batch", 4, args![at(12), 0i64, 0]);
+    assert_eq!(Vec::from_iter(reports.iter().map(|it| (it.kind, it.count))), [(Kind::UseAfterFree, 1)]);
+    pool.unpoison(at(0), 64).unwrap();
+    let word = |word| {
+        let mut found = [0u32];
+        t.device.read(at(word), &mut found).map(|()| found[0]).unwrap()
+    };
+    assert_eq!(Vec::from_iter((0..16).map(word)), [1, 1, 0, 0, 2, 2, 0, 0, 3, 3, 0, 0, 0, 1, 1, 1]);
+}
+
+fn subtraction_in_the_index_of_a_variable(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (out, past) = (t.buffer(&[0u32; 4]), || out_of_bounds(Write, 4, 256, 256));
+    let ways = [
+        (64u64, past().at("subtracted")),
+        (64, past().at("put").at("subtracted_before_call")),
+        (64, past().at("put_at").at("subtracted_in_call")),
+        (4, out_of_bounds(Read, 4, 16, 16).space(Space::Const).at("subtracted_constant")),
+    ];
+    for (way, (length, fault)) in (0..).zip(ways) {
+        t.passes("subtracted", 1, args![out, way, length + 99, 100u64]);
+        t.faults("subtracted", 1, args![out, way, length + 100, 100u64], fault);
+    }
+    t.passes("between_variables", 4, args![out]);
+    assert_eq!(t.read(&out), [9; 4]);
+}
+
+/// The word starts before the first element, and ends behind the last.
+fn widened_atomics(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (block, pool) = (t.buffer(&[0u16; 8]), Pool::of(&t.device));
+    let (bins, flags) = (block.address() + 2, block.address() + 9);
+    pool.poison(block.address(), 16).unwrap();
+    pool.alloc(bins, 4).unwrap();
+    pool.alloc(flags, 2).unwrap();
+    let overflows = |kernel: &str, args: &[_]| {
+        let reports = t.launch(kernel, 1, args);
+        assert!(!reports.is_empty() && reports.iter().all(|it| it.kind == Kind::OutOfBounds), "{kernel}: {reports:#?}");
+    };
+    for way in ["subtraction", "remainder", "division", "choice", "call", "library"] {
+        let kernel = format!("half_by_{way}");
+        [0, 1].into_iter().for_each(|index| t.passes(&kernel, 3, args![bins, index]));
+        [-1, 2].into_iter().for_each(|index| overflows(&kernel, args![bins, index]));
+    }
+    let mut counts = [0u16; 2];
+    t.device.read(bins, &mut counts).unwrap();
+    assert_eq!(counts, [18, 18]);
+
+    let out = t.buffer(&[0u32]);
+    t.device.write(flags, &[0u8, 1]).unwrap();
+    for index in [0, 1] {
+        t.passes("load_flag", 1, args![flags, index, out]);
+        assert_eq!(t.read(&out), [index]);
+    }
+    [-1, 2].into_iter().for_each(|index| overflows("load_flag", args![flags, index, out]));
+}
+
+fn string_that_is_printed(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (ended, endless) = (t.buffer(b" \0"), t.buffer(b"  "));
+    t.passes("print", 1, args![ended, -1]);
+    t.passes("print", 1, args![endless, 2]);
+    t.faults("print", 1, args![endless, 3], out_of_bounds(Read, 1, 2, 2).at("print"));
+}
+
+fn constant_through_a_pointer_from_the_host(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (table, out) = (t.variable("constant"), t.buffer(&[0u32]));
+    t.passes("read_through", 1, args![table, 3, out]);
+    assert_eq!(t.read(&out), [4]);
+    let misaligned = t.launch("read_through", 1, args![table + 2, 0, out]).remove(0);
+    assert_eq!(misaligned.note.as_deref(), Some("the access needs an alignment of 4 bytes"));
+    t.faults("read_through", 1, args![table, 4, out], out_of_bounds(Read, 4, 16, 16).at("read_through"));
+}
