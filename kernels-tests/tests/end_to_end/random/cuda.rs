@@ -61,7 +61,7 @@ fn test(Condition { left, order, right, is_signed }: &Condition) -> String {
     format!("{} {sign} {}", typed(left, *is_signed), typed(right, *is_signed))
 }
 
-fn group(kernel: &Kernel, Group { object, route, index, is_signed, walk, accesses }: &Group) -> String {
+fn group(kernel: &Kernel, Group { object, route, index, is_signed, widening, walk, accesses }: &Group) -> String {
     let base = match route {
         Route::Direct => format!("p{object}"),
         Route::Generic | Route::Call => format!("generic(p{object})"),
@@ -73,7 +73,13 @@ fn group(kernel: &Kernel, Group { object, route, index, is_signed, walk, accesse
         format!("if ({}) sum += {function}(p + {offset});\n", guard.as_ref().map_or("true".into(), test))
     };
     let accesses: String = accesses.iter().map(access).collect();
-    format!("{{ unsigned *p = {base} + {} + {walk} * round;\n{accesses}}}\n", typed(index, *is_signed))
+    let widened = match widening {
+        Widening::Plain => "",
+        Widening::Subtracted => "at = at + (size_t)high - (size_t)low;",
+        Widening::Loaded => "slots[in_grid] = (unsigned *)at; at = (long)slots[in_grid];",
+    };
+    let index = typed(index, *is_signed);
+    format!("{{ long at = {index}; {widened} unsigned *p = {base} + at + {walk} * round;\n{accesses}}}\n")
 }
 
 fn statements(kernel: &Kernel, list: &[Statement]) -> String {
@@ -94,7 +100,7 @@ fn statements(kernel: &Kernel, list: &[Statement]) -> String {
 
 fn function(kernel: &Kernel) -> String {
     let [mut variables, mut start, mut end] = [const { String::new() }; 3];
-    for (number, &Object { space, length, .. }) in kernel.objects.iter().enumerate() {
+    for (number, object @ &Object { space, length, .. }) in kernel.objects.iter().enumerate() {
         let symbol = kernel.symbol(number);
         let declaration = format!("unsigned {symbol}[{length}];\n");
         match space {
@@ -105,7 +111,7 @@ fn function(kernel: &Kernel) -> String {
             _ => {}
         }
         let (address, length) = match space {
-            Space::Allocation => (POINTERS[number].into(), String::new()),
+            Space::Allocation => (format!("{} + {}", POINTERS[number], object.bias()), String::new()),
             Space::DynamicShared => ("dynamic".into(), "SharedWords".into()),
             Space::Heap => ("(unsigned *)malloc(4 * HeapWords)".into(), "HeapWords".into()),
             _ => (symbol, length.to_string()),

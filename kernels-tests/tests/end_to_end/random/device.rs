@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use ptxsan::{Arg, Device, Module, Options, Outcome, Shape};
+use ptxsan::{Arg, Device, Module, Options, Outcome, Pool, Shape};
 
 use super::model::{Launch, Output, Spoil};
-use super::tree::{Kernel, Number, POINTERS, Space, initial};
+use super::tree::{Kernel, MOST_OBJECTS, Number, Space, initial};
+
+/// The poisoned bytes on each side of a piece: more than the model takes a redzone to have.
+const GAP: u64 = 1024;
 
 pub struct Loaded {
     device: Device,
@@ -39,12 +42,20 @@ impl Loaded {
     }
 
     pub fn run(&self, kernel: &Kernel, launch: &Launch) -> Ran {
-        let device = &self.device;
-        let (mut arguments, mut buffers, mut readable) =
-            (vec![Arg::address(0); POINTERS.len() - 3], Vec::new(), Vec::new());
+        let (device, pool) = (&self.device, Pool::of(&self.device));
+        let (mut arguments, mut buffers, mut readable) = (vec![Arg::address(0); MOST_OBJECTS], Vec::new(), Vec::new());
         for (number, (object, &length)) in kernel.objects.iter().zip(&launch.lengths).enumerate() {
             let words: Vec<_> = (0..length).map(|at| initial(number, at)).collect();
+            let (size, bias) = (4 * u64::from(length), 4 * u64::from(object.bias()));
             let address = match object.space {
+                Space::Allocation if object.is_piece() => {
+                    let block = buffers.push_mut(device.alloc((size + 2 * GAP) as usize / 4).unwrap()).address();
+                    pool.poison(block, size + 2 * GAP).unwrap();
+                    pool.alloc(block + GAP - bias, size).unwrap();
+                    pool.free(block + GAP - bias).unwrap();
+                    pool.alloc(block + GAP, size).unwrap();
+                    block + GAP
+                }
                 Space::Allocation => buffers.push_mut(device.upload(&words).unwrap()).address(),
                 Space::Variable | Space::Constant => self.module.variable(&kernel.symbol(number)).unwrap(),
                 _ => {
@@ -56,15 +67,16 @@ impl Loaded {
             let spoil = launch.spoiled.filter(|(spoiled, _)| *spoiled == number).map(|(_, spoil)| spoil);
             readable.push((address, if spoil.is_some() { 0 } else { words.len() }));
             arguments[number] = Arg::address(match spoil {
+                Some(Spoil::Freed) if object.is_piece() => pool.free(address).map(|()| address - bias).unwrap(),
                 Some(Spoil::Freed) => buffers.pop().unwrap().free().map(|()| address).unwrap(),
-                Some(Spoil::Misaligned) => address + 2,
+                Some(Spoil::Misaligned) => address - bias + 2,
                 Some(Spoil::Null) => 0,
-                None => address,
+                None => address - bias,
             });
         }
         let table = device.upload(&launch.table).unwrap();
         let (slots, sums) = (device.alloc::<u64>(launch.threads()).unwrap(), device.alloc(launch.threads()).unwrap());
-        arguments.extend([table.arg(), slots.arg(), sums.arg()]);
+        arguments.extend([table.arg(), slots.arg(), sums.arg(), Arg::address(5 << 32), Arg::address(5 << 32)]);
         arguments.extend(Number::ALL.map(|number| launch[number].into()));
         arguments.push(Arg::bytes(&vec![0; kernel.padding()]));
 

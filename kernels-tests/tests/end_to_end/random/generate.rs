@@ -161,7 +161,9 @@ impl Generator<'_> {
             Access { line: self.line, offset, guard }
         };
         let accesses = (0..count).map(access).collect();
-        Statement::Group(Group { object, route, index, is_signed: self.random.bool(), walk, accesses })
+        let widenings = [Widening::Plain, Widening::Plain, Widening::Subtracted, Widening::Loaded];
+        let widening = widenings[self.line as usize % if self.is_plain { 3 } else { 4 }];
+        Statement::Group(Group { object, route, index, is_signed: self.random.bool(), widening, walk, accesses })
     }
 
     fn a_loop(&mut self, depth: usize, known: &[Value]) -> Statement {

@@ -127,7 +127,7 @@ impl Thread<'_> {
     fn run(&mut self, statements: &[Statement], round: i64) -> Option<ControlFlow<()>> {
         for statement in statements {
             match statement {
-                Statement::Group(Group { object, route, index, is_signed, walk, accesses }) => {
+                Statement::Group(Group { object, route, index, is_signed, walk, accesses, .. }) => {
                     let object =
                         if let (Route::Chosen(other), 1) = (route, self.thread[0] % 2) { *other } else { *object };
                     let base = self.wide(index, *is_signed) + walk * round;

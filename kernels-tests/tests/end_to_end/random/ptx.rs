@@ -140,7 +140,20 @@ impl<'a> Writer<'a> {
                 self.make("%rd", "selp.b64", &[&self.addresses[other][1].clone(), &generic, "%odd"])
             }
         };
-        let (index, sign) = (self.value(&group.index), if group.is_signed { 's' } else { 'u' });
+        let (mut index, sign) = (self.value(&group.index), if group.is_signed { 's' } else { 'u' });
+        if group.widening != Widening::Plain {
+            let wide = self.make("%rd", &format!("cvt.{sign}64.{sign}32"), &[&index]);
+            if group.widening == Widening::Loaded {
+                emit!(self, "st.global.u64 [%slots], {wide}; ld.global.u64 {wide}, [%slots];");
+            } else {
+                let [high, low] = ["[high]", "[low]"].map(|param| self.make("%rd", "ld.param.u64", &[param]));
+                emit!(self, "add.s64 {wide}, {wide}, {high}; sub.s64 {wide}, {wide}, {low};");
+            }
+            if base.starts_with("%rd") {
+                return self.make("%rd", "mad.lo.s64", &[&wide, "4", &base]);
+            }
+            index = self.make("%r", "cvt.u32.u64", &[&wide]);
+        }
         if !base.starts_with("%rd") {
             let bytes = self.make("%r", "shl.b32", &[&index, "2"]);
             return self.make("%r", "add.s32", &[&base, &bytes]);
@@ -245,13 +258,16 @@ impl<'a> Writer<'a> {
         self.exits.pop();
     }
 
-    fn declare(&mut self, number: usize, Object { space, length, .. }: Object) -> [String; 2] {
+    fn declare(&mut self, number: usize, object @ Object { space, length, .. }: Object) -> [String; 2] {
         let symbol = if space == Space::DynamicShared { "dynamic".into() } else { self.kernel.symbol(number) };
         let state_space = state_space(space);
         let declaration = format!("{state_space} .align 4 .b8 {symbol}[{}];\n", 4 * length);
         match space {
             Space::Allocation => {
                 let generic = self.make("%rd", "ld.param.u64", &[&format!("[{}]", POINTERS[number])]);
+                if object.bias() > 0 {
+                    emit!(self, "add.s64 {generic}, {generic}, {};", 4 * object.bias());
+                }
                 return [self.make("%rd", "cvta.to.global.u64", &[&generic]), generic];
             }
             Space::Heap => {

@@ -1,6 +1,6 @@
 //! A random kernel as a tree, from which come its PTX, its CUDA C++ and its model.
 //!
-//! All arithmetic is on 32 bits, and wraps. An object is only read, only written or only added to, and every write
+//! An index is made on 32 bits, and wraps; it is then widened as its [`Widening`] says. An object is only read, only written or only added to, and every write
 //! stores the same value, so no result depends on the order of threads.
 
 /// What a write stores.
@@ -16,8 +16,10 @@ pub struct Kernel {
     pub is_crowded: bool,
 }
 
-/// A kernel's parameters: these pointers, one for each possible object, then each [`Number`], then padding.
-pub const POINTERS: [&str; 6] = ["object0", "object1", "object2", "table", "slots", "sums"];
+/// A kernel's parameters: these pointers, one for each possible object, then each [`Number`], then padding. `high` and
+/// `low` are equal, and point nowhere.
+pub const POINTERS: [&str; 8] = ["object0", "object1", "object2", "table", "slots", "sums", "high", "low"];
+pub const MOST_OBJECTS: usize = 3;
 
 impl Kernel {
     /// The bytes of its last parameter.
@@ -37,6 +39,18 @@ pub struct Object {
     pub role: Role,
     /// Its words, if the text fixes them; else those of the launch that it was made for.
     pub length: u32,
+}
+
+impl Object {
+    /// Whether it is a piece of a pool, with poison around it.
+    pub fn is_piece(self) -> bool {
+        self.space == Space::Allocation && self.length % 4 < 2
+    }
+
+    /// The words by which its pointer lies before it. A freed piece started there.
+    pub fn bias(self) -> u32 {
+        (self.is_piece() && self.length % 4 == 1).into()
+    }
 }
 
 /// Word `at` of object number `object`, when the kernel's own statements start.
@@ -181,10 +195,21 @@ pub struct Group {
     pub index: Value,
     /// How the index becomes 64 bits.
     pub is_signed: bool,
+    pub widening: Widening,
     /// If not 0, the group is right inside a loop, whose rounds each move the pointer by this many words. The index is
     /// then the same in every round.
     pub walk: i64,
     pub accesses: Vec<Access>,
+}
+
+/// What is done to an index once it has 64 bits. None changes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Widening {
+    Plain,
+    /// `high` is added, and `low` taken away.
+    Subtracted,
+    /// Stored to memory, and loaded again.
+    Loaded,
 }
 
 #[derive(Clone, Debug)]
