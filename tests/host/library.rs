@@ -84,6 +84,23 @@ fn leaks_of_one_place_and_size_share_a_report() {
 }
 
 #[test]
+fn leaks_can_be_warnings_or_not_looked_for() {
+    for (leak_check, leaks, warnings) in
+        [(ptxsan::LeakCheck::Summary, 2, vec![(20, 3, Some(40))]), (ptxsan::LeakCheck::No, 0, vec![])]
+    {
+        let device = open(Options::default().leak_check(leak_check).tools(&[ptxsan::Tool::Memcheck]));
+        for size in [10, 20, 10] {
+            device.malloc(size).unwrap();
+        }
+        assert_eq!(device.leaks().iter().filter(|leak| leak.to_string().starts_with("warning: leak")).count(), leaks);
+        let folded = device.warnings().into_iter().map(|warning| (warning.size, warning.count, warning.total_size));
+        assert_eq!(Vec::from_iter(folded), warnings);
+        let summary = device.summary();
+        assert!(summary.is_clean() && summary.warnings == warnings.len() as u64 && summary.tools == ["memcheck"]);
+    }
+}
+
+#[test]
 fn a_leak_is_suppressed_by_any_frame_of_its_stack() {
     #[inline(never)]
     fn make_cache(device: &Device) {
