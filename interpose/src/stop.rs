@@ -2,7 +2,7 @@
 //!
 //! The program's threads are still running, so no exit handler or destructor may run.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use ptxsan_host_rt::run::Stop;
 use crate::exit::stdout;
 use crate::session::Session;
 
-/// How long the flush may take. A thread that waits for input holds the lock of its stream.
+/// How long a flush may take. A thread that waits for input holds the lock of its stream, and any may hold the GIL.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 unsafe extern "C" {
@@ -58,6 +58,44 @@ fn flush() {
     }
 }
 
+/// Writes out what Python's open files have buffered, if it is in the process. No other thread runs Python from then on.
+fn flush_python() {
+    const SCRIPT: &CStr = c"
+import gc, _io
+for file in gc.get_objects():
+    try:
+        if issubclass(type(file), _io._IOBase) and file.writable():
+            file.flush()
+    except Exception:
+        pass
+";
+    type Function = unsafe extern "C" fn() -> c_int;
+    // SAFETY: each type is that of CPython's header, and the script is run with the GIL held.
+    unsafe {
+        let names = [c"Py_IsInitialized", c"PyGILState_Ensure", c"PyRun_SimpleString"];
+        let [is_initialized, take_gil, run] = names.map(|name| libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
+        if ![is_initialized, take_gil, run].contains(&std::ptr::null_mut())
+            && std::mem::transmute::<*mut c_void, Function>(is_initialized)() != 0
+        {
+            std::mem::transmute::<*mut c_void, Function>(take_gil)();
+            std::mem::transmute::<*mut c_void, unsafe extern "C" fn(*const c_char) -> c_int>(run)(SCRIPT.as_ptr());
+        }
+    }
+}
+
+/// Runs `flush` in a thread that keeps its locks afterwards. With no thread to be had, the summary is still written.
+fn in_time(flush: fn()) {
+    let (flushed, has_flushed) = channel();
+    let _ = std::thread::Builder::new().name("ptxsan-flush".into()).spawn(move || {
+        flush();
+        let _ = flushed.send(());
+        loop {
+            std::thread::park();
+        }
+    });
+    let _ = has_flushed.recv_timeout(FLUSH_PATIENCE);
+}
+
 /// The stop, if its time has come.
 pub fn due(session: &Session) -> Option<Stop> {
     session.plan.stop.filter(|stop| stop.remaining().is_zero())
@@ -81,16 +119,8 @@ pub fn drain(session: &Session) {
 
 /// Ends the process, with its verdict on what has run.
 pub fn now(session: &Session, stop: Stop) -> ! {
-    let (flushed, has_flushed) = channel();
-    // With no thread to be had, the summary is still written.
-    let _ = std::thread::Builder::new().name("ptxsan-flush".into()).spawn(move || {
-        flush();
-        let _ = flushed.send(());
-        loop {
-            std::thread::park();
-        }
-    });
-    let _ = has_flushed.recv_timeout(FLUSH_PATIENCE);
+    in_time(flush_python);
+    in_time(flush);
     session.reporter().stop_after(stop.after);
     session.finish();
     stop.freeze();

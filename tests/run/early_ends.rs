@@ -71,6 +71,26 @@ fn a_stop_is_told_also_when_no_checked_process_was_running() {
 }
 
 #[test]
+fn a_stop_flushes_the_files_of_a_python_that_uses_cuda() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = "import ctypes
+results = open('results', 'w'); results.write('six'); ctypes.CDLL('libcuda.so.1').cuInit(0); print('seven')
+while True: pass";
+    let ran = stopped(
+        "",
+        |ran| ran.stdout == "seven\n",
+        |mut command| {
+            command.current_dir(&folder);
+            run(command, "python3", ["-c", script])
+        },
+    );
+    assert_eq!(
+        (ran.status.code(), fs::read_to_string(folder.path().join("results")).unwrap()),
+        (Some(0), "six".into())
+    );
+}
+
+#[test]
 fn a_program_that_ends_in_time_is_not_stopped() {
     let ran = shell(ptxsan_run("--stop-after 600"), r#""$0" leaks; exit 7"#);
     assert_eq!((ran.status.code(), ran.summary().get("stopped_after"), ran.warnings.len()), (Some(7), None, 5));
