@@ -53,11 +53,13 @@ pub fn end_capture(call: &Call, stream: CUstream) -> Status {
 }
 
 pub fn destroy(call: &Call, graph: CUgraph) -> Status {
+    graph_memory::usage::sample(call);
     let _holds = call.session.graphs.lock().holds.remove(&graph);
     call.forward()
 }
 
 pub fn destroy_executable(call: &Call, executable: CUgraphExec) -> Status {
+    graph_memory::usage::sample(call);
     let _graph = call.session.graphs.lock().executables.remove(&executable);
     call.forward()
 }

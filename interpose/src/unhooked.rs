@@ -6,7 +6,7 @@ const COPY: Option<&str> = Some("the ranges of this kind of copy are not checked
 const LAUNCH: Option<&str> = Some("kernels that are launched this way are not counted, and may run unchecked");
 
 /// Each by the start of its name, with what else goes unchecked if it moves memory or runs kernels.
-const UNHOOKED: [(&str, Option<&str>); 22] = [
+const UNHOOKED: [(&str, Option<&str>); 17] = [
     ("cuCtxRecordEvent", None),
     ("cuCtxWaitEvent", None),
     ("cuGraphicsUnmapResources", None),
@@ -17,12 +17,7 @@ const UNHOOKED: [(&str, Option<&str>); 22] = [
     ("cuLaunchGrid", LAUNCH),
     ("cuMemBatchDecompressAsync", COPY),
     ("cuMemcpy3DBatchAsync", COPY),
-    ("cuMemcpy3DPeer", COPY),
     ("cuMemcpy3DWithAttributesAsync", COPY),
-    ("cuMemcpyAto", COPY),
-    ("cuMemcpyBatchAsync", COPY),
-    ("cuMemcpyDtoA", COPY),
-    ("cuMemcpyHtoA", COPY),
     ("cuMemcpyWithAttributesAsync", COPY),
     ("cuSignalExternalSemaphoresAsync", None),
     ("cuStreamBatchMemOp", COPY),

@@ -78,7 +78,7 @@ fn what_a_context_takes_with_it_has_leaked() {
 #[test]
 fn auto_takes_the_gpu_and_forwards_what_it_does_not_know() {
     let ran = scenario(on("auto", ""), "forwarding", 32, &[&store("-ptx")]);
-    assert_eq!(ran.assert_clean().listed("unchecked_calls", "call"), ["cuMemcpy3DPeer"]);
+    assert_eq!(ran.assert_clean().listed("unchecked_calls", "call"), ["cuMemcpy3DBatchAsync"]);
     ran.assert_says(0, "cuCheckpointProcessUnlock, which this driver does not have");
 }
 

@@ -19,7 +19,7 @@ pub unsafe extern "C" fn cuGetProcAddress_v2(
         *address = match CStr::from_ptr(name).to_bytes() {
             b"cuGetProcAddress" if version >= 12000 => own_symbol(c"cuGetProcAddress_v2"),
             b"cuGetExportTable" => export_table as *mut c_void,
-            b"cuMemcpy3DPeer" => own_symbol(c"cuMemcpy3DPeer"),
+            b"cuMemcpy3DBatchAsync" => own_symbol(c"cuMemcpy3DBatchAsync"),
             name if name.starts_with(b"ptxsan") => std::ptr::null_mut(),
             _ => return ptxsan_cpu_device::get_proc_address(name, address, version, flags, status),
         };
@@ -43,7 +43,7 @@ extern "C" fn export_table(table: &mut *const c_char) -> CUresult {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn cuMemcpy3DPeer() -> CUresult {
+pub extern "C" fn cuMemcpy3DBatchAsync() -> CUresult {
     CUresult::SUCCESS
 }
 

@@ -161,6 +161,13 @@ static void devices() {
   assert(height == 65000 && properties.maxTexture2DLinear[1] == height);
   assert(layers == 2046 && properties.maxSurfaceCubemapLayered[1] == layers);
 
+  // A query that the device lacks fails, and the run does not.
+  int (*luid)(char *, unsigned *, int);
+  char id[8];
+  unsigned mask;
+  OK(cudaGetDriverEntryPointByVersion("cuDeviceGetLuid", (void **)&luid, 13000, 0));
+  assert(luid(id, &mask, 0) == cudaErrorNotSupported);
+
   size_t limit;
   OK(in_12("cudaThreadSetLimit", cudaLimitStackSize, size_t(4096)));
   OK(in_12("cudaThreadGetLimit", &limit, cudaLimitStackSize));

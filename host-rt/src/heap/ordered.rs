@@ -4,6 +4,7 @@
 //! taken from the driver at once and given back late, and only the state of its record changes in stream order. In a
 //! graph, a *mark* does that: a fill of one byte, which stands in for the node that would allocate or free.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ptxsan_abi::shadow::Record;
@@ -75,6 +76,16 @@ impl Heap {
     /// Whether a graph allocates the memory at `address`, which is then live or not as replays go.
     pub fn is_graph_memory(&self, address: u64) -> bool {
         self.table.lock().at(address).is_some_and(|found| found.mark.is_some())
+    }
+
+    /// The bytes of graph memory on each device that are live, or that a graph can still allocate.
+    pub fn graph_usage(&self) -> BTreeMap<CUdevice, u64> {
+        let (table, mut usage) = (self.table.lock(), BTreeMap::new());
+        let all = table.marks.values().filter_map(|&base| table.at(base));
+        for found in all.filter(|found| found.holds > 0 || found.freed.is_none()) {
+            *usage.entry(found.context.ordinal()).or_default() += found.extent.size;
+        }
+        usage
     }
 
     /// A replay allocates the graph memory at `base`.

@@ -39,7 +39,7 @@ static void forwarding() {
     EXPECT(many(1, 2, 3, 4, 5, 6, 7, 8, 9) == 123456789);
   }
   EXPECT(cuCheckpointProcessUnlock(0, nullptr) == CUDA_ERROR_NOT_SUPPORTED);
-  CHECK(look_up<PFN_cuMemcpy3DPeer_v4000>("cuMemcpy3DPeer", 4000)(nullptr));
+  CHECK(look_up<PFN_cuMemcpy3DBatchAsync_v12080>("cuMemcpy3DBatchAsync", 12080)(0, nullptr, nullptr, 0, nullptr));
 }
 
 int main(int count, char **args) {

@@ -1,13 +1,17 @@
 //! Where a function leads, be it reached by its symbol or through `cuGetProcAddress`: to a hook, or into the driver.
 
+mod copy_hooks;
+mod optional;
+
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
 use ptxsan_driver::{CUdriverProcAddressQueryResult, CUresult, Function, Variant};
 
 use crate::backend::{Backend, say, trace};
+use crate::graph_memory::usage;
 use crate::session::Session;
-use crate::{export_table, exports, hooks, unhooked};
+use crate::{export_table, exports, hooks, stream_hooks, unhooked};
 
 /// First versions that differ from their successors in no argument, and must be hooked like them.
 const SAME_AS_V2: [&str; 5] = ["cuCtxDestroy", "cuMemHostRegister", "cuLinkCreate", "cuLinkAddData", "cuLinkAddFile"];
@@ -19,9 +23,9 @@ fn hook(variant: &Variant) -> Option<*mut c_void> {
         Function::cuGetExportTable if Backend::get()?.plan.driver.is_none() => {
             Some(export_table::refuse as *mut c_void)
         }
-        _ => hooks::find(variant)
-            .or_else(|| crate::stream_hooks::find(variant))
-            .or_else(|| crate::api_errors::find(variant)),
+        _ => [hooks::find, stream_hooks::find, crate::api_errors::find, copy_hooks::find, usage::find]
+            .iter()
+            .find_map(|find| find(variant)),
     }
 }
 
@@ -42,6 +46,9 @@ pub fn by_symbol(symbol: &str) -> *mut c_void {
     trace!("bind {symbol} = {own:?}{}", if hook.is_some() { ", hooked" } else { "" });
     if own.is_null() {
         match backend.plan.driver {
+            None if optional::includes(symbol) => {
+                say(format_args!("the CPU device answers \"not supported\" to {symbol}"));
+            }
             None => fail(format!("the CPU device does not have {symbol}; this program needs a GPU")),
             Some(_) => say(format_args!("the program called {symbol}, which this driver does not have")),
         }
@@ -76,8 +83,12 @@ fn substitute(backend: &Backend, name: &CStr, version: c_int, flags: u64, own: *
     }
     // An export notices its first call, which a bare address would not.
     let name = name.to_str().ok().filter(|name| !own.is_null() && unhooked::includes(name))?;
+    // The CPU device has no symbols, so its functions are found through the list.
+    let target = |symbol| Variant::exported_as(symbol).map_or(null_mut(), |variant| backend.address_of(variant));
     let mut candidates = exports::ALL.iter().filter(|export| export.symbol.starts_with(name));
-    candidates.find(|export| backend.exported(export.symbol) == own).map(|export| export.entry as *mut c_void)
+    candidates
+        .find(|export| [backend.exported(export.symbol), target(export.symbol)].contains(&own))
+        .map(|export| export.entry as *mut c_void)
 }
 
 /// For a function of NVIDIA's that the CPU device has in no version, the export that says so when it is called.

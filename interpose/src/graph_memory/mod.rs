@@ -1,6 +1,8 @@
 //! A graph's nodes that allocate and free. The driver gets the heap's marks in their place, which are fill nodes, and
 //! the program is told that they are what it asked for.
 
+pub mod usage;
+
 use ptxsan_driver::{
     CU_MEM_ALLOCATION_TYPE_PINNED, CU_MEM_LOCATION_TYPE_DEVICE, CUDA_MEM_ALLOC_NODE_PARAMS, CUDA_MEMSET_NODE_PARAMS,
     CUgraph, CUgraphNode, CUgraphNodeType, CUmemLocation, CUresult, CUstream, CUstreamCaptureStatus,
