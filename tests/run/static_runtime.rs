@@ -1,5 +1,6 @@
 //! Programs and libraries with NVIDIA's static runtime, which is nvcc's default.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -57,6 +58,21 @@ fn each_library_gets_the_runtime_of_its_version_each_time_it_is_opened() {
     let ran = open(&["32", &old, &new, "close", &new, &old]);
     let expected = "CUDA 12, launch 1\nCUDA 13, launch 1\nCUDA 13, launch 1\nCUDA 12, launch 2\nok\n";
     assert_eq!(ran.assert_clean().stdout, expected);
+}
+
+#[test]
+fn the_inner_functions_may_be_numbered_as_in_cuda_12_0() {
+    let (folder, library) = (tempfile::tempdir().unwrap(), library_12());
+    let symbols = String::from_utf8(Command::new("nm").arg(&library).output().unwrap().stdout).unwrap();
+    let inner: BTreeSet<_> = symbols.split_whitespace().filter(|name| name.starts_with("libcudart_static_")).collect();
+    assert!(!inner.is_empty());
+    let names: Vec<_> = inner.iter().zip(1..).map(|(name, number)| format!("{name} __cudart{number}\n")).collect();
+    std::fs::write(folder.path().join("names"), names.concat()).unwrap();
+    let mut rename = Command::new("objcopy");
+    assert!(
+        rename.args(["--redefine-syms=names", &library, "old.so"]).current_dir(&folder).status().unwrap().success()
+    );
+    assert_overflow(&open(&["33", folder.path().join("old.so").to_str().unwrap()]));
 }
 
 #[test]

@@ -6,8 +6,8 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
 use crate::elf::{Elf, Function, Loaded};
 
-/// The static runtime's inner functions are named with this and a hash.
-const INNER: &[u8] = b"libcudart_static_";
+/// The static runtime's inner functions are named with the first and a hash, or in CUDA 12.0, the second and a number.
+const INNER: [&[u8]; 2] = [b"libcudart_static_", b"__cudart"];
 
 /// The runtime imports this, and few other files do. That spares a search of the large symbol tables of frameworks.
 const RARE_IMPORT: &[u8] = b"mkfifo\0";
@@ -17,7 +17,11 @@ const VERSIONS: [(&CStr, &CStr); 2] =
     [(c"cudaGetDeviceProperties_v2", c"libcudart.so.12"), (c"cudaLogsCurrent", c"libcudart.so.13")];
 
 fn is_inner(function: &Function) -> bool {
-    function.name.to_bytes().starts_with(INNER)
+    has_inner_prefix(function.name.to_bytes())
+}
+
+fn has_inner_prefix(name: &[u8]) -> bool {
+    INNER.iter().any(|start| name.starts_with(start))
 }
 
 fn looks_public(function: &Function) -> bool {
@@ -25,7 +29,7 @@ fn looks_public(function: &Function) -> bool {
 }
 
 fn has_public_prefix(name: &[u8]) -> bool {
-    name.starts_with(b"cuda") || name.starts_with(b"__cuda")
+    (name.starts_with(b"cuda") || name.starts_with(b"__cuda")) && !has_inner_prefix(name)
 }
 
 /// False if the file has no runtime of NVIDIA's in it. This needs only what a stripped file keeps.
@@ -35,7 +39,7 @@ pub fn may_be_in(elf: &Elf) -> bool {
 
 /// The public function that led into a static runtime, if the innermost functions of this stack are in one.
 pub fn public_function_among(stack: &[String]) -> Option<&String> {
-    let inner = stack.iter().take_while(|name| name.as_bytes().starts_with(INNER)).count();
+    let inner = stack.iter().take_while(|name| has_inner_prefix(name.as_bytes())).count();
     stack.get(inner).filter(|name| inner > 0 && has_public_prefix(name.as_bytes()))
 }
 
@@ -44,7 +48,7 @@ pub fn public_functions<'a>(elf: &'a Elf, file: &Loaded) -> Vec<Function<'a>> {
     if file.name().starts_with("libcudart") && may_be_in(elf) {
         return elf.functions(SHT_DYNSYM).filter(looks_public).collect();
     }
-    if !elf.has(SHT_SYMTAB) || !may_be_in(elf) || !elf.names_contain(SHT_SYMTAB, INNER) {
+    if !elf.has(SHT_SYMTAB) || !may_be_in(elf) || !elf.names_contain(SHT_SYMTAB, b"cudaMalloc\0") {
         return Vec::new();
     }
     // The program may have a `cudaCheck` of its own, or even a static `cudaMalloc`. But the runtime is one section,
