@@ -14,7 +14,8 @@ fn index<Int>(address: u64) -> Number {
 }
 
 routines! {
-    fn cublasSaxpy_v2<F32> | cublasDaxpy_v2<F64>(handle: u64, n: Int, alpha: u64, x: u64, incx: Int, y: u64, incy: Int) {
+    fn cublasSaxpy_v2<F32> | cublasDaxpy_v2<F64>(handle: u64, n: Int, alpha: u64, x: u64, incx: Int, y: u64,
+        incy: Int) {
         axpy(&call(NAME, handle)?, n, Number(alpha, T), vector(x, T, incx), vector(y, T, incy))
     }
     fn cublasAxpyEx(handle: u64, n: Int, alpha: u64, alpha_type: DataType, x: u64, x_type: DataType, incx: Int, y: u64,
@@ -29,11 +30,12 @@ routines! {
         scal(&call(NAME, handle)?, n, Number(alpha, alpha_type), vector(x, x_type, incx))
     }
 
-    fn cublasSrot_v2<F32> | cublasDrot_v2<F64>(handle: u64, n: Int, x: u64, incx: Int, y: u64, incy: Int, c: u64, s: u64) {
+    fn cublasSrot_v2<F32> | cublasDrot_v2<F64>(handle: u64, n: Int, x: u64, incx: Int, y: u64, incy: Int, c: u64,
+        s: u64) {
         rot(&call(NAME, handle)?, n, vector(x, T, incx), vector(y, T, incy), Number(c, T), Number(s, T))
     }
-    fn cublasRotEx(handle: u64, n: Int, x: u64, x_type: DataType, incx: Int, y: u64, y_type: DataType, incy: Int, c: u64,
-        s: u64, ty: DataType) {
+    fn cublasRotEx(handle: u64, n: Int, x: u64, x_type: DataType, incx: Int, y: u64, y_type: DataType, incy: Int,
+        c: u64, s: u64, ty: DataType) {
         rot(&call(NAME, handle)?, n, vector(x, x_type, incx), vector(y, y_type, incy), Number(c, ty), Number(s, ty))
     }
 

@@ -20,8 +20,8 @@ routines! {
         gemm(&call(NAME, handle)?, [transa, transb], [m, n, k], Scalars(alpha, beta, T), matrices, batch)
     }
     fn cublasHgemmStridedBatched<F16> | cublasSgemmStridedBatched<F32> | cublasDgemmStridedBatched<F64>(handle: u64,
-        transa: Operation, transb: Operation, m: Int, n: Int, k: Int, alpha: u64, a: u64, lda: Int, stride_a: i64, b: u64,
-        ldb: Int, stride_b: i64, beta: u64, c: u64, ldc: Int, stride_c: i64, batch: Int) {
+        transa: Operation, transb: Operation, m: Int, n: Int, k: Int, alpha: u64, a: u64, lda: Int, stride_a: i64,
+        b: u64, ldb: Int, stride_b: i64, beta: u64, c: u64, ldc: Int, stride_c: i64, batch: Int) {
         let [a, b, c] = [Strided(a, stride_a), Strided(b, stride_b), Strided(c, stride_c)];
         let matrices = [Matrix(a, T, lda), Matrix(b, T, ldb), Matrix(c, T, ldc)];
         gemm(&call(NAME, handle)?, [transa, transb], [m, n, k], Scalars(alpha, beta, T), matrices, batch)
@@ -40,9 +40,9 @@ routines! {
         let matrices = [Matrix(a.into(), a_type, lda), Matrix(b.into(), b_type, ldb), Matrix(c.into(), c_type, ldc)];
         gemm(&call(NAME, handle)?, [transa, transb], [m, n, k], scalars, matrices, 1)
     }
-    fn cublasGemmBatchedEx(handle: u64, transa: Operation, transb: Operation, m: Int, n: Int, k: Int, alpha: u64, a: u64,
-        a_type: DataType, lda: Int, b: u64, b_type: DataType, ldb: Int, beta: u64, c: u64, c_type: DataType, ldc: Int,
-        batch: Int, compute: ComputeType) {
+    fn cublasGemmBatchedEx(handle: u64, transa: Operation, transb: Operation, m: Int, n: Int, k: Int, alpha: u64,
+        a: u64, a_type: DataType, lda: Int, b: u64, b_type: DataType, ldb: Int, beta: u64, c: u64, c_type: DataType,
+        ldc: Int, batch: Int, compute: ComputeType) {
         let scalars = Scalars(alpha, beta, compute.scale_type([a_type, b_type, c_type])?);
         let matrices = [Matrix(Array(a), a_type, lda), Matrix(Array(b), b_type, ldb), Matrix(Array(c), c_type, ldc)];
         gemm(&call(NAME, handle)?, [transa, transb], [m, n, k], scalars, matrices, batch)
@@ -61,8 +61,8 @@ routines! {
         let (a, vectors) = (Matrix(a.into(), T, lda), [Vector(x.into(), T, incx), Vector(y.into(), T, incy)]);
         gemv(&call(NAME, handle)?, trans, [m, n], Scalars(alpha, beta, T), a, vectors, 1)
     }
-    fn cublasSgemvBatched<F32> | cublasDgemvBatched<F64>(handle: u64, trans: Operation, m: Int, n: Int, alpha: u64, a: u64,
-        lda: Int, x: u64, incx: Int, beta: u64, y: u64, incy: Int, batch: Int) {
+    fn cublasSgemvBatched<F32> | cublasDgemvBatched<F64>(handle: u64, trans: Operation, m: Int, n: Int, alpha: u64,
+        a: u64, lda: Int, x: u64, incx: Int, beta: u64, y: u64, incy: Int, batch: Int) {
         let (a, vectors) = (Matrix(Array(a), T, lda), [Vector(Array(x), T, incx), Vector(Array(y), T, incy)]);
         gemv(&call(NAME, handle)?, trans, [m, n], Scalars(alpha, beta, T), a, vectors, batch)
     }
@@ -80,8 +80,8 @@ routines! {
         ger(&call(NAME, handle)?, [m, n], alpha, vectors, Matrix(a.into(), T, lda))
     }
 
-    fn cublasSgeam<F32> | cublasDgeam<F64>(handle: u64, transa: Operation, transb: Operation, m: Int, n: Int, alpha: u64,
-        a: u64, lda: Int, beta: u64, b: u64, ldb: Int, c: u64, ldc: Int) {
+    fn cublasSgeam<F32> | cublasDgeam<F64>(handle: u64, transa: Operation, transb: Operation, m: Int, n: Int,
+        alpha: u64, a: u64, lda: Int, beta: u64, b: u64, ldb: Int, c: u64, ldc: Int) {
         let matrices = [Matrix(a.into(), T, lda), Matrix(b.into(), T, ldb), Matrix(c.into(), T, ldc)];
         geam(&call(NAME, handle)?, [transa, transb], [m, n], Scalars(alpha, beta, T), matrices)
     }

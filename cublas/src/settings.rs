@@ -20,9 +20,13 @@ functions! {
     fn cublasGetAtomicsMode(handle: u64, out: *mut u32) { put(out, settings(handle)?.atomics_mode) }
     fn cublasSetMathMode(handle: u64, mode: u32) { set(handle, mode <= MATH_MODE_BITS, |all| all.math_mode = mode) }
     fn cublasGetMathMode(handle: u64, out: *mut u32) { put(out, settings(handle)?.math_mode) }
-    fn cublasSetSmCountTarget(handle: u64, count: i32) { set(handle, count >= 0, |all| all.sm_count_target = count as u32) }
+    fn cublasSetSmCountTarget(handle: u64, count: i32) {
+        set(handle, count >= 0, |all| all.sm_count_target = count as u32)
+    }
     fn cublasGetSmCountTarget(handle: u64, out: *mut u32) { put(out, settings(handle)?.sm_count_target) }
-    fn cublasSetEmulationStrategy(handle: u64, kind: u32) { set(handle, kind <= 2, |all| all.emulation_strategy = kind) }
+    fn cublasSetEmulationStrategy(handle: u64, kind: u32) {
+        set(handle, kind <= 2, |all| all.emulation_strategy = kind)
+    }
     fn cublasGetEmulationStrategy(handle: u64, out: *mut u32) { put(out, settings(handle)?.emulation_strategy) }
     // No routine of ours needs a workspace.
     fn cublasSetWorkspace_v2(handle: u64, workspace: u64, _: usize) {

@@ -69,7 +69,7 @@ crate::call::hooks! { |call|
     cuMemcpy2DAsync(copy, on) => copies::pitched(call, copy.as_ref().copied().map(CUDA_MEMCPY3D::from), On(on));
     cuMemcpy3D(copy) => copies::pitched(call, copy.as_ref().copied(), Now);
     cuMemcpy3DAsync(copy, on) => copies::pitched(call, copy.as_ref().copied(), On(on));
-    ptxsanMemcpy3DInOrder(copy, on) => copies::pitched(call, copy.as_ref().copied(), On(on));
+    ptxsanMemcpy3DInOrder(copy, on) => order::copy_in_order(call, copy.as_ref(), on);
 
     cuMemsetD8(to, _, count) => copies::fill(call, to, 1, [count, 1, 0], Now);
     cuMemsetD8Async(to, _, count, on) => copies::fill(call, to, 1, [count, 1, 0], On(on));

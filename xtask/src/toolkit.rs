@@ -1,4 +1,4 @@
-//! Gets nvcc and ptxas from NVIDIA's wheels.
+//! Gets nvcc, ptxas and cuBLAS from NVIDIA's wheels.
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -11,12 +11,13 @@ use ptxsan_test_toolkit::{HOME_VARIABLE, expected_home, nvtx_folder, runtime_12_
 use crate::process::run;
 
 /// All are pinned: nvcc's wheel would take a newer NVVM, whose PTX its own ptxas refuses.
-const WHEELS: [&str; 5] = [
+const WHEELS: [&str; 6] = [
     "nvidia-cuda-nvcc==13.0.88",
     "nvidia-nvvm==13.0.88",
     "nvidia-cuda-crt==13.0.88",
     "nvidia-cuda-runtime==13.0.96",
     "nvidia-cuda-cccl==13.0.85",
+    "nvidia-cublas==13.1.0.3",
 ];
 
 const NVTX: &str = "nvidia-nvtx==13.0.85";
@@ -25,8 +26,8 @@ const RUNTIME_12: &str = "nvidia-cuda-runtime-cu12==12.9.79";
 /// The toolkit's folder, downloaded unless it is there or the environment names another.
 pub fn get() -> Result<PathBuf> {
     let home = expected_home();
-    if !home.join("bin/nvcc").exists() {
-        ensure!(env::var_os(HOME_VARIABLE).is_none(), "{HOME_VARIABLE} is {}, which has no bin/nvcc", home.display());
+    if let Some(file) = ["bin/nvcc", "include/cublas_v2.h"].into_iter().find(|file| !home.join(file).exists()) {
+        ensure!(env::var_os(HOME_VARIABLE).is_none(), "{HOME_VARIABLE} is {}, which has no {file}", home.display());
         download().with_context(|| {
             format!("cannot get NVIDIA's wheels: install Python's pip, or set {HOME_VARIABLE} to a CUDA 13 toolkit")
         })?;
@@ -52,8 +53,11 @@ fn install(wheels: &[&str], folder: &Path) -> Result<PathBuf> {
 
 fn download() -> Result<()> {
     let unfinished = install(&WHEELS, &wheels_folder())?;
-    // nvcc looks for both, and wheels cannot hold links.
+    // nvcc looks for these, and wheels cannot hold links.
     symlink("lib", unfinished.join("nvidia/cu13/lib64"))?;
-    symlink("libcudart.so.13", unfinished.join("nvidia/cu13/lib/libcudart.so"))?;
+    for library in ["libcudart.so", "libcublas.so", "libcublasLt.so"] {
+        symlink(format!("{library}.13"), unfinished.join("nvidia/cu13/lib").join(library))?;
+    }
+    crate::process::remove_folder(&wheels_folder())?;
     Ok(fs::rename(unfinished, wheels_folder())?)
 }

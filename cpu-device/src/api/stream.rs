@@ -168,9 +168,12 @@ pub fn cuStreamAddCallback(stream: CUstream, callback: CUstreamCallback, data: *
     Stream::get(stream)?.enqueue(work, None).map(drop)
 }
 
-pub use cuLaunchHostFunc as ptxsanLaunchHostWork;
 pub fn cuLaunchHostFunc(stream: Arc<Stream>, function: CUhostFn, data: *mut c_void) -> Result {
     stream.submit(Work::HostFunction(function.ok_or(CUresult::INVALID_VALUE)?, data as usize))
+}
+
+pub fn ptxsanLaunchHostWork(stream: Arc<Stream>, function: CUhostFn, data: *mut c_void) -> Result {
+    stream.submit(Work::HostWork(function.ok_or(CUresult::INVALID_VALUE)?, data as usize))
 }
 
 pub fn cuStreamGetFlags(stream: Arc<Stream>, flags: Out<c_uint>) -> Result {

@@ -24,7 +24,9 @@ macro_rules! data_types {
 
             pub(crate) fn decode(self, bytes: &[u8]) -> Vec<f64> {
                 match self {
-                    $(Self::$name => bytes.as_chunks().0.iter().map(|&one| $rust::from_ne_bytes(one).to_f64()).collect(),)*
+                    $(Self::$name => {
+                        bytes.as_chunks().0.iter().map(|&one| $rust::from_ne_bytes(one).to_f64()).collect()
+                    })*
                     _ => Vec::new(),
                 }
             }

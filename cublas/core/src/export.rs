@@ -95,7 +95,8 @@ macro_rules! widen {
         }
     )*};
 }
-widen!(i32 => i64, i64 => Self, u64 => Self, CUstream => Self, DataType => Self, ComputeType => Self, Operation => Self);
+widen!(i32 => i64, i64 => Self, u64 => Self);
+widen!(CUstream => Self, DataType => Self, ComputeType => Self, Operation => Self);
 
 /// Writes a result.
 ///

@@ -27,7 +27,8 @@ fn source(name: &str, size: usize, is_written: bool) -> String {
 {{
     .reg .pred %done;
     .reg .u32 %block, %thread;
-    .reg .u64 %array, %ours, %theirs, %rows, %columns, %ld, %elements, %index, %run, %row, %column, %matrix, %at, %value;
+    .reg .u64 %array, %ours, %theirs, %rows, %columns, %ld, %elements;
+    .reg .u64 %index, %run, %row, %column, %matrix, %at, %value;
     ld.param.u64 %array, [array];
     ld.param.u64 %ours, [packed];
     ld.param.u64 %rows, [rows];

@@ -1,5 +1,9 @@
 //! `alpha A B + beta C`, which is the heart of gemm, gemv, ger and cuBLASLt's matmul.
 
+use std::thread;
+
+use parking_lot::Mutex;
+
 use crate::job::{Access, Job, Scalar, Slot, Staged};
 use crate::{Operand, Result};
 
@@ -74,10 +78,13 @@ fn multiply(c: &mut [f64], a: &[f64], b: &[f64], [m, n, k]: [usize; 3]) {
     if wanted < 2 {
         return part(c, b);
     }
-    let columns = n.div_ceil(wanted.min(std::thread::available_parallelism().map_or(1, usize::from)));
-    std::thread::scope(|scope| {
-        for (c, b) in c.chunks_mut(columns * m).zip(b.chunks(columns * k)) {
-            scope.spawn(|| part(c, b));
-        }
+    let threads = wanted.min(thread::available_parallelism().map_or(1, usize::from));
+    let columns = n.div_ceil(threads);
+    let parts = Mutex::new(c.chunks_mut(columns * m).zip(b.chunks(columns * k)));
+    let take_all = || std::iter::from_fn(|| parts.lock().next()).for_each(|(c, b)| part(c, b));
+    thread::scope(|scope| {
+        // A thread that cannot be started leaves its part to the others.
+        (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, take_all)));
+        take_all();
     });
 }

@@ -18,7 +18,9 @@ macro_rules! statuses {
             /// Its name, then its description.
             pub fn texts(self) -> [&'static CStr; 2] {
                 let texts = match self {
-                    $(Self::$name => [concat!("CUBLAS_STATUS_", stringify!($name), "\0"), concat!($description, "\0")],)*
+                    $(Self::$name => {
+                        [concat!("CUBLAS_STATUS_", stringify!($name), "\0"), concat!($description, "\0")]
+                    })*
                     _ => ["unrecognized status\0"; 2],
                 };
                 texts.map(|text| CStr::from_bytes_with_nul(text.as_bytes()).unwrap_or_default())

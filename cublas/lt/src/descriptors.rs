@@ -15,7 +15,8 @@ functions! {
     fn cublasLtMatrixLayoutCreate(out: *mut Descriptor<Layout>, ty: u32, rows: i64, columns: i64, ld: i64) {
         Descriptor::create(out, |it, size| layout(it, size, ty, [rows, columns, ld]))
     }
-    fn cublasLtMatrixLayoutInit_internal(it: Descriptor<Layout>, size: usize, ty: u32, rows: i64, columns: i64, ld: i64) {
+    fn cublasLtMatrixLayoutInit_internal(it: Descriptor<Layout>, size: usize, ty: u32, rows: i64, columns: i64,
+        ld: i64) {
         layout(it, size, ty, [rows, columns, ld])
     }
     fn cublasLtMatrixLayoutDestroy(it: Descriptor<Layout>) { it.destroy() }
@@ -38,7 +39,9 @@ functions! {
 macro_rules! attributes {
     ($($kind:ident: $set:ident, $get:ident;)*) => {$(
         functions! {
-            fn $set(it: Descriptor<$kind>, attribute: u32, value: *const u8, size: usize) { it.set(attribute, value, size) }
+            fn $set(it: Descriptor<$kind>, attribute: u32, value: *const u8, size: usize) {
+                it.set(attribute, value, size)
+            }
             fn $get(it: Descriptor<$kind>, attribute: u32, value: *mut u8, size: usize, written: *mut usize) {
                 it.get(attribute, value, size, written)
             }

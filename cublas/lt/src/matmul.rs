@@ -23,8 +23,8 @@ functions! {
         (1..room as usize).try_for_each(|index| put(results.add(index), Heuristic::none()))?;
         put(count, 1)
     }
-    fn cublasLtMatmulAlgoCheck(handle: u64, matmul: Matmul, a: Layout, b: Layout, c: Layout, d: Layout, _algorithm: usize,
-        result: *mut Heuristic) {
+    fn cublasLtMatmulAlgoCheck(handle: u64, matmul: Matmul, a: Layout, b: Layout, c: Layout, d: Layout,
+        _algorithm: usize, result: *mut Heuristic) {
         Descriptors(matmul, [a, b, c, d]).problem(handle, [0; 4])?;
         Heuristic::only()?.describe_in(result.as_mut().ok_or(Error::Invalid("place for its result"))?);
         Ok(())
@@ -33,7 +33,8 @@ functions! {
         count: *mut i32) {
         require(room > 0, "number of algorithms").and_then(|()| put(ids, 0)).and_then(|()| put(count, 1))
     }
-    fn cublasLtMatmulAlgoInit(_: u64, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, id: i32, it: Descriptor<Algorithm>) {
+    fn cublasLtMatmulAlgoInit(_: u64, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, id: i32,
+        it: Descriptor<Algorithm>) {
         it.initialize(size_of::<[u64; 8]>(), &[(Algorithm::ID, id.into())])
     }
 }

@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 
 use crate::{Frame, Kind, Report, Suppressions};
 
-/// Parts of the paths of frameworks. Long enough to spare a project's own folder called `numba` or `torch`.
+/// Parts of the paths of frameworks and cuBLAS. Long enough to spare a project's own folder called `numba` or `torch`.
 const FRAMEWORKS: &str = "-packages/cupy/ -packages/cupyx/ -packages/jax/ -packages/jaxlib/ -packages/numba/ \
     -packages/nvidia/ -packages/torch/ -packages/triton/ /_pytest/ /cuda/bindings/ /cuda/core/ /cupy/_core/ /cupy/cuda/ \
     /cupy_backends/ /execnet/ /jax/_src/ /jax_plugins/ /numba/core/ /numba/cuda/ /pluggy/ /ptxsan/_ /pytest/__main__ \
-    /_ptxsan_torch/ /torch/_ /torch/lib/ /triton/backends/ /triton/language/ /triton/runtime/ /xdist/";
+    /_ptxsan_torch/ /torch/_ /torch/lib/ /triton/backends/ /triton/language/ /triton/runtime/ /xdist/ \
+    /libcublas.so /libcublasLt.so";
 
 /// Parts of the paths of the libraries that only pass a call from Python on to CUDA.
 const BINDINGS: [&str; 5] = ["/cuda/bindings/", "/_ctypes.", "/_cffi_backend.", "/libffi.", "/libffi-"];

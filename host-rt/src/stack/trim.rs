@@ -13,6 +13,8 @@ pub(super) fn program_frames(calls: Vec<Vec<Frame>>, kernel: Option<&Name>) -> V
     let is_ours = |frame: &Frame| is_ptxsan(frame) || frame.library.as_deref().is_some_and(is_cuda_library);
     let ours = calls.iter().rposition(|call| call.last().is_some_and(is_ours));
     let mut frames: Vec<Frame> = calls.into_iter().skip(ours.map_or(0, |last| last + 1)).flatten().collect();
+    // cuBLAS's header wraps some functions in others of the same name.
+    frames.retain(|frame| !frame.file.as_ref().is_some_and(|file| file.ends_with("/cublas_api.h")));
 
     let main = frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map(|main| main + 1);
     frames.truncate(main.into_iter().chain(frames.iter().position(is_start_up)).min().unwrap_or(frames.len()));
@@ -67,7 +69,8 @@ fn is_ptxsan(frame: &Frame) -> bool {
     // The `cust` feature's functions have the driver's names.
     let is_hook = name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase))
         && frame.file.as_ref().is_some_and(|file| file.contains("src/cust/"));
-    name.starts_with("ptxsan::") || name.starts_with("ptxsan_host_rt::") || is_hook
+    // Of our cuBLAS, that leaves the function that the program called.
+    ["ptxsan::", "ptxsan_host_rt::", "ptxsan_cublas_core::"].iter().any(|start| name.starts_with(start)) || is_hook
 }
 
 fn is_runtime(frame: &Frame) -> bool {
