@@ -98,6 +98,13 @@ pub(crate) fn describe(heap: &Heap, raw: &Raw, kind: Kind) -> Report {
         let needed = format!("the access needs an alignment of {} bytes", packed.alignment());
         report.note = Some(report.note.map_or_else(|| needed.clone(), |note| format!("{needed}; {note}")));
     }
+    // Our cuBLAS follows an array of pointers with a kernel. The fault is the call's, as with its other operands.
+    if report.launched.first().and_then(|frame| frame.library.as_ref()).is_some_and(|path| path.contains("/libcublas"))
+        && kernel.as_ref().is_some_and(|kernel| kernel.plain.starts_with("cublas"))
+    {
+        let frames = std::mem::take(&mut report.launched);
+        return Report { frames, count: 1, block: None, thread: None, parameter: None, ..report };
+    }
     Report { kernel: kernel.as_ref().map(|kernel| kernel.signature.clone()), kernel_name: kernel, ..report }
 }
 

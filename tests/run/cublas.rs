@@ -6,7 +6,7 @@ use std::process::Command;
 
 use ptxsan_test_toolkit::{home, nvcc};
 
-use crate::{Ran, assert_marked, ptxsan_run, run, source};
+use crate::{Ran, ptxsan_run, run, source};
 
 fn scenarios_of(program: &str, options: &str, names: &str) -> Ran {
     let program = nvcc(&source(program), &["-arch=sm_80", "-g", "-lcublas", "-lcublasLt"]);
@@ -47,6 +47,7 @@ fn a_bad_operand_is_reported_at_the_call() {
         ("short_a", "out-of-bounds", "read", "cublasSgemm_v2"),
         ("short_c", "out-of-bounds", "write", "cublasGemmEx"),
         ("short_batch", "out-of-bounds", "write", "cublasSgemmStridedBatched"),
+        ("short_member", "out-of-bounds", "write", "cublasSgemmBatched"),
         ("short_vector", "out-of-bounds", "read", "cublasSaxpy_v2"),
         ("short_download", "out-of-bounds", "read", "cublasGetVector"),
         ("vast", "out-of-bounds", "read", "cublasSscal_v2_64"),
@@ -63,15 +64,6 @@ fn a_bad_operand_is_reported_at_the_call() {
     blas("unordered_free_of_replay").assert_found("stream-order", "unordered-free-of-replay");
     blas("freed_before_replay").assert_found("use-after-free", "freed-before-replay");
     lt("short_bias").assert_says(1, "= inside cublasLtMatmul").assert_found("out-of-bounds", "matmul");
-}
-
-#[test]
-fn a_matrix_behind_an_array_of_pointers_is_checked() {
-    let ran = blas("short_member");
-    assert_eq!((ran.status.code(), ran.kinds()), (Some(1), vec!["out-of-bounds"]));
-    let [function, caller] = [0, 1].map(|depth| &ran.findings[0]["launched"][depth]);
-    assert_eq!(function["function"], "cublasSgemmBatched");
-    assert_marked(caller["file"].as_str().unwrap(), caller["line"].as_u64().unwrap(), "short-member");
 }
 
 #[test]
