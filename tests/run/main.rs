@@ -6,6 +6,7 @@ mod clusters;
 mod cmake;
 mod compute_sanitizer;
 mod costs;
+mod cublas;
 mod device_heap;
 mod driver_api;
 mod early_ends;
