@@ -59,6 +59,7 @@ impl Sanitizer {
     ) -> CUresult {
         let Launch { kernel, stream, params, .. } = launch;
         self.expect_kernel(kernel);
+        self.expect_stack(kernel.described());
         // SAFETY: the caller vouches for the stream.
         let captured = unsafe { self.context.driver().is_captured(stream) };
         let id = {
@@ -113,6 +114,7 @@ impl Sanitizer {
     /// # Safety
     /// `stream` is the one that `submit` gives to the driver.
     pub unsafe fn launch_opaque(&self, stream: CUstream, submit: impl FnOnce() -> CUresult) -> CUresult {
+        self.ready_stack();
         let uses_slots = {
             let state = &mut *self.state.lock();
             self.ready_device_heap(state);

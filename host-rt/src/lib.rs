@@ -28,6 +28,7 @@ mod sanitizer;
 mod settings;
 mod shadow;
 mod stack;
+mod stack_limit;
 mod status_line;
 mod tool;
 mod uses;

@@ -157,6 +157,7 @@ impl Sanitizer {
         state.modules.push(Arc::downgrade(&module.table));
         drop(state);
         self.adopt_heap_users(&module.table, is_launched_unseen);
+        module.table.kernels.iter().filter(|_| is_launched_unseen).for_each(|kernel| self.expect_stack(kernel));
         Ok(module)
     }
 
@@ -181,6 +182,7 @@ impl Sanitizer {
         let entries = Entries::load(&entered, &module.table.kernels[index], find)?;
         let kernel = Arc::new(Kernel { module: module.clone(), index, function, entries, is_listed: false.into() });
         self.expect_kernel(&kernel);
+        self.expect_stack(kernel.described());
         Ok(kernel)
     }
 }

@@ -15,6 +15,7 @@ use crate::findings::{Raw, describe_all};
 use crate::in_flight::{InFlight, has_passed};
 use crate::launch::Launched;
 use crate::ring::Ring;
+use crate::stack_limit::StackLimit;
 use crate::{Context, Error, Extent, Heap, Memory, Owner, Report, Result, Stack};
 
 /// The pitch that `cuMemAllocPitch` rounds to.
@@ -87,6 +88,7 @@ pub struct Sanitizer {
     /// The device address of the shadow's root.
     pub(crate) shadow: u64,
     pub(crate) state: Mutex<State>,
+    pub(crate) stack_limit: Mutex<StackLimit>,
 }
 
 impl Sanitizer {
@@ -100,7 +102,8 @@ impl Sanitizer {
         let ring = Ring::new(&context.enter()?, heap.settings.max_reports)?;
         let shadow = heap.join(&context)?;
         crate::long_runs::watch(&heap, &context);
-        Ok(Self { heap, context, shadow, state: Mutex::new(State { ring: Some(ring), ..State::default() }) })
+        let state = Mutex::new(State { ring: Some(ring), ..State::default() });
+        Ok(Self { heap, context, shadow, state, stack_limit: Mutex::default() })
     }
 
     /// The process's allocations, where frees and range checks are.

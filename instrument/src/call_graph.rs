@@ -158,6 +158,18 @@ impl CallGraph {
         beside
     }
 
+    /// For each function, whether it may be on the stack more than once.
+    pub fn may_recur(&self) -> Vec<bool> {
+        let mut places = vec![0; self.nodes.len()];
+        self.top_down().into_iter().enumerate().for_each(|(place, id)| places[id] = place);
+        let places = &places;
+        let goes_back =
+            |id: FunctionId| self.nodes[id].callees.iter().filter(move |&&callee| places[callee] <= places[id]);
+        let heads = (0..self.nodes.len()).flat_map(goes_back).chain(&self.pointed_to).copied();
+        let leads_back = self.reaches(|id| self.nodes[id].calls_indirectly || goes_back(id).next().is_some());
+        self.below(heads).into_iter().zip(leads_back).map(|(is_below, leads_back)| is_below && leads_back).collect()
+    }
+
     /// The functions that can run under `kernel`, itself included.
     pub fn reachable(&self, kernel: FunctionId) -> Vec<FunctionId> {
         let mut found = indexmap::IndexSet::<_, rustc_hash::FxBuildHasher>::from_iter([kernel]);

@@ -30,7 +30,8 @@ pub use proof::{Proof, ProvedEntry, Prover, Shape, Witness};
 pub use ptxsan_ptx::container::{Preference, Source};
 pub use ptxsan_ptx::{Extractor, trimmed};
 pub use table::{
-    ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, Symbol, SymbolKind, TABLE_SYMBOL,
+    ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, StackGrowth, Symbol, SymbolKind,
+    TABLE_SYMBOL,
 };
 pub use touches::Touch;
 

@@ -56,6 +56,18 @@ pub struct Kernel {
     /// Whether it may call `malloc` or `free` through the runtime. Version 1 lists such calls among the gaps.
     #[serde(default)]
     pub uses_heap: bool,
+    /// For a kernel whose stack the driver cannot size, what checks make of the limit that it needs.
+    #[serde(default)]
+    pub stack_growth: Option<StackGrowth>,
+}
+
+/// A stack of `n` bytes without checks takes at most `n * factor + bytes` with them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StackGrowth {
+    /// For the frames that may recur.
+    pub factor: u64,
+    /// For the others, and the runtime's.
+    pub bytes: u64,
 }
 
 /// A kernel's parameter.

@@ -2,7 +2,7 @@
 
 use ptxsan_host_rt::{FreeWith, Memory};
 
-use crate::{contexts, device_heap, foreign, ipc, kernels, libraries, linker, mapped, memory, modules};
+use crate::{contexts, foreign, ipc, kernels, libraries, limits, linker, mapped, memory, modules};
 
 crate::call::hooks! { |call|
     cuInit(flags) => contexts::initialize(call, flags);
@@ -15,8 +15,8 @@ crate::call::hooks! { |call|
     cuCtxDestroy(context) => contexts::destroy(call, context);
     cuCtxDetach(context) => contexts::detach(call, context);
     cuGreenCtxDestroy(green) => contexts::destroy_green(call, green);
-    cuCtxGetLimit(value, limit) => device_heap::get_limit(call, value, limit);
-    cuCtxSetLimit(limit, value) => device_heap::set_limit(call, limit, value);
+    cuCtxGetLimit(value, limit) => limits::get(call, value, limit);
+    cuCtxSetLimit(limit, value) => limits::set(call, limit, value);
 
     cuModuleLoad(module, path) => modules::load_file(call, module, path);
     cuModuleLoadData(module, image) => modules::load(call, module, image, None);

@@ -28,6 +28,7 @@ mod ipc;
 mod kernels;
 mod launch;
 mod libraries;
+mod limits;
 mod linker;
 mod mapped;
 mod memory;

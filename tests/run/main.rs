@@ -16,6 +16,7 @@ mod outputs;
 mod panics;
 mod pools;
 mod processes;
+mod recursion;
 mod runtime_api;
 mod rust;
 mod static_runtime;

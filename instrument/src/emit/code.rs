@@ -16,6 +16,8 @@ pub(super) struct Code {
     pub scratch: Vec<(Reg, bool)>,
     /// What it names of the runtime.
     pub needs: Vec<&'static str>,
+    /// The size of the local variables that were added.
+    pub local_bytes: u64,
     variables: u32,
 }
 
@@ -63,6 +65,7 @@ impl Code {
             lines: Vec::with_capacity(original.statements.len() + 2 * added),
             scratch: Vec::new(),
             needs: Vec::new(),
+            local_bytes: 0,
             variables: 0,
         }
     }
@@ -166,7 +169,9 @@ impl Code {
 
     /// Declares a local variable, of a size that keeps those behind it as aligned as they were.
     pub fn local(&mut self, name: &str, bytes: u64) -> Line {
-        let variable = Variable { space: StateSpace::Local, ..aligned_bytes(name.into(), bytes.next_multiple_of(16)) };
+        let bytes = bytes.next_multiple_of(16);
+        self.local_bytes += bytes;
+        let variable = Variable { space: StateSpace::Local, ..aligned_bytes(name.into(), bytes) };
         self.sheet.statement(&self.names, &Statement::Variable(Box::new(variable)))
     }
 

@@ -62,6 +62,8 @@ pub(crate) struct Emitted {
     pub windows: Vec<Window>,
     /// In a kernel with checks, the most 32-bit words that its hot code keeps at once, up to [`MOST_COUNTED_WORDS`].
     pub live_words: Option<u64>,
+    /// The size of the local variables that were added.
+    pub local_bytes: u64,
 }
 
 struct Emitter<'a> {
@@ -213,6 +215,10 @@ impl Emitter<'_> {
         let hot = code.lines.len();
         code.lines.append(&mut self.cold);
 
+        // Stack is scarcer there than registers.
+        if self.plan.may_recur {
+            self.cold_runs.clear();
+        }
         let is_counted = self.subject.function.is_kernel && !self.plan.steps.is_empty();
         let mut live_words = is_counted.then_some(MOST_COUNTED_WORDS);
         if (is_counted || !self.cold_runs.is_empty())
@@ -228,6 +234,7 @@ impl Emitter<'_> {
         code.sheet.write(&mut text, &code.lines);
         let mut origins = Vec::with_capacity(code.lines.len());
         origins.extend(code.lines.iter().filter(|line| line.is_instruction()).map(|line| line.origin));
-        Emitted { text, origins, needs: code.needs, windows: self.windows.into_iter().collect(), live_words }
+        let (windows, local_bytes) = (self.windows.into_iter().collect(), code.local_bytes);
+        Emitted { text, origins, needs: code.needs, windows, live_words, local_bytes }
     }
 }

@@ -5,6 +5,7 @@ mod link;
 mod output;
 mod registers;
 mod rewrite;
+mod stack;
 
 use ptxsan_ptx::{Body, Function, Item, Linkage, Module, Name, Operand, StateSpace};
 
@@ -135,6 +136,7 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
     planner.list_live_objects(module, &objects, &subjects, &mut plans);
     let may_be_left_waiting = graph.beside(|id| plans[id].may_stall(subjects[id].body));
     plans.iter_mut().zip(may_be_left_waiting).for_each(|(plan, may_be)| plan.may_be_left_waiting = may_be);
+    plans.iter_mut().zip(graph.may_recur()).for_each(|(plan, may_recur)| plan.may_recur = may_recur);
     let beside_free = graph.beside(|id| plans[id].heap_calls().any(|function| !function.allocates));
     heap::find_fleeting_roots(&subjects, &mut plans, &graph, &beside_free);
 

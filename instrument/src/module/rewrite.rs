@@ -9,6 +9,7 @@ use super::entries;
 use super::output::Replacements;
 use super::reads_special;
 use super::registers::{self, Code, Launches};
+use super::stack::Frames;
 use crate::analysis::symbols::Objects;
 use crate::call_graph::CallGraph;
 use crate::emit::Printed;
@@ -30,6 +31,7 @@ pub(super) fn describe(kernel: &Function) -> Kernel {
         gaps: Vec::new(),
         touches: Vec::new(),
         uses_heap: false,
+        stack_growth: None,
     }
 }
 
@@ -69,6 +71,10 @@ pub(super) fn rewrite(
     let is_wide: Vec<bool> = subjects.iter().map(|it| it.body.instructions().any(registers::needs_many)).collect();
     let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 
+    let mut sizes = made.iter().map(|made| made.as_ref().map_or(0, |(checked, _)| checked.body.local_bytes));
+    let added: Vec<u64> = subjects.iter().map(|it| sizes.by_ref().take(forms(it).len()).max().unwrap_or(0)).collect();
+    let frames = Frames::new(graph, subjects, |id| added[id]);
+
     let (mut made, mut kernels, mut replacements) = (made.into_iter(), Vec::new(), Replacements::default());
     for subject in subjects {
         let own = made.by_ref().take(forms(subject).len()).collect::<Vec<_>>();
@@ -84,6 +90,7 @@ pub(super) fn rewrite(
                 gaps: gaps.into_iter().map(|gap| format!("no check for {gap}")).collect(),
                 touches: crate::touches::of(plans, subject.id),
                 uses_heap: reachable.iter().any(|&id| uses_heap[id]),
+                stack_growth: frames.growth(subject.id, &reachable),
                 ..describe(subject.function)
             });
             let own = if is_cooperative[subject.id] { Launches::Cooperative } else { Launches::Ordinary };

@@ -87,6 +87,8 @@ pub(crate) struct Plan {
     pub live: Live,
     /// Whether a skipped instruction may leave its waits on barrier objects with nothing to wait for.
     pub may_be_left_waiting: bool,
+    /// Whether it may be on the stack more than once.
+    pub may_recur: bool,
     /// Whether its module's target knows of clusters.
     pub has_clusters: bool,
     /// The site of the first access through each pointer, and those of them that have a [`Limits::Recent`].
