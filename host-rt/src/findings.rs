@@ -112,13 +112,9 @@ fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
     let found = &raw.report;
     let bare = Object { size: found.object_size, offset: found.offset, ..Object::default() };
     let symbol = raw.table.as_ref().and_then(|table| table.symbols.get((found.symbol as usize).wrapping_sub(1)));
+    let is_astray = matches!(report.kind, Kind::OutOfBounds | Kind::WildPointer) && found.through_root == 0;
     if let Some(Symbol { name, kind, .. }) = symbol {
-        report.space = match kind {
-            SymbolKind::Global => Space::Global,
-            SymbolKind::Shared | SymbolKind::DynamicShared => Space::Shared,
-            SymbolKind::Local | SymbolKind::LocalVariable => Space::Local,
-            SymbolKind::Const => Space::Const,
-        };
+        report.space = space_of(*kind);
         let name = (*kind != SymbolKind::Local).then(|| variable_name(name));
         report.object = Some(Object { name, ..bare });
     } else if let Some(block) = &raw.blocks[0] {
@@ -126,6 +122,8 @@ fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
         report.object = Some(Object { freed, ..block.clone() });
         report.note =
             (report.kind == Kind::InvalidFree).then(|| "only the address that was allocated can be freed".into());
+    } else if let Some(next) = is_astray.then(|| heap.just_before(found.address)).flatten() {
+        (report.kind, report.object) = (Kind::OutOfBounds, Some(next.object(found.address)));
     } else if let Some(allocation) = heap.allocation(found.allocation) {
         report.space = allocation.extent.space();
         let foreign = "a kernel can only free what `malloc` or `new` gave to a kernel";
@@ -142,6 +140,26 @@ fn name_object(heap: &Heap, raw: &Raw, report: &mut Report) {
         report.note = Some("the address is in the frame of a function that has returned".into());
     } else if report.kind == Kind::WildPointer {
         heap.explain_wild(report);
+    } else if report.kind == Kind::NullPointer {
+        explain_offset(raw, report);
+    }
+}
+
+/// An address near 0 that comes from a variable is no null pointer, but an offset in the variable's own state space.
+fn explain_offset(raw: &Raw, report: &mut Report) {
+    let symbol = raw.table.as_ref().and_then(|table| table.symbol_at(check::Access(raw.report.access).site()));
+    let Some(symbol) = symbol.filter(|symbol| symbol.kind != SymbolKind::Global) else { return };
+    (report.kind, report.space) = (Kind::WildPointer, space_of(symbol.kind));
+    let (name, space) = (variable_name(&symbol.name), report.space);
+    report.note = Some(format!("it is the {space} address of {name}, used as a generic one with no `cvta.{space}`"));
+}
+
+fn space_of(kind: SymbolKind) -> Space {
+    match kind {
+        SymbolKind::Global => Space::Global,
+        SymbolKind::Shared | SymbolKind::DynamicShared => Space::Shared,
+        SymbolKind::Local | SymbolKind::LocalVariable => Space::Local,
+        SymbolKind::Const => Space::Const,
     }
 }
 

@@ -5,6 +5,7 @@ mod call_graph;
 mod catalog;
 mod embed;
 mod emit;
+mod flags;
 mod heap;
 mod locate;
 mod module;
@@ -23,12 +24,14 @@ use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Module, ParseError};
 use serde::{Deserialize, Serialize};
 
+pub use flags::Flags;
 pub use locate::locate;
 pub use origins::Origins;
 pub use proof::{Proof, ProvedEntry, Prover, Shape, Witness};
 /// What there is to instrument.
 pub use ptxsan_ptx::container::{Preference, Source};
 pub use ptxsan_ptx::{Extractor, trimmed};
+pub use rust::TRAP;
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, StackGrowth, Symbol, SymbolKind,
     TABLE_SYMBOL,

@@ -7,8 +7,8 @@
 //! - a call to `__assertfail`, which is what cuda_std's `assert_eq!` makes;
 //! - a bare `trap`, which is all that `cuda_builder` and `panic=immediate-abort` leave of a panic.
 //!
-//! Nothing is marked in code from another language. A `trap` is taken to be deliberate if its line is the program's own
-//! or that of `nvptx::trap`, or if it has no line and the module panics by calls.
+//! A `trap` may also be deliberate: if its line is the program's own or that of `nvptx::trap`, if it has no line and the
+//! module panics by calls, or if nothing shows that it comes from Rust. It is then marked as a call to [`TRAP`].
 
 use ptxsan_abi::check::Operation;
 use ptxsan_ptx::{Body, Instruction, Item, Label, Module, Name, Operand, Statement};
@@ -21,6 +21,8 @@ use crate::runtime::Face;
 
 /// How a mark's name starts. The symbol of the function that panics follows, if there is one.
 const MARK: &str = "__ptxsan_panic$";
+/// The innermost frame of a trap that is not known to be a panic.
+pub const TRAP: &str = "trap";
 const ASSERT_FAIL: &str = "__assertfail";
 
 /// What a call to a check of device-rt's kernel API, or to a mark, stands for.
@@ -46,13 +48,19 @@ pub(crate) fn remove_stand_ins(module: &mut Module) -> bool {
     module.items.len() < before
 }
 
-/// Puts a mark in front of each panic.
+/// Puts a mark in front of each panic and each trap.
 pub(crate) fn mark_panics(module: &mut Module) {
     let Some(panics) = Panics::of(module) else { return };
     let own = panics.outside_the_handler(module);
     for function in module.functions_mut().filter(|function| own.contains(&function.name)) {
         function.body.iter_mut().for_each(|body| panics.mark(body));
     }
+}
+
+/// Whether the file is one of the standard library's or cuda_std's.
+pub(crate) fn is_library(path: &str) -> bool {
+    let folders = ["/core/src/", "/alloc/src/", "/cuda_std/src/", "/cuda_std-"];
+    path.ends_with(".rs") && folders.iter().any(|folder| path.contains(folder)) && !path.contains("/crates/core/src/")
 }
 
 /// The two manglings: `_RN…`, and C++'s with a hash as the last part of the path.
@@ -97,10 +105,12 @@ struct Panics {
     functions: FxHashSet<Name>,
     /// Whether the handler prints anything.
     speaks: bool,
+    /// Whether anything in the module comes from Rust.
+    is_rust: bool,
 }
 
 impl Panics {
-    /// `None` if nothing in the module comes from Rust.
+    /// `None` if the module has neither Rust nor a trap.
     fn of(module: &Module) -> Option<Self> {
         let author =
             |item: &Item| if let Item::File { index, path } = item { Some((*index, Author::of(path))) } else { None };
@@ -111,7 +121,9 @@ impl Panics {
         if authors.values().all(|&author| author == Author::Foreign)
             && !symbols.any(|name| is_rust_symbol(name) || is_handler(name))
         {
-            return None;
+            let traps = |body: &Body| body.instructions().any(|found| found.opcode() == "trap");
+            let has_trap = module.functions().flat_map(|function| &function.body).any(traps);
+            return has_trap.then(|| Self { authors, functions: FxHashSet::default(), speaks: true, is_rust: false });
         }
 
         let endless = defined(module).filter_map(|function| Some((&function.name, function.body.as_ref()?)));
@@ -135,7 +147,7 @@ impl Panics {
             |id: usize| all[id].body.iter().flat_map(callees).any(|name| name == "vprintf" || name == ASSERT_FAIL);
         let speaks =
             graph.reaches(prints).into_iter().zip(all).any(|(prints, it)| prints && functions.contains(&it.name));
-        Some(Self { authors, functions, speaks })
+        Some(Self { authors, functions, speaks, is_rust: true })
     }
 
     /// The functions that can run before any panic.
@@ -151,13 +163,13 @@ impl Panics {
         own
     }
 
-    /// The callee, or nothing for a trap, if the instruction is a panic. `author` is that of its own block's line.
+    /// The callee, if the instruction is to be marked; empty for a bare panic. `author` is that of its own block's line.
     fn callee<'a>(&self, instruction: &'a Instruction, author: Author) -> Option<&'a str> {
         let is_bare = author == Author::Library || author == Author::Unknown && self.functions.is_empty();
         match instruction.as_call().and_then(|call| call.name()) {
-            Some(name) if name == ASSERT_FAIL => (author != Author::Foreign).then_some(""),
+            Some(name) if name == ASSERT_FAIL => (self.is_rust && author != Author::Foreign).then_some(""),
             Some(name) => self.functions.contains(name).then_some(name),
-            None => (instruction.opcode() == "trap" && is_bare).then_some(""),
+            None => (instruction.opcode() == "trap").then_some(if self.is_rust && is_bare { "" } else { TRAP }),
         }
     }
 
@@ -214,7 +226,7 @@ impl Panics {
             let mark = format!("{MARK}{callee}").into();
             let mut added = vec![like("call", vec![Operand::Symbol(mark, 0), Operand::List(Vec::new())])];
             // A handler with nothing to say may well spin for ever, and a second mark would end the thread in silence.
-            if marked.opcode() == "bra" || !callee.is_empty() && !self.speaks {
+            if marked.opcode() == "bra" || self.functions.contains(&callee) && !self.speaks {
                 added.push(like("trap", Vec::new()));
             }
             // No call may come between another and the stores of its arguments.

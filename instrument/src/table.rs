@@ -53,9 +53,15 @@ pub struct Kernel {
     /// The pointers among its parameters that it dereferences.
     #[serde(default)]
     pub touches: Vec<crate::Touch>,
+    /// Whether it also dereferences pointers that it loads from memory.
+    #[serde(default)]
+    pub loads_pointers: bool,
     /// Whether it may call `malloc` or `free` through the runtime. Version 1 lists such calls among the gaps.
     #[serde(default)]
     pub uses_heap: bool,
+    /// What it may do with flags.
+    #[serde(default)]
+    pub flags: crate::Flags,
     /// For a kernel whose stack the driver cannot size, what checks make of the limit that it needs.
     #[serde(default)]
     pub stack_growth: Option<StackGrowth>,
@@ -176,6 +182,9 @@ pub(crate) struct Site {
     pub place: u32,
     /// The kernel parameter through which it reaches its memory.
     pub param: Option<u32>,
+    /// The symbol that its address comes from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub symbol: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -268,6 +277,11 @@ impl SiteTable {
         self.variables.iter().all(|&index| (index as usize) < self.symbols.len())
             && self.kernels.iter().all(|kernel| kernel.direct.iter().all(|direct| fits(kernel, direct)))
             && self.kernels.iter().all(|kernel| kernel.proved.iter().all(|proved| is_sound(kernel, proved)))
+    }
+
+    /// The variable that the address at a report's site comes from.
+    pub fn symbol_at(&self, site: u32) -> Option<&Symbol> {
+        self.symbols.get(self.sites.get((site as usize).wrapping_sub(1))?.symbol? as usize)
     }
 
     /// The stack of a report's site and trail.

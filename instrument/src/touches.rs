@@ -33,6 +33,18 @@ pub(crate) fn of(plans: &[Plan], kernel: FunctionId) -> Vec<Touch> {
     in_function(plans, kernel, DEPTH, &mut FxHashMap::default())
 }
 
+/// Whether the function dereferences or passes on a pointer that it has loaded from memory.
+pub(crate) fn loads_pointers(plan: &Plan) -> bool {
+    let is_loaded = |lineage| match lineage {
+        Lineage::Pointer(Root::Loaded(_)) => true,
+        Lineage::Pointer(Root::Chosen(value)) => plan.candidates.get(&value).is_some_and(|roots| !roots.are_at_hand),
+        _ => false,
+    };
+    plan.steps.iter().any(|(_, step)| {
+        step.checks().iter().any(|check| is_loaded(check.full_lineage)) || step.lineages().any(is_loaded)
+    })
+}
+
 fn parameter(lineage: Lineage) -> Option<Field> {
     match lineage {
         Lineage::Pointer(Root::Parameter(field)) | Lineage::Inherited(field) => Some(field),

@@ -155,6 +155,8 @@ impl Contexts {
         })?;
         self.early.lock().drain(..).for_each(|change| apply(session, &sanitizer, change));
         crate::frameworks::note(session);
+        crate::ipc::exporters::look(session);
+        session.heap.check_host_accesses(conclude_host_access);
         crate::watcher::start();
         crate::exit::settle_before_the_driver_goes();
         let [launches, settled, executed_instructions] = Default::default();
@@ -213,6 +215,13 @@ impl Contexts {
     }
 }
 
+fn conclude_host_access(outcome: ptxsan_host_rt::Result<()>) {
+    if let Some(session) = Session::started() {
+        let _ = session.answer(outcome);
+        session.publish();
+    }
+}
+
 fn apply(session: &Session, sanitizer: &Sanitizer, change: Change) {
     if let Err(error) = change(sanitizer)
         && !driver_code(&error).is_sticky()
@@ -234,6 +243,7 @@ fn end(call: &Call, handle: CUcontext, survives: Option<&dyn Fn() -> bool>) -> S
         session.handles.lock().forget_context(handle);
     };
     context.conclude(session);
+    context.sanitizer.remove_guards();
     let Some(survives) = survives else {
         give_up();
         return call.forward();

@@ -42,6 +42,11 @@ fn transfer(call: &Call, spans: &[Span], when: When) -> Status {
             None => heap.check_bytes(span, Stack::capture),
         })?;
     }
+    if let (When::On(stream), Some(point)) = (when, &point)
+        && spans.iter().any(|span| heap.may_be_flag(span))
+    {
+        call.session.contexts.of_stream(call, stream)?.sanitizer.expect_flag(call.stream(stream), point);
+    }
     order::wait(call, point.filter(|_| waits(call, spans, when)))
 }
 

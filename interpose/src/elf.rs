@@ -1,5 +1,6 @@
 //! The files that are loaded into this process, and the functions in their symbol tables.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -24,6 +25,16 @@ pub struct Loaded {
 impl Loaded {
     pub fn program() -> Option<Self> {
         Self::first(&|_, _| true)
+    }
+
+    pub fn all() -> Vec<Self> {
+        let code = RefCell::new(Vec::new());
+        Self::first(&|bias, header| {
+            let is_code = header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0;
+            code.borrow_mut().extend(is_code.then(|| bias.wrapping_add(header.p_vaddr as usize)));
+            false
+        });
+        code.into_inner().into_iter().filter_map(Self::at).collect()
     }
 
     /// The file that holds `address`.
@@ -135,6 +146,20 @@ impl Elf {
                     size: symbol.st_size(NativeEndian) as usize,
                 })
             })
+        })
+    }
+
+    /// False if the file's code has no direct call or jump to `address`. Only that of x86-64 is searched.
+    pub fn may_call(&self, address: usize) -> bool {
+        const CALL: u8 = 0xe8;
+        const JUMP: u8 = 0xe9;
+        let text = self.sections().and_then(|sections| Some(sections.section_by_name(NativeEndian, b".text")?.1));
+        let Some(text) = text.filter(|_| cfg!(target_arch = "x86_64")) else { return true };
+        let start = self.bias.wrapping_add(text.sh_addr(NativeEndian) as usize);
+        let mut instructions = text.data(NativeEndian, &*self.bytes).unwrap_or_default().windows(5).zip(start + 5..);
+        instructions.any(|(bytes, next)| {
+            matches!(*bytes, [CALL | JUMP, a, b, c, d]
+                if next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]) as isize) == address)
         })
     }
 

@@ -201,7 +201,7 @@ fn without_lines_a_report_names_the_ptx_line_and_the_flag() {
 
 #[test]
 fn a_fault_that_no_check_caught_is_not_a_clean_run() {
-    let ran = Folder::new().launch("--kernel stop --grid 1 --block 1").ends(2, "which no check caught");
+    let ran = Folder::new().launch("--kernel stop --grid 1 --block 1 --checks none").ends(2, "which no check caught");
     assert!(!ran.text.contains("no errors") && ran.summary["failures"].as_array().unwrap().len() == 1, "{}", ran.text);
 }
 

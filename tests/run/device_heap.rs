@@ -15,7 +15,7 @@ fn the_program_has_the_heap_that_it_asked_for() {
 
 #[test]
 fn a_block_leaks_at_exit_and_at_a_reset() {
-    for scenarios in ["keep poke", "keep reset keep drop"] {
+    for scenarios in ["keep poke", "keep reset keep drop", "keep release"] {
         assert_eq!(heap("--leak-check full", scenarios).assert_found("leak", "keep")["size"], 10);
     }
     heap("--leak-check no", "keep").assert_clean();

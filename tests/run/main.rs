@@ -2,6 +2,7 @@
 
 mod allocators;
 mod api_errors;
+mod arenas;
 mod clusters;
 mod cmake;
 mod compute_sanitizer;
@@ -11,6 +12,9 @@ mod device_heap;
 mod driver_api;
 mod early_ends;
 mod endless;
+mod exporters;
+mod flags;
+mod freed;
 mod llvm;
 mod outputs;
 mod panics;

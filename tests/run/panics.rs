@@ -1,4 +1,4 @@
-//! The forms that a Rust panic takes in PTX, and the traps that are none. The example in `rust.rs` has rustc's own.
+//! The forms that a Rust panic takes in PTX, and the traps that may be none. The example in `rust.rs` has rustc's own.
 
 use super::*;
 
@@ -7,6 +7,7 @@ const FILES: &str = r#"
 .file 2 "/rustc/library/core/src/panicking.rs"
 .file 3 "/rustc/library/core/src/../../stdarch/crates/core_arch/src/nvptx/mod.rs"
 .file 4 "/app/helper.cu"
+.file 5 "/checkouts/rust-cuda-0123/4567/crates/cuda_std/src/lib.rs"
 "#;
 const PANIC_FMT: &str = "_ZN4core9panicking9panic_fmt17h0123456789abcdefE";
 const ASSERT: &str = "{ .param .b64 a; .param .b64 b; .param .b32 c; .param .b64 d; .param .b64 e;
@@ -28,7 +29,11 @@ fn launch(items: &str, failure: &str, which: u32, options: &str) -> Ran {
         FAIL:\n {failure}\n ret;
         }}{FILES}"
     );
-    ptxsan_test_toolkit::assemble(&ptxsan::instrument(&ptx, &ptxsan::Options::default()).unwrap());
+    launch_ptx(&ptx, which, options)
+}
+
+fn launch_ptx(ptx: &str, which: u32, options: &str) -> Ran {
+    ptxsan_test_toolkit::assemble(&ptxsan::instrument(ptx, &ptxsan::Options::default()).unwrap());
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, ptx).unwrap();
     let mut command = with_ptxsan(Command::new("ptxsan"));
@@ -65,6 +70,13 @@ fn an_assertion_of_cuda_std_is_reported_and_keeps_its_message() {
 }
 
 #[test]
+fn a_shared_address_that_is_used_as_a_generic_one_is_no_null_pointer() {
+    let store = "{ .reg .b64 %at; mov.u64 %at, tile; st.u32 [%at+4], %r; }";
+    let ran = launch(".shared .align 4 .b8 tile[16];", store, 1, "");
+    assert_eq!(ran.assert_says(1, "the shared address of tile, used as a generic one").kinds(), ["wild-pointer"]);
+}
+
+#[test]
 fn bare_traps_that_were_merged_are_told_apart() {
     for failure in ["trap;", ".loc 1 0 0\ntrap;", ".loc 2 70 9\ntrap;"] {
         assert_panics_at(&launch("", failure, 1, ""), 5);
@@ -73,17 +85,49 @@ fn bare_traps_that_were_merged_are_told_apart() {
 }
 
 #[test]
-fn deliberate_traps_and_other_languages_are_no_panics() {
-    let assert = format!(".loc 4 8 1\n{ASSERT}");
+fn any_other_trap_is_reported_as_a_trap() {
     let with_calls = handler("trap;");
-    let cases = [
-        ("", ".loc 1 8 1\ntrap;"),
-        ("", ".loc 3 146 5\ntrap;"),
-        ("", ".loc 4 8 1\ntrap;"),
-        ("", &assert),
-        (&with_calls, "trap;"),
-    ];
-    for (items, failure) in cases {
-        assert_eq!(launch(items, failure, 1, "").assert_says(2, "which no check caught").kinds(), [""; 0]);
+    for (items, failure, place) in [
+        ("", ".loc 1 8 1\ntrap;", "/app/src/lib.rs:8"),
+        ("", ".loc 3 146 5\ntrap;", "/app/src/lib.rs:5"),
+        ("", ".loc 4 8 1\ntrap;", "/app/helper.cu:8"),
+        (&with_calls, "trap;", "/app/src/lib.rs:5"),
+    ] {
+        let ran = launch(items, failure, 1, "");
+        assert_eq!(ran.assert_says(1, &format!("trap in a kernel\n  --> {place}, in k")).kinds(), ["panic"]);
     }
+    let assert = launch("", &format!(".loc 4 8 1\n{ASSERT}"), 1, "");
+    assert_eq!(assert.assert_says(2, "which no check caught").kinds(), [""; 0]);
+}
+
+#[test]
+fn a_trap_with_no_line_and_no_symbol_may_be_a_panic() {
+    let ptx = ".version 7.5\n.target sm_61\n.address_size 64
+        .visible .entry k(.param .u32 length) {
+            .reg .pred %p; .reg .b32 %r; ld.param.u32 %r, [length]; setp.ne.u32 %p, %r, 0; @%p ret;
+            trap;
+        }";
+    let ran = launch_ptx(ptx, 0, "");
+    ran.assert_says(1, "--> PTX line 6, in k").assert_says(1, "may be a panic").assert_says(1, "DebugInfo::LineTables");
+    launch_ptx(ptx, 1, "").assert_says(0, "no errors");
+}
+
+#[test]
+fn an_assertion_with_an_empty_string_of_rusts_keeps_its_message() {
+    let message = "{ .reg .b64 %text; cvta.global.u64 %text, text;";
+    let call = ASSERT.replace("[a], 0", "[a], %text").replace("[d], 0", "[d], 1");
+    let ran = launch(".global .b8 text[4] = {109, 115, 103, 0};", &format!(".loc 1 8 1\n{message}{call} }}"), 1, "");
+    assert_panics_at(ran.assert_says(1, "Assertion `msg` failed"), 8);
+}
+
+#[test]
+fn a_librarys_line_with_no_caller_is_followed_by_the_programs_last() {
+    let store = "{ .reg .b64 %at; cvt.u64.u32 %at, %r; st.global.u8 [%at], %r; }";
+    for file in [2, 5] {
+        let ran = launch("", &format!(".loc 1 8 1\nadd.u32 %r, %r, 1;\n.loc {file} 70 9\n{store}"), 1, "");
+        assert_eq!(ran.assert_says(1, "--> /app/src/lib.rs:8, in k").findings[0]["frames"][0]["line"], 70);
+    }
+    // The block is reached by a branch alone, and the line before it in the text is another's.
+    let cold = ".loc 1 8 1\n@%p0 bra COLD;\n.loc 1 9 1\nret;\nCOLD:\n.loc 2 70 9\ntrap;";
+    assert_panics_at(&launch("", cold, 1, ""), 8);
 }

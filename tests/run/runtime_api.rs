@@ -103,7 +103,14 @@ fn checks_go_on_after_a_reset() {
 
 #[test]
 fn a_kernel_that_stops_with_no_report_is_not_a_clean_run() {
-    scenarios("", "trap").assert_says(2, "which no check caught");
+    scenarios("--checks none", "trap").assert_says(2, "which no check caught");
+}
+
+#[test]
+fn a_trap_is_the_programs_failure() {
+    for options in ["", "--recover"] {
+        scenarios(options, "trap").assert_says(1, "trap in a kernel").assert_found("panic", "stop");
+    }
 }
 
 #[test]

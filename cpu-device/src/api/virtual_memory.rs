@@ -96,13 +96,15 @@ pub fn cuMemGetAllocationGranularity(out: Out<usize>, properties: &CUmemAllocati
     out.set(GRANULE as usize)
 }
 
-/// The hint is not read, but one reservation after another is mostly adjacent.
+/// A hint is taken if it names free addresses among those of allocations. Elsewhere, one reservation after another is mostly adjacent.
 pub fn cuMemAddressReserve(out: Out<CUdeviceptr>, size: usize, alignment: usize, hint: u64, flags: u64) -> Result {
     let (size, alignment) = (size as u64, alignment as u64);
     require(size > 0 && (size | hint).is_multiple_of(HOST_PAGE) && flags == 0)?;
     require(alignment == 0 || alignment.is_power_of_two())?;
     let room = size.checked_next_multiple_of(GRANULE).ok_or(CUresult::OUT_OF_MEMORY)?;
-    let base = memory()?.reservable()?.take(room, alignment.max(GRANULE))?;
+    let memory = memory()?;
+    let hinted = hint.is_multiple_of(alignment.max(1)).then(|| memory.reserve_at(hint, size)).flatten();
+    let base = hinted.map_or_else(|| memory.reservable()?.take(room, alignment.max(GRANULE)), Ok)?;
     BOOKS.lock().reservations.insert(base, size);
     out.set(base)
 }
@@ -112,8 +114,7 @@ pub fn cuMemAddressFree(base: CUdeviceptr, size: usize) -> Result {
     let &reserved = books.reservations.get(&base).ok_or(CUresult::INVALID_VALUE)?;
     require(reserved == size as u64 && books.is_unmapped(base, base + reserved))?;
     books.reservations.remove(&base);
-    memory()?.reservable()?.give_back(base);
-    Ok(())
+    memory()?.unreserve(base, reserved)
 }
 
 pub fn cuMemCreate(out: Out<u64>, size: usize, properties: &CUmemAllocationProp, flags: u64) -> Result {

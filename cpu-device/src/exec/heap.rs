@@ -55,6 +55,17 @@ impl Heap {
         Some(start)
     }
 
+    /// Hands out this very piece, if it is free.
+    pub(crate) fn allocate_at(&self, piece: Range<u64>) -> Option<()> {
+        let mut books = self.0.lock();
+        let (&first, _) = books.free.range(..=piece.start).next_back().filter(|&(_, &end)| piece.end <= end)?;
+        let end = books.take_hole(first)?;
+        books.add_hole(first..piece.start);
+        books.add_hole(piece.end..end);
+        books.live.insert(piece.start, piece.end);
+        Some(())
+    }
+
     /// `None` if `address` is not the start of a live piece.
     pub(crate) fn release(&self, address: u64) -> Option<()> {
         let end = self.0.lock().live.remove(&address)?;

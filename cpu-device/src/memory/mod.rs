@@ -128,7 +128,9 @@ impl Drop for Allocation {
         }
         match self.kind {
             Kind::Registered(_) => {}
-            Kind::Mapped => drop(memory.reservable().and_then(|to| to.bytes.replace(to.offset_of(base), padded, None))),
+            Kind::Mapped => {
+                let _ = memory.arena_of(base).and_then(|to| to.bytes.replace(to.offset_of(base), padded, None));
+            }
             Kind::Imported => memory.arena.pieces.restore(base..base + padded),
             kind if kind.host_can_touch() => memory.refund(None, padded),
             _ => {
@@ -210,6 +212,25 @@ impl Memory {
         arena.as_ref().map_err(|error| *error)
     }
 
+    fn arena_of(&self, address: u64) -> Result<&Arena> {
+        if self.arena.holds(address) { Ok(&self.arena) } else { self.reservable() }
+    }
+
+    /// Reserves addresses that allocations would otherwise get, if they are free.
+    pub fn reserve_at(&self, base: u64, size: u64) -> Option<u64> {
+        self.arena.pieces.allocate_at(base..base.checked_add(size)?)?;
+        let mapped = self.space.map(base, self.arena.bytes.mapping(self.arena.offset_of(base), size));
+        mapped.inspect_err(|_| self.arena.give_back(base)).ok().map(|()| base)
+    }
+
+    /// Gives back a reservation from either arena.
+    pub fn unreserve(&self, base: u64, size: u64) -> Result {
+        if self.arena.holds(base) {
+            self.space.unmap(base, size);
+        }
+        self.arena_of(base).map(|arena| arena.give_back(base))
+    }
+
     /// Whether the host would crash on `address` because it is the device's, allocated or not.
     pub fn is_device_address(&self, address: u64) -> bool {
         self.arena.holds(address) || self.reservable.get().into_iter().flatten().any(|arena| arena.holds(address))
@@ -263,7 +284,7 @@ impl Memory {
 
     /// Puts a file behind reserved addresses, which no device can reach yet.
     pub fn map_file(&'static self, base: u64, size: u64, file: &File, device: CUdevice) -> Result<Arc<Allocation>> {
-        let arena = self.reservable()?;
+        let arena = self.arena_of(base)?;
         arena.bytes.replace(arena.offset_of(base), size, Some(file))?;
         Ok(self.list(base, size, Kind::Mapped, CUcontext::NULL, device))
     }

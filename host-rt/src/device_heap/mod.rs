@@ -37,9 +37,16 @@ pub(crate) struct DeviceHeap {
     may_be_anywhere: bool,
     /// The tables of the modules that use the heap, since their blocks outlive them.
     tables: Vec<Arc<SiteTable>>,
-    /// What the last survey found, and the bases of those that are reported.
-    live: Vec<Record>,
+    /// The blocks that the last survey found, by the number of their caller. The books may be gone since.
+    live: BTreeMap<u32, Leaked>,
+    /// The bases of those that are reported.
     reported: BTreeSet<u64>,
+}
+
+/// The live blocks of one call to `malloc`, with its device frames and its kernel.
+struct Leaked {
+    caller: (Vec<Frame>, Option<Name>),
+    blocks: Vec<Record>,
 }
 
 impl DeviceHeap {
@@ -192,20 +199,24 @@ impl Sanitizer {
         self.list_untracked_blocks(state);
         let live = state.device_heap.current().map(|ledger| ledger.live_blocks(&self.context.enter()?));
         if let Some(Ok(live)) = live {
-            state.device_heap.live = live;
+            let mut groups = BTreeMap::new();
+            for block in live {
+                let number = BlockId(block.id).allocator();
+                let new = || Leaked { caller: state.heap_caller(number), blocks: Vec::new() };
+                groups.entry(number).or_insert_with(new).blocks.push(block);
+            }
+            state.device_heap.live = groups;
         }
     }
 
     /// Reports what the last survey found, with one report for each call to `malloc`. It makes no call to the driver.
     pub fn report_device_heap_leaks(&self) -> Vec<Report> {
         let state = &mut *self.state.lock();
-        let mut groups: BTreeMap<u32, Vec<Record>> = BTreeMap::new();
-        for block in std::mem::take(&mut state.device_heap.live) {
-            if state.device_heap.reported.insert(block.base) {
-                groups.entry(BlockId(block.id).allocator()).or_default().push(block);
-            }
+        let mut groups = std::mem::take(&mut state.device_heap.live);
+        for group in groups.values_mut() {
+            group.blocks.retain(|block| state.device_heap.reported.insert(block.base));
         }
-        let mut reports: Vec<Report> = groups.values().filter_map(|blocks| leak(state, blocks)).collect();
+        let mut reports: Vec<Report> = groups.into_values().filter_map(leak).collect();
         reports.sort_by_cached_key(Report::identity);
         reports.retain(|report| self.heap.reporter().submit(report));
         reports
@@ -213,9 +224,8 @@ impl Sanitizer {
 }
 
 /// The report of blocks from one caller. It shows the largest.
-fn leak(state: &State, blocks: &[Record]) -> Option<Report> {
+fn leak(Leaked { caller: (frames, kernel), blocks }: Leaked) -> Option<Report> {
     let shown = blocks.iter().min_by_key(|block| (std::cmp::Reverse(block.size), block.base))?;
-    let (frames, kernel) = state.heap_caller(BlockId(shown.id).allocator());
     let total: u64 = blocks.iter().map(|block| block.size).sum();
     let mut report = Report {
         count: blocks.len() as u64,

@@ -38,6 +38,8 @@ pub(crate) struct Allocation {
     pub holds: u32,
     /// Whether it is freed, and kept out of the quarantine's queue.
     pub is_parked: bool,
+    /// Whether the summary has it as a pool that declares no pieces.
+    pub is_named_as_arena: bool,
 }
 
 impl Allocation {
@@ -61,6 +63,7 @@ impl Allocation {
             mark: None,
             holds: 0,
             is_parked: false,
+            is_named_as_arena: false,
         }
     }
 
@@ -99,7 +102,8 @@ impl Allocation {
     }
 
     pub(super) fn record(&self) -> Record {
-        Record { base: self.extent.base, size: self.extent.size, id: self.id, state: self.live_state() }
+        let state = if self.extent.owner == Owner::Driver { Record::FREED } else { self.live_state() };
+        Record { base: self.extent.base, size: self.extent.size, id: self.id, state }
     }
 
     /// Whether the entered context's kernels may touch it. For another device's memory, that is the driver's to say.

@@ -52,6 +52,8 @@ impl Sanitizer {
         let mut state = self.state.lock();
         state.ring = None;
         state.launches.clear();
+        state.device_heap = Default::default();
         self.heap.table.lock().leave(&self.context);
+        self.heap.release_addresses(|_, is_listed| !is_listed);
     }
 }

@@ -48,6 +48,7 @@ impl Heap {
     fn retire(&self, allocation: &Allocation) -> Result<()> {
         let waited = self.wait_for_users(allocation);
         let poisoned = waited.and_then(|()| self.table.lock().poison(allocation));
+        self.guard(&allocation.extent);
         self.quarantine(allocation);
         poisoned
     }

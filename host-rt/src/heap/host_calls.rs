@@ -63,7 +63,12 @@ impl Heap {
             Some((kind, part.shown(table.held(part.block)?)))
         });
         drop(table);
+        let is_astray = matches!(found, None | Some(Some((Kind::OutOfBounds | Kind::UseAfterFree, _))));
+        // Unknown memory that ends before the next allocation is somebody else's.
+        let is_meant = |next: &Allocation| found.is_some() || address.saturating_add(size) > next.extent.base;
+        let next = (is_astray && access != Access::None).then(|| self.just_before(address)).flatten().filter(is_meant);
         let (kind, space, culprit) = match found {
+            _ if next.is_some() => (Kind::OutOfBounds, Space::Global, next),
             Some(None) => return Ok(()),
             Some(Some((kind, culprit))) => (kind, culprit.extent.space(), Some(culprit)),
             None if address < NULL_REGION && access != Access::None => {

@@ -2,10 +2,14 @@
 //!
 //! The lock is never held while waiting for the program's work, so one thread's free does not stall another's launch.
 
+mod addresses;
 mod allocation;
+mod arenas;
 mod foreign;
 mod free;
+mod guards;
 mod host_calls;
+mod host_faults;
 mod ids;
 mod leaks;
 mod ordered;
@@ -71,6 +75,8 @@ pub enum Owner {
     Reserved,
     /// Another process did, and this one has opened its IPC handle.
     Imported,
+    /// We did. It is freed and the driver has the memory back, but its addresses are kept out of use.
+    Driver,
 }
 
 /// Where an allocation lies.
@@ -111,9 +117,12 @@ pub struct Heap {
     pub(crate) order: Order,
     reporter: Arc<Reporter>,
     table: Mutex<Table>,
+    guards: guards::Guards,
     captures: AtomicUsize,
     /// Whether any context's device can reach pageable host memory.
     pageable: AtomicBool,
+    /// Whether the process may export device memory to another.
+    may_export: AtomicBool,
     /// A wait for the device that a pool's change gave up on. It hangs up when it ends.
     stuck_wait: Mutex<Option<std::sync::mpsc::Receiver<()>>>,
 }
@@ -128,8 +137,10 @@ impl Heap {
             reporter,
             order: Order::default(),
             table: Mutex::default(),
+            guards: guards::Guards::default(),
             captures: 0.into(),
             pageable: false.into(),
+            may_export: false.into(),
             stuck_wait: Mutex::default(),
         }))
     }
@@ -142,6 +153,11 @@ impl Heap {
     /// What the program has ordered before what.
     pub fn order(&self) -> &Order {
         &self.order
+    }
+
+    /// From now on, device memory that could be exported has both its redzones behind it.
+    pub fn expect_exports(&self) {
+        self.may_export.store(true, Ordering::Relaxed);
     }
 
     /// The live allocation that holds `address`, in its bytes or its redzones.
@@ -180,24 +196,38 @@ impl Heap {
     pub(crate) fn join(&self, context: &Arc<Context>) -> Result<u64> {
         let pageable = context.enter()?.attribute(CUdevice_attribute::PAGEABLE_MEMORY_ACCESS)? != 0;
         self.pageable.fetch_or(pageable, Ordering::Relaxed);
+        self.prepare_signals(context);
         self.table.lock().join(context)
     }
 
     /// Frees the context's shadow and all that we allocated in it.
     pub(crate) fn leave(&self, context: &Arc<Context>) {
         let (allocations, chunks) = self.table.lock().leave(context);
-        allocations.iter().for_each(Allocation::release);
+        allocations.iter().for_each(|allocation| self.release(allocation));
+        self.release_addresses(|_, is_listed| !is_listed);
         if let Ok(entered) = context.enter() {
             chunks.into_iter().for_each(|chunk| entered.release(chunk));
         }
     }
 
-    /// Runs `attempt`, and again with the quarantine emptied if it ran out of memory.
+    /// Gives an allocation that has left the table back to the driver, if it is ours.
+    fn release(&self, allocation: &Allocation) {
+        self.guards.remove(&allocation.extent);
+        allocation.release();
+    }
+
+    /// Runs `attempt`. If it runs out of memory, runs it again with the quarantine emptied, and then once more with no
+    /// addresses kept out of use.
     pub fn with_room<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        match attempt() {
-            Err(error) if driver_code(&error) == CUresult::OUT_OF_MEMORY && self.empty_quarantine() => attempt(),
-            result => result,
+        let is_short = |result: &Result<T>| result.as_ref().is_err_and(|it| driver_code(it) == CUresult::OUT_OF_MEMORY);
+        let mut result = attempt();
+        if is_short(&result) && self.empty_quarantine() {
+            result = attempt();
         }
+        if is_short(&result) && self.release_addresses(|_, _| true) {
+            result = attempt();
+        }
+        result
     }
 
     pub(crate) fn allocate_from(
@@ -215,7 +245,11 @@ impl Heap {
         let grown = (size / 8).min(MODEST_REDZONE).max(size / 192).min(LARGEST_GROWN_REDZONE);
         let redzone = self.settings.padding.max(grown).max(1);
         let left = redzone.next_multiple_of(if memory != Memory::Device && size >= PAGE { PAGE } else { ALIGNMENT });
-        let outer_size = (left + size + redzone).next_multiple_of(ALIGNMENT);
+        // Memory that the host can reach gets whole pages, which can be protected once it is freed.
+        let unit = if memory == Memory::Device { ALIGNMENT } else { PAGE };
+        let outer_size = (left + size + redzone).next_multiple_of(unit);
+        let is_exportable = memory == Memory::Device && pool.is_none() && self.may_export.load(Ordering::Relaxed);
+        let left = if is_exportable { 0 } else { left };
         let address = self.with_room(|| {
             let (outer_base, device_view) = obtain(context, memory, pool, outer_size)?;
             let extent = Extent { base: outer_base + left, size, outer_base, outer_size, memory, owner: Owner::Heap };

@@ -1,7 +1,8 @@
 //! Freed memory waits before the driver gets it back, so that a late use finds it freed and not reused.
 //!
 //! The oldest leaves when the quarantine is full. What a graph points to is *parked* instead: it is out of the queue
-//! and of its count of bytes until the graph is gone, or the device runs out of memory.
+//! and of its count of bytes until the graph is gone, or the device runs out of memory. Large allocations keep their
+//! [addresses](super::addresses) when they leave.
 
 use std::sync::Arc;
 
@@ -25,7 +26,7 @@ impl Drop for Hold {
         if let Some(held) = table.held_mut(self.id) {
             held.holds -= 1;
             if held.holds == 0 {
-                table.unpark(self.id);
+                table.unpark(self.id, self.heap.settings.quarantine);
             }
         }
     }
@@ -39,12 +40,18 @@ impl Table {
         }
     }
 
-    fn unpark(&mut self, id: u64) {
+    fn unpark(&mut self, id: u64, capacity: u64) {
         if let Some(held) = self.held_mut(id).filter(|held| held.is_parked) {
             held.is_parked = false;
-            self.quarantined_bytes += held.extent.outer_size;
-            self.quarantine.push_back(id);
+            let size = held.extent.outer_size;
+            self.quarantined_bytes += size;
+            self.enqueue(id, size > capacity);
         }
+    }
+
+    /// One that could never fit leaves first, and does not push all the others out.
+    fn enqueue(&mut self, id: u64, is_oversized: bool) {
+        if is_oversized { self.quarantine.push_front(id) } else { self.quarantine.push_back(id) }
     }
 }
 
@@ -69,21 +76,24 @@ impl Heap {
         if table.held(allocation.id).is_some_and(|held| held.holds > 0) {
             return table.park(allocation.id);
         }
-        // One that could never fit leaves at once, and does not push all the others out.
-        if allocation.extent.outer_size > self.settings.quarantine && allocation.extent.owner == Owner::Heap {
-            table.quarantine.push_front(allocation.id);
+        let capacity = self.settings.quarantine;
+        let is_oversized = allocation.extent.outer_size > capacity && allocation.extent.owner == Owner::Heap;
+        // A pool keeps the addresses of what it gets back, so only holding the memory keeps them out of use.
+        if is_oversized && allocation.is_pooled && capacity > 0 {
+            table.park(allocation.id);
+            table.oversized.replace(allocation.id).inspect(|&earlier| table.unpark(earlier, capacity));
         } else {
-            table.quarantine.push_back(allocation.id);
+            table.enqueue(allocation.id, is_oversized);
         }
         drop(table);
-        self.shrink_quarantine(self.settings.quarantine);
+        self.shrink_quarantine(capacity);
     }
 
     /// Gives all quarantined memory back to the driver, and says whether there was any.
     pub fn empty_quarantine(&self) -> bool {
         let mut table = self.table.lock();
         let parked = table.all_mut().filter(|one| one.is_parked && one.mark.is_none());
-        parked.map(|one| one.id).collect::<Vec<_>>().into_iter().for_each(|id| table.unpark(id));
+        parked.map(|one| one.id).collect::<Vec<_>>().into_iter().for_each(|id| table.unpark(id, 0));
         drop(table);
         self.shrink_quarantine(0)
     }
@@ -93,6 +103,7 @@ impl Heap {
         while !self.is_capturing() {
             let mut table = self.table.lock();
             let over = table.quarantined_bytes > bytes || table.quarantine.len() > MOST_QUARANTINED;
+            let over = over || self.guards.are_too_many();
             let Some(id) = table.quarantine.pop_front_if(|_| over) else { break };
             table.evictions += 1;
             if table.evictions.is_multiple_of(FETCHED_TOGETHER) {
@@ -106,11 +117,15 @@ impl Heap {
             let context = memory.map(|oldest| oldest.context.clone());
             drop(table);
             // It may have been freed in stream order, behind kernels that are still to run.
-            if let Some(context) = context {
-                let _ = context.enter().and_then(|entered| entered.wait_for_all());
+            let is_ruined = context.is_some_and(|it| it.enter().and_then(|entered| entered.wait_for_all()).is_err());
+            let mut table = self.table.lock();
+            let (removed, was_last) = (table.remove(id), table.oversized == Some(id));
+            drop(table);
+            if let Some(old) = removed {
+                self.release(&old);
+                let is_oversized = old.extent.outer_size > self.settings.quarantine;
+                self.keep_addresses(&old, is_oversized && (!old.is_pooled || was_last) && !is_ruined);
             }
-            let removed = self.table.lock().remove(id);
-            removed.inspect(Allocation::release);
             shrunk = true;
         }
         shrunk

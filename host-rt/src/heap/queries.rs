@@ -3,7 +3,7 @@
 use ptxsan_abi::shadow::Record;
 use ptxsan_driver::CUdevice;
 
-use super::{Allocation, Heap, Memory, Owner, is_host_memory};
+use super::{ALIGNMENT, Allocation, Extent, Heap, Memory, Owner, is_host_memory};
 use crate::{Kind, Report, Sanitizer, Space};
 
 impl Heap {
@@ -18,12 +18,28 @@ impl Heap {
         let is_there = |one: &&Allocation| {
             (one.extent.owner, one.extent.memory, one.context.ordinal()) == (Owner::Heap, Memory::Device, device)
         };
-        table.quarantine.iter().filter_map(|&id| table.held(id)).filter(is_there).map(|one| one.extent.outer_size).sum()
+        let oversized = table.oversized.and_then(|id| table.held(id)).filter(|one| one.is_parked);
+        let waiting = table.quarantine.iter().filter_map(|&id| table.held(id)).chain(oversized);
+        waiting.filter(is_there).map(|one| one.extent.outer_size).sum()
     }
 
     /// The bytes of device memory that the shadows' tables and records take.
     pub fn shadow_bytes(&self) -> u64 {
         self.table.lock().shadow_bytes()
+    }
+
+    /// The live allocation with no left redzone that `address` lies just before, if it is no nearer to another's end.
+    pub(crate) fn just_before(&self, address: u64) -> Option<Allocation> {
+        let table = self.table.lock();
+        let past_the_end = match table.at(address) {
+            Some(found) => address.checked_sub(found.extent.bytes().end)?,
+            None => u64::MAX,
+        };
+        let reach = address.saturating_add(past_the_end.min(self.settings.padding.max(ALIGNMENT)));
+        let next =
+            table.overlapping(address..reach.saturating_add(1)).filter(|one| one.extent.base > address).last()?;
+        let Extent { base, outer_base, owner, .. } = next.extent;
+        (owner == Owner::Heap && base == outer_base && next.freed.is_none()).then(|| next.clone())
     }
 
     /// Says what is known of an address that a kernel found in no allocation.

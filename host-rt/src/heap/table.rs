@@ -8,12 +8,13 @@ use std::sync::Arc;
 use ptxsan_abi::shadow::Record;
 use rustc_hash::FxHashMap;
 
+use super::addresses::Reservation;
 use super::ids::{IdMap, Ids};
 use super::parts::{Part, Parts};
 use super::ranges::Ranges;
 use super::{Allocation, Extent, Owner};
 use crate::shadow::Shadow;
-use crate::{Context, Result};
+use crate::{Context, Result, Stack};
 
 /// Allocations that are remembered after their memory is gone, for reports that come late and for double frees.
 const HISTORY: usize = 1024;
@@ -30,6 +31,12 @@ pub(super) struct Table {
     /// The ids of freed allocations, oldest first. One may have been removed since.
     pub quarantine: VecDeque<u64>,
     pub quarantined_bytes: u64,
+    /// The last allocation from a pool that was too large for the quarantine. It is parked.
+    pub oversized: Option<u64>,
+    /// Oldest first.
+    pub reservations: VecDeque<Reservation>,
+    /// Where the arenas that the summary names were allocated.
+    pub arenas: Vec<Stack>,
     /// How many have left the quarantine.
     pub evictions: usize,
     /// The ids of those that were freed during a capture.

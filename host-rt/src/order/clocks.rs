@@ -2,20 +2,23 @@
 //!
 //! Each stream with work that the host has not seen end has a *slot*. Ticks come from one counter, and all new work
 //! follows what the host knows. So a slot may pass to another stream once the host has caught up with it, and a clock
-//! is only as long as the most streams that were ever busy at once.
+//! is only as long as the most streams that were busy at once since the host last caught up with them all.
 //!
 //! Host threads share one clock, since their own synchronization is out of our sight.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, OnceLock};
 
 use ptxsan_driver::{CUcontext, CUevent};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::signals::{Audience, Signal};
 use crate::in_flight::StreamKey;
 
-/// With more busy streams than this, all their work is taken to have ended.
-const MOST_SLOTS: usize = 256;
+/// With more busy streams than this, all their work is taken to have ended, and the summary says so. Clocks take
+/// memory by the square of it.
+pub(super) const MOST_SLOTS: usize = 4096;
 /// The slot of what the host does itself.
 const HOST: usize = usize::MAX;
 
@@ -49,25 +52,41 @@ pub(super) struct Epoch {
     pub tick: u64,
 }
 
-/// For each slot, the last tick that is known to have ended.
+/// What is known to have ended.
 #[derive(Clone, Debug, Default)]
-struct Clock(SmallVec<[u64; 8]>);
+struct Clock {
+    /// All work up to this tick has.
+    floor: u64,
+    /// For each slot, the last tick that has.
+    ticks: SmallVec<[u64; 8]>,
+}
 
 impl Clock {
     fn covers(&self, epoch: Epoch) -> bool {
-        self.0.get(epoch.slot).copied().unwrap_or(0) >= epoch.tick
+        self.ticks.get(epoch.slot).copied().unwrap_or(0).max(self.floor) >= epoch.tick
     }
 
     fn raise(&mut self, epoch: Epoch) {
         if epoch.slot != HOST && !self.covers(epoch) {
-            let ticks = &mut self.0;
+            let ticks = &mut self.ticks;
             ticks.resize(ticks.len().max(epoch.slot + 1), 0);
             ticks[epoch.slot] = epoch.tick;
         }
     }
 
     fn join(&mut self, other: &Self) {
-        other.0.iter().enumerate().for_each(|(slot, &tick)| self.raise(Epoch { slot, tick }));
+        self.floor = self.floor.max(other.floor);
+        other.epochs().for_each(|epoch| self.raise(epoch));
+    }
+
+    fn epochs(&self) -> impl Iterator<Item = Epoch> {
+        self.ticks.iter().enumerate().map(|(slot, &tick)| Epoch { slot, tick })
+    }
+
+    /// Adds `point` and all that is before it.
+    fn reach(&mut self, point: &Point) {
+        self.join(&point.clock);
+        self.raise(point.epoch);
     }
 }
 
@@ -77,6 +96,7 @@ impl Clock {
 pub(super) struct Gate {
     epoch: Epoch,
     opened: OnceLock<Clock>,
+    signalled: OnceLock<Clock>,
 }
 
 /// A piece of work, and all that is ordered before it.
@@ -84,6 +104,8 @@ pub(super) struct Gate {
 pub struct Point {
     pub(super) epoch: Epoch,
     clock: Clock,
+    /// What a flag may have put before it.
+    signalled: Clock,
     gates: SmallVec<[Arc<Gate>; 2]>,
 }
 
@@ -102,10 +124,15 @@ impl Point {
         (follows || is_decided).then_some(follows)
     }
 
+    /// Whether a flag that somebody has polled may put `other` before it.
+    pub(super) fn may_follow(&self, other: &Self) -> bool {
+        let mut clocks = self.gates.iter().filter_map(|gate| gate.signalled.get()).chain([&self.signalled]);
+        clocks.any(|clock| clock.covers(other.epoch))
+    }
+
     fn join(&mut self, other: &Self) {
         if !self.covers(other) {
-            self.clock.join(&other.clock);
-            self.clock.raise(other.epoch);
+            self.clock.reach(other);
             other.gates.iter().for_each(|gate| self.add_gate(gate));
         }
     }
@@ -128,6 +155,17 @@ pub(super) struct Clocks {
     events: FxHashMap<CUevent, Point>,
     host: Clock,
     tick: u64,
+    /// The work that may set a flag, and that nobody can have seen do so yet.
+    signals: Vec<Signal>,
+    /// All other such work, and what is before it.
+    signalled: Clock,
+    /// The last kernel of each slot that may poll a flag.
+    polling: Clock,
+    /// The last kernel of each slot that follows pointers in memory, and the last of those that log nothing.
+    indirect: Clock,
+    indirect_unlogged: Clock,
+    /// Whether there were ever more than [`MOST_SLOTS`].
+    pub has_overflowed: bool,
 }
 
 impl Clocks {
@@ -155,6 +193,7 @@ impl Clocks {
         after.inspect(|after| point.join(after));
         let slot = self.slot_for(stream);
         point.clock.join(&self.host);
+        point.signalled = self.signalled();
         point.gates.retain(|gate| gate.opened.get().is_none() && !self.host.covers(gate.epoch));
         self.tick += 1;
         point.epoch = Epoch { slot, tick: self.tick };
@@ -168,13 +207,13 @@ impl Clocks {
         }
         let idle = |clocks: &Self| clocks.timelines.iter().position(|(_, last)| clocks.has_ended(last));
         if self.timelines.len() == MOST_SLOTS && idle(self).is_none() {
-            self.learn(&self.tail_of_context(None));
+            self.has_overflowed = true;
+            self.catch_up();
         }
-        let slot = idle(self).unwrap_or_else(|| {
+        let slot = idle(self).inspect(|&slot| self.slots.retain(|_, taken| *taken != slot)).unwrap_or_else(|| {
             self.timelines.push((stream, Point::default()));
             self.timelines.len() - 1
         });
-        self.slots.retain(|_, taken| *taken != slot);
         self.slots.insert((stream.context, stream.key), slot);
         slot
     }
@@ -182,13 +221,67 @@ impl Clocks {
     /// Something that the host does at once.
     pub fn now(&mut self) -> Point {
         self.tick += 1;
-        Point { epoch: Epoch { slot: HOST, tick: self.tick }, clock: self.host.clone(), gates: SmallVec::new() }
+        let (epoch, signalled) = (Epoch { slot: HOST, tick: self.tick }, self.signalled());
+        Point { epoch, clock: self.host.clone(), signalled, gates: SmallVec::new() }
     }
 
     /// The host has seen `point` end.
     pub fn learn(&mut self, point: &Point) {
-        self.host.join(&point.clock);
-        self.host.raise(point.epoch);
+        self.host.reach(point);
+        if self.timelines.iter().all(|(_, last)| self.has_ended(last)) {
+            self.catch_up();
+        }
+    }
+
+    /// The host has seen all work end.
+    pub fn catch_up(&mut self) {
+        self.host = Clock { floor: self.tick, ..Clock::default() };
+        (self.signalled, self.polling, self.indirect, self.indirect_unlogged) = Default::default();
+        self.timelines.clear();
+        self.slots.clear();
+        self.signals.clear();
+    }
+
+    pub fn add_signal(&mut self, signal: Signal) {
+        if signal.start.is_some() { self.signals.push(signal) } else { self.signalled.reach(&signal.point) }
+    }
+
+    /// The word is needed for another signal, so the one that has it may start unseen.
+    pub fn give_up_on(&mut self, word: &AtomicU32) {
+        let has_it = |signal: &&mut Signal| signal.start.is_some_and(|own| std::ptr::eq(own, word));
+        self.signals.iter_mut().filter(has_it).for_each(|signal| signal.start = None);
+    }
+
+    /// The kernel at `point` may poll a flag.
+    pub fn add_poller(&mut self, point: &Point) {
+        self.polling.raise(point.epoch);
+    }
+
+    /// The kernel at `point` follows pointers that it loads from memory.
+    pub fn add_indirect(&mut self, point: &Point, can_log: bool) {
+        self.indirect.raise(point.epoch);
+        if !can_log {
+            self.indirect_unlogged.raise(point.epoch);
+        }
+    }
+
+    /// Whether a kernel that is not before the free at `point` may use the memory and leave no trace.
+    pub fn may_race_unseen(&self, point: &Point, is_logged: bool) -> bool {
+        let kernels = if is_logged { &self.indirect_unlogged } else { &self.indirect };
+        kernels.epochs().any(|kernel| kernel.slot != point.epoch.slot && !point.clock.covers(kernel))
+    }
+
+    /// What flags may have put before new work. A kernel that polls can wait for a flag that is yet to be set.
+    fn signalled(&mut self) -> Clock {
+        let is_polled = |signal: &Signal| {
+            let Point { epoch: own, clock, .. } = &signal.point;
+            signal.audience == Audience::HostAndKernels
+                && self.polling.epochs().any(|poller| poller.slot != own.slot && !clock.covers(poller))
+        };
+        for signal in self.signals.extract_if(.., |signal| signal.has_started() || is_polled(signal)) {
+            self.signalled.reach(&signal.point);
+        }
+        self.signalled.clone()
     }
 
     pub fn has_ended(&self, point: &Point) -> bool {
@@ -199,12 +292,13 @@ impl Clocks {
     pub fn close_gate(&mut self, stream: Stream) -> (Point, Arc<Gate>) {
         let before = self.submit(stream, None);
         let epoch = self.submit(stream, None).epoch;
-        let gate = Arc::new(Gate { epoch, opened: OnceLock::new() });
+        let gate = Arc::new(Gate { epoch, opened: OnceLock::new(), signalled: OnceLock::new() });
         self.timelines[epoch.slot].1.add_gate(&gate);
         (before, gate)
     }
 
-    pub fn open_gate(&self, gate: &Gate) {
+    pub fn open_gate(&mut self, gate: &Gate) {
+        gate.signalled.get_or_init(|| self.signalled());
         gate.opened.get_or_init(|| self.host.clone());
     }
 
@@ -251,11 +345,12 @@ mod tests {
     #[test]
     fn streams_that_come_and_go_share_slots() {
         let mut clocks = Clocks::default();
+        clocks.submit(stream(1, 9, Role::Blocking), None);
         for handle in 10..10_000 {
             let point = clocks.submit(stream(1, handle, Role::Blocking), None);
             clocks.learn(&point);
         }
-        assert_eq!((clocks.timelines.len(), clocks.slots.len()), (1, 1));
+        assert_eq!((clocks.timelines.len(), clocks.slots.len()), (2, 2));
     }
 
     /// The oracle keeps, for each piece of work, the set of all that is before it.

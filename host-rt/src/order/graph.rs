@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::launch::{touched, witness};
 use super::lifetime::{Disorder, Use, User, Verdict};
+use super::signals::{Audience, Signal};
 use super::{Point, Span, Stream};
 use crate::heap::Hold;
 use crate::launch::Launched;
@@ -243,6 +244,15 @@ impl Node {
 }
 
 impl Work {
+    /// Who may see a flag that it sets.
+    fn audience(&self, heap: &Heap) -> Option<Audience> {
+        match self {
+            Self::Kernel(kernel, touched, _) => heap.audience(kernel, touched.iter().copied()),
+            Self::Transfer(spans) => spans.iter().any(|span| heap.may_be_flag(span)).then_some(Audience::Host),
+            _ => None,
+        }
+    }
+
     fn addresses(&self) -> Vec<u64> {
         match self {
             Self::Kernel(_, touched, _) => touched.iter().map(|(_, address)| *address).collect(),
@@ -336,6 +346,18 @@ impl Graph {
         self.last = Some(point.clone());
         let misplaced = self.misplaced.take().unwrap_or_else(|| self.find_misplaced(heap));
         let works = self.works();
+        if let Some(audience) = works.iter().find_map(|(_, work)| work.audience(heap)) {
+            heap.order.clocks.lock().add_signal(Signal { point: point.clone(), audience, start: None });
+        }
+        let has = |wanted: fn(&ptxsan_instrument::Kernel) -> bool| {
+            works.iter().any(|(_, work)| matches!(work, Work::Kernel(kernel, ..) if wanted(kernel.described())))
+        };
+        if has(|kernel| kernel.flags.polls) {
+            heap.order.clocks.lock().add_poller(&point);
+        }
+        if has(|kernel| kernel.loads_pointers) {
+            heap.order.clocks.lock().add_indirect(&point, false);
+        }
         for (_, work) in &works {
             if let Work::Allocate(base) = work {
                 heap.revive(*base, point.clone());

@@ -157,10 +157,23 @@ impl Sanitizer {
     pub(crate) unsafe fn place_launch(&self, id: u64, launch: &Launch, captured: bool, direct: bool) -> Placed<'_> {
         let heap = &*self.heap;
         let mut placed = Placed { heap, withheld: SmallVec::new(), presumed: SmallVec::new() };
+        // SAFETY: as the caller promises.
+        let pointers = unsafe { touched(launch.kernel, launch.params) }.map(|(_, address)| address);
+        heap.look_for_arena(launch.kernel, &launch.stack, pointers);
         if captured || !heap.order.is_told.load(Ordering::Relaxed) {
             return placed;
         }
         let point = heap.order.submit(self.stream(launch.stream));
+        // SAFETY: as the caller promises.
+        if let Some(audience) = heap.audience(launch.kernel, unsafe { touched(launch.kernel, launch.params) }) {
+            self.expect_signal(launch.stream, &point, audience);
+        }
+        if launch.kernel.described().flags.polls {
+            heap.order.clocks.lock().add_poller(&point);
+        }
+        if launch.kernel.described().loads_pointers {
+            heap.order.clocks.lock().add_indirect(&point, direct);
+        }
         let (kernel, stream) = (Arc::clone(launch.kernel), StreamKey::new(launch.stream));
         let launched = Launched { id, kernel, stream, stack: launch.stack.clone() };
         let has_windows = launch.kernel.module.table.checks == ptxsan_instrument::Checks::Inline;
@@ -199,14 +212,16 @@ impl Sanitizer {
     /// Judges the uses that kernels have logged. `is_idle` says that all of them have ended.
     pub(crate) fn judge_logged(&self, state: &mut State, is_idle: bool) {
         let uses = state.ring.as_mut().map(crate::ring::Ring::take_uses).unwrap_or_default();
+        let mut is_overrun = uses.overrun;
         for crate::Use(access) in uses.new {
             let launch = state.points.get(&access);
+            is_overrun |= launch.is_none() && state.points.recent.len() == REMEMBERED;
             if let Some(((launch, point), tracked)) = launch.zip(self.heap.tracked(access.allocation)) {
                 let user = User::Seen { launch: launch.clone(), access };
                 self.heap.note_use(&tracked, Use { point: point.clone(), user });
             }
         }
-        if uses.overrun {
+        if is_overrun {
             let why = "kernels used too many stream-ordered allocations at once for all their races to be found";
             self.heap.reporter().unchecked_call("cuMemAllocAsync", why);
         }
@@ -223,7 +238,7 @@ impl Sanitizer {
         let life = &mut *tracked.lifetime.lock();
         let disorder = match state.points.get(&raw.report).map(|(_, point)| life.judge(point)) {
             Some(Verdict::Bad(disorder)) => disorder,
-            Some(Verdict::Open) => Disorder::BesideFree,
+            Some(Verdict::Open | Verdict::Unsure) => Disorder::BesideFree,
             None if life.has_raced || life.may_have_raced => Disorder::BesideFree,
             _ => return,
         };

@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 use ptxsan_abi::ring;
 use ptxsan_instrument::{Touch, Witness};
 
+use super::clocks::MOST_SLOTS;
 use super::{Point, Span};
 use crate::findings::{Raw, describe};
 use crate::heap::Tracked;
 use crate::launch::Launched;
+use crate::report::grouped;
 use crate::{Access, Error, Heap, Kind, Need, Report, Result, Space, Stack};
 
 /// How many uses an allocation remembers for each stream. The last is always among them.
@@ -47,6 +49,8 @@ pub(super) enum Verdict {
     Fine,
     /// A host function that has not returned may yet put it in order.
     Open,
+    /// It is in order only if somebody has polled a flag.
+    Unsure,
     Bad(Disorder),
 }
 
@@ -122,9 +126,14 @@ impl Life {
         }
         let after = self.allocated.as_ref().map_or(Some(true), |allocated| point.follows(allocated));
         match (after, self.freed.as_ref().map_or(Some(true), |freed| freed.follows(point))) {
-            (Some(false), _) => Verdict::Bad(Disorder::BeforeAllocation),
-            (_, Some(false)) => Verdict::Bad(Disorder::BesideFree),
+            (Some(false), _) if !self.allocated.iter().any(|allocated| point.may_follow(allocated)) => {
+                Verdict::Bad(Disorder::BeforeAllocation)
+            }
+            (_, Some(false)) if !self.freed.iter().any(|freed| freed.may_follow(point)) => {
+                Verdict::Bad(Disorder::BesideFree)
+            }
             (Some(true), Some(true)) => Verdict::Fine,
+            (Some(_), Some(_)) => Verdict::Unsure,
             _ => Verdict::Open,
         }
     }
@@ -172,8 +181,7 @@ impl Heap {
         let is_ordered = tracked.is_some_and(|tracked| tracked.lifetime.lock().allocated.is_some());
         let mut clocks = self.order.clocks.lock();
         if !is_ordered {
-            let all = clocks.tail_of_context(None);
-            clocks.learn(&all);
+            clocks.catch_up();
         }
         let now = clocks.now();
         drop(clocks);
@@ -181,6 +189,11 @@ impl Heap {
     }
 
     fn judge_uses(&self, tracked: &Tracked, freed: Point) {
+        if self.order.clocks.lock().may_race_unseen(&freed, tracked.is_logged) {
+            let why = "a kernel was not ordered before a free, and whether it reached that memory through a pointer \
+                       that it loaded was not seen";
+            self.reporter().unchecked_call("loaded pointers", why);
+        }
         let mut life = tracked.lifetime.lock();
         life.freed = Some(freed);
         life.pool.take().inspect(|pool| _ = pool.now.fetch_sub(tracked.size, Ordering::Relaxed));
@@ -197,6 +210,12 @@ impl Heap {
         match verdict {
             Verdict::Fine if life.freed.is_none() => life.remember(new),
             Verdict::Fine => {}
+            Verdict::Unsure => {
+                self.note_flag();
+                if life.freed.is_none() {
+                    life.remember(new);
+                }
+            }
             Verdict::Open => {
                 drop(life);
                 self.put_off(tracked, new);
@@ -213,7 +232,16 @@ impl Heap {
         let undecided = &mut *self.order.undecided.lock();
         if undecided.len() < MOST_UNDECIDED {
             undecided.push(Undecided(tracked.clone(), new));
+        } else {
+            let why = "too many uses of stream-ordered memory waited at once for all their races to be found";
+            self.reporter().unchecked_call("cuLaunchHostFunc", why);
         }
+    }
+
+    fn note_flag(&self) {
+        let why = "a use of stream-ordered memory is in order only if a flag that the device sets was polled, and \
+                   that is not checked";
+        self.reporter().unchecked_call("cuMemFreeAsync", why);
     }
 
     /// Gives the verdicts that had to wait, and lists the gap if the order is no longer followed.
@@ -224,6 +252,11 @@ impl Heap {
         if let Some(function) = self.order.lost_at.get() {
             self.reporter().unchecked_call(function, "races between streams are not looked for after this call");
         }
+        if self.order.clocks.lock().has_overflowed {
+            let most = grouped(MOST_SLOTS as u64);
+            let why = format!("more than {most} streams were busy at once, and races with their work are missed");
+            self.reporter().unchecked_call("cuStreamCreate", &why);
+        }
         let undecided = std::mem::take(&mut *self.order.undecided.lock());
         for Undecided(tracked, one) in undecided {
             if !matches!(one.user, User::Call(Span { access: Access::None, .. }, _)) {
@@ -233,11 +266,13 @@ impl Heap {
             // A free that may overtake its allocation is reported only if no use is, which says more.
             let life = tracked.lifetime.lock();
             let follows = life.allocated.as_ref().map_or(Some(true), |allocated| one.point.follows(allocated));
+            let may_follow = life.allocated.iter().any(|allocated| one.point.may_follow(allocated));
             let (has_raced, has_ended) = (life.has_raced, is_idle || self.order.clocks.lock().has_ended(&one.point));
             drop(life);
             match follows {
                 _ if has_raced => {}
                 Some(true) => {}
+                Some(false) if may_follow => self.note_flag(),
                 Some(false) if has_ended => drop(self.report_use(&tracked, &one.user, Disorder::BeforeAllocation)),
                 _ => self.put_off(&tracked, one),
             }

@@ -2,7 +2,8 @@
 //! on what happened to run first.
 //!
 //! [`Order`] is told of all work and all waits (`clocks`). An allocation remembers where in that order it was made,
-//! used and freed (`lifetime`). Copies are seen as they are asked for, kernels in `launch`, and replays in `graph`.
+//! used and freed (`lifetime`). Copies are seen as they are asked for, kernels in `launch`, and replays in `graph`. What
+//! a polled flag may have ordered is in `signals`.
 //!
 //! Locks are taken in this order: a context's state, the heap's table, a lifetime, the clocks.
 
@@ -10,6 +11,7 @@ mod clocks;
 mod graph;
 mod launch;
 mod lifetime;
+mod signals;
 mod span;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -46,6 +48,7 @@ pub struct Order {
     has_aborted: AtomicBool,
     /// The kernels that may be launched without bounds though they are in order.
     watched: Mutex<FxHashMap<CUfunction, launch::Watched>>,
+    starts: Mutex<FxHashMap<CUcontext, Option<signals::Starts>>>,
     undecided: Mutex<Vec<lifetime::Undecided>>,
 }
 

@@ -73,7 +73,7 @@ worded! {
         WrongPointerKind = "wrong-pointer-kind",
         /// A use of a stream-ordered allocation that is not ordered after the allocation, or races with its free.
         StreamOrder = "stream-order",
-        /// A panic in a kernel written in Rust.
+        /// A panic in a kernel written in Rust, or a `trap` in any kernel.
         Panic = "panic",
         /// A call to CUDA that failed.
         ApiError = "api-error",

@@ -132,12 +132,14 @@ impl Report {
                 let bytes = counted(self.object.as_ref().map_or(*size, |object| object.size), "byte");
                 format!("leak of {bytes} of {space} memory")
             }
+            (Kind::Panic, _) if self.is_trap() => "trap in a kernel".into(),
             (Kind::Panic, _) => "panic in a kernel".into(),
             (Kind::ApiError, _) => {
                 let (call, error) = (self.call.as_deref(), self.error.as_deref());
                 format!("{} failed with {}", Escaped(call.unwrap_or("a call")), Escaped(error.unwrap_or("an error")))
             }
             (_, Access::None) => format!("{kind} of {space} memory"),
+            _ if *size == 0 => format!("{kind} {access} of {space} memory"),
             (_, Access::Atomic) => format!("{kind} atomic access of {} in {space} memory", counted(*size, "byte")),
             _ => format!("{kind} {access} of {} in {space} memory", counted(*size, "byte")),
         }
@@ -147,6 +149,13 @@ impl Report {
     #[doc(hidden)]
     pub fn place(&self) -> Option<String> {
         self.location().map(short_place)
+    }
+
+    /// Whether it is a `trap` that is not known to be a panic.
+    fn is_trap(&self) -> bool {
+        let is_mark =
+            |frame: &Frame| frame.line.is_none() && frame.function.as_deref() == Some(ptxsan_instrument::TRAP);
+        self.kind == Kind::Panic && self.frames.first().is_some_and(is_mark)
     }
 
     fn hits(&self) -> Option<String> {
@@ -234,7 +243,10 @@ impl Report {
             (Some(Frame { line: None, .. }), None) => Some("for source lines, build the host code with -g"),
             _ => None,
         };
-        self.landed_in.as_ref().map(|_| offset).into_iter().chain(lines)
+        let panic = "in a kernel written in Rust this may be a panic; cuda_builder gives it a line with \
+                     `.debug(DebugInfo::LineTables)`";
+        let may_be_panic = self.is_trap() && lines.is_some();
+        self.landed_in.as_ref().map(|_| offset).into_iter().chain(may_be_panic.then_some(panic)).chain(lines)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Tells the user's frames from those of compilers' libraries, so that a report can point at the user's own line.
 
+use ptxsan_instrument::TRAP;
+
 use super::Frame;
 
 impl Frame {
@@ -12,21 +14,29 @@ impl Frame {
             let name = self.function.as_deref().unwrap_or_default();
             // Only the function that a kernel calls to panic has no place of any sort.
             let is_placeless = self.ptx_line.is_none() && self.library.is_none();
-            return is_placeless && ["core::", "alloc::"].iter().any(|start| name.starts_with(start))
+            return is_placeless && (name == TRAP || ["core::", "alloc::"].iter().any(|start| name.starts_with(start)))
                 || TOOLCHAIN_MODULES.split_whitespace().any(|start| name.starts_with(start));
         };
         let is_header = |path: &str| TOOLCHAIN_HEADERS.split_whitespace().any(|start| path.starts_with(start));
         ["library/core/src/", "library/alloc/src/", "library/std/src/"].iter().any(|folder| file.contains(folder))
-            || file.split('/').any(is_rust_binding)
+            || is_rust_binding(file)
             || file.contains("device-rt") && file.ends_with("/src/kernel_api.rs")
             || file.split("/include/").skip(1).any(is_header)
     }
 }
 
-/// Whether a folder is one into which cargo has unpacked a crate that wraps CUDA, such as `cudarc-0.19.0`.
-fn is_rust_binding(folder: &str) -> bool {
-    let is_version = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit());
-    ["cuda_std-", "cudarc-", "cust-"].iter().any(|name| folder.strip_prefix(name).is_some_and(is_version))
+/// Whether the file is in a crate that wraps CUDA: a registry's `cust-0.3.2/src`, a path's or a workspace's `cust/src`,
+/// or the root of a git checkout, `checkouts/cudarc-HASH/REVISION/src`.
+fn is_rust_binding(file: &str) -> bool {
+    let folders: Vec<&str> = file.split('/').collect();
+    let is_version = |rest: &str| rest.strip_prefix('-').is_some_and(|rest| rest.starts_with(char::is_numeric));
+    let has = |name: &str| {
+        let is_crate = |folder: &str| folder.strip_prefix(name).is_some_and(|rest| rest.is_empty() || is_version(rest));
+        let is_checkout = |folder: &str| folder.rsplit_once('-').is_some_and(|(repository, _)| repository == name);
+        folders.windows(2).any(|pair| is_crate(pair[0]) && pair[1] == "src")
+            || folders.windows(4).any(|run| run[0] == "checkouts" && is_checkout(run[1]) && run[3] == "src")
+    };
+    file.ends_with(".rs") && ["cuda_std", "cudarc", "cust"].into_iter().any(has)
 }
 
 /// Not all of `core::`, which is also a common namespace in C++.

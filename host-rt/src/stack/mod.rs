@@ -6,7 +6,9 @@
 
 mod cpython;
 mod frameworks;
+mod interrupted;
 mod loaded;
+mod switch;
 mod symbolize;
 mod trim;
 mod unwind;
@@ -21,6 +23,7 @@ use cpython::{Call, Interpreter};
 pub(crate) use frameworks::{default_suppression, is_framework};
 use loaded::Loaded;
 pub use loaded::library_at;
+pub(crate) use switch::on_new_stack;
 
 /// A host call stack, cheap to capture and to clone. The default is empty.
 #[derive(Clone, Debug, Default)]
@@ -82,6 +85,10 @@ impl Stack {
             frames.extend(python.iter().map(Call::frame).take_while(|frame| !frameworks::is_test_runner(frame)));
         }
         frames
+    }
+
+    pub(crate) fn is_from_python(&self) -> bool {
+        self.python.is_some()
     }
 
     /// Equal for stacks captured by the same chain of calls.

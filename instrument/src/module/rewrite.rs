@@ -13,6 +13,7 @@ use super::stack::Frames;
 use crate::analysis::symbols::Objects;
 use crate::call_graph::CallGraph;
 use crate::emit::Printed;
+use crate::flags::Flags;
 use crate::plan::{Plan, Subject};
 use crate::proof::ProvedEntry;
 use crate::table::{Kernel, Param};
@@ -30,7 +31,9 @@ pub(super) fn describe(kernel: &Function) -> Kernel {
         proved: None,
         gaps: Vec::new(),
         touches: Vec::new(),
+        loads_pointers: false,
         uses_heap: false,
+        flags: Flags::default(),
         stack_growth: None,
     }
 }
@@ -69,6 +72,8 @@ pub(super) fn rewrite(
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
     let is_uncapped = graph.reaches(|id| subjects[id].body.instructions().any(registers::takes_no_cap));
     let is_wide: Vec<bool> = subjects.iter().map(|it| it.body.instructions().any(registers::needs_many)).collect();
+    let flags: Vec<Flags> = subjects.iter().map(|subject| Flags::of(subject.body.instructions())).collect();
+    let loads_pointers: Vec<bool> = plans.iter().map(crate::touches::loads_pointers).collect();
     let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 
     let mut sizes = made.iter().map(|made| made.as_ref().map_or(0, |(checked, _)| checked.body.local_bytes));
@@ -89,8 +94,10 @@ pub(super) fn rewrite(
                 proved: proved.map(|(entry, proof)| ProvedEntry { entry, proof }),
                 gaps: gaps.into_iter().map(|gap| format!("no check for {gap}")).collect(),
                 touches: crate::touches::of(plans, subject.id),
+                loads_pointers: reachable.iter().any(|&id| loads_pointers[id]),
                 uses_heap: reachable.iter().any(|&id| uses_heap[id]),
                 stack_growth: frames.growth(subject.id, &reachable),
+                flags: reachable.iter().map(|&id| flags[id]).fold(Flags::default(), Flags::or),
                 ..describe(subject.function)
             });
             let own = if is_cooperative[subject.id] { Launches::Cooperative } else { Launches::Ordinary };

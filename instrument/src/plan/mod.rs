@@ -284,9 +284,9 @@ impl Planner<'_> {
             Lineage::Pointer(Root::Parameter(field)) if subject.function.is_kernel => Some(field.param),
             _ => None,
         };
-        let site = Site { function: subject.id as u32, place: self.catalog.place(frames), param };
         let symbol = if let Lineage::Symbol { index, .. } = lineage { Some(index) } else { None };
-        self.catalog.site(site, (symbol, kind))
+        let site = Site { function: subject.id as u32, place: self.catalog.place(frames), param, symbol };
+        self.catalog.site(site, kind)
     }
 
     fn call(

@@ -2,13 +2,16 @@
 
 mod dwarf;
 mod inlining;
+mod own_lines;
 mod variables;
 
 use ptxsan_ptx::{Body, CommentedCall, Datum, Function, Item, Module, Name, Position, Section, Statement};
 use rustc_hash::FxHashMap;
 
 use crate::Frame;
+use crate::rust::is_library;
 use inlining::Scopes;
+use own_lines::OwnLines;
 pub(crate) use variables::StackVariable;
 
 /// Stands for the name of an inlined function that the compiler does not give.
@@ -59,6 +62,7 @@ pub(crate) struct Locator<'a> {
     starts: Vec<(usize, usize)>,
     /// For compilers that say what was inlined in DWARF alone.
     scopes: Option<Scopes<'a>>,
+    own_lines: Option<OwnLines<'a>>,
 }
 
 impl<'a> Sources<'a> {
@@ -128,7 +132,7 @@ impl<'a> Sources<'a> {
             let positions: Vec<_> = starts.iter().map(|&(start, level)| (start, levels[level].position)).collect();
             Scopes::new(scopes, body, &positions)
         });
-        Locator { sources: self, function: &function.name, body, levels, starts, scopes }
+        Locator { sources: self, function: &function.name, body, levels, starts, scopes, own_lines: None }
     }
 }
 
@@ -158,6 +162,22 @@ impl<'a> Locator<'a> {
             let line = self.body.statements[statement].instruction().map_or(0, |instruction| instruction.line.0);
             frames.push(Frame { function: self.function, file: None, line, column: 0 });
         }
+        if let Some(outermost) = frames.last_mut().filter(|frame| frame.file.is_some_and(is_library))
+            && let Some(caller) = self.own_line_before(statement)
+        {
+            outermost.function = UNNAMED;
+            frames.push(caller);
+        }
         frames
+    }
+
+    fn own_line_before(&mut self, statement: usize) -> Option<Frame<'a>> {
+        let files = &self.sources.files;
+        let is_own = |position: Position| files.get(&position.file).is_some_and(|path| !is_library(path));
+        // A function that starts in a library is the library's own, and its caller has the program's line.
+        self.levels.first().filter(|first| is_own(first.position))?;
+        let Position { file, line, column } =
+            self.own_lines.get_or_insert_with(|| OwnLines::new(self.body)).before(statement, is_own)?;
+        Some(Frame { function: self.function, file: files.get(&file).copied(), line, column })
     }
 }

@@ -1,6 +1,7 @@
 // Scenarios for in-kernel malloc, named by the arguments. Each prints what the program sees.
 #include <cstdio>
 #include <cstdlib>
+#include <cuda.h>
 #include <string>
 
 __device__ char *kept;
@@ -42,11 +43,19 @@ static void graph() {
   cudaGraphLaunch(executable, stream);
 }
 
+// The last reference to the primary context goes, as when cust drops its own.
+static void release() {
+  decltype(&cuDevicePrimaryCtxRelease) release;
+  cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxRelease", reinterpret_cast<void **>(&release), 12000, 0);
+  std::exit(release(0));
+}
+
 int main(int count, char **arguments) {
   for (int i = 1; i < count; ++i) {
     std::string scenario = arguments[i];
     if (scenario == "limit") limit();
     if (scenario == "graph") graph();
+    if (scenario == "release") release();
     if (scenario == "keep") keep<<<1, 1>>>(10);
     if (scenario == "poke") poke<<<1, 1>>>(9);
     if (scenario == "drop") drop<<<1, 1>>>();

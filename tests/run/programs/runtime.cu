@@ -36,7 +36,7 @@ extern "C" __global__ void reverse(int *data, int words) {
   data[threadIdx.x] = staged[words - N + threadIdx.x];
 }
 
-extern "C" __global__ void stop() { __trap(); }
+extern "C" __global__ void stop() { __trap(); }  // @stop
 
 static int *device_ints(int count = N) {
   int *data = nullptr;

@@ -4,6 +4,7 @@ use ptxsan_ptx::Type;
 
 use super::Decoder;
 use crate::exec::context::{Context, Stop, stop};
+use crate::exec::memory::Space;
 use crate::exec::registers::{Span, Value, each};
 use crate::exec::{FaultKind, printf};
 
@@ -49,13 +50,13 @@ fn free(context: &mut Context<'_>, [address, ..]: [u64; 4], lane: usize) -> Resu
 }
 
 fn assert_fail(context: &mut Context<'_>, [message, file, line, function]: [u64; 4], lane: usize) -> Result<u64, Stop> {
-    let mut text = |address| match address {
-        0 => Ok(String::new()),
-        _ => {
-            printf::string(context, address, usize::MAX, lane).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-        }
+    // Rust's strings have no terminator, and an empty one has no memory either. So each ends where its memory does.
+    let text = |address: u64| {
+        let readable = (address..).map_while(|at| context.read(Space::Generic, at, 1, lane).ok());
+        let bytes: Vec<u8> = readable.map(|byte| byte as u8).take_while(|&byte| byte != 0).collect();
+        String::from_utf8_lossy(&bytes).into_owned()
     };
-    let (message, file, function) = (text(message)?, text(file)?, text(function)?);
+    let [message, file, function] = [message, file, function].map(text);
     let ([x, y, z], [i, j, k]) = (context.block.id, context.grid.thread_id(context.warp.index, lane));
     let line = line as u32;
     let text =

@@ -1,10 +1,12 @@
 //! Memory that one process exports and another opens.
 //!
 //! The driver shares whole allocations, redzones included, and a handle has no room for more. So the exporter leaves a
-//! [`Label`] at the start of the left redzone, where any checked importer finds it, also one of another run.
+//! [`Label`] in a redzone, where any checked importer finds it, also one of another run. It is at the very end, unless
+//! the export was [not foreseen](exporters) and there is a left redzone to start with it.
+
+pub mod exporters;
 
 use std::collections::BTreeMap;
-use std::sync::Once;
 
 use parking_lot::Mutex;
 use ptxsan_driver::CUipcMemHandle;
@@ -15,6 +17,7 @@ use crate::foreign::driver_range;
 
 /// [`MARK`], then the left redzone's size, the allocation's, and that with both redzones.
 type Label = [u64; 5];
+const LABEL: u64 = size_of::<Label>() as u64;
 const MARK: [u64; 2] = [u64::from_le_bytes(*b"ptxsan-i"), u64::from_le_bytes(*b"pc\xf1\x9b\x03\xd7\x5e\x01")];
 
 /// How often each import is open, by the address that the program has.
@@ -32,13 +35,13 @@ pub unsafe fn export(call: &Call, handle: *mut CUipcMemHandle, address: u64) -> 
     unsafe { call.driver.cuIpcGetMemHandle(handle, extent.outer_base) }.ok()?;
     let label: Label = [MARK[0], MARK[1], extent.base - extent.outer_base, extent.size, extent.outer_size];
     let context = session.contexts.current(session)?;
-    session.answer(context.sanitizer.enter().and_then(|entered| entered.upload([(extent.outer_base, &label[..])])))?;
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        let warning = "a process that opens this one's IPC handles must run under ptxsan too, or it gets the redzone";
-        session.reporter().say(format_args!("ptxsan: note: {warning}"));
-    });
-    Ok(())
+    let mut place = extent.outer_base + extent.outer_size - LABEL;
+    if extent.base != extent.outer_base {
+        place = extent.outer_base;
+        session.heap.expect_exports();
+        call.note_gap("an importer outside ptxsan gets the redzone in front of this memory; pass --padding 0");
+    }
+    session.answer(context.sanitizer.enter().and_then(|entered| entered.upload([(place, &label[..])])))
 }
 
 pub unsafe fn open(call: &Call, result: *mut u64) -> Status {
@@ -55,14 +58,14 @@ pub unsafe fn open(call: &Call, result: *mut u64) -> Status {
     let context = session.contexts.current(session)?;
     let (start, size) = driver_range(call, outer_base);
     let size = (start + size).saturating_sub(outer_base);
-    let mut label = Label::default();
-    if size > size_of::<Label>() as u64 {
-        session.answer(context.sanitizer.enter().and_then(|entered| entered.download(outer_base, &mut label)))?;
+    let mut layout = None;
+    for offset in size.checked_sub(LABEL).into_iter().flat_map(|last| [0, last]) {
+        let mut label = Label::default();
+        session.answer(context.sanitizer.enter().and_then(|it| it.download(outer_base + offset, &mut label)))?;
+        let [first, second, left, inner, outer] = label;
+        layout = layout.or(([first, second] == MARK && outer <= size).then_some([left, inner, outer]));
     }
-    let [left, size, outer_size] = match label {
-        [first, second, left, inner, outer] if [first, second] == MARK && outer <= size => [left, inner, outer],
-        _ => [0, size, size],
-    };
+    let [left, size, outer_size] = layout.unwrap_or([0, size, size]);
     let (base, memory, owner) = (outer_base + left, Memory::Device, Owner::Imported);
     let extent = Extent { base, size, outer_base, outer_size, memory, owner };
     session.answer(context.sanitizer.adopt(extent, Stack::capture()))?;
