@@ -44,7 +44,7 @@ pub use names::Name;
 pub use order::{Graph, GraphReader, HostFunction, Order, Parameters, Point, PoolUsage, Span, Stream};
 /// The types in which this crate speaks of a device.
 pub use ptxsan_driver as driver;
-pub use ptxsan_instrument::{Origins, Param, Preference, SiteTable, Source, trimmed};
+pub use ptxsan_instrument::{Extractor, Origins, Param, Preference, SiteTable, Source, trimmed};
 pub use refusal::RefusedLaunch;
 pub use report::*;
 pub use sanitizer::{Drained, Sanitizer};

@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
+use ptxsan_host_rt::Extractor;
 use ptxsan_host_rt::cache::{self, hash};
 use ptxsan_host_rt::{Module, Preference, SiteTable, Source, device_sm, devices, library_at};
-use ptxsan_instrument::Extractor;
 
 use crate::backend::trace;
 use crate::session::Session;

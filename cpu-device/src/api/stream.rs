@@ -173,7 +173,7 @@ pub fn cuLaunchHostFunc(stream: Arc<Stream>, function: CUhostFn, data: *mut c_vo
 }
 
 pub fn ptxsanLaunchHostWork(stream: Arc<Stream>, function: CUhostFn, data: *mut c_void) -> Result {
-    stream.submit(Work::HostWork(function.ok_or(CUresult::INVALID_VALUE)?, data as usize))
+    stream.submit(Work::LibraryFunction(function.ok_or(CUresult::INVALID_VALUE)?, data as usize))
 }
 
 pub fn cuStreamGetFlags(stream: Arc<Stream>, flags: Out<c_uint>) -> Result {

@@ -41,7 +41,7 @@ pub enum Work {
     },
     HostFunction(unsafe extern "C" fn(*mut c_void), usize),
     /// A library's host function, in place of a kernel. It can signal nobody, so a graph shows it as an empty node.
-    HostWork(unsafe extern "C" fn(*mut c_void), usize),
+    LibraryFunction(unsafe extern "C" fn(*mut c_void), usize),
     /// Unlike all other work, it runs after a fault too, and is told of it.
     Callback(unsafe extern "C" fn(CUstream, CUresult, *mut c_void), CUstream, usize),
     Timestamp(Arc<OnceLock<Instant>>),
@@ -68,7 +68,7 @@ fn gone(address: u64) -> Failure {
 impl Work {
     pub fn node_type(&self) -> CUgraphNodeType {
         match self {
-            Self::Nothing | Self::HostWork(..) => CUgraphNodeType::EMPTY,
+            Self::Nothing | Self::LibraryFunction(..) => CUgraphNodeType::EMPTY,
             Self::Launch(_) => CUgraphNodeType::KERNEL,
             Self::Copy { .. } | Self::Staged { .. } => CUgraphNodeType::MEMCPY,
             Self::Fill { .. } => CUgraphNodeType::MEMSET,
@@ -102,7 +102,7 @@ impl Work {
             &Self::Fill { to, extent, value, element } => {
                 transfer::fill(memory, to, extent, &value.to_le_bytes()[..element])?;
             }
-            &(Self::HostFunction(function, data) | Self::HostWork(function, data)) => {
+            &(Self::HostFunction(function, data) | Self::LibraryFunction(function, data)) => {
                 // SAFETY: the program asked for this call.
                 as_host_function(|| unsafe { function(data as *mut c_void) });
             }

@@ -72,7 +72,7 @@ def record(call: Call, stream: Stream, capture: int) -> Any:
 
     # A kernel takes a scalar on the CPU by value.
     for name, value in call.arguments.items():
-        if isinstance(value, Tensor) and value.dim() == 0 and call.staging.originals.get(id(value)) is value:
+        if isinstance(value, Tensor) and value.dim() == 0 and not call.staging.originals.get(id(value), value).is_cuda:
             call.arguments[name] = value.clone()
     # A trial gives the results' shapes. One is a valid divisor and probability, and zero a valid index.
     divides = call.operator.is_pointwise or "divide" in call.operator.name
