@@ -58,6 +58,7 @@ class Verdicts:
     def __init__(self, folder: Path) -> None:
         self.charged = folder / "charged"
         descriptor, os.environ[FINDINGS] = tempfile.mkstemp(prefix="tests-", dir=folder)
+        self.ended = Path(os.environ[FINDINGS] + ".ended")
         self.file = open(descriptor, "rb")  # noqa: SIM115
         self.unfinished = b""
         self.outside_tests: list[str] = []
@@ -106,6 +107,7 @@ class Verdicts:
     def pytest_unconfigure(self, config: pytest.Config) -> None:
         self.outside_tests += self.take(charge=False)
         self.file.close()
+        self.ended.touch()
         # They fail the run through its exit status. What was printed during collection is gone.
         if self.outside_tests and config.getoption("capture") == "fd":
             print("ptxsan: found outside any test:", *self.outside_tests, sep="\n", file=sys.stderr)

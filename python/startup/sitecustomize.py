@@ -90,11 +90,13 @@ def cupy(module: "Any") -> None:
         note_pool("CuPy's memory pool")
 
     # The program may install a pool of its own.
-    @around(module.cuda, "set_allocator")
-    def set_allocator(original: "Any", allocator: "Any" = None) -> None:
-        original(allocator)
+    def install(original: "Any", allocator: "Any" = None) -> "Any":
         if isinstance(getattr(allocator, "__self__", None), module.cuda.MemoryPool):
             note_pool("CuPy's memory pool")
+        return original(allocator)
+
+    around(module.cuda, "set_allocator")(install)
+    around(module.cuda, "using_allocator")(install)
 
 
 def torch(module: "Any") -> None:

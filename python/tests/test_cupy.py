@@ -83,3 +83,12 @@ def test_an_overflow_of_one_element_is_reported_at_its_line(line):
     """)
     run(app, "100").assert_clean()
     assert source_at(run(app, "101").only("out-of-bounds")["frames"][0]) == line
+
+
+def test_a_pool_of_the_programs_own_is_named():
+    app = write("""
+        import cupy
+        with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):
+            cupy.empty(4)
+    """)
+    assert [gap["call"] for gap in run(app).summaries[0]["unchecked_calls"]] == ["CuPy's memory pool"]

@@ -98,6 +98,19 @@ def test_a_finding_outside_any_test_fails_only_the_run():
     assert done.returncode == 1 and "1 passed" in done.stdout and "error: out-of-bounds" in done.stderr
 
 
+def test_nothing_is_lost_when_a_refusal_ends_the_session():
+    body = """
+    def test_bug():
+        overflow()
+
+    def test_needs_a_gpu():
+        import ctypes
+        ctypes.CDLL(None).cuGetExportTable(None, None)
+    """
+    done = execute(PYTEST, "--ptxsan", write(START + body, "test_app.py"))
+    assert (done.returncode, "error: out-of-bounds" in done.stderr, "ptxsan: 1 error" in done.stderr) == (2, True, True)
+
+
 def test_pytests_own_status_stands():
     assert verdicts(PYTEST, write("def test_no_cuda(): pass", "test_app.py")) == (0, {"test_no_cuda": ""})
     assert verdicts(PYTEST, "-k", "none") == (5, {})

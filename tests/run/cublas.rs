@@ -47,6 +47,7 @@ fn a_bad_operand_is_reported_at_the_call() {
         ("short_a", "out-of-bounds", "read", "cublasSgemm_v2"),
         ("short_c", "out-of-bounds", "write", "cublasGemmEx"),
         ("short_batch", "out-of-bounds", "write", "cublasSgemmStridedBatched"),
+        ("stray_stride", "out-of-bounds", "write", "cublasSgemmStridedBatched"),
         ("short_member", "out-of-bounds", "write", "cublasSgemmBatched"),
         ("short_vector", "out-of-bounds", "read", "cublasSaxpy_v2"),
         ("short_download", "out-of-bounds", "read", "cublasGetVector"),

@@ -258,12 +258,31 @@ impl Call {
             Location::Strided(address, stride) if Some(stride as usize) == operand.ld.checked_mul(operand.columns) => {
                 copy(address, pitch, 0, operand.columns * count)
             }
-            // One by one, since they may overlap, or lie in different allocations.
-            Location::Strided(address, stride) => (0..count).try_for_each(|index| {
-                let distance = stride.wrapping_mul((index * operand.size) as i64);
-                copy(address.wrapping_add_signed(distance), pitch, index * operand.bytes(), operand.columns)
-            }),
+            Location::Strided(address, stride) => {
+                let member = |index| address.wrapping_add_signed(stride.wrapping_mul((index * operand.size) as i64));
+                if let Some(stray) = (1..count).map(member).find(|&member| self.strays(address, member)) {
+                    // A byte of each, as two rows of one copy, has the driver judge whether that is an overflow.
+                    let theirs = (memory, address.min(stray), address.abs_diff(stray) as usize);
+                    let ours = (HOST, start as u64, 1);
+                    // SAFETY: the buffer has at least two matrices, which the copies below then move again.
+                    unsafe { self.copy(if is_written { [theirs, ours] } else { [ours, theirs] }, 1, 2) }?;
+                }
+                // One by one, since they may overlap, or lie in different allocations.
+                (0..count).try_for_each(|index| copy(member(index), pitch, index * operand.bytes(), operand.columns))
+            }
         }
+    }
+
+    /// Whether a stride leads from `first` into another allocation. One that leads to its very start, or to the same
+    /// offset in it, was computed as the distance between the two.
+    fn strays(&self, first: u64, member: u64) -> bool {
+        let base_of = |address| {
+            let mut base = 0;
+            // SAFETY: the base is valid for a write, and the size may be null.
+            unsafe { self.cu.cuMemGetAddressRange(&mut base, std::ptr::null_mut(), address) }.ok().ok().map(|()| base)
+        };
+        let bases = base_of(first).zip(base_of(member));
+        bases.is_some_and(|(own, other)| own != other && ![0, first - own].contains(&(member - other)))
     }
 }
 

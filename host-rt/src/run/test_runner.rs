@@ -2,7 +2,8 @@
 //!
 //! The runner names a file in [`FINDINGS_VARIABLE`] before it uses CUDA. It and its children then recover from faults,
 //! look for no leaks, and append a JSON line to that file for each thing that should fail a test. For each finding that
-//! the runner has charged to a test, it appends a byte to [`CHARGED_FILE`] in the run's folder.
+//! the runner has charged to a test, it appends a byte to [`CHARGED_FILE`] in the run's folder. When it ends in
+//! good order, it makes a file with the same name and the extension [`ENDED`].
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,6 +15,9 @@ use crate::{LeakCheck, Reporter};
 /// The environment variable by which a test runner asks for findings.
 pub const FINDINGS_VARIABLE: &str = "PTXSAN_TEST_FINDINGS";
 const CHARGED_FILE: &str = "charged";
+/// How the names of the runners' files begin.
+const PREFIX: &str = "tests-";
+const ENDED: &str = "ended";
 
 impl Plan {
     pub(super) fn for_test_runner(mut self) -> Self {
@@ -34,6 +38,23 @@ impl Plan {
                 file.write_all(format!("{}\n", serde_json::json!({"text": text, "finding": is_finding})).as_bytes());
         }));
         Ok(())
+    }
+
+    /// The texts of the findings of each runner that was cut short, or `None` if none was. A runner captures standard
+    /// error and reports at its end, so nobody has seen those findings, nor its processes' summaries.
+    pub fn unreported_by_test_runners(&self) -> io::Result<Option<Vec<String>>> {
+        let mut texts: Option<Vec<String>> = None;
+        for entry in self.folder.read_dir()? {
+            let entry = entry?;
+            let is_runner = entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes());
+            if is_runner && !entry.path().with_extension(ENDED).exists() {
+                let bytes = std::fs::read(entry.path())?;
+                let rows = serde_json::Deserializer::from_slice(&bytes).into_iter::<serde_json::Value>();
+                let findings = rows.map_while(Result::ok).filter(|row| row["finding"] == true);
+                texts.get_or_insert_default().extend(findings.filter_map(|row| row["text"].as_str().map(Into::into)));
+            }
+        }
+        Ok(texts)
     }
 
     /// Takes the findings out of the accounts if all were charged to tests. Call it for a program that has succeeded

@@ -21,9 +21,11 @@ pub fn note(session: &Session) {
     for allocator in &CACHING_ALLOCATORS {
         let is_off = std::env::var_os(allocator.variable).is_some_and(|value| value == allocator.off);
         if !is_off && allocator.libraries.iter().any(|library| maps.contains(library)) {
-            let reason = "its caching allocator hides overflows between arrays and uses after free; \
-                          pass --no-caching-allocators";
-            session.reporter().unchecked_call(allocator.framework, reason);
+            let advice = if allocator.is_off_by_default { "leave out --" } else { "pass --no-" };
+            let reason = format!(
+                "its caching allocator hides overflows between arrays and uses after free; {advice}caching-allocators"
+            );
+            session.reporter().unchecked_call(allocator.framework, &reason);
         }
     }
 }

@@ -1,4 +1,4 @@
-"""What PyTorch loses with its caching allocator: the statistics of memory, and the sharing of tensors by processes."""
+"""What PyTorch loses with its caching allocator: statistics, its error for lack of memory, and sharing by processes."""
 
 from __future__ import annotations
 
@@ -68,6 +68,18 @@ class Exports:
         return storage.device.index, handle.raw, storage.nbytes(), offset, counters, self.used - 1, b"", False
 
 
+class OutOfMemoryError(torch.OutOfMemoryError, torch.AcceleratorError):
+    """Programs catch the first, which the caching allocator raises. Without it, a failed `cudaMalloc` is the second."""
+
+    def __init__(self, _message: str) -> None:
+        super().__init__("CUDA out of memory.")
+
+
+def new_error(kind: Any, *args: Any) -> Any:
+    is_memory = kind is torch.AcceleratorError and args and str(args[0]).startswith("CUDA error: out of memory")
+    return RuntimeError.__new__(OutOfMemoryError if is_memory else kind, *args)
+
+
 def install() -> None:
     if torch._C._cuda_getAllocatorBackend() != "native":
         return
@@ -77,5 +89,6 @@ def install() -> None:
         for kind in "Peak", "Accumulated":
             original = getattr(torch._C, name.format(kind))
             setattr(torch._C, name.format(kind), functools.partial(with_reset, original, kind == "Peak"))
+    torch.AcceleratorError.__new__ = new_error
     exports = Exports()
     torch.UntypedStorage._share_cuda_ = lambda storage: exports.share(storage)

@@ -59,7 +59,7 @@ def depends_on_values(call: Call) -> bool:
     operator, arguments = call.operator, call.arguments
     if operator.name == "index":
         return any(index.dtype in (torch.bool, torch.uint8) for index in tensors_in(arguments["indices"]))
-    return operator.has_dynamic_shape or operator.name == "equal"
+    return (operator.has_dynamic_shape and arguments.get("output_size") is None) or operator.name == "equal"
 
 
 def record(call: Call, stream: Stream, capture: int) -> Any:
@@ -74,13 +74,14 @@ def record(call: Call, stream: Stream, capture: int) -> Any:
     for name, value in call.arguments.items():
         if isinstance(value, Tensor) and value.dim() == 0 and not call.staging.originals.get(id(value), value).is_cuda:
             call.arguments[name] = value.clone()
-    # A trial gives the results' shapes. One is a valid divisor and probability, and zero a valid index.
-    divides = call.operator.is_pointwise or "divide" in call.operator.name
+    # A trial gives the results' shapes. One is a valid probability and condition, and zero a valid index.
     for copy in call.staging.copies:
         copy.untyped_storage().fill_(0)
     for copy in call.staging.copies:
-        if divides or copy.is_floating_point():
+        if copy.is_floating_point() or call.operator.name == "_assert_async":
             copy.fill_(1)
+    if call.operator.name == "repeat_interleave":
+        call.arguments["repeats"][:1] = call.arguments["output_size"]
     node = Node(call, call.compute(), recording.errors)
     recording.nodes.append(node)
     NODES[id(node)] = node

@@ -105,4 +105,6 @@ def install() -> None:
         for (name, key), kernel in kernels.items():
             LIBRARY.m.impl(name, key, kernel)
     capture.install()
+    # TorchScript would fuse operators into kernels without PTX.
+    torch._C._jit_override_can_fuse_on_gpu(False)
     torch._C._cuda_sleep = lambda cycles: time.sleep(cycles / 1e9)

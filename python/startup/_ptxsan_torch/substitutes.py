@@ -17,7 +17,8 @@ aten = torch.ops.aten
 # A GPU sums these in float32. Some CPU kernels sum in the narrow type, and the rest are slow at it or lack it.
 ACCUMULATE = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "addmv", "dot", "convolution", "_convolution"}
 ACCUMULATE |= {"convolution_backward", "embedding_dense_backward", "nll_loss_forward", "nll_loss2d_forward"}
-ACCUMULATE |= {"_fft_r2c", "_fft_c2r", "_fft_c2c"}
+ACCUMULATE |= {"_fft_r2c", "_fft_c2r", "_fft_c2c", "add", "add_", "sub", "sub_", "rsub"}
+DIVISIONS = {"div", "floor_divide", "remainder", "fmod"}
 
 
 def product(name: str) -> Callable[..., Tensor]:
@@ -84,6 +85,14 @@ def into_out(function: Callable[..., Tensor], name: str, *args: Any, **kwargs: A
     return out.resize_(result.shape).copy_(result)
 
 
+def divide(overload: Any, dividend: Any, divisor: Any, *args: Any, **kwargs: Any) -> Any:
+    """On a GPU an integer that is divided by zero gives some value, which programs mask away, and no error."""
+    is_whole = overload.overloadpacket.__name__.rstrip("_") != "div" or kwargs.get("rounding_mode")
+    if is_whole and isinstance(divisor, Tensor) and not torch.result_type(dividend, divisor).is_floating_point:
+        divisor = divisor.masked_fill(divisor == 0, 1)
+    return with_any_float(overload, dividend, divisor, *args, **kwargs)
+
+
 def with_any_float(overload: Any, *args: Any, **kwargs: Any) -> Any:
     """Many CPU kernels lack the 16-bit types that their CUDA twins have."""
     try:
@@ -109,4 +118,4 @@ def substitute(name: str, overload: Any) -> Callable[..., Any]:
         raise NotImplementedError(f"ptxsan's CPU device cannot run aten::{name}: PyTorch has it only for a GPU")
     if name.partition(".")[0] in ACCUMULATE:
         return in_float32(overload, one_type=True)
-    return functools.partial(with_any_float, overload)
+    return functools.partial(divide if name.partition(".")[0].rstrip("_") in DIVISIONS else with_any_float, overload)

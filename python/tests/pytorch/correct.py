@@ -44,6 +44,31 @@ def test_half_precision_where_the_cpus_kernel_lacks_it():
     close(F.avg_pool3d(x.cuda().view(1, 2, 2, 4), 2), F.avg_pool3d(x.float().view(1, 2, 2, 4), 2).half())
 
 
+def test_a_number_is_not_rounded_to_half_precision():
+    x = torch.tensor([-60000], dtype=torch.half, device="cuda")
+    assert ((x + 1e5).item(), x.add_(torch.ones_like(x), alpha=1e5).item()) == (40000, 40000)
+
+
+def test_an_integer_division_by_zero_can_be_masked():
+    y = torch.tensor([0, 2], device="cuda")
+    assert torch.where(y > 0, 7 // y + 7 % y + (y * 0 + 7).div(y, rounding_mode="trunc"), 0).tolist() == [0, 7]
+    assert (y / y).isnan().tolist() == [True, False]
+
+
+def test_lack_of_memory_has_its_usual_error():
+    with pytest.raises(torch.cuda.OutOfMemoryError, match="CUDA out of memory"):
+        torch.empty(1 << 40, device="cuda")
+
+
+def test_a_capture_takes_operators_that_check_their_input():
+    x, graph = torch.tensor([1, 2], device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        torch._assert_async(x.sum() == 3)
+        y = (4 // x).repeat_interleave(x, output_size=3)
+    graph.replay()
+    assert y.tolist() == [4, 2, 2]
+
+
 def test_a_cpu_tensor_is_refused_unless_it_is_a_scalar():
     x = torch.ones(2, device="cuda")
     assert (x + torch.tensor(2.0)).tolist() == [3, 3]

@@ -72,6 +72,12 @@ impl Run {
             return self.never_reached(closing, status, output);
         }
 
+        let unreported = plan.unreported_by_test_runners().context("cannot read what the tests have left")?;
+        if let Some(findings) = unreported.filter(|_| plan.log_file.is_none()) {
+            output.say("\nptxsan: the tests were cut short");
+            findings.iter().for_each(|text| output.say(text));
+            accounts.iter().filter(|account| account.finished).for_each(|account| output.say(&account.summary));
+        }
         let is_one_of_many = accounts.len() > 1;
         for account in accounts.iter_mut().filter(|account| !account.finished) {
             if ending.stopped.contains(&account.process) {

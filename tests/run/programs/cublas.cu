@@ -356,6 +356,13 @@ static void short_batch() {
   cublasSgemmStridedBatched(blas(), N, N, 2, 2, 2, &one, a, 2, 0, a, 2, 0, &zero, c, 2, 5, 2);  // @short-batch
 }
 
+static void stray_stride() {
+  auto a = floats(4), c = floats(4), other = floats(16);
+  CHECK(cublasSgemmStridedBatched(blas(), N, N, 2, 2, 2, &one, a, 2, 0, a, 2, 0, &zero, c, 2, other.device - c.device, 2));
+  long long stride = other.device + 4 - c.device;
+  cublasSgemmStridedBatched(blas(), N, N, 2, 2, 2, &one, a, 2, 0, a, 2, 0, &zero, c, 2, stride, 2);  // @stray-stride
+}
+
 static void short_member() {
   auto a = floats(4), c = floats(4), last = floats(3);
   Buffer<float *> as({a, a}), cs({c, last});
@@ -432,5 +439,5 @@ int main(int count, char **names) {
       SCENARIO(staging), SCENARIO(short_a), SCENARIO(short_c), SCENARIO(short_batch), SCENARIO(short_member),
       SCENARIO(short_vector), SCENARIO(short_download), SCENARIO(vast), SCENARIO(freed), SCENARIO(freed_before_replay),
       SCENARIO(unordered_free), SCENARIO(unordered_free_of_replay),
-      SCENARIO(device_alpha), SCENARIO(host_vector), SCENARIO(missing)});
+      SCENARIO(stray_stride), SCENARIO(device_alpha), SCENARIO(host_vector), SCENARIO(missing)});
 }
