@@ -12,6 +12,8 @@ pub enum When {
     /// On the default stream, by a function that is called synchronous.
     Now,
     On(CUstream),
+    /// On that stream, by a function that never waits, not even for a copy to pageable memory.
+    Queued(CUstream),
     InGraph,
 }
 
@@ -20,6 +22,7 @@ fn waits(call: &Call, spans: &[Span], when: When) -> bool {
     let memory = |span: &Span| call.session.heap.find(span.address).map(|extent| extent.memory);
     match when {
         When::Now => spans.iter().any(|span| memory(span) != Some(Memory::Device)),
+        When::Queued(_) => false,
         // Programs count on it for pageable memory, though NVIDIA only says that it might.
         _ => {
             spans.iter().any(|span| span.access == Access::Write && span.need != Need::Device && memory(span).is_none())
@@ -27,11 +30,11 @@ fn waits(call: &Call, spans: &[Span], when: When) -> bool {
     }
 }
 
-fn transfer(call: &Call, spans: &[Span], when: When) -> Status {
+pub fn transfer(call: &Call, spans: &[Span], when: When) -> Status {
     let heap = &call.session.heap;
     let stream = match when {
         When::Now => order::stream(call, CUstream::NULL),
-        When::On(stream) => order::stream(call, stream),
+        When::On(stream) | When::Queued(stream) => order::stream(call, stream),
         When::InGraph => None,
     };
     let point = stream.map(|stream| heap.order().submit(stream));
@@ -55,10 +58,10 @@ pub fn linear(call: &Call, to: (u64, Need), from: (u64, Need), size: usize, when
 }
 
 /// Such a copy comes after all the work of both contexts, and before all that follows.
-pub fn between_contexts(call: &Call, to: u64, from: u64, size: usize) -> Status {
+pub fn between_contexts(call: &Call, copy: impl FnOnce() -> Status) -> Status {
     let order = call.session.heap.order();
     order.ended(&order.tail_of_context(None));
-    linear(call, (to, Need::Device), (from, Need::Device), size, When::Now)?;
+    copy()?;
     order.ended(&order.tail_of_context(None));
     Ok(())
 }

@@ -2,13 +2,11 @@
 
 use std::ffi::{c_uint, c_void};
 
-use ptxsan_driver::{CUDA_MEMCPY3D, CUcontext, CUevent, CUhostFn, CUresult, CUstream, CUstreamCallback};
-use ptxsan_host_rt::{HostFunction, Point, Span, Stack, Stream};
+use ptxsan_driver::{CUcontext, CUevent, CUhostFn, CUresult, CUstream, CUstreamCallback};
+use ptxsan_host_rt::{HostFunction, Point, Stream};
 
 use crate::call::{Call, Status};
 use crate::contexts::{self, current_handle};
-use crate::copies::{self, When};
-use crate::foreign;
 use crate::session::Session;
 
 /// The stream, unless its work goes into a graph or it is of no use to the driver either.
@@ -22,18 +20,6 @@ pub fn work(call: &Call, handle: CUstream) -> Status {
     call.forward()?;
     stream(call, handle).map(|stream| call.session.heap.order().submit(stream));
     Ok(())
-}
-
-/// Checks and forwards a copy that never waits, and so tells the program nothing, though it ends in pageable memory.
-pub fn copy_in_order(call: &Call, copy: Option<&CUDA_MEMCPY3D>, handle: CUstream) -> Status {
-    let heap = &call.session.heap;
-    let Some(point) = stream(call, handle).map(|stream| heap.order().submit(stream)) else {
-        return copies::pitched(call, copy.copied(), When::InGraph);
-    };
-    for span in copy.into_iter().flat_map(Span::of_copy).filter(|span| !foreign::is_covered(call, span.address)) {
-        call.session.answer(heap.check_span(span, &point, Stack::capture))?;
-    }
-    call.forward()
 }
 
 /// Forwards a call whose success tells the program that `points` have ended.

@@ -4,7 +4,7 @@ use ptxsan_driver::{CUDA_MEMCPY3D, CUcontext};
 use ptxsan_host_rt::Need::{Any, Device, Host};
 use ptxsan_host_rt::Parameters;
 
-use crate::copies::When::{InGraph, Now, On};
+use crate::copies::When::{InGraph, Now, On, Queued};
 use crate::launch::Shape;
 use crate::{copies, graph_memory, graphs, launch, order, stream_memory};
 
@@ -62,14 +62,15 @@ crate::call::hooks! { |call|
     cuMemcpyDtoHAsync(to, from, size, on) => copies::linear(call, (to as u64, Host), (from, Device), size, On(on));
     cuMemcpyDtoD(to, from, size) => copies::linear(call, (to, Device), (from, Device), size, Now);
     cuMemcpyDtoDAsync(to, from, size, on) => copies::linear(call, (to, Device), (from, Device), size, On(on));
-    cuMemcpyPeer(to, _, from, _, size) => copies::between_contexts(call, to, from, size);
+    cuMemcpyPeer(to, _, from, _, size)
+        => copies::between_contexts(call, || copies::linear(call, (to, Device), (from, Device), size, Now));
     cuMemcpyPeerAsync(to, _, from, _, size, on) => copies::linear(call, (to, Device), (from, Device), size, On(on));
     cuMemcpy2D(copy) => copies::pitched(call, copy.as_ref().copied().map(CUDA_MEMCPY3D::from), Now);
     cuMemcpy2DUnaligned(copy) => copies::pitched(call, copy.as_ref().copied().map(CUDA_MEMCPY3D::from), Now);
     cuMemcpy2DAsync(copy, on) => copies::pitched(call, copy.as_ref().copied().map(CUDA_MEMCPY3D::from), On(on));
     cuMemcpy3D(copy) => copies::pitched(call, copy.as_ref().copied(), Now);
     cuMemcpy3DAsync(copy, on) => copies::pitched(call, copy.as_ref().copied(), On(on));
-    ptxsanMemcpy3DInOrder(copy, on) => order::copy_in_order(call, copy.as_ref(), on);
+    ptxsanMemcpy3DInOrder(copy, on) => copies::pitched(call, copy.as_ref().copied(), Queued(on));
 
     cuMemsetD8(to, _, count) => copies::fill(call, to, 1, [count, 1, 0], Now);
     cuMemsetD8Async(to, _, count, on) => copies::fill(call, to, 1, [count, 1, 0], On(on));

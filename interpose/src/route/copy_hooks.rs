@@ -1,11 +1,11 @@
 //! The hooked functions that copy to and from arrays, between contexts or in batches.
 
 use ptxsan_driver::{CUDA_MEMCPY3D, CUarray, CUmemorytype, CUstream, Memcpy3DSide};
-use ptxsan_host_rt::{Need, Span, Stack};
+use ptxsan_host_rt::{Need, Span};
 
 use crate::call::{Call, Status};
-use crate::copies::When::{self, Now, On};
-use crate::{copies, foreign, order};
+use crate::copies::When::{self, Now, On, Queued};
+use crate::{copies, order};
 
 crate::call::hooks! { |call|
     cuMemcpyHtoA(to, _, from, size) => row(call, array(to), host(from as u64), size, Now);
@@ -18,7 +18,7 @@ crate::call::hooks! { |call|
     // Like `cuMemFree`, it waits for all work.
     cuArrayDestroy(_) => order::wait(call, [call.session.heap.order().tail_of_context(None)]);
 
-    cuMemcpy3DPeer(copy) => between_contexts(call, copy.as_ref().copied());
+    cuMemcpy3DPeer(copy) => copies::between_contexts(call, || copies::pitched(call, copy.as_ref().copied(), Now));
     cuMemcpy3DPeerAsync(copy, on) => copies::pitched(call, copy.as_ref().copied(), On(on));
 
     cuMemcpyBatchAsync_v1(to, from, sizes, count, _, _, _, _, on) => batch(call, to, from, sizes, count, on);
@@ -45,23 +45,12 @@ fn row(call: &Call, to: Memcpy3DSide, from: Memcpy3DSide, size: usize, when: Whe
     copies::pitched(call, Some(CUDA_MEMCPY3D::row(to, from, size)), when)
 }
 
-/// Such a copy comes after all the work of both contexts, and before all that follows.
-fn between_contexts(call: &Call, copy: Option<CUDA_MEMCPY3D>) -> Status {
-    let order = call.session.heap.order();
-    order.ended(&order.tail_of_context(None));
-    copies::pitched(call, copy, Now).map(|()| order.ended(&order.tail_of_context(None)))
-}
-
 /// A batch is one piece of work, and the call never waits for it.
 unsafe fn batch(call: &Call, to: *mut u64, from: *mut u64, sizes: *mut usize, count: usize, on: CUstream) -> Status {
-    let heap = &call.session.heap;
-    let are_given = !(to.is_null() || from.is_null() || sizes.is_null());
-    let Some(stream) = order::stream(call, on).filter(|_| are_given) else { return call.forward() };
-    let point = heap.order().submit(stream);
+    if to.is_null() || from.is_null() || sizes.is_null() {
+        return call.forward();
+    }
     // SAFETY: the program passes `count` of each.
     let one = |at| unsafe { Span::of_linear((*to.add(at), Need::Any), (*from.add(at), Need::Any), *sizes.add(at)) };
-    for span in (0..count).flat_map(one).filter(|span| !foreign::is_covered(call, span.address)) {
-        call.session.answer(heap.check_span(span, &point, Stack::capture))?;
-    }
-    call.forward()
+    copies::transfer(call, &(0..count).flat_map(one).collect::<Vec<_>>(), Queued(on))
 }
