@@ -62,7 +62,7 @@ impl Heap {
             entered.driver().cuMemHostRegister(host, size_of::<Page>(), CU_MEMHOSTREGISTER_DEVICEMAP).ok().is_ok()
                 && entered.driver().cuMemHostGetDevicePointer(&mut device, host, 0).ok().is_ok()
         });
-        let starts = is_mapped.then(|| Starts { page, device, used: 0 });
+        let starts = is_mapped.then_some(Starts { page, device, used: 0 });
         self.order.starts.lock().insert(context.handle(), starts);
     }
 
