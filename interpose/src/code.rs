@@ -51,6 +51,8 @@ struct State {
     attached: FxHashMap<CUcontext, Attached>,
     /// The kernels that must be launched under their own names.
     plain: FxHashSet<String>,
+    /// Whether its unloading has begun. At exit, other threads may still be launching it.
+    is_detached: bool,
 }
 
 struct Attached {
@@ -144,7 +146,7 @@ impl Code {
         context: &Context,
         work: impl FnOnce(&mut Attached, &FxHashSet<String>) -> ptxsan_host_rt::Result<T>,
     ) -> Status<T> {
-        let State { attached, plain } = &mut *self.state.lock();
+        let State { attached, plain, is_detached } = &mut *self.state.lock();
         let attempt = || match attached.entry(context.handle) {
             std::collections::hash_map::Entry::Occupied(known) => work(known.into_mut(), plain),
             std::collections::hash_map::Entry::Vacant(new) => {
@@ -166,7 +168,7 @@ impl Code {
         };
         attempt().map_err(|error| {
             let code = driver_code(&error);
-            if !code.is_sticky() && code != CUresult::DEINITIALIZED {
+            if !code.is_sticky() && code != CUresult::DEINITIALIZED && !*is_detached {
                 session.fail(format!("cannot prepare a checked module: {error}"));
             }
             code
@@ -196,7 +198,10 @@ impl Code {
 
     /// Takes the last reports of its kernels, before it is unloaded.
     pub fn detach(&self, session: &Session) {
-        let attached = std::mem::take(&mut self.state.lock().attached);
+        let mut state = self.state.lock();
+        state.is_detached = true;
+        let attached = std::mem::take(&mut state.attached);
+        drop(state);
         for (handle, Attached { module, .. }) in attached {
             if let Some(context) = session.contexts.known(handle).filter(|context| !context.is_ending()) {
                 context.settle(session);

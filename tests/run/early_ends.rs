@@ -38,7 +38,8 @@ fn a_stop_keeps_what_was_found_and_what_failed() {
     assert_eq!((&ran.summary()["findings"], ran.summary().get("failures")), (&2.into(), None));
 
     let has_failed = |ran: &Ran| ran.stderr.contains("a kernel stopped");
-    assert_eq!(stopped("", has_failed, |command| shell(command, r#""$0" trap endless-host"#)).status.code(), Some(2));
+    let ran = stopped("--checks none", has_failed, |command| shell(command, r#""$0" trap endless-host"#));
+    assert_eq!(ran.status.code(), Some(2));
 }
 
 #[test]

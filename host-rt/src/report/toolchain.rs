@@ -25,18 +25,19 @@ impl Frame {
     }
 }
 
-/// Whether the file is in a crate that wraps CUDA: a registry's `cust-0.3.2/src`, a path's or a workspace's `cust/src`,
-/// or the root of a git checkout, `checkouts/cudarc-HASH/REVISION/src`.
+/// Whether the file is in a crate that wraps CUDA: a registry's `cust-0.3.2/src`, rust-cuda's own `crates/cust/src`, or
+/// the root of a git checkout, `checkouts/cudarc-HASH/REVISION/src`. A bare `cust/src` may be a user's program.
 fn is_rust_binding(file: &str) -> bool {
     let folders: Vec<&str> = file.split('/').collect();
     let is_version = |rest: &str| rest.strip_prefix('-').is_some_and(|rest| rest.starts_with(char::is_numeric));
     let has = |name: &str| {
-        let is_crate = |folder: &str| folder.strip_prefix(name).is_some_and(|rest| rest.is_empty() || is_version(rest));
+        let is_crate = |folder: &str| folder.strip_prefix(name).is_some_and(is_version);
         let is_checkout = |folder: &str| folder.rsplit_once('-').is_some_and(|(repository, _)| repository == name);
         folders.windows(2).any(|pair| is_crate(pair[0]) && pair[1] == "src")
+            || folders.windows(3).any(|run| run == ["crates", name, "src"])
             || folders.windows(4).any(|run| run[0] == "checkouts" && is_checkout(run[1]) && run[3] == "src")
     };
-    file.ends_with(".rs") && ["cuda_std", "cudarc", "cust"].into_iter().any(has)
+    file.ends_with(".rs") && (file.contains("cuda_std/src/") || ["cuda_std", "cudarc", "cust"].into_iter().any(has))
 }
 
 /// Not all of `core::`, which is also a common namespace in C++.
