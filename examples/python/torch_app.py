@@ -16,7 +16,7 @@ def scale(x: tl.tensor, n: int, BLOCK: tl.constexpr) -> None:
     tl.store(x + i, 2 * tl.load(x + i, mask=i < n), mask=i < n)
 
 
-x = torch.arange(1000, dtype=torch.float32).cuda()
+x = torch.arange(1000, dtype=torch.float32, device="cuda")
 scale[(4,)](x, 1001 if "--bug" in sys.argv else 1000, BLOCK=256)
 assert x.cpu().tolist() == list(range(0, 2000, 2))
 print("ok")
