@@ -108,7 +108,11 @@ def test_nothing_is_lost_when_a_refusal_ends_the_session():
         ctypes.CDLL(None).cuGetExportTable(None, None)
     """
     done = execute(PYTEST, "--ptxsan", write(START + body, "test_app.py"))
-    assert (done.returncode, "error: out-of-bounds" in done.stderr, "ptxsan: 2 errors" in done.stderr) == (2, True, True)
+    assert (done.returncode, "error: out-of-bounds" in done.stderr, "ptxsan: 2 errors" in done.stderr) == (
+        2,
+        True,
+        True,
+    )
 
 
 def test_pytests_own_status_stands():
