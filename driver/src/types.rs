@@ -70,6 +70,10 @@ pub const CU_MEM_ATTACH_HOST: c_uint = 2;
 pub const CU_MEM_ATTACH_SINGLE: c_uint = 4;
 pub const CU_MEM_ALLOCATION_TYPE_PINNED: c_uint = 1;
 pub const CU_MEM_LOCATION_TYPE_DEVICE: c_uint = 1;
+/// The flag that `cuUserObjectCreate` requires.
+pub const CU_USER_OBJECT_NO_DESTRUCTOR_SYNC: u32 = 1;
+/// Has `cuGraphRetainUserObject` take the caller's references.
+pub const CU_GRAPH_USER_OBJECT_MOVE: u32 = 1;
 pub const CU_MEM_LOCATION_TYPE_HOST: c_uint = 2;
 pub const CU_LAUNCH_PARAM_END: usize = 0;
 pub const CU_LAUNCH_PARAM_BUFFER_POINTER: usize = 1;

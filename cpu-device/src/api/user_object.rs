@@ -7,9 +7,6 @@ use super::graph::Graph;
 use super::prelude::*;
 use crate::queue::Queue;
 
-const NO_DESTRUCTOR_SYNC: c_uint = 1;
-const MOVE: c_uint = 1;
-
 struct UserObject {
     handle: CUuserObject,
     destroy: unsafe extern "C" fn(*mut c_void),
@@ -66,7 +63,7 @@ pub fn cuUserObjectCreate(
     count: c_uint,
     flags: c_uint,
 ) -> Result {
-    require(flags == NO_DESTRUCTOR_SYNC).and(require_count(count))?;
+    require(flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC).and(require_count(count))?;
     let (handle, destroy) = (CUuserObject(handles::fresh()), destroy.ok_or(CUresult::INVALID_VALUE)?);
     let object = Arc::new(UserObject { handle, destroy, data: data as usize });
     LIVE.lock().insert(handle, Arc::downgrade(&object));
@@ -84,9 +81,9 @@ pub fn cuUserObjectRelease(object: CUuserObject, count: c_uint) -> Result {
 }
 
 pub fn cuGraphRetainUserObject(graph: Arc<Graph>, handle: CUuserObject, count: c_uint, flags: c_uint) -> Result {
-    require(flags <= MOVE).and(require_count(count))?;
+    require(flags <= CU_GRAPH_USER_OBJECT_MOVE).and(require_count(count))?;
     let object = find(handle)?;
-    if flags == MOVE {
+    if flags == CU_GRAPH_USER_OBJECT_MOVE {
         cuUserObjectRelease(handle, count)?;
     }
     graph.references.lock().retain(object, count);

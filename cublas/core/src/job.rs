@@ -8,7 +8,8 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ptxsan_driver::{
-    CUDA_MEMCPY3D, CUgraph, CUmemorytype, CUpointer_attribute, CUstream, CUstreamCaptureStatus, Driver, Memcpy3DSide,
+    CU_GRAPH_USER_OBJECT_MOVE, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, CUDA_MEMCPY3D, CUgraph, CUmemorytype,
+    CUpointer_attribute, CUstream, CUstreamCaptureStatus, Driver, Memcpy3DSide,
 };
 
 use crate::{DataType, Error, Location, Name, Operand, Result, Status, pointer_array, require};
@@ -224,11 +225,16 @@ impl Call {
             match graph {
                 None => cu.ptxsanLaunchHostWork(self.stream, Some(release), queued.cast()).ok()?,
                 Some(graph) => {
-                    const NO_DESTRUCTOR_SYNC: u32 = 1;
-                    const MOVE: u32 = 1;
                     let mut object = Default::default();
-                    cu.cuUserObjectCreate(&mut object, queued.cast(), Some(release), 1, NO_DESTRUCTOR_SYNC).ok()?;
-                    cu.cuGraphRetainUserObject(graph, object, 1, MOVE).ok()?;
+                    cu.cuUserObjectCreate(
+                        &mut object,
+                        queued.cast(),
+                        Some(release),
+                        1,
+                        CU_USER_OBJECT_NO_DESTRUCTOR_SYNC,
+                    )
+                    .ok()?;
+                    cu.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE).ok()?;
                 }
             }
             submitted?;

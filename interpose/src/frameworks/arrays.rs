@@ -8,21 +8,18 @@
 //! graphs of every epoch from its allocation to its free. A user object tells when a graph is gone, with all its
 //! clones and executables.
 
-use std::ffi::{c_uint, c_void};
+use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use ptxsan_driver::CUgraph;
+use ptxsan_driver::{CU_GRAPH_USER_OBJECT_MOVE, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, CUgraph};
 use ptxsan_host_rt::{FreeWith, Memory, Stack};
 use rustc_hash::FxHashMap;
 
 use super::usage::Counted;
 use crate::call::{Call, answer};
-
-const CU_USER_OBJECT_NO_DESTRUCTOR_SYNC: c_uint = 1;
-const CU_GRAPH_USER_OBJECT_MOVE: c_uint = 1;
 
 /// The framework whose allocator has made a call.
 #[derive(Clone, Copy, PartialEq)]
