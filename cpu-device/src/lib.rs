@@ -1,9 +1,7 @@
 //! Internal to ptxsan: the CUDA Driver API on CPU cores.
 //!
 //! It is as strict as a GPU, since leniency here would hide bugs there, and it knows nothing of sanitizing.
-//! `entry` turns C calls into calls of `api`, which queues `work` on a `queue`; [`exec`] runs the kernels.
-
-pub mod exec;
+//! `entry` turns C calls into calls of `api`, which queues `work` on a `queue`; the executor runs the kernels.
 
 mod api;
 mod argument;

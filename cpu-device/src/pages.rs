@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ptxsan_driver::CUresult;
 
 use crate::Result;
-use crate::exec::Mapping;
+use ptxsan_executor::Mapping;
 
 pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 /// What the system clears at once where large pages are preferred.

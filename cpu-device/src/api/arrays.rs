@@ -4,8 +4,8 @@ use super::allocation::allocate_in;
 use super::capture::forbid_unsafe_call;
 use super::device::texture_limit;
 use super::prelude::*;
-use crate::exec::Storage;
 use crate::work::{Extent, Region};
+use ptxsan_executor::Storage;
 
 const LAYERED: c_uint = 1;
 const CUBEMAP: c_uint = 4;

@@ -2,7 +2,7 @@
 
 use super::function::Entry;
 use super::prelude::*;
-use crate::exec::{MAX_CLUSTER_SIZE, MULTIPROCESSORS};
+use ptxsan_executor::{MAX_CLUSTER_SIZE, MULTIPROCESSORS};
 
 type Attribute = CUfunction_attribute;
 

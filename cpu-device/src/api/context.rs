@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use super::prelude::*;
 use super::stream::Streams;
-use crate::exec::{AddressSpace, Environment, Heap, Storage};
 use crate::handles::Handles;
 use crate::memory::Memory;
 use crate::work::Failure;
+use ptxsan_executor::{AddressSpace, Environment, Heap, Storage};
 
 pub const STREAM_PRIORITIES: std::ops::RangeInclusive<c_int> = -5..=0;
 const DEFAULT_LIMITS: [(CUlimit, usize); 7] = [

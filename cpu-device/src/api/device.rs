@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::prelude::*;
-use crate::exec::MULTIPROCESSORS;
+use ptxsan_executor::MULTIPROCESSORS;
 
 const CAPABILITY_VARIABLE: &str = "PTXSAN_CPU_CAPABILITY";
 /// Libraries that see a later one choose `wgmma`, which we lack.

@@ -9,8 +9,8 @@ use super::device::*;
 use super::library::KERNELS;
 use super::module::Module;
 use super::prelude::*;
-use crate::exec::{self, MULTIPROCESSORS};
 use crate::handles::Handles;
+use ptxsan_executor::{self as executor, MULTIPROCESSORS};
 
 type Attribute = CUfunction_attribute;
 const FULLY_LOADED: c_uint = 1;
@@ -22,7 +22,7 @@ const SHARED_UNIT: u32 = 128;
 pub struct Entry {
     pub(super) handle: CUfunction,
     pub(super) module: Arc<Module>,
-    pub(super) loaded: Arc<exec::Module>,
+    pub(super) loaded: Arc<executor::Module>,
     pub(super) index: usize,
     name: CString,
     /// Those that were set on this function, then those that were set on its library's kernel.
@@ -39,7 +39,7 @@ impl FromC<CUfunction> for Arc<Entry> {
 }
 
 impl Entry {
-    pub(super) fn create(module: Arc<Module>, loaded: Arc<exec::Module>, index: usize, name: &CStr) -> Arc<Self> {
+    pub(super) fn create(module: Arc<Module>, loaded: Arc<executor::Module>, index: usize, name: &CStr) -> Arc<Self> {
         let handle = CUfunction(handles::fresh());
         let entry = Arc::new(Self { handle, module, loaded, index, name: name.into(), attributes: Mutex::default() });
         FUNCTIONS.put(handle.0, entry.clone());
@@ -50,7 +50,7 @@ impl Entry {
         FUNCTIONS.get(handle.0).or_else(|_| KERNELS.get(handle.0)?.function())
     }
 
-    pub(super) fn kernel(&self) -> &exec::Kernel {
+    pub(super) fn kernel(&self) -> &executor::Kernel {
         &self.loaded.kernels()[self.index]
     }
 

@@ -10,8 +10,8 @@ use super::function::Entry;
 use super::prelude::*;
 use super::progress::Listing;
 use super::stopped::note_stopped;
-use crate::exec::{self, FaultKind, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
 use crate::work::Failure;
+use ptxsan_executor::{self as executor, FaultKind, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
 
 /// A launch's attributes, by their `CUlaunchAttributeID`.
 pub(super) type Attributes = BTreeMap<u32, CUlaunchAttributeValue>;
@@ -33,7 +33,7 @@ fn fits(shape: [u32; 3], limits: [u32; 3]) -> bool {
 }
 
 /// Copies the arguments, which come as a pointer to each or as one block named in `extra`.
-unsafe fn pack(kernel: &exec::Kernel, pointers: *const *mut c_void, extra: *const usize) -> Result<Vec<u8>> {
+unsafe fn pack(kernel: &executor::Kernel, pointers: *const *mut c_void, extra: *const usize) -> Result<Vec<u8>> {
     let mut block = vec![0; kernel.parameter_size() as usize];
     if extra.is_null() {
         // SAFETY: the caller passes a pointer for each parameter.
@@ -136,7 +136,7 @@ impl KernelLaunch {
         let workspace = self.cooperative.then(allocate).transpose();
         let workspace = workspace.map_err(|error| (error, "no memory for a cooperative launch".to_owned()))?;
         let listing = Listing::new(self.function.clone(), self.grid);
-        let launch = exec::Launch {
+        let launch = executor::Launch {
             grid: self.grid,
             block: self.block,
             cluster: self.cluster,

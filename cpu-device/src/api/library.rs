@@ -6,7 +6,7 @@ use super::function::{self, Entry};
 use super::image::{Code, Jit, Refusal};
 use super::module::{MODULES, Module, cuModuleGetGlobal};
 use super::prelude::*;
-use crate::exec::Storage;
+use ptxsan_executor::Storage;
 
 pub struct Library {
     handle: CUlibrary,

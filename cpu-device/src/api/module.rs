@@ -6,7 +6,7 @@ use super::device::{CONSTANT_MEMORY, SHARED_PER_BLOCK};
 use super::function::{Entry, FUNCTIONS};
 use super::image::{Code, Jit, Refusal};
 use super::prelude::*;
-use crate::exec::{self, LoadError, Storage};
+use ptxsan_executor::{self as executor, LoadError, Storage};
 
 const MAX_PARAMETER_BYTES: u32 = 32764;
 const LAZY_LOADING: c_uint = 2;
@@ -17,7 +17,7 @@ pub struct Module {
     pub context: Option<usize>,
     pub(super) constant_size: u64,
     /// `None` if the image had no PTX.
-    loaded: Option<Arc<exec::Module>>,
+    loaded: Option<Arc<executor::Module>>,
     /// What tells why a name is missing.
     code: Code,
     storage: Vec<Arc<Allocation>>,
@@ -42,7 +42,7 @@ fn place(storage: Storage, size: u64, alignment: u64) -> Option<(Arc<Allocation>
 }
 
 /// Refuses what NVIDIA's assembler would.
-fn check_limits(loaded: &exec::Module, constant_size: u64) -> std::result::Result<(), String> {
+fn check_limits(loaded: &executor::Module, constant_size: u64) -> std::result::Result<(), String> {
     let check = |who: &str, what: &str, size: u64, limit: u32| match size <= limit.into() {
         true => Ok(()),
         false => Err(format!("{who} has {size} bytes of {what}, and the limit is {limit}")),
@@ -99,7 +99,7 @@ impl Module {
             self.constant_size += if storage == Storage::Const { size } else { 0 };
             Some(address)
         };
-        let loaded = exec::Module::load(text, space, &mut allocate).map_err(|error| match error {
+        let loaded = executor::Module::load(text, space, &mut allocate).map_err(|error| match error {
             LoadError::OutOfMemory => (CUresult::OUT_OF_MEMORY, error.to_string()),
             _ => (CUresult::INVALID_PTX, error.to_string()),
         })?;
@@ -118,7 +118,7 @@ impl Module {
         }
     }
 
-    pub(super) fn kernels(&self) -> &[exec::Kernel] {
+    pub(super) fn kernels(&self) -> &[executor::Kernel] {
         self.loaded.as_ref().map_or(&[], |loaded| loaded.kernels())
     }
 
@@ -133,7 +133,7 @@ impl Module {
         self.kernels().iter().filter_map(|kernel| CString::new(&*kernel.name).ok()).collect()
     }
 
-    pub(super) fn variable(&self, name: &CStr) -> Result<exec::Variable> {
+    pub(super) fn variable(&self, name: &CStr) -> Result<executor::Variable> {
         let found = self.loaded.as_ref().and_then(|loaded| loaded.variable(name.to_str().ok()?));
         found.ok_or_else(|| self.code.not_found(name, false))
     }

@@ -2,7 +2,7 @@
 
 use super::function::Entry;
 use super::prelude::*;
-use crate::exec::{Fault, Place};
+use ptxsan_executor::{Fault, Place};
 
 pub(super) fn note_stopped(context: &Context, function: &Entry, fault: &Fault) {
     let line = |&Place { activity, ref stack, threads, block, thread }: &Place| {

@@ -1,7 +1,7 @@
 //! Tiled tensor maps.
 
 use super::prelude::*;
-use crate::exec::TensorMap;
+use ptxsan_executor::TensorMap;
 
 pub unsafe fn cuTensorMapEncodeTiled(
     out: *mut c_void,

@@ -3,8 +3,8 @@
 use super::arrays::{ARRAYS, texel_size};
 use super::device::TEXTURE_PITCH_ALIGNMENT;
 use super::prelude::*;
-use crate::exec::{Storage, Texture};
 use crate::handles::Handles;
+use ptxsan_executor::{Storage, Texture};
 
 type Resource = CUDA_RESOURCE_DESC;
 
@@ -24,17 +24,27 @@ pub(super) struct Object {
 /// By their handles, which are the addresses of what kernels read.
 pub(super) static OBJECTS: Handles<Object> = Handles::new();
 
+/// A texture that has only its format, which is a `CUarray_format`.
+fn with_channels(format: c_uint, channels: c_uint) -> Result<Texture> {
+    let channel_size = channel_size(format).ok_or(CUresult::INVALID_VALUE)? as u16;
+    let channel_kind = match format {
+        0x01..=0x03 => Texture::UNSIGNED,
+        0x08..=0x0a => Texture::SIGNED,
+        _ => Texture::FLOAT,
+    };
+    Ok(Texture { channel_size, channel_kind, channels, ..bytemuck::Zeroable::zeroed() })
+}
+
 /// The texels of a resource, read in the plainest way.
 fn texels(
     &Resource { kind, address, format, channels, sizes: [width, height, pitch], .. }: &Resource,
 ) -> Result<Texture> {
-    let plain = <Texture as bytemuck::Zeroable>::zeroed();
     if kind == Resource::ARRAY {
         let array = ARRAYS.get(address as usize)?;
         let CUDA_ARRAY3D_DESCRIPTOR { width, height, depth, format, channels, .. } = array.descriptor;
         let (extents, pitches) =
             ([width, height, depth].map(|size| size.max(1) as u32), [array.extent.width, array.slice_pitch()]);
-        return Ok(Texture { address: array.base, pitches, extents, format, channels, ..plain });
+        return Ok(Texture { address: array.base, pitches, extents, ..with_channels(format, channels)? });
     }
     require(matches!(kind, Resource::LINEAR | Resource::PITCHED) && address != 0 && address.is_multiple_of(ALIGNMENT))?;
     let texel = texel_size(format, channels)?;
@@ -44,7 +54,7 @@ fn texels(
     require(
         kind == Resource::LINEAR || pitch.is_multiple_of(TEXTURE_PITCH_ALIGNMENT as usize) && width * texel <= pitch,
     )?;
-    Ok(Texture { address, pitches: [pitch as u64, 0], extents, format, channels, ..plain })
+    Ok(Texture { address, pitches: [pitch as u64, 0], extents, ..with_channels(format, channels)? })
 }
 
 fn create(texture: Texture, resource: Resource, how: Option<CUDA_TEXTURE_DESC>) -> Result<u64> {

@@ -6,8 +6,8 @@ use ptxsan_driver::CUresult;
 
 use super::GRANULE;
 use crate::Result;
-use crate::exec::Heap;
 use crate::pages::{Pages, READ_WRITE};
+use ptxsan_executor::Heap;
 
 pub struct Arena {
     pub(super) addresses: Pages,

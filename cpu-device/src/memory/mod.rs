@@ -24,9 +24,9 @@ use self::arena::Arena;
 use self::live::Live;
 pub use self::views::{Grant, Source};
 use crate::api::Context;
-use crate::exec::{AddressSpace, Mapping, Storage};
 use crate::pages::{LARGE_PAGE, Pages, READ_WRITE, shared_file};
 use crate::{Result, complain, handles, require};
+use ptxsan_executor::{AddressSpace, Mapping, Storage};
 
 const ALIGNMENT: u64 = 256;
 const CAPACITY_VARIABLE: &str = "PTXSAN_CPU_MEMORY_MIB";

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Failure, gone};
-use crate::exec::{AddressSpace, Mapping, enlist};
 use crate::memory::Memory;
 use crate::pages::LARGE_PAGE;
+use ptxsan_executor::{AddressSpace, Mapping, enlist};
 
 /// Bytes that stay in the nearest cache while a fill copies them on.
 const CACHED: usize = 16 << 10;

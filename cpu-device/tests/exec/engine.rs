@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use ptxsan_cpu_device::exec::{
+use ptxsan_executor::{
     Activity, AddressSpace, Environment, Fault, FaultKind, Heap, Launch, LoadError, Mapping, Module,
 };
 

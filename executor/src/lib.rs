@@ -1,0 +1,97 @@
+//! Internal to ptxsan: executes PTX on CPU cores: a warp at a time with its lanes as arrays, blocks spread over threads.
+//!
+//! The executor knows nothing of contexts, streams or launch limits. Its caller maps memory into an [`AddressSpace`],
+//! loads a [`Module`], checks a launch against the device's limits, and calls [`Module::launch`].
+
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+mod address_space;
+mod block;
+mod call_stack;
+mod census;
+mod cluster;
+mod code;
+mod context;
+mod cores;
+mod dealer;
+mod descriptors;
+mod fault;
+mod float;
+mod grid;
+mod heap;
+mod lower;
+mod mapping_cache;
+mod memory;
+mod module;
+mod printf;
+mod program;
+mod reach;
+mod registers;
+mod stall;
+mod survey;
+mod variables;
+mod warp;
+
+pub use address_space::{AddressSpace, MapError, Mapping, WINDOWS};
+pub use cores::enlist;
+pub use descriptors::{TensorMap, Texture};
+pub use fault::{Activity, Fault, FaultKind, Place};
+pub use heap::Heap;
+pub use module::{Kernel, LoadError, Module, Parameter, Storage, Variable};
+
+/// What `%nsmid` reads: the device's multiprocessor count.
+pub const MULTIPROCESSORS: u32 = 4;
+
+/// What a running kernel needs from the context that launched it. It is called from several threads.
+pub trait Environment: Sync {
+    /// Global memory.
+    fn memory(&self) -> &AddressSpace;
+
+    /// The heap behind `malloc`, asked for only when a kernel calls it. With none, `malloc` gives null.
+    fn heap(&self) -> Option<&Heap>;
+
+    /// Takes the text of one `printf`.
+    fn print(&self, text: &[u8]);
+
+    /// Polled while a kernel runs; once true, the launch ends with [`FaultKind::Cancelled`].
+    fn cancelled(&self) -> bool {
+        false
+    }
+}
+
+/// One launch, already checked against the device's and the kernel's limits.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Launch<'a> {
+    /// Blocks in the grid.
+    pub grid: [u32; 3],
+    /// Threads in a block.
+    pub block: [u32; 3],
+    /// Blocks in a cluster, where the kernel or the launch asks for clusters. It divides the grid.
+    pub cluster: Option<[u32; 3]>,
+    /// Bytes of dynamic shared memory.
+    pub dynamic_shared: u32,
+    /// The parameter block, laid out as [`Kernel::parameters`] says.
+    pub parameters: &'a [u8],
+    /// For a cooperative launch, in which all blocks are resident at once: the device address of
+    /// [`GRID_WORKSPACE_SIZE`] mapped bytes that no other running launch uses. The executor fills them.
+    pub grid_workspace: Option<u64>,
+    /// The context's `CU_LIMIT_STACK_SIZE`: what a thread has for recursion and `alloca`.
+    pub stack_size: u32,
+    /// How long it may run before it ends with [`FaultKind::Timeout`].
+    pub timeout: Option<Duration>,
+    /// Raised now and then by the number of blocks that have ended.
+    pub blocks_done: Option<&'a AtomicU64>,
+}
+
+impl Launch<'_> {
+    fn cluster_shape(&self) -> [u32; 3] {
+        self.cluster.unwrap_or([1; 3])
+    }
+}
+
+/// The most blocks in a cluster.
+pub const MAX_CLUSTER_SIZE: u32 = 16;
+
+/// See [`Launch::grid_workspace`].
+pub const GRID_WORKSPACE_SIZE: u64 = 16;

@@ -1,0 +1,157 @@
+//! `ld`, `st` and fences.
+//!
+//! Memory is read and written in rows of words; values narrower than a word are packed and unpacked by further ops.
+
+use std::sync::atomic::{Ordering, fence};
+
+use ptxsan_ptx::{Instruction, Operand, Type};
+
+use super::movement::{rows_in, rows_of};
+use super::mover::{Sixteen, mover};
+use super::operands::space_of;
+use super::{Decoder, last_type, one_of};
+use crate::code::vectorized;
+use crate::memory::{Access, Address, Space};
+use crate::registers::{Row, Slot, Span, each, is_signed, words};
+
+/// Whether the instruction's modifiers all are ones that an ordinary access can have.
+pub fn is_plain(it: &Instruction, also: &str) -> bool {
+    const PLAIN: &str = "global shared local const param v2 v4 v8 weak volatile mmio relaxed acquire release acq_rel \
+                         cta cluster gpu sys nc ca cg cs lu cv wb wt L1 L2";
+    it.modifiers().all(|word| {
+        let stem = word.split(':').next().unwrap_or(word);
+        Type::from_name(word).is_some() || PLAIN.split(' ').chain(also.split(' ')).any(|known| known == stem)
+    })
+}
+
+impl Decoder<'_> {
+    pub(super) fn load(&mut self, it: &Instruction) -> Option<()> {
+        let ([result, from, ..], true) = (&it.operands[..], is_plain(it, "")) else { return None };
+        let ty = last_type(it)?;
+        let targets = self.targets(result, ty).filter(|targets| targets.len() == it.vector() as usize)?;
+        let size = ty.size() * targets.len() as u64;
+        if let Some((rows, offset)) = self.parameter_rows(from) {
+            return self.unpack(&targets, ty, &rows, offset);
+        }
+        let is_direct = ty.size() >= 4 || (targets.len() == 1 && !is_signed(ty));
+        let rows = if is_direct { rows_of(&targets, ty) } else { rows_in(self.scratch(words(size))) };
+        if let Some(start) = self.kernel_parameter_word(from, size) {
+            self.read_parameters(start, &rows);
+        } else {
+            let at = self.address(from, space_of(it)?)?;
+            if one_of(it, "volatile mmio relaxed acquire cv").is_some() {
+                self.step(move |context, lanes| {
+                    context.watch(&at, lanes);
+                    Ok(())
+                });
+            }
+            self.transfer(at, size, &rows, Access::Read)?;
+        }
+        if it.has("acquire") {
+            self.order(Ordering::Acquire);
+        }
+        if !is_direct {
+            return self.unpack(&targets, ty, &rows, 0);
+        }
+        targets.into_iter().for_each(|target| self.extend(target, ty));
+        Some(())
+    }
+
+    pub(super) fn store(&mut self, it: &Instruction) -> Option<()> {
+        let ([to, value, ..], true) = (&it.operands[..], is_plain(it, "")) else { return None };
+        let ty = last_type(it)?;
+        let values = self.sources(value, ty).filter(|values| values.len() == it.vector() as usize)?;
+        if let Some((rows, offset)) = self.parameter_rows(to) {
+            return self.pack(&rows, offset, &values, ty);
+        }
+        let (at, rows) = (self.address(to, space_of(it)?)?, self.packed(&values, ty)?);
+        if it.has("release") {
+            self.order(Ordering::Release);
+        }
+        self.transfer(at, ty.size() * values.len() as u64, &rows, Access::Write)
+    }
+
+    /// `membar` and `fence`. A cluster runs on one host thread, so only wider scopes need anything.
+    pub(super) fn fence(&mut self, it: &Instruction) -> Option<()> {
+        if one_of(it, "cta cluster").is_none() {
+            self.order(Ordering::SeqCst);
+        }
+        Some(())
+    }
+
+    fn order(&mut self, ordering: Ordering) {
+        self.step(move |_, _| {
+            fence(ordering);
+            Ok(())
+        });
+    }
+
+    /// For `[name+offset]` in a `.param` variable that lives in rows, those rows and the offset.
+    fn parameter_rows(&self, operand: &Operand) -> Option<(Vec<Slot>, usize)> {
+        let Operand::Address(base, offset) = operand else { return None };
+        let Operand::Symbol(name, _) = &**base else { return None };
+        let span = self.frame.variables.get(name).filter(|_| !self.frame.locals.offsets.contains_key(name))?;
+        Some((rows_in(*span), *offset as usize))
+    }
+
+    /// For a sound read of whole words of a kernel's parameters, the index of the first.
+    fn kernel_parameter_word(&self, operand: &Operand, size: u64) -> Option<usize> {
+        let Operand::Address(base, offset) = operand else { return None };
+        let Operand::Symbol(name, _) = &**base else { return None };
+        let start = self.frame.kernel_parameters.get(name)?.checked_add_signed(*offset)?;
+        (size >= 4 && start.is_multiple_of(4) && start + size <= self.function.param_layout().1)
+            .then_some(start as usize / 4)
+    }
+
+    fn read_parameters(&mut self, start: usize, rows: &[Slot]) {
+        let rows: Box<[Slot]> = rows.into();
+        self.push(vectorized(
+            #[inline(always)]
+            move |context, lanes| {
+                for (&row, &word) in rows.iter().zip(&context.grid.parameters.words()[start..]) {
+                    context.registers.write(row, &Row::splat(word), lanes);
+                }
+                Ok(())
+            },
+        ));
+    }
+
+    /// Copies a parameter or a result whose address is taken between its rows and local memory.
+    pub(super) fn spill(&mut self, rows: Span, offset: u32, access: Access) {
+        let base = self.uniform(|context| context.local_base.into()).slot;
+        for (word, row) in rows_in(rows).into_iter().enumerate() {
+            let at = Address { space: Space::Local, base, wide: false, offset: u64::from(offset) + 4 * word as u64 };
+            self.transfer(at, 4, &[row], access);
+        }
+    }
+
+    /// Moves `size` bytes for each lane between memory and `rows`. A read of less than a word is extended with zeros.
+    pub(super) fn transfer(&mut self, mut at: Address, size: u64, rows: &[Slot], access: Access) -> Option<()> {
+        let step = match size {
+            1 => mover::<u8, 1>(at, rows, access),
+            2 => mover::<u16, 1>(at, rows, access),
+            #[cfg(target_arch = "x86_64")]
+            4 => mover::<u32, 1>(at, rows, access).map(|general| super::words::mover(at, rows[0], access, general)),
+            #[cfg(not(target_arch = "x86_64"))]
+            4 => mover::<u32, 1>(at, rows, access),
+            8 => mover::<u64, 2>(at, rows, access),
+            16 => mover::<Sixteen, 4>(at, rows, access),
+            32 => {
+                // The first half of a load may overwrite the address.
+                let base = self.scratch(2);
+                self.copy(&rows_in(base), &rows_in(Span { slot: at.base, words: 1 + usize::from(at.wide) }));
+                at.base = base.slot;
+                self.step(move |context, lanes| {
+                    each(lanes).try_for_each(|lane| {
+                        context.pointer(at.space, context.address(&at, lane), 32, access, lane).map(drop)
+                    })
+                });
+                self.transfer(at, 16, rows.get(..4)?, access)?;
+                return self.transfer(Address { offset: at.offset.wrapping_add(16), ..at }, 16, rows.get(4..)?, access);
+            }
+            _ => None,
+        };
+        self.push(step?);
+        Some(())
+    }
+}

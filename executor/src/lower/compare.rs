@@ -1,0 +1,310 @@
+//! Comparisons, selections, and logic on predicates.
+
+use ptxsan_ptx::{Instruction, Operand, Type};
+
+use super::operands::pair;
+use super::vector::{Halves, Lane, view};
+use super::{Decoder, last_type, one_of, only};
+use crate::code::vectorized;
+use crate::float::Format;
+use crate::registers::{Mask, Predicate, Slot, Span, Value, each, is_signed, lanes_where, words};
+
+const COMPARISONS: &str = "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan";
+
+/// Every comparison is one of these, perhaps negated or with its operands swapped.
+#[derive(Clone, Copy)]
+enum Test {
+    Equal,
+    Less,
+    AtMost,
+    LessOrGreater,
+    Ordered,
+}
+
+/// A Boolean function of two masks, as the exclusive or of those of 1, `a`, `b` and `a & b` that it has.
+#[derive(Clone, Copy)]
+struct Logic([Mask; 4]);
+
+impl Logic {
+    /// With no name, the function is its first argument.
+    fn new(name: Option<&str>, negates_first: bool) -> Self {
+        let [neither, b, a, both] = [(false, false), (false, true), (true, false), (true, true)].map(|(a, b)| {
+            let a = a != negates_first;
+            let value = match name {
+                Some("and") => a & b,
+                Some("or") => a | b,
+                Some("xor") => a ^ b,
+                _ => a,
+            };
+            Mask::from(value).wrapping_neg()
+        });
+        Self([neither, neither ^ a, neither ^ b, neither ^ a ^ b ^ both])
+    }
+
+    #[inline(always)]
+    fn apply(&self, a: Mask, b: Mask) -> Mask {
+        self.0[0] ^ b & self.0[2] ^ a & (self.0[1] ^ b & self.0[3])
+    }
+}
+
+/// Where a test's result goes: each predicate gets a function of it and of `other`.
+#[derive(Clone, Copy)]
+struct Verdict {
+    targets: [(Predicate, Logic); 2],
+    other: Predicate,
+    /// Whether the second is wanted.
+    is_pair: bool,
+}
+
+impl Decoder<'_> {
+    pub(super) fn predicate_logic(&mut self, it: &Instruction) -> Option<()> {
+        let (result, a, b) = match (it.opcode(), &it.operands[..]) {
+            ("mov", [result, Operand::Special(name)]) if name == "%is_explicit_cluster" => {
+                let result = self.target_predicate(result)?;
+                self.step(move |context, lanes| {
+                    let truth = Mask::from(context.grid.launch.cluster.is_some()).wrapping_neg();
+                    context.registers.set_predicate(result, truth, lanes);
+                    Ok(())
+                });
+                return Some(());
+            }
+            ("mov" | "not", [result, a]) => (result, a, a),
+            ("and" | "or" | "xor", [result, a, b]) => (result, a, b),
+            _ => return None,
+        };
+        let logic = Logic::new(Some(it.opcode()), it.opcode() == "not");
+        let (result, a, b) = (self.target_predicate(result)?, self.predicate(a)?, self.predicate(b)?);
+        self.step(move |context, lanes| {
+            let registers = &mut context.registers;
+            registers.set_predicate(result, logic.apply(registers.test(a), registers.test(b)), lanes);
+            Ok(())
+        });
+        Some(())
+    }
+
+    /// `setp` and `set`
+    pub(super) fn compare(&mut self, it: &Instruction) -> Option<()> {
+        only(it, "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan and or xor ftz")?;
+        let (ty, combine) = (last_type(it)?, one_of(it, "and or xor"));
+        let (results, a, b, other) = match (&it.operands[..], combine) {
+            ([results, a, b], None) => (results, a, b, Predicate::TRUE),
+            ([results, a, b, other], Some(_)) => (results, a, b, self.predicate(other)?),
+            _ => return None,
+        };
+        let is_real = !ty.is_integer();
+        let (test, swapped, negated) = match (one_of(it, COMPARISONS)?, is_real) {
+            ("eq", _) => (Test::Equal, false, false),
+            ("ne", false) | ("neu", true) => (Test::Equal, false, true),
+            ("lt" | "lo", _) => (Test::Less, false, false),
+            ("gt" | "hi", _) => (Test::Less, true, false),
+            ("ge" | "hs", false) | ("geu", true) => (Test::Less, false, true),
+            ("le" | "ls", false) | ("leu", true) => (Test::Less, true, true),
+            (name @ ("le" | "ge" | "gtu" | "ltu"), true) => {
+                (Test::AtMost, matches!(name, "ge" | "ltu"), name.len() == 3)
+            }
+            (name @ ("ne" | "equ"), true) => (Test::LessOrGreater, false, name == "equ"),
+            (name @ ("num" | "nan"), true) => (Test::Ordered, false, name == "nan"),
+            _ => return None,
+        };
+        let mut sources = [self.source(a, ty)?, self.source(b, ty)?];
+        if swapped {
+            sources.reverse();
+        }
+        let (sink, scratch) = (Predicate::register(0), [1, 2].map(Predicate::register));
+        let is_packed = matches!(Format::of(ty), Some((_, 2)));
+        let [first, second] = pair(results);
+        let targets = match it.opcode() {
+            "setp" if !is_packed => [self.target_predicate(first)?, self.target_predicate(second)?],
+            _ => scratch,
+        };
+        let verdict = |targets: [Predicate; 2]| Verdict {
+            targets: [0, 1].map(|index| (targets[index], Logic::new(combine, negated != (index == 1)))),
+            other,
+            is_pair: !is_packed && *second != Operand::Sink,
+        };
+        if is_packed {
+            self.test(test, ty, (0, it.has("ftz")), sources, verdict([targets[0], sink]))?;
+            self.test(test, ty, (1, it.has("ftz")), sources, verdict([targets[1], sink]))?;
+        } else {
+            self.test(test, ty, (0, it.has("ftz")), sources, verdict(targets))?;
+        }
+        if it.opcode() == "set" {
+            return self.truth_value(first, it.types().next()?, scratch, is_packed);
+        } else if is_packed {
+            let targets = [self.target_predicate(first)?, self.target_predicate(second)?];
+            self.step(move |context, lanes| {
+                for (target, source) in targets.into_iter().zip(scratch) {
+                    context.registers.set_predicate(target, context.registers.test(source), lanes);
+                }
+                Ok(())
+            });
+        }
+        Some(())
+    }
+
+    /// The result of `set`: one or all ones where a predicate holds, for the whole register or for each half.
+    fn truth_value(&mut self, result: &Operand, ty: Type, truths: [Predicate; 2], is_packed: bool) -> Option<()> {
+        let result = Value::new(self.target(result, ty)?, ty);
+        let truth = Format::of(ty).map_or(if is_packed { 0xffff } else { !0 }, |(format, _)| format.encode(1.0));
+        self.step(move |context, lanes| {
+            let [low, high] = truths.map(|truth| context.registers.test(truth));
+            for lane in each(lanes) {
+                let high = if is_packed && high >> lane & 1 == 1 { truth << 16 } else { 0 };
+                context.registers.set(result, lane, high | if low >> lane & 1 == 1 { truth } else { 0 });
+            }
+            Ok(())
+        });
+        Some(())
+    }
+
+    /// Tests element `index` of two operands, flushed if `flushes`.
+    fn test(
+        &mut self,
+        test: Test,
+        ty: Type,
+        (index, flushes): (u32, bool),
+        sources: [Span; 2],
+        to: Verdict,
+    ) -> Option<()> {
+        let mut slots = sources.map(|source| source.slot);
+        macro_rules! emit {
+            (|$a:ident: $lane:ty, $b:ident| $holds:expr) => {
+                self.test_lanes(
+                    slots,
+                    to,
+                    #[inline(always)]
+                    |$a: $lane, $b: $lane| $holds,
+                )
+            };
+        }
+        macro_rules! real {
+            ($lane:ty) => {
+                match test {
+                    Test::Equal => emit!(|a: $lane, b| a == b),
+                    Test::Less => emit!(|a: $lane, b| a < b),
+                    Test::AtMost => emit!(|a: $lane, b| a <= b),
+                    Test::LessOrGreater => emit!(|a: $lane, b| (a < b) | (b < a)),
+                    Test::Ordered => emit!(|a: $lane, b| !a.is_nan() & !b.is_nan()),
+                }
+            };
+        }
+        match (Format::of(ty), ty.size(), test) {
+            (Some((Format::F64, _)), ..) => real!(f64),
+            (Some((format, _)), ..) => {
+                if format != Format::F32 || flushes {
+                    slots = sources.map(|source| {
+                        let single = self.scratch(1);
+                        let widen = move |[bits, ..]: [u64; 4]| {
+                            (format.decode(format.flushed(format.element(bits, index), flushes)) as f32)
+                                .to_bits()
+                                .into()
+                        };
+                        self.compute(Value::new(single, Type::F32), vec![Value::new(source, ty)], Box::new(widen));
+                        single.slot
+                    });
+                }
+                real!(f32);
+            }
+            (None, 2, Test::Equal) => emit!(|a: u16, b| a == b),
+            (None, 2, _) if is_signed(ty) => emit!(|a: i16, b| a < b),
+            (None, 2, _) => emit!(|a: u16, b| a < b),
+            (None, 4, Test::Equal) => emit!(|a: u32, b| a == b),
+            (None, 4, _) if is_signed(ty) => emit!(|a: i32, b| a < b),
+            (None, 4, _) => emit!(|a: u32, b| a < b),
+            (None, 8, Test::Equal) => emit!(|a: Halves, b| (a.0 == b.0) & (a.1 == b.1)),
+            (None, 8, _) if is_signed(ty) => {
+                emit!(|a: Halves, b| ((a.1 as i32) < b.1 as i32) | (a.1 == b.1) & (a.0 < b.0))
+            }
+            (None, 8, _) => emit!(|a: Halves, b| (a.1 < b.1) | (a.1 == b.1) & (a.0 < b.0)),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn test_lanes<T: Lane>(
+        &mut self,
+        [a, b]: [Slot; 2],
+        to: Verdict,
+        holds: impl Fn(T, T) -> bool + Send + Sync + 'static,
+    ) {
+        self.push(vectorized(
+            #[inline(always)]
+            move |context, lanes| {
+                let registers = &mut context.registers;
+                let result = {
+                    let (a, b) = (view(registers, a), view(registers, b));
+                    lanes_where(
+                        #[inline(always)]
+                        |lane| holds(a(lane), b(lane)),
+                    )
+                };
+                let other = registers.test(to.other);
+                let [(first, logic), (second, opposite)] = &to.targets;
+                registers.set_predicate(*first, logic.apply(result, other), lanes);
+                if to.is_pair {
+                    registers.set_predicate(*second, opposite.apply(result, other), lanes);
+                }
+                Ok(())
+            },
+        ));
+    }
+
+    /// `selp` and `slct`
+    pub(super) fn select(&mut self, it: &Instruction) -> Option<()> {
+        only(it, "ftz")?;
+        let ty = it.types().next()?;
+        if it.opcode() == "slct" {
+            let (by, flushes) = (last_type(it)?, it.has("ftz"));
+            return self.lanewise(&it.operands, &[ty, ty, ty, by], move |[a, b, c, _]| {
+                let sign =
+                    if by == Type::F32 { Format::F32.decode(Format::F32.flushed(c, flushes)) } else { c as i64 as f64 };
+                if sign >= 0.0 { a } else { b }
+            });
+        }
+        let [result, a, b, condition] = &it.operands[..] else { return None };
+        let (a, b, condition) = (self.source(a, ty)?.slot, self.source(b, ty)?.slot, self.predicate(condition)?);
+        let result = self.target(result, ty)?.slot;
+        for [result, a, b] in (0..words(ty.size())).map(|word| [result, a, b].map(|slot| slot.word(word))) {
+            self.push(vectorized(
+                #[inline(always)]
+                move |context, lanes| {
+                    let registers = &mut context.registers;
+                    let chosen = registers.row(a).blend(registers.test(condition), registers.row(b));
+                    registers.write(result, &chosen, lanes);
+                    Ok(())
+                },
+            ));
+        }
+        Some(())
+    }
+
+    /// `testp`
+    pub(super) fn classify(&mut self, it: &Instruction) -> Option<()> {
+        let (format, _) = Format::of(last_type(it)?)?;
+        let class = one_of(it, "finite infinite number notanumber normal subnormal")?;
+        self.test_value(
+            it,
+            last_type(it)?,
+            Box::new(move |bits| match (class, format.decode(bits)) {
+                ("finite", value) => value.is_finite(),
+                ("infinite", value) => value.is_infinite(),
+                ("number", value) => !value.is_nan(),
+                ("notanumber", value) => value.is_nan(),
+                // Zero counts as normal.
+                ("normal", value) => value.is_finite() && !format.is_subnormal(bits),
+                _ => format.is_subnormal(bits),
+            }),
+        )
+    }
+
+    fn test_value(&mut self, it: &Instruction, ty: Type, holds: Box<dyn Fn(u64) -> bool + Send + Sync>) -> Option<()> {
+        let [result, source] = &it.operands[..] else { return None };
+        let (result, source) = (self.target_predicate(result)?, self.value(source, ty)?);
+        self.step(move |context, lanes| {
+            let holding = each(lanes).filter(|&lane| holds(context.registers.get(source, lane)));
+            context.registers.set_predicate(result, holding.map(|lane| 1 << lane).sum(), lanes);
+            Ok(())
+        });
+        Some(())
+    }
+}

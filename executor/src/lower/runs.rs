@@ -1,0 +1,36 @@
+//! Joins ops that always run one after the other, so that a warp looks at guards and at its other lanes only between them.
+
+use crate::code::{Action, Op};
+use crate::registers::Predicate;
+
+pub fn for_each_target(op: &mut Op, mut visit: impl FnMut(&mut usize)) {
+    match &mut op.action {
+        Action::Branch { taken, otherwise } => [taken, otherwise].into_iter().for_each(visit),
+        Action::Switch(_, targets) => targets.iter_mut().for_each(visit),
+        Action::Repeat(head, _) => visit(head),
+        _ => {}
+    }
+}
+
+pub fn join(mut ops: Vec<Op>) -> Vec<Op> {
+    let mut is_target = vec![false; ops.len() + 1];
+    ops.iter_mut().for_each(|op| for_each_target(op, |target| is_target[*target] = true));
+    let (mut joined, mut places) = (Vec::<Op>::new(), Vec::with_capacity(ops.len() + 1));
+    for (op, is_target) in ops.into_iter().zip(is_target) {
+        match (joined.last_mut(), op) {
+            (
+                Some(Op { action: Action::Run(run), guard: Predicate::TRUE, issued, .. }),
+                Op { action: Action::Run(mut parts), guard: Predicate::TRUE, issued: more, .. },
+            ) if !is_target => {
+                parts.iter_mut().for_each(|part| part.issued += *issued);
+                run.append(&mut parts);
+                *issued += more;
+            }
+            (_, op) => joined.push(op),
+        }
+        places.push(joined.len() - 1);
+    }
+    places.push(joined.len());
+    joined.iter_mut().for_each(|op| for_each_target(op, |target| *target = places[*target]));
+    joined
+}
