@@ -13,7 +13,8 @@ const NAMES_LISTED: usize = 20;
 
 /// Adds checks to PTX, as `ptxsan instrument` does. Load the result yourself and [`Device::attach`] it.
 pub fn instrument(ptx: &str, options: &Options) -> Result<String> {
-    Ok(ptxsan_host_rt::instrument(ptx, &options.settings, &Suppressions::parse(&options.suppressions)?)?.ptx)
+    let suppressions = Suppressions::parse(&options.suppressions)?;
+    Ok(ptxsan_host_rt::Module::instrument_for_storage(ptx, &options.settings, &suppressions)?.ptx)
 }
 
 /// A loaded module. A clone is another handle to it; it is unloaded with the last handle or kernel.

@@ -154,7 +154,8 @@ impl Kernels {
     #[cfg(feature = "checks")]
     fn add_checks(&self, plain: &str) -> Result<String, Error> {
         let options = ptxsan_instrument::Options { recover: self.checking == Checking::Recover, ..Default::default() };
-        let checked = ptxsan_instrument::instrument(plain, &options).map_err(|cause| Error::at(&self.path, cause))?;
+        let checked =
+            ptxsan_instrument::instrument_for_storage(plain, &options).map_err(|cause| Error::at(&self.path, cause))?;
         if !plain.contains(".loc") {
             let how = "for cuda_builder, add `.debug(DebugInfo::LineTables)`; for nvcc, -lineinfo";
             warn(&format!("{} has no line information, so reports will name PTX lines; {how}", self.path.display()));

@@ -20,7 +20,7 @@ fn a_file_as_users_save_it_gets_the_checks_that_the_features_choose() {
     assert_eq!(written("OUT_DIR"), PTX);
     for (feature, recover) in [("CARGO_FEATURE_PTXSAN", false), ("CARGO_FEATURE_PTXSAN_RECOVER", true)] {
         let options = ptxsan_instrument::Options { recover, ..Default::default() };
-        assert_eq!(written(feature), ptxsan_instrument::instrument(PTX, &options).unwrap().ptx);
+        assert_eq!(written(feature), ptxsan_instrument::instrument_for_storage(PTX, &options).unwrap().ptx);
     }
 
     let refusal = |kernels: Kernels, file| kernels.checking(Checking::Abort).write(file).unwrap_err().to_string();

@@ -62,6 +62,11 @@ pub struct Module {
 }
 
 impl Module {
+    /// [`instrument`], for PTX that the user keeps: the result carries its original, so that every release can open it.
+    pub fn instrument_for_storage(ptx: &str, settings: &Settings, suppressions: &Suppressions) -> Result<Instrumented> {
+        with_options(settings, suppressions, None, |options| ptxsan_instrument::instrument_for_storage(ptx, options))
+    }
+
     /// [`instrument`], for one kernel as a module of its own. `None` if it cannot do without the rest.
     pub fn instrument_alone(
         whole: &Extractor,

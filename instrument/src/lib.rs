@@ -9,6 +9,7 @@ mod flags;
 mod heap;
 mod locate;
 mod module;
+mod original;
 mod origins;
 mod plan;
 mod prepare;
@@ -51,7 +52,7 @@ pub enum Checks {
     None,
 }
 
-/// Whether the user has suppressed this fault in this frame, and so in all that it calls.
+/// Whether the user has suppressed this fault in this frame's function or file, and so in all that it calls.
 ///
 /// A suppressed access runs as it did, and never aborts. It is still reported, in the ring's slots for suppressed
 /// faults, so that the host can count what each rule hid.
@@ -97,23 +98,61 @@ pub enum Error {
         /// What is wrong there.
         cause: String,
     },
-    /// The module comes from a later ptxsan.
-    #[error("the module was instrumented for ABI version {0}, which this ptxsan does not know; upgrade ptxsan")]
-    UnknownAbi(u32),
+    /// The table comes from a release with another ABI.
+    #[error(
+        "the module was instrumented for ABI version {0}, which this ptxsan does not serve; pass its PTX through this \
+         release's `ptxsan instrument`"
+    )]
+    OtherAbi(u32),
+    /// The module comes from a release with another ABI, and cannot be instrumented again.
+    #[error(
+        "the module was instrumented for ABI version {abi}, which this ptxsan does not serve, and its copy of the \
+         original PTX {problem}; instrument the original again"
+    )]
+    NoOriginal {
+        /// The version that its table names.
+        abi: u32,
+        /// Such as "is missing".
+        problem: String,
+    },
     /// The module's table was changed.
     #[error("the module's site table is damaged ({0}); instrument the original PTX again")]
     DamagedTable(String),
 }
 
-/// Adds checks to PTX text. Text that already has them comes back as it is, whatever the options say.
+/// Adds checks to PTX text.
+///
+/// Text that already has them keeps its own options, and comes back as it is. If it is of another ABI, the original
+/// that it carries is instrumented instead.
 pub fn instrument(ptx: &str, options: &Options<'_>) -> Result<Instrumented, Error> {
     instrument_module(ptxsan_ptx::parse(ptx)?, options)
 }
 
 /// [`instrument`], for a module that is already parsed.
 pub fn instrument_module(module: Module, options: &Options<'_>) -> Result<Instrumented, Error> {
+    let again = |original, _: &str, options: Options<'_>| module::instrument(original, options);
     match embed::read(&module) {
-        Some(table) => Ok(module::unchanged(module, table?, true)),
         None => module::instrument(module, *options),
+        Some(table) => reopen(module, table, again),
+    }
+}
+
+/// [`instrument`], for PTX that the user keeps: the result carries its original, so that every release can open it.
+pub fn instrument_for_storage(ptx: &str, options: &Options<'_>) -> Result<Instrumented, Error> {
+    let module = ptxsan_ptx::parse(ptx)?;
+    match embed::read(&module) {
+        None => original::instrument_and_attach(module, ptx, *options),
+        Some(table) => reopen(module, table, original::instrument_and_attach),
+    }
+}
+
+fn reopen(
+    stored: Module,
+    table: Result<SiteTable, Error>,
+    instrument: impl FnOnce(Module, &str, Options<'_>) -> Result<Instrumented, Error>,
+) -> Result<Instrumented, Error> {
+    match table {
+        Err(Error::OtherAbi(abi)) => original::instrument_again(&stored, abi, instrument),
+        table => Ok(module::unchanged(stored, table?, true)),
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A module carries its table in the variable [`TABLE_SYMBOL`], so that stored PTX is self-contained. The variable
 //! holds two little-endian `u32`s, the ABI version and the length of what follows, then this file's types as JSON in
-//! one size-prefixed LZ4 block. That is a stored format: add fields with defaults, and change none.
+//! one size-prefixed LZ4 block. That is a stored format: add fields with defaults, and change none. Under every ABI the
+//! version comes first, since it decides whether the module is instrumented again.
 
 use ptxsan_abi::ABI_VERSION;
 use ptxsan_abi::check::Bounds;
@@ -46,18 +47,15 @@ pub struct Kernel {
     /// A faster entry with the same behaviour.
     pub direct: Option<DirectEntry>,
     /// One that is faster still, for the launches that satisfy its proof.
-    #[serde(default)]
     pub proved: Option<ProvedEntry>,
     /// Why parts of it are unchecked; empty when all of it is checked.
     pub gaps: Vec<String>,
     /// The pointers among its parameters that it dereferences.
-    #[serde(default)]
     pub touches: Vec<crate::Touch>,
     /// Whether it also dereferences pointers that it loads from memory.
     #[serde(default)]
     pub loads_pointers: bool,
-    /// Whether it may call `malloc` or `free` through the runtime. Version 1 lists such calls among the gaps.
-    #[serde(default)]
+    /// Whether it may call `malloc` or `free` through the runtime.
     pub uses_heap: bool,
     /// What it may do with flags.
     #[serde(default)]
@@ -246,8 +244,8 @@ impl SiteTable {
         let damaged = |cause: &dyn ToString| Error::DamagedTable(cause.to_string());
         let (header, rest) = bytes.split_first_chunk::<8>().ok_or_else(|| damaged(&"it has no header"))?;
         let [version, length]: [u32; 2] = bytemuck::pod_read_unaligned(header);
-        if !(1..=ABI_VERSION).contains(&version) {
-            return Err(Error::UnknownAbi(version));
+        if version != ABI_VERSION {
+            return Err(Error::OtherAbi(version));
         }
         let block = rest.get(..length as usize).ok_or_else(|| damaged(&"it is cut short"))?;
         let (size, block) = lz4_flex::block::uncompressed_size(block).map_err(|cause| damaged(&cause))?;

@@ -20,7 +20,6 @@ pub struct Touch {
     /// The bits of the [`Access`](ptxsan_abi::check::Access).
     pub access: u64,
     /// The chain of calls that leads to it.
-    #[serde(default)]
     pub trail: u64,
     /// The bytes accessed.
     pub size: u64,

@@ -237,8 +237,8 @@ fn what_cannot_be_checked_or_linked_is_refused() {
     );
     let call = ".extern .func __asan_load4();\n.entry k() { call __asan_load4; }";
     assert_eq!(refusal(&module(call)), "line 5: `__asan_load4` takes 1 arguments, and is given 0");
-    assert!(matches!(SiteTable::decode(&[9, 0, 0, 0, 0, 0, 0, 0]), Err(Error::UnknownAbi(9))));
-    assert!(matches!(SiteTable::decode(&[1, 0, 0, 0, 5, 0, 0, 0, 255, 255, 255, 255, 0]), Err(Error::DamagedTable(_))));
+    assert!(matches!(SiteTable::decode(&[9, 0, 0, 0, 0, 0, 0, 0]), Err(Error::OtherAbi(9))));
+    assert!(matches!(SiteTable::decode(&[2, 0, 0, 0, 5, 0, 0, 0, 255, 255, 255, 255, 0]), Err(Error::DamagedTable(_))));
 }
 
 /// Each mutant has a word or a line dropped, doubled or swapped for another.

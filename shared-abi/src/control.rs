@@ -44,7 +44,7 @@ pub struct Control {
     pub heap_start_complement: u64,
     /// The end of the highest block that in-kernel `malloc` has returned. Starts at 0; the device raises it.
     pub heap_end: u64,
-    /// The device address of the [`Log`](crate::uses::Log), in mapped, pinned host memory. Version 1 ends before it.
+    /// The device address of the [`Log`](crate::uses::Log), in mapped, pinned host memory.
     pub log: u64,
     /// The device address of [`NOTES`](crate::uses::NOTES) `u64`s, which tell what is in the log already.
     pub notes: u64,

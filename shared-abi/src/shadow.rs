@@ -60,7 +60,7 @@ impl Record {
     pub const FREED: u64 = 1;
     /// Live, and perhaps one piece of a larger object (a virtual memory mapping), so leaving it is no fault by itself.
     pub const PIECE: u64 = 2;
-    /// Live, and stream-ordered: kernels note their [uses](crate::uses) of it. Version 1 takes it for `LIVE`.
+    /// Live, and stream-ordered: kernels note their [uses](crate::uses) of it.
     pub const ORDERED: u64 = 3;
 
     /// Whether all `size` bytes at `address` lie inside the allocation.

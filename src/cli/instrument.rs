@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use ptxsan_host_rt::{Escaped, Name, Output, Settings, Suppressions};
+use ptxsan_host_rt::{Escaped, Module, Name, Output, Settings, Suppressions};
 
 use super::files;
 use super::options::Mode;
@@ -24,8 +24,9 @@ impl Instrument {
     pub fn run(self) -> Result<u8> {
         files::keep_apart(&self.output, &self.file)?;
         let settings = Settings { checks: self.mode.checks, recover: self.mode.recover, ..Settings::default() };
-        let checked = ptxsan_host_rt::instrument(&files::read_text(&self.file)?, &settings, &Suppressions::default())
-            .with_context(|| self.file.display().to_string())?;
+        let checked =
+            Module::instrument_for_storage(&files::read_text(&self.file)?, &settings, &Suppressions::default())
+                .with_context(|| self.file.display().to_string())?;
         files::write(&self.output, checked.ptx)?;
         for kernel in checked.table.kernels.iter().filter(|kernel| !kernel.gaps.is_empty()) {
             let line = format!("{}: {}", Name::new(&kernel.name).signature, kernel.gaps.join("; "));

@@ -59,6 +59,15 @@ fn modules_and_libraries_are_checked_in_each_format() {
 }
 
 #[test]
+fn stored_ptx_of_another_abi_is_instrumented_again() {
+    let stored = ptxsan::instrument(&fs::read_to_string(store("-ptx")).unwrap(), &ptxsan::Options::default()).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, ptxsan_test_toolkit::with_abi(&stored, 99)).unwrap();
+    assert_checked("module", &[file.path()], "store");
+    assert_checked("library", &[file.path()], "store");
+}
+
+#[test]
 fn each_way_to_launch_is_checked() {
     assert_checked("per-thread", &[&store("-ptx")], "store");
     assert_checked("extended", &[&store("-ptx")], "store");
@@ -94,7 +103,7 @@ fn a_run_inside_a_run_finds_the_real_driver() {
 fn a_module_that_cannot_be_checked_runs_as_it_is_and_is_listed() {
     // The stand-in runs no machine code, so this is PTX that the instrumenter refuses: its site table is damaged.
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, fs::read_to_string(store("-ptx")).unwrap() + ".global .u32 __ptxsan_table[2] = {1, 99};").unwrap();
+    fs::write(&file, fs::read_to_string(store("-ptx")).unwrap() + ".global .u32 __ptxsan_table[2] = {2, 99};").unwrap();
     for name in ["module", "library"] {
         let ran = scenario(on("gpu", ""), name, 32, &[file.path()]);
         assert_eq!(ran.assert_passed().listed("unchecked", "kernel"), ["store"]);

@@ -87,6 +87,14 @@ pub fn corpus(group: &str) -> Vec<PathBuf> {
     files(&repository().join("kernels-tests/corpus").join(group), "cu")
 }
 
+/// Instrumented PTX whose site table claims another ABI version, as if another release had written it.
+pub fn with_abi(ptx: &str, version: u32) -> String {
+    let table = ptx.find(" __ptxsan_table[").expect("the PTX is instrumented");
+    let (before, words) = ptx.split_at(table + ptx[table..].find('{').expect("the table has an initializer") + 1);
+    let (first, rest) = words.split_once(',').expect("the table has more than a header");
+    format!("{before}{},{rest}", first.parse::<u64>().expect("it is a number") >> 32 << 32 | u64::from(version))
+}
+
 /// The files in `folder` that have this extension, in the order of their names. There must be some.
 pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let entries = folder.read_dir().unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
