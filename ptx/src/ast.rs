@@ -5,16 +5,17 @@
 //! names a variable of the body, else a parameter or result of the function, else an item of the module.
 //!
 //! **Instructions are open.** An instruction is its mnemonic and its operands, so one that ptxsan has never heard of
-//! still prints as it was read.
+//! still prints as it was read. The mnemonic carries its meaning, an [`Op`](crate::Op).
 //!
 //! **Predication.** A thread whose [`Guard`] is false skips the whole instruction: it reads no memory, and its
 //! destination registers keep their values.
 
 use smol_str::SmolStr;
 
+use crate::op::Mnemonic;
 use crate::types::{StateSpace, Type};
 
-/// An identifier or a mnemonic; cheap to clone.
+/// An identifier; cheap to clone.
 pub type Name = SmolStr;
 
 /// One PTX file.
@@ -302,7 +303,7 @@ pub struct Instruction {
     /// `@p` or `@!p`.
     pub guard: Option<Guard>,
     /// The opcode and its modifiers, such as `ld.global.nc.v4.f32`.
-    pub mnemonic: Name,
+    pub mnemonic: Mnemonic,
     /// As written. A call's are `[List(results)], callee, [List(arguments)], [prototype or targets]`.
     pub operands: Vec<Operand>,
     /// The line on which it starts.

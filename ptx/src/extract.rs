@@ -74,7 +74,7 @@ impl Extractor {
                     Statement::Prototype(..) | Statement::CallTargets(..) => true,
                     Statement::Variable(variable) => is_shared(variable),
                     Statement::Instruction(instruction) => {
-                        !instruction.mnemonic.starts_with("call")
+                        instruction.op() != crate::Op::Call
                             && instruction.operands.iter().any(|it| self.is_function(it))
                     }
                     _ => false,

@@ -1,10 +1,11 @@
-//! Internal to ptxsan: PTX text to a typed tree ([`parse`]) and back (`Display`).
+//! Internal to ptxsan: PTX text to a typed tree ([`parse`]) and back (`Display`), and what its instructions mean ([`op`]).
 
 mod ast;
 pub mod container;
 mod extract;
 mod limits;
 pub mod link;
+pub mod op;
 mod parse;
 mod print;
 mod query;
@@ -13,6 +14,7 @@ mod types;
 pub use ast::*;
 pub use extract::Extractor;
 pub use limits::MAX_MODULE_SIZE;
+pub use op::{Mnemonic, Op};
 pub use parse::{ParseError, parse, trimmed};
 pub use query::Call;
 pub use types::{StateSpace, Type};

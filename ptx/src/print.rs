@@ -287,7 +287,7 @@ impl Body {
     pub fn write_statement(&self, text: &mut String, statement: &Statement) {
         match statement {
             Statement::Instruction(Instruction { guard, mnemonic, operands, .. }) => {
-                self.write_instruction(text, *guard, &[mnemonic], operands)
+                self.write_instruction(text, *guard, &[&mnemonic.text], operands)
             }
             Statement::Label(label) => text.extend([self.label(*label), ":\n"]),
             Statement::Loc(at) => loc(text, at),

@@ -179,7 +179,7 @@ impl Instruction {
     /// Its parts, if it is a call.
     #[inline]
     pub fn as_call(&self) -> Option<Call<'_>> {
-        if self.opcode() != "call" {
+        if self.op() != Op::Call {
             return None;
         }
         let (results, rest) = match self.operands.as_slice() {
@@ -252,6 +252,16 @@ impl Operand {
             }
             Self::Pair(both) => both.iter_mut().for_each(|one| one.for_each_leaf_mut(visit)),
             leaf => visit(leaf),
+        }
+    }
+
+    /// Calls `visit` on every register in it.
+    #[inline]
+    pub fn for_each_register(&self, visit: &mut impl FnMut(Reg)) {
+        match self {
+            Self::Register(reg) => visit(*reg),
+            Self::Constant(_) => {}
+            _ => self.for_each_leaf(&mut |leaf| leaf.register().into_iter().for_each(&mut *visit)),
         }
     }
 

@@ -29,6 +29,7 @@ macro_rules! spelled {
         }
     };
 }
+pub(crate) use spelled;
 
 spelled! {
     /// A type that a variable, a register or a memory access can have.
@@ -72,6 +73,18 @@ impl Type {
     pub fn is_integer(self) -> bool {
         use Type::*;
         matches!(self, B8 | B16 | B32 | B64 | B128 | U8 | U16 | U32 | U64 | S8 | S16 | S32 | S64)
+    }
+
+    /// Whether it is a signed integer type.
+    #[inline]
+    pub fn is_signed(self) -> bool {
+        matches!(self, Self::S8 | Self::S16 | Self::S32 | Self::S64)
+    }
+
+    /// Whether it is a floating-point type, packed or not.
+    pub fn is_float(self) -> bool {
+        use Type::*;
+        matches!(self, F16 | F16x2 | Bf16 | Bf16x2 | F32 | F64)
     }
 
     /// Whether it stands for a texture, sampler or surface.

@@ -104,7 +104,7 @@ pub fn hoist(kernel: &Function, body: &Body) -> (Body, Vec<Instruction>) {
     let (usages, first_fixed) = (usages(body), body.registers.len());
     let Body { mut registers, labels, mut statements } = body.clone();
     let mut names: Vec<Reg> = (0..first_fixed as u32).map(Reg).collect();
-    let mut known = FxHashMap::<Name, Vec<usize>>::default();
+    let mut known = FxHashMap::<ptxsan_ptx::Op, Vec<usize>>::default();
     let mut preamble = Vec::<Instruction>::new();
     let shapes = |registers: &[Register], result: &Operand| {
         let mut shapes = Vec::new();
@@ -127,7 +127,7 @@ pub fn hoist(kernel: &Function, body: &Body) -> (Body, Vec<Instruction>) {
         if !can_move || !is_invariant(it, kernel, first_fixed) {
             continue;
         }
-        let alike = known.entry(it.mnemonic.clone()).or_default();
+        let alike = known.entry(it.op()).or_default();
         let is_same = |other: &Instruction| {
             other.operands[1..] == it.operands[1..]
                 && shapes(&registers, &other.operands[0]) == shapes(&registers, &it.operands[0])

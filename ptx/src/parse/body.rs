@@ -4,16 +4,24 @@ use std::borrow::Cow;
 
 use super::scope::Scopes;
 use super::{ParseError, Parser, Result, Token, conversion, element};
+use crate::op::{BitOp, Float, FloatOp, Integer, IntegerOp};
 use crate::*;
 
-/// How many operands every form of an opcode has. One that is not listed may have any number.
-fn least_operands(opcode: &str) -> usize {
-    match opcode {
-        "bra" | "call" => 1,
-        "ld" | "ldu" | "st" | "red" | "mov" | "cvt" | "cvta" | "neg" | "not" | "abs" | "brx" => 2,
-        "atom" | "add" | "sub" | "mul" | "div" | "rem" | "min" | "max" => 3,
-        "and" | "or" | "xor" | "shl" | "shr" | "setp" => 3,
-        "mad" | "fma" | "selp" => 4,
+/// How many operands it must have. One that is not listed may have any number.
+fn least_operands(op: Op) -> usize {
+    match op {
+        Op::Branch | Op::Call => 1,
+        Op::Load(_) | Op::Store(_) | Op::Reduction(..) | Op::IndexedBranch => 2,
+        Op::Integer(Integer { op: IntegerOp::Mad(_), .. }) | Op::Float(Float { op: FloatOp::Fma, .. }) => 4,
+        Op::Select(_) => 4,
+        Op::Integer(Integer { op: IntegerOp::Abs | IntegerOp::Neg, .. }) => 2,
+        Op::Float(Float { op: FloatOp::Add | FloatOp::Sub | FloatOp::Mul | FloatOp::Div, .. })
+        | Op::Float(Float { op: FloatOp::Min | FloatOp::Max, .. })
+        | Op::Bits(BitOp::Logic(_) | BitOp::Shl | BitOp::Shr, _)
+        | Op::Integer(_)
+        | Op::Compare(_)
+        | Op::Atomic(..) => 3,
+        _ if op.is_arithmetic() => 2,
         _ => 0,
     }
 }
@@ -90,7 +98,7 @@ impl<'a> Parser<'a> {
     fn instruction(
         &mut self,
         guard: Option<Guard>,
-        word: &str,
+        word: &'a str,
         line: Line,
         scopes: &mut Scopes<'a>,
     ) -> Result<Statement> {
@@ -105,12 +113,11 @@ impl<'a> Parser<'a> {
             mnemonic.to_mut().extend([".", modifier]);
             self.advance()?;
         }
-        let is_call = mnemonic == "call" || mnemonic.starts_with("call.");
-        let mnemonic = Name::new(mnemonic);
+        let mnemonic = self.mnemonics.entry(mnemonic).or_insert_with_key(|text| Mnemonic::new(&**text)).clone();
+        let op = mnemonic.op();
         let mut operands = Vec::new();
         if self.token != Token::Punctuation(';') {
-            // Only these read a register in the first place.
-            let mut is_source = ["bar", "brx", "nanosleep"].iter().any(|start| mnemonic.starts_with(start));
+            let (is_call, mut is_source) = (op == Op::Call, op.destinations() == 0);
             operands =
                 self.separated(|parser| parser.operand(scopes, is_call, std::mem::replace(&mut is_source, true)))?;
         }
@@ -120,13 +127,13 @@ impl<'a> Parser<'a> {
         }
         let mut instruction = Instruction { guard, mnemonic, operands, line };
         element::resolve(&mut instruction, scopes);
-        let (least, found) = (least_operands(instruction.opcode()), instruction.operands.len());
+        let (least, found) = (least_operands(op), instruction.operands.len());
         if found < least {
             let cause = format!("this `{}` lacks an operand: it has {found} of {least}", instruction.mnemonic);
             return Err(ParseError { line: line.0, cause });
         }
-        if instruction.opcode() == "cvt"
-            && let Some(objection) = conversion::objection(&instruction)
+        if let Op::Convert(convert) = op
+            && let Some(objection) = conversion::objection(convert)
         {
             return Err(ParseError { line: line.0, cause: format!("this `{}` {objection}", instruction.mnemonic) });
         }

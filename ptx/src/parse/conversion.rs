@@ -1,43 +1,32 @@
 //! The modifiers that ptxas demands of a `cvt` between two scalar types, and those that it refuses.
 
-use crate::{Instruction, Type};
+use crate::Type;
+use crate::op::{Convert, Rounding};
 
-fn is_signed(ty: Type) -> bool {
-    ty.name().starts_with('s')
-}
-
-/// What is wrong with the instruction, if it is such a conversion.
-pub(super) fn objection(instruction: &Instruction) -> Option<&'static str> {
-    let (mut types, mut rounding) = (Vec::new(), None);
-    for modifier in instruction.modifiers() {
-        match modifier {
-            "rn" | "rz" | "rm" | "rp" => rounding = Some(false),
-            "rni" | "rzi" | "rmi" | "rpi" => rounding = Some(true),
-            "ftz" | "sat" => {}
-            "u8" | "u16" | "u32" | "u64" | "s8" | "s16" | "s32" | "s64" | "f16" | "bf16" | "f32" | "f64" => {
-                types.push(Type::from_name(modifier)?);
-            }
-            _ => return None,
-        }
+/// What is wrong with it, if it is such a conversion.
+pub(super) fn objection(convert: Convert) -> Option<&'static str> {
+    let is_special = convert.saturates_to_finite || convert.relu || convert.rounding == Some(Rounding::NearestAway);
+    if is_special || (convert.to.count, convert.from.count) != (1, 1) {
+        return None;
     }
-    let [to, from] = types[..] else { return None };
-    let has = |name| [to, from].iter().any(|ty| ty.name() == name);
+    let (to, from, rounding) = (convert.to.ty()?, convert.from.ty()?, convert.rounding.map(|_| convert.is_integral));
+    let has = |ty| to == ty || from == ty;
     let (to_integer, is_optional) = match (to.is_integer(), from.is_integer()) {
         (true, true) => (None, true),
         (true, false) => (Some(true), false),
         (false, true) => (Some(false), false),
         _ if to == from => (Some(true), true),
         _ if to.size() < from.size() => (Some(false), false),
-        _ => (has("bf16").then_some(false), true),
+        _ => (has(Type::Bf16).then_some(false), true),
     };
-    let holds_all = if is_signed(to) == is_signed(from) {
+    let holds_all = if to.is_signed() == from.is_signed() {
         to.size() >= from.size()
     } else {
-        is_signed(to) && to.size() > from.size()
+        to.is_signed() && to.size() > from.size()
     };
     match to_integer {
-        _ if instruction.has("ftz") && !has("f32") => Some("takes no `.ftz`, since neither type is `.f32`"),
-        _ if instruction.has("sat") && (has("bf16") || to.is_integer() && from.is_integer() && holds_all) => {
+        _ if convert.flushes && !has(Type::F32) => Some("takes no `.ftz`, since neither type is `.f32`"),
+        _ if convert.saturates && (has(Type::Bf16) || to.is_integer() && from.is_integer() && holds_all) => {
             Some("takes no `.sat`")
         }
         _ if rounding == to_integer || rounding.is_none() && is_optional => None,

@@ -50,8 +50,8 @@ impl<'a> Parser<'a> {
 /// Writes what must come before `instruction` for its elements to have addresses.
 pub(super) fn resolve(instruction: &mut Instruction, scopes: &mut Scopes<'_>) {
     // To these, `array[index]` is the element's address and not the element.
-    let takes_address = matches!(instruction.opcode(), "mov" | "cvta");
-    let is_narrow = takes_address && instruction.types().next().is_some_and(|ty| ty.size() < 8);
+    let takes_address = matches!(instruction.op(), Op::Move(..) | Op::ToGeneric(..) | Op::FromGeneric(..));
+    let is_narrow = takes_address && instruction.ty().is_some_and(|ty| ty.size() < 8);
     if let (true, [_, source]) = (takes_address, &mut instruction.operands[..])
         && let Operand::Address(base, offset) = source
     {
@@ -77,7 +77,7 @@ pub(super) fn resolve(instruction: &mut Instruction, scopes: &mut Scopes<'_>) {
                 ("add.u32".into(), vec![sum.clone(), sum, bytes]),
             ]);
         } else {
-            let is_generic = !takes_address && instruction.space().is_none();
+            let is_generic = !takes_address && !instruction.mnemonic.names_space();
             let start = if is_generic { format!("cvta.{}.u64", space.name()) } else { "mov.u64".into() };
             steps.extend([
                 (start, vec![sum.clone(), array]),
@@ -85,8 +85,12 @@ pub(super) fn resolve(instruction: &mut Instruction, scopes: &mut Scopes<'_>) {
             ]);
         }
         let line = instruction.line;
-        let step =
-            |(mnemonic, operands): (String, _)| Instruction { guard: None, mnemonic: mnemonic.into(), operands, line };
+        let step = |(mnemonic, operands): (String, _)| Instruction {
+            guard: None,
+            mnemonic: Mnemonic::new(mnemonic),
+            operands,
+            line,
+        };
         scopes.body.statements.extend(steps.into_iter().map(step).map(Statement::Instruction));
     }
 }

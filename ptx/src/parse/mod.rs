@@ -13,6 +13,8 @@ mod lex;
 mod operand;
 mod scope;
 
+use std::borrow::Cow;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::limits::MAX_DEPTH;
@@ -43,7 +45,15 @@ pub fn parse(text: &str) -> Result<Module> {
         return Err(ParseError { line: 1, cause });
     }
     let (lexer, types) = (Lexer::new(text), FxHashMap::default());
-    let mut parser = Parser { lexer, token: Token::End, depth: 0, filled: 0, used: Vec::new(), types };
+    let mut parser = Parser {
+        lexer,
+        token: Token::End,
+        depth: 0,
+        filled: 0,
+        used: Vec::new(),
+        types,
+        mnemonics: FxHashMap::default(),
+    };
     parser.advance()?;
     parser.module()
 }
@@ -59,6 +69,8 @@ struct Parser<'a> {
     used: Vec<(Name, u32)>,
     /// The types of the module-scope variables so far.
     types: FxHashMap<Name, (Type, StateSpace)>,
+    /// Each is decoded once.
+    mnemonics: FxHashMap<Cow<'a, str>, Mnemonic>,
 }
 
 impl<'a> Parser<'a> {

@@ -42,7 +42,7 @@ impl<'a> Parser<'a> {
         };
         let (constant, sum) = (Operand::int(self.offset()?), Operand::Register(scopes.temporary(ty)));
         let mut push = |opcode: &str, operands| {
-            let mnemonic = format!("{opcode}.u{}", 8 * ty.size()).into();
+            let mnemonic = Mnemonic::new(format!("{opcode}.u{}", 8 * ty.size()));
             scopes.body.statements.push(Statement::Instruction(Instruction { guard: None, mnemonic, operands, line }));
         };
         if matches!(first, Operand::Special(_)) {
