@@ -1,5 +1,9 @@
-//! A decoded function. One instruction becomes one or more [`Op`]s, in an order in which the lanes with the lowest
-//! program counter can always go first (see `decode/order.rs`).
+//! A lowered function. One instruction becomes one or more [`MicroOp`]s, in an order in which the lanes with the lowest
+//! program counter can always go first (see `lower/order.rs`).
+
+use std::mem::Discriminant;
+
+use ptxsan_ptx::op::WarpOp;
 
 use super::FaultKind;
 use super::context::{Context, Stop};
@@ -11,8 +15,8 @@ pub type Step = Box<dyn Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + 
 pub struct Code {
     /// Its index among the module's functions.
     pub function: usize,
-    pub ops: Vec<Op>,
-    /// For a kernel, what fills the registers that are the same in every warp (see `decode/invariants.rs`).
+    pub ops: Vec<MicroOp>,
+    /// For a kernel, what fills the registers that are the same in every warp (see `lower/invariants.rs`).
     pub preamble: Vec<Step>,
     pub constants: Vec<Row>,
     /// The size of its frame: rows, predicates, and bytes of local memory.
@@ -26,7 +30,7 @@ pub struct Code {
     pub results: Vec<Span>,
 }
 
-pub struct Op {
+pub struct MicroOp {
     pub action: Action,
     pub guard: Predicate,
     /// The instructions that start in it.
@@ -78,8 +82,8 @@ pub enum Callee {
 
 /// An operation for which the lanes of a member mask wait for each other, perhaps at different instructions.
 pub struct Collective {
-    /// Only operations of one opcode meet.
-    pub opcode: &'static str,
+    /// Only operations of one kind meet. `None` is the wait before an `.aligned` instruction.
+    pub kind: Option<Discriminant<WarpOp>>,
     pub members: Slot,
     pub offer: Offer,
     /// Writes the results of the given lanes.

@@ -1,9 +1,9 @@
 //! What the host writes and an instruction reads, and NVIDIA keeps opaque: textures, surfaces and tensor maps.
 
 use bytemuck::{Pod, Zeroable};
+use ptxsan_ptx::op::Space;
 
 use super::context::{Context, Stop};
-use super::memory::Space;
 
 /// A texture or a surface. Its handle is the device address at which this lies.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

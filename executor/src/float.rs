@@ -4,37 +4,16 @@
 //! all that was lost, and [`Format::round`] rounds that once.
 
 use ptxsan_ptx::Type;
+use ptxsan_ptx::op::{Element, Rounding};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rounding {
-    NearestEven,
-    NearestAway,
-    Zero,
-    Down,
-    Up,
-}
-
-impl Rounding {
-    /// Reads `rn`, `rz` and so on, and their forms that round to an integer.
-    pub fn from_name(name: &str) -> Option<Self> {
-        Some(match name {
-            "rn" | "rni" => Self::NearestEven,
-            "rna" => Self::NearestAway,
-            "rz" | "rzi" => Self::Zero,
-            "rm" | "rmi" => Self::Down,
-            "rp" | "rpi" => Self::Up,
-            _ => return None,
-        })
-    }
-
-    pub fn to_integer(self, value: f64) -> f64 {
-        match self {
-            Self::NearestEven => value.round_ties_even(),
-            Self::NearestAway => value.round(),
-            Self::Zero => value.trunc(),
-            Self::Down => value.floor(),
-            Self::Up => value.ceil(),
-        }
+/// The integral value that `value` rounds to.
+pub fn to_integral(value: f64, rounding: Rounding) -> f64 {
+    match rounding {
+        Rounding::NearestEven => value.round_ties_even(),
+        Rounding::NearestAway => value.round(),
+        Rounding::Zero => value.trunc(),
+        Rounding::Down => value.floor(),
+        Rounding::Up => value.ceil(),
     }
 }
 
@@ -137,24 +116,31 @@ impl Format {
     /// It has no infinity, and only all ones is a NaN.
     pub const E4M3: Self = Self { exponent: 4, fraction: 3 };
 
-    /// The format that a type's name stands for, and how many values it packs.
-    pub fn from_name(name: &str) -> Option<(Self, u32)> {
-        let (element, count) = name.strip_suffix("x2").map_or((name, 1), |element| (element, 2));
-        let format = match element {
-            "f64" => Self::F64,
-            "f32" => Self::F32,
-            "tf32" => Self::TF32,
-            "f16" => Self::F16,
-            "bf16" => Self::BF16,
-            "e5m2" => Self::E5M2,
-            "e4m3" => Self::E4M3,
+    /// `None` for an integer, and for a format that we lack.
+    pub fn of_element(element: Element) -> Option<Self> {
+        Some(match element {
+            Element::F64 => Self::F64,
+            Element::F32 => Self::F32,
+            Element::Tf32 => Self::TF32,
+            Element::F16 => Self::F16,
+            Element::Bf16 => Self::BF16,
+            Element::E5m2 => Self::E5M2,
+            Element::E4m3 => Self::E4M3,
             _ => return None,
-        };
-        Some((format, count))
+        })
     }
 
+    /// The format of a floating-point type, and how many values it packs.
     pub fn of(ty: Type) -> Option<(Self, u32)> {
-        Self::from_name(ty.name())
+        Some(match ty {
+            Type::F64 => (Self::F64, 1),
+            Type::F32 => (Self::F32, 1),
+            Type::F16 => (Self::F16, 1),
+            Type::F16x2 => (Self::F16, 2),
+            Type::Bf16 => (Self::BF16, 1),
+            Type::Bf16x2 => (Self::BF16, 2),
+            _ => return None,
+        })
     }
 
     pub fn bits(self) -> u32 {

@@ -15,6 +15,8 @@
 
 use std::ptr::with_exposed_provenance_mut;
 
+use ptxsan_ptx::op::{AccessKind, Space};
+
 use super::context::{Context, Stop, stop};
 use super::registers::{Mask, Row, Slot};
 use super::survey::{Bounds, Pattern, survey};
@@ -63,26 +65,6 @@ impl Bytes {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         bytemuck::cast_slice_mut(&mut self.0)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Space {
-    Generic,
-    Global,
-    /// `.shared::cta`
-    Shared,
-    /// `.shared::cluster`
-    Cluster,
-    Local,
-    Const,
-    Param,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-    Atomic,
 }
 
 /// `[base+offset]`
@@ -156,7 +138,7 @@ impl Context<'_> {
         &mut self,
         at: &Address,
         size: u32,
-        access: Access,
+        access: AccessKind,
         lanes: Mask,
         place: &mut Located,
     ) -> Result<(), Stop> {
@@ -179,7 +161,7 @@ impl Context<'_> {
         space: Space,
         address: u64,
         size: u32,
-        access: Access,
+        access: AccessKind,
         lane: usize,
     ) -> Result<*mut u8, Stop> {
         let region = self.checked_region(space, address, size, access, lane)?;
@@ -189,7 +171,7 @@ impl Context<'_> {
     /// Where the word that one lane accesses lies, and how far its region reaches. `None` for a fault.
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    pub fn reach(&mut self, at: &Address, access: Access, lane: usize) -> Option<Reach> {
+    pub fn reach(&mut self, at: &Address, access: AccessKind, lane: usize) -> Option<Reach> {
         let address = self.address(at, lane);
         let Region { host, start, len, stride, .. } = self.checked_region(at.space, address, 4, access, lane).ok()?;
         let below = address as u32 - start;
@@ -211,7 +193,7 @@ impl Context<'_> {
 
     /// Reads 1, 2, 4 or 8 bytes for one lane.
     pub fn read(&mut self, space: Space, address: u64, size: u32, lane: usize) -> Result<u64, Stop> {
-        let source = self.pointer(space, address, size, Access::Read, lane)?;
+        let source = self.pointer(space, address, size, AccessKind::Read, lane)?;
         let mut bytes = [0; 8];
         // SAFETY: `pointer` vouches for `size` bytes.
         unsafe { source.copy_to_nonoverlapping(bytes[..size as usize].as_mut_ptr(), size as usize) };
@@ -220,7 +202,7 @@ impl Context<'_> {
 
     /// Writes `bytes`, whose length is a power of two, for one lane.
     pub fn write(&mut self, space: Space, address: u64, bytes: &[u8], lane: usize) -> Result<(), Stop> {
-        let target = self.pointer(space, address, bytes.len() as u32, Access::Write, lane)?;
+        let target = self.pointer(space, address, bytes.len() as u32, AccessKind::Write, lane)?;
         // SAFETY: `pointer` vouches for that many bytes.
         unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
@@ -232,7 +214,7 @@ impl Context<'_> {
         space: Space,
         address: u64,
         size: u32,
-        access: Access,
+        access: AccessKind,
         lane: usize,
     ) -> Result<Region, Stop> {
         if address & u64::from(size - 1) != 0 {
@@ -242,11 +224,11 @@ impl Context<'_> {
             (address as u32).checked_sub(region.start).is_some_and(|at| u64::from(at) + u64::from(size) <= region.len)
         };
         match self.region(space, address).filter(holds) {
-            Some(region) if access == Access::Atomic && region.stride != 0 => {
+            Some(region) if access == AccessKind::Atomic && region.stride != 0 => {
                 Err(stop(lane, FaultKind::InvalidAddressSpace(address)))
             }
-            Some(region) if region.writable || access == Access::Read => {
-                self.cluster.has_progressed |= access == Access::Write && region.stride == 0;
+            Some(region) if region.writable || access == AccessKind::Read => {
+                self.cluster.has_progressed |= access == AccessKind::Write && region.stride == 0;
                 Ok(region)
             }
             _ => Err(self.illegal(space, address, lane)),

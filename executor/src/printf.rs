@@ -2,8 +2,9 @@
 
 use std::ffi::{CString, c_char, c_int, c_longlong};
 
+use ptxsan_ptx::op::Space;
+
 use super::context::{Context, Stop};
-use super::memory::Space;
 
 /// The widest field and the highest precision that are honoured.
 const FIELD_LIMIT: i64 = 1 << 16;

@@ -58,7 +58,7 @@ impl CallGraph {
             let mut node = Node { local_size: locals.size + (locals.alignment - 16), ..Node::default() };
             for instruction in function.body.iter().flat_map(|body| body.instructions()) {
                 let call = instruction.as_call();
-                node.has_alloca |= instruction.opcode() == "alloca";
+                node.has_alloca |= matches!(instruction.op(), ptx::Op::Alloca(_));
                 node.callees.extend(call.filter(|call| call.name().is_none()).map(|_| indirect));
                 let mut visit = |leaf: &Operand| {
                     let Operand::Symbol(name, _) = leaf else { return };

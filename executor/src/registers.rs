@@ -168,7 +168,7 @@ pub struct Value {
 impl Value {
     pub fn new(span: Span, ty: Type) -> Self {
         let unused = 64 - 8 * ty.size().min(8) as u32;
-        Self { slot: span.slot, unused, signed: is_signed(ty), wide: span.words > 1 }
+        Self { slot: span.slot, unused, signed: ty.is_signed(), wide: span.words > 1 }
     }
 
     #[inline(always)]
@@ -176,10 +176,6 @@ impl Value {
         let top = bits << self.unused;
         if self.signed { (top as i64 >> self.unused) as u64 } else { top >> self.unused }
     }
-}
-
-pub fn is_signed(ty: Type) -> bool {
-    matches!(ty, Type::S8 | Type::S16 | Type::S32 | Type::S64)
 }
 
 /// The frame and the constants of the running function.

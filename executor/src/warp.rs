@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 
 use super::call_stack::CallStack;
 use super::census::Census;
-use super::code::{Action, Barrier, Callee, Code, Collective, Exchange, Offer, Op, Reduction};
+use super::code::{Action, Barrier, Callee, Code, Collective, Exchange, MicroOp, Offer, Reduction};
 use super::context::{BlockState, ClusterState, Context, FUEL, GridState, Stop, WarpState, stop};
 use super::mapping_cache::MappingCache;
 use super::memory::Bytes;
@@ -75,7 +75,7 @@ enum Wait<'m> {
 
 impl Group<'_> {
     /// The op that it waits at, or runs next.
-    fn op<'c>(&self, code: &'c Code) -> &'c Op {
+    fn op<'c>(&self, code: &'c Code) -> &'c MicroOp {
         &code.ops[self.pc - usize::from(!self.is_ready())]
     }
 
@@ -210,7 +210,7 @@ fn first(lanes: Mask) -> usize {
 }
 
 #[cold]
-fn failure((lane, kind): (usize, FaultKind), code: &Code, op: &Op, warp: usize) -> Box<Failure> {
+fn failure((lane, kind): (usize, FaultKind), code: &Code, op: &MicroOp, warp: usize) -> Box<Failure> {
     Box::new(Failure { kind, function: code.function, line: op.line, warp, lane })
 }
 
@@ -384,7 +384,7 @@ impl<'m> Lanes<'m> {
     #[inline(never)]
     fn split(
         &mut self,
-        op: &'m Op,
+        op: &'m MicroOp,
         Group { lanes, frame, mut pc, .. }: Group<'m>,
         active: Mask,
         grid: &GridState<'m>,
@@ -442,7 +442,7 @@ impl<'m> Lanes<'m> {
         if !self.groups.iter().any(|group| matches!(group.wait, Wait::Collective(_))) {
             return false;
         }
-        let mut wanted = [("", 0); LANES];
+        let mut wanted = [(None, 0); LANES];
         let mut waiting = 0;
         let mut exchange = Exchange::default();
         for group in &self.groups {
@@ -451,7 +451,7 @@ impl<'m> Lanes<'m> {
             offer(&mut exchange, collective, &registers, group.lanes);
             waiting |= group.lanes;
             for lane in each(group.lanes) {
-                wanted[lane] = (collective.opcode, registers.row(collective.members).0[lane] & self.alive);
+                wanted[lane] = (collective.kind, registers.row(collective.members).0[lane] & self.alive);
             }
         }
         let is_complete = |&lane: &usize| {

@@ -4,50 +4,39 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use ptxsan_ptx::{Instruction, Operand, Type};
+use ptxsan_ptx::Operand;
+use ptxsan_ptx::op::{Access, AccessKind, Fence, Order, Scope, Space};
 
+use super::Lowering;
 use super::movement::{rows_in, rows_of};
 use super::mover::{Sixteen, mover};
-use super::operands::space_of;
-use super::{Decoder, last_type, one_of};
 use crate::code::vectorized;
-use crate::memory::{Access, Address, Space};
-use crate::registers::{Row, Slot, Span, each, is_signed, words};
+use crate::memory::Address;
+use crate::registers::{Row, Slot, Span, each, words};
 
-/// Whether the instruction's modifiers all are ones that an ordinary access can have.
-pub fn is_plain(it: &Instruction, also: &str) -> bool {
-    const PLAIN: &str = "global shared local const param v2 v4 v8 weak volatile mmio relaxed acquire release acq_rel \
-                         cta cluster gpu sys nc ca cg cs lu cv wb wt L1 L2";
-    it.modifiers().all(|word| {
-        let stem = word.split(':').next().unwrap_or(word);
-        Type::from_name(word).is_some() || PLAIN.split(' ').chain(also.split(' ')).any(|known| known == stem)
-    })
-}
-
-impl Decoder<'_> {
-    pub(super) fn load(&mut self, it: &Instruction) -> Option<()> {
-        let ([result, from, ..], true) = (&it.operands[..], is_plain(it, "")) else { return None };
-        let ty = last_type(it)?;
-        let targets = self.targets(result, ty).filter(|targets| targets.len() == it.vector() as usize)?;
-        let size = ty.size() * targets.len() as u64;
+impl Lowering<'_> {
+    pub(super) fn load(&mut self, operands: &[Operand], access: Access) -> Option<()> {
+        let ([result, from, ..], ty) = (operands, access.ty) else { return None };
+        let targets = self.targets(result, ty).filter(|targets| targets.len() == usize::from(access.vector))?;
+        let size = access.size();
         if let Some((rows, offset)) = self.parameter_rows(from) {
             return self.unpack(&targets, ty, &rows, offset);
         }
-        let is_direct = ty.size() >= 4 || (targets.len() == 1 && !is_signed(ty));
+        let is_direct = ty.size() >= 4 || (targets.len() == 1 && !ty.is_signed());
         let rows = if is_direct { rows_of(&targets, ty) } else { rows_in(self.scratch(words(size))) };
         if let Some(start) = self.kernel_parameter_word(from, size) {
             self.read_parameters(start, &rows);
         } else {
-            let at = self.address(from, space_of(it)?)?;
-            if one_of(it, "volatile mmio relaxed acquire cv").is_some() {
+            let at = self.address(from, access.space)?;
+            if access.order != Order::Weak || access.is_uncached {
                 self.step(move |context, lanes| {
                     context.watch(&at, lanes);
                     Ok(())
                 });
             }
-            self.transfer(at, size, &rows, Access::Read)?;
+            self.transfer(at, size, &rows, AccessKind::Read)?;
         }
-        if it.has("acquire") {
+        if access.order.acquires() {
             self.order(Ordering::Acquire);
         }
         if !is_direct {
@@ -57,23 +46,22 @@ impl Decoder<'_> {
         Some(())
     }
 
-    pub(super) fn store(&mut self, it: &Instruction) -> Option<()> {
-        let ([to, value, ..], true) = (&it.operands[..], is_plain(it, "")) else { return None };
-        let ty = last_type(it)?;
-        let values = self.sources(value, ty).filter(|values| values.len() == it.vector() as usize)?;
+    pub(super) fn store(&mut self, operands: &[Operand], access: Access) -> Option<()> {
+        let ([to, value, ..], ty) = (operands, access.ty) else { return None };
+        let values = self.sources(value, ty).filter(|values| values.len() == usize::from(access.vector))?;
         if let Some((rows, offset)) = self.parameter_rows(to) {
             return self.pack(&rows, offset, &values, ty);
         }
-        let (at, rows) = (self.address(to, space_of(it)?)?, self.packed(&values, ty)?);
-        if it.has("release") {
+        let (at, rows) = (self.address(to, access.space)?, self.packed(&values, ty)?);
+        if access.order.releases() {
             self.order(Ordering::Release);
         }
-        self.transfer(at, ty.size() * values.len() as u64, &rows, Access::Write)
+        self.transfer(at, access.size(), &rows, AccessKind::Write)
     }
 
     /// `membar` and `fence`. A cluster runs on one host thread, so only wider scopes need anything.
-    pub(super) fn fence(&mut self, it: &Instruction) -> Option<()> {
-        if one_of(it, "cta cluster").is_none() {
+    pub(super) fn fence(&mut self, Fence { scope, .. }: Fence) -> Option<()> {
+        if scope > Some(Scope::Cluster) {
             self.order(Ordering::SeqCst);
         }
         Some(())
@@ -117,7 +105,7 @@ impl Decoder<'_> {
     }
 
     /// Copies a parameter or a result whose address is taken between its rows and local memory.
-    pub(super) fn spill(&mut self, rows: Span, offset: u32, access: Access) {
+    pub(super) fn spill(&mut self, rows: Span, offset: u32, access: AccessKind) {
         let base = self.uniform(|context| context.local_base.into()).slot;
         for (word, row) in rows_in(rows).into_iter().enumerate() {
             let at = Address { space: Space::Local, base, wide: false, offset: u64::from(offset) + 4 * word as u64 };
@@ -126,7 +114,7 @@ impl Decoder<'_> {
     }
 
     /// Moves `size` bytes for each lane between memory and `rows`. A read of less than a word is extended with zeros.
-    pub(super) fn transfer(&mut self, mut at: Address, size: u64, rows: &[Slot], access: Access) -> Option<()> {
+    pub(super) fn transfer(&mut self, mut at: Address, size: u64, rows: &[Slot], access: AccessKind) -> Option<()> {
         let step = match size {
             1 => mover::<u8, 1>(at, rows, access),
             2 => mover::<u16, 1>(at, rows, access),

@@ -1,16 +1,15 @@
 //! `cp.async`, bulk copies and reductions, `st.async` and `red.async`. Each is done by the time its instruction is, so
 //! waiting for one takes no time.
 
+use ptxsan_ptx::op::{Access, AccessKind, AtomicOp, BulkCopy, Completion, Extent, Space};
 use ptxsan_ptx::{Constant, Instruction, Operand, Type};
 
-use super::access::is_plain;
-use super::atomic::{OPERATIONS, Update, modify};
+use super::Lowering;
+use super::atomic::{Update, modify};
 use super::mbarrier::{in_shared, update};
-use super::operands::space_of;
-use super::{Decoder, last_type, one_of};
 use crate::FaultKind;
 use crate::context::{Context, Stop, stop};
-use crate::memory::{Access, Space, in_block};
+use crate::memory::in_block;
 use crate::registers::{Predicate, Value, each};
 
 /// Bytes in a piece of a bulk copy.
@@ -26,7 +25,7 @@ fn fetch(
 ) -> Result<[u8; CHUNK], Stop> {
     let mut bytes = [0; CHUNK];
     if filled == size {
-        let source = context.pointer(space, address, size as u32, Access::Read, lane)?;
+        let source = context.pointer(space, address, size as u32, AccessKind::Read, lane)?;
         // SAFETY: `pointer` vouches for `size` bytes, and the slice has as many.
         unsafe { source.copy_to_nonoverlapping(bytes[..size].as_mut_ptr(), size) };
     } else if filled > 0 && !address.is_multiple_of(size as u64) {
@@ -78,7 +77,7 @@ impl Delivery {
         bytes: &[u8; CHUNK],
         lane: usize,
     ) -> Result<(), Stop> {
-        let target = context.pointer(to.0, to.1, CHUNK as u32, Access::Write, lane)?;
+        let target = context.pointer(to.0, to.1, CHUNK as u32, AccessKind::Write, lane)?;
         match self {
             // SAFETY: `pointer` vouches for a whole chunk.
             Self::Copy => unsafe { target.cast::<[u8; CHUNK]>().write(*bytes) },
@@ -103,37 +102,17 @@ impl Delivery {
     }
 }
 
-impl Decoder<'_> {
+impl Lowering<'_> {
     pub(super) fn async_copy(&mut self, it: &Instruction) -> Option<()> {
-        if one_of(it, "commit_group wait_group wait_all prefetch").is_some() {
-            return Some(());
-        } else if it.has("tensor") {
-            return self.tensor_copy(it);
-        } else if it.has("bulk") {
-            return self.bulk_copy(it);
-        } else if it.has("mbarrier") {
-            let (at, arrivals) = (self.address(it.operands.first()?, space_of(it)?)?, i64::from(it.has("noinc")));
-            self.step(move |context, lanes| {
-                each(lanes).try_for_each(|lane| {
-                    let barrier = in_shared(context, &at, Space::Shared, lane)?;
-                    update(context, barrier, lane, |state| state.pending -= arrivals).map(drop)
-                })
-            });
-            return Some(());
-        }
-        is_plain(it, "async").then_some(())?;
-        let operands = &it.operands[..it.operands.len().saturating_sub(it.has("L2::cache_hint").into())];
-        let [to, from, size @ Operand::Constant(Constant::Int(bytes @ (4 | 8 | 16))), rest @ ..] = operands else {
-            return None;
+        let [to, from] = it.memory_effects(self.body)?[..] else { return None };
+        let (bytes, never) = (Operand::int(from.width as i64), Predicate::TRUE.negated_if(true));
+        let (filled, ignored) = match from.extent {
+            Extent::Prefix(filled) => (filled, never),
+            Extent::Unless(ignored) => (&bytes, self.predicate(ignored)?),
+            _ => (&bytes, never),
         };
-        let (to, from) = (self.address(to, Space::Shared)?, self.address(from, Space::Global)?);
-        let (filled, ignored) = match rest {
-            [flag @ (Operand::Register(_) | Operand::Not(_))] if let Some(ignored) = self.predicate(flag) => {
-                (size, ignored)
-            }
-            _ => (rest.first().unwrap_or(size), Predicate::TRUE.negated_if(true)),
-        };
-        let (filled, size) = (self.value(filled, Type::U32)?, *bytes as usize);
+        let (filled, size) = (self.value(filled, Type::U32)?, from.width as usize);
+        let (to, from) = (self.address(to.address, to.space)?, self.address(from.address, from.space)?);
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let is_ignored = context.registers.test(ignored) >> lane & 1 == 1;
@@ -147,27 +126,17 @@ impl Decoder<'_> {
     }
 
     /// `cp.async.bulk` and `cp.reduce.async.bulk`
-    fn bulk_copy(&mut self, it: &Instruction) -> Option<()> {
-        is_plain(it, &format!("{OPERATIONS} async bulk reduce noftz mbarrier bulk_group multicast cp_mask"))
-            .then_some(())?;
-        let spaces = it.modifiers().filter_map(|word| match word {
-            "global" => Some(Space::Global),
-            "shared::cluster" => Some(Space::Cluster),
-            _ => word.starts_with("shared").then_some(Space::Shared),
-        });
-        let ([to, from, size, rest @ ..], &[to_space, from_space]) =
-            (&it.operands[..], &spaces.collect::<Vec<_>>()[..])
-        else {
-            return None;
-        };
+    pub(super) fn bulk_copy(&mut self, operands: &[Operand], copy: BulkCopy) -> Option<()> {
+        let ([to, from, size, rest @ ..], false) = (operands, copy.ignores_edges) else { return None };
         let (to, from, size) =
-            (self.address(to, to_space)?, self.address(from, from_space)?, self.value(size, Type::U32)?);
-        let barrier = if it.has("bulk_group") { None } else { Some(self.address(rest.first()?, to_space)?) };
-        let ranks = if it.has("multicast::cluster") { Some(self.value(rest.get(1)?, Type::U16)?) } else { None };
-        let delivery = if it.has("reduce") {
-            let ty = last_type(it).filter(|ty| matches!(ty.size(), 2 | 4 | 8))?;
-            Delivery::Reduce(super::atomic::update(one_of(it, OPERATIONS)?, ty)?, ty.size() as usize)
-        } else if it.has("cp_mask") {
+            (self.address(to, copy.to)?, self.address(from, copy.from)?, self.value(size, Type::U32)?);
+        let barrier =
+            if copy.completion == Completion::Mbarrier { Some(self.address(rest.first()?, copy.to)?) } else { None };
+        let ranks = if copy.is_multicast { Some(self.value(rest.get(1)?, Type::U16)?) } else { None };
+        let delivery = if let Some(op) = copy.reduction {
+            let ty = copy.ty.filter(|ty| matches!(ty.size(), 2 | 4 | 8))?;
+            Delivery::Reduce(super::atomic::update(op, ty)?, ty.size() as usize)
+        } else if copy.has_byte_mask {
             Delivery::Masked(self.value(rest.last()?, Type::U16)?)
         } else {
             Delivery::Copy
@@ -193,14 +162,14 @@ impl Decoder<'_> {
     }
 
     /// `st.async` and `red.async`: the ordinary access, and then a signal to the barrier if there is one.
-    pub(super) fn async_store(&mut self, it: &Instruction) -> Option<()> {
-        let words = it.mnemonic.split('.').filter(|word| *word != "async" && !word.starts_with("mbarrier"));
-        let (operands, barrier) = it.operands.split_at_checked(2)?;
-        let plain =
-            Instruction { mnemonic: words.collect::<Vec<_>>().join(".").into(), operands: operands.into(), ..*it };
-        if it.opcode() == "st" { self.store(&plain) } else { self.atomic(&plain) }?;
+    pub(super) fn async_store(&mut self, operands: &[Operand], op: Option<AtomicOp>, access: Access) -> Option<()> {
+        let (operands, barrier) = operands.split_at_checked(2)?;
+        match op {
+            Some(op) => self.atomic(&Operand::Sink, operands, op, access)?,
+            None => self.store(operands, access)?,
+        }
         let [barrier] = barrier else { return Some(()) };
-        let (at, size) = (self.address(barrier, space_of(it)?)?, last_type(it)?.size() * u64::from(it.vector()));
+        let (at, size) = (self.address(barrier, access.space)?, access.size());
         self.step(move |context, lanes| {
             each(lanes).try_for_each(|lane| {
                 let barrier = in_shared(context, &at, Space::Cluster, lane)?;
@@ -211,10 +180,10 @@ impl Decoder<'_> {
     }
 
     /// `st.bulk`
-    pub(super) fn bulk_zero(&mut self, it: &Instruction) -> Option<()> {
-        let [to, size, Operand::Constant(Constant::Int(0))] = &it.operands[..] else { return None };
+    pub(super) fn zero_fill(&mut self, operands: &[Operand], space: Space) -> Option<()> {
+        let [to, size, Operand::Constant(Constant::Int(0))] = operands else { return None };
         let size = self.value(size, Type::U64).or_else(|| self.value(size, Type::U32))?;
-        let to = self.address(to, space_of(it)?)?;
+        let to = self.address(to, space)?;
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let (space, address) = in_shared(context, &to, Space::Shared, lane)?;

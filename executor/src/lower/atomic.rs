@@ -4,20 +4,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
-use ptxsan_ptx::{Instruction, Operand, Type};
+use ptxsan_ptx::op::{Access, AccessKind, AtomicOp};
+use ptxsan_ptx::{Operand, Type};
 
-use super::access::is_plain;
+use super::Lowering;
 use super::integer::{field, width_of};
 use super::movement::rows_of;
-use super::operands::space_of;
 use super::real::extreme;
 use super::vector::{canonical, flushed};
-use super::{Decoder, last_type, one_of};
 use crate::float::Format;
-use crate::memory::{Access, Address, Located};
-use crate::registers::{LANES, Slot, Value, each, is_signed, lanes_where};
-
-pub const OPERATIONS: &str = "add min max and or xor exch cas inc dec";
+use crate::memory::{Address, Located};
+use crate::registers::{LANES, Slot, Value, each, lanes_where};
 
 /// Orders 128-bit atomics, which stable Rust lacks, among themselves.
 static WIDE_ATOMICS: Mutex<()> = Mutex::new(());
@@ -25,18 +22,19 @@ static WIDE_ATOMICS: Mutex<()> = Mutex::new(());
 /// The new value, from the old one, the two operands, and whether the memory is global.
 pub type Update = Box<dyn Fn(u64, [u64; 2], bool) -> u64 + Send + Sync>;
 
-pub fn update(name: &str, ty: Type) -> Option<Update> {
-    let (width, signed, greatest) = (width_of(ty), is_signed(ty), name == "max");
-    Some(match (name, Format::of(ty)) {
-        ("add", Some((Format::F32, _))) => Box::new(|old, [value, _], global| {
+pub fn update(op: AtomicOp, ty: Type) -> Option<Update> {
+    use AtomicOp::*;
+    let (width, signed, greatest) = (width_of(ty), ty.is_signed(), op == Max);
+    Some(match (op, Format::of(ty)) {
+        (Add, Some((Format::F32, _))) => Box::new(|old, [value, _], global| {
             let kept = |value: f32| if global { flushed(value) } else { value };
             canonical(kept(kept(f32::from_bits(old as u32)) + kept(f32::from_bits(value as u32))))
         }),
-        ("add", Some((Format::F64, _))) => {
+        (Add, Some((Format::F64, _))) => {
             Box::new(|old, [value, _], _| (f64::from_bits(old) + f64::from_bits(value)).to_bits())
         }
-        ("add" | "min" | "max", Some((format, count))) => {
-            let adds = name == "add";
+        (Add | Min | Max, Some((format, count))) => {
+            let adds = op == Add;
             Box::new(move |old, [value, _], _| {
                 let element = |index| {
                     let [a, b] = [old, value].map(|bits| format.decode(format.element(bits, index)));
@@ -47,21 +45,23 @@ pub fn update(name: &str, ty: Type) -> Option<Update> {
             })
         }
         (_, Some(_)) => return None,
-        ("min" | "max", _) => {
+        (Min | Max, _) => {
             Box::new(
                 move |old, [value, _], _| {
                     if (field(value, width, signed) > field(old, width, signed)) == greatest { value } else { old }
                 },
             )
         }
-        ("add", _) => Box::new(|old, [value, _], _| old.wrapping_add(value)),
-        ("and", _) => Box::new(|old, [value, _], _| old & value),
-        ("or", _) => Box::new(|old, [value, _], _| old | value),
-        ("xor", _) => Box::new(|old, [value, _], _| old ^ value),
-        ("exch", _) => Box::new(|_, [value, _], _| value),
-        ("inc", _) => Box::new(|old, [limit, _], _| if old >= limit { 0 } else { old + 1 }),
-        ("dec", _) => Box::new(|old, [limit, _], _| if old == 0 || old > limit { limit } else { old - 1 }),
-        _ => Box::new(move |old, [expected, new], _| if (old ^ expected) << (64 - width) == 0 { new } else { old }),
+        (Add, _) => Box::new(|old, [value, _], _| old.wrapping_add(value)),
+        (And, _) => Box::new(|old, [value, _], _| old & value),
+        (Or, _) => Box::new(|old, [value, _], _| old | value),
+        (Xor, _) => Box::new(|old, [value, _], _| old ^ value),
+        (Exch, _) => Box::new(|_, [value, _], _| value),
+        (Inc, _) => Box::new(|old, [limit, _], _| if old >= limit { 0 } else { old + 1 }),
+        (Dec, _) => Box::new(|old, [limit, _], _| if old == 0 || old > limit { limit } else { old - 1 }),
+        (Cas, _) => {
+            Box::new(move |old, [expected, new], _| if (old ^ expected) << (64 - width) == 0 { new } else { old })
+        }
     })
 }
 
@@ -97,37 +97,42 @@ pub unsafe fn modify(place: *mut u8, size: u32, contended: bool, change: impl Fn
     }
 }
 
-impl Decoder<'_> {
-    pub(super) fn atomic(&mut self, it: &Instruction) -> Option<()> {
-        is_plain(it, &format!("{OPERATIONS} noftz")).then_some(())?;
-        let (ty, name) = (last_type(it).filter(|ty| ty.size() >= 2)?, one_of(it, OPERATIONS)?);
-        let (result, operands) = match it.opcode() {
-            "atom" => it.operands.split_first()?,
-            _ => (&Operand::Sink, &it.operands[..]),
-        };
-        let at = self.address(operands.first()?, space_of(it)?)?;
+impl Lowering<'_> {
+    /// `atom`, or with a sink for its result `red`.
+    pub(super) fn atomic(
+        &mut self,
+        result: &Operand,
+        operands: &[Operand],
+        op: AtomicOp,
+        access: Access,
+    ) -> Option<()> {
+        let ty = Some(access.ty).filter(|ty| ty.size() >= 2)?;
+        let at = self.address(operands.first()?, access.space)?;
         let first = self.sources(operands.get(1)?, ty)?;
-        let second = if name == "cas" { self.sources(operands.get(2)?, ty)? } else { first.clone() };
+        let second = if op == AtomicOp::Cas { self.sources(operands.get(2)?, ty)? } else { first.clone() };
         let results = match result {
             Operand::Sink => first.iter().map(|_| self.target(result, ty)).collect::<Option<_>>()?,
             _ => self.targets(result, ty)?,
         };
-        [first.len(), second.len(), results.len()].iter().all(|&count| count == it.vector() as usize).then_some(())?;
+        [first.len(), second.len(), results.len()]
+            .iter()
+            .all(|&count| count == usize::from(access.vector))
+            .then_some(())?;
         if ty == Type::B128 {
-            return self.wide_atomic(at, name, [&results, &first, &second].map(|values| rows_of(values, ty)));
+            return self.wide_atomic(at, op, [&results, &first, &second].map(|values| rows_of(values, ty)));
         }
-        if name == "add" && matches!(ty, Type::U32 | Type::S32) && first.len() == 1 {
+        if op == AtomicOp::Add && matches!(ty, Type::U32 | Type::S32) && first.len() == 1 {
             self.atomic_add(at, results[0].slot, first[0].slot, *result != Operand::Sink);
             return Some(());
         }
         let elements: Vec<_> = (0..first.len())
             .map(|index| [results[index], first[index], second[index]].map(|span| Value::new(span, ty)))
             .collect();
-        let (update, size, is_watched) = (update(name, ty)?, ty.size() as u32, *result != Operand::Sink);
+        let (update, size, is_watched) = (update(op, ty)?, ty.size() as u32, *result != Operand::Sink);
         self.step(move |context, mut lanes| {
             let (mut place, mut waits) = (Located::NOWHERE, false);
             while lanes != 0 {
-                context.locate(&at, size * elements.len() as u32, Access::Atomic, lanes, &mut place)?;
+                context.locate(&at, size * elements.len() as u32, AccessKind::Atomic, lanes, &mut place)?;
                 for lane in each(place.lanes) {
                     for (index, &[result, first, second]) in elements.iter().enumerate() {
                         let operands = [context.registers.get(first, lane), context.registers.get(second, lane)];
@@ -159,7 +164,7 @@ impl Decoder<'_> {
             }
             context.cluster.has_progressed = true;
             while lanes != 0 {
-                context.locate(&at, 4, Access::Atomic, lanes, &mut place)?;
+                context.locate(&at, 4, AccessKind::Atomic, lanes, &mut place)?;
                 let (mut registers, host, global) = (context.registers, place.host, place.global);
                 let mut add = |lane: usize, global: bool| {
                     let (cell, addend) = (host.wrapping_add(place.offsets.0[lane] as usize).cast(), addends.0[lane]);
@@ -183,16 +188,17 @@ impl Decoder<'_> {
         });
     }
 
-    fn wide_atomic(&mut self, at: Address, name: &str, [result, first, second]: [Vec<Slot>; 3]) -> Option<()> {
-        let compares = matches!(name, "cas" | "exch").then_some(name == "cas")?;
+    fn wide_atomic(&mut self, at: Address, op: AtomicOp, [result, first, second]: [Vec<Slot>; 3]) -> Option<()> {
+        let compares = matches!(op, AtomicOp::Cas | AtomicOp::Exch).then_some(op == AtomicOp::Cas)?;
         self.step(move |context, lanes| {
             context.poll();
             context.cluster.has_progressed = true;
             for lane in each(lanes) {
                 let [expected, new] =
                     [&first, &second].map(|rows| [0, 1, 2, 3].map(|word| context.registers.row(rows[word]).0[lane]));
-                let place =
-                    context.pointer(at.space, context.address(&at, lane), 16, Access::Atomic, lane)?.cast::<[u32; 4]>();
+                let place = context
+                    .pointer(at.space, context.address(&at, lane), 16, AccessKind::Atomic, lane)?
+                    .cast::<[u32; 4]>();
                 let _order = WIDE_ATOMICS.lock();
                 // SAFETY: `pointer` vouches for these 16 aligned bytes.
                 let old =

@@ -1,12 +1,17 @@
 //! Instructions in which threads meet: barriers, and the exchanges within a warp.
 
-use ptxsan_ptx::Type::{B32, F32, S32};
-use ptxsan_ptx::{Instruction, Operand};
+use std::mem::discriminant;
 
+use ptxsan_ptx::Type::{B32, F32, S32};
+use ptxsan_ptx::op::{
+    self, AtomicOp, BarrierReduction, ClusterBarrier, ShuffleMode, VoteMode, Warp, WarpOp, WarpReduction,
+};
+use ptxsan_ptx::{Operand, Type};
+
+use super::Lowering;
 use super::operands::pair;
 use super::real::extreme;
 use super::vector::canonical;
-use super::{Decoder, last_type, one_of, only};
 use crate::code::{Action, Barrier, Collective, Exchange, Offer, Reduction};
 use crate::registers::{Mask, Registers, Row, Slot, Span, each, lanes_where, words};
 
@@ -15,51 +20,68 @@ fn peers(registers: &Registers, members: Slot, exchange: &Exchange, lane: usize)
     registers.row(members).0[lane] & exchange.present
 }
 
-impl Decoder<'_> {
+impl Lowering<'_> {
     fn collective(
         &mut self,
-        opcode: &'static str,
+        op: Option<WarpOp>,
         members: Slot,
         offer: Offer,
         finish: impl Fn(&mut Registers, Mask, &Exchange) + Send + Sync + 'static,
     ) {
-        self.emit(Action::Collective(Box::new(Collective { opcode, members, offer, finish: Box::new(finish) })));
+        self.emit(Action::Collective(Box::new(Collective {
+            kind: op.as_ref().map(discriminant),
+            members,
+            offer,
+            finish: Box::new(finish),
+        })));
     }
 
     /// Waits for the whole warp, as `.sync.aligned` instructions do.
     pub(super) fn converge(&mut self) {
         let all = self.constant(!0).slot;
-        self.collective("aligned", all, Offer::Nothing, |_, _, _| {});
+        self.collective(None, all, Offer::Nothing, |_, _, _| {});
     }
 
-    /// The member mask, and the operands before it. With no `.sync`, the members are the lanes that are running.
-    fn members<'i>(&mut self, it: &'i Instruction) -> Option<(Slot, &'i [Operand])> {
-        if it.has("sync") {
-            let (members, rest) = it.operands.split_last()?;
-            return Some((self.source(members, B32)?.slot, rest));
+    /// With no `.sync`, the members are the lanes that are running.
+    pub(super) fn warp(&mut self, mut operands: &[Operand], Warp { op, has_member_mask }: Warp) -> Option<()> {
+        let members = match has_member_mask {
+            true => self.source(operands.split_off_last()?, B32)?.slot,
+            false => {
+                let members = self.scratch(1).slot;
+                self.write_active_lanes(members);
+                members
+            }
+        };
+        match op {
+            WarpOp::Barrier => {
+                self.collective(Some(op), members, Offer::Nothing, |_, _, _| {});
+                Some(())
+            }
+            WarpOp::Shuffle(mode) => self.shuffle(operands, members, mode),
+            WarpOp::Vote(mode) => self.vote(operands, members, mode),
+            WarpOp::MatchAny(ty) | WarpOp::MatchAll(ty) => self.match_lanes(operands, members, op, ty),
+            WarpOp::Reduce(reduction) => self.reduce(operands, members, reduction),
+            WarpOp::Elect => self.elect(operands, members),
         }
-        let members = self.scratch(1).slot;
-        self.active_mask(members);
-        Some((members, &it.operands))
     }
 
-    fn active_mask(&mut self, result: Slot) {
+    fn write_active_lanes(&mut self, result: Slot) {
         self.step(move |context, lanes| {
             context.registers.write(result, &Row::splat(lanes), lanes);
             Ok(())
         });
     }
 
-    /// `activemask` and `elect`
-    pub(super) fn census(&mut self, it: &Instruction) -> Option<()> {
-        let [result, elected] = pair(it.operands.first()?);
+    pub(super) fn active_mask(&mut self, operands: &[Operand]) -> Option<()> {
+        let result = self.target(operands.first()?, B32)?.slot;
+        self.write_active_lanes(result);
+        Some(())
+    }
+
+    fn elect(&mut self, operands: &[Operand], members: Slot) -> Option<()> {
+        let [result, elected] = pair(operands.first()?);
         let (result, elected) = (self.target(result, B32)?.slot, self.target_predicate(elected)?);
-        if it.opcode() == "activemask" {
-            self.active_mask(result);
-            return Some(());
-        }
-        let (members, _) = self.members(it)?;
-        self.collective("elect", members, Offer::Nothing, move |registers, lanes, exchange| {
+        self.collective(Some(WarpOp::Elect), members, Offer::Nothing, move |registers, lanes, exchange| {
             let leaders = Row::from_fn(|lane| peers(registers, members, exchange, lane).trailing_zeros());
             registers.write(result, &leaders, lanes);
             registers.set_predicate(elected, lanes_where(|lane| leaders.0[lane] == lane as u32), lanes);
@@ -67,27 +89,26 @@ impl Decoder<'_> {
         Some(())
     }
 
-    pub(super) fn shuffle(&mut self, it: &Instruction) -> Option<()> {
-        let (members, [results, value, distance, bounds]) = self.members(it)? else { return None };
+    fn shuffle(&mut self, operands: &[Operand], members: Slot, mode: ShuffleMode) -> Option<()> {
+        let [results, value, distance, bounds] = operands else { return None };
         let [result, in_range] = pair(results);
         let (result, in_range) = (self.target(result, B32)?.slot, self.target_predicate(in_range)?);
         let (distance, bounds) = (self.source(distance, B32)?.slot, self.source(bounds, B32)?.slot);
         let offer = Offer::Words(Span { words: 1, ..self.source(value, B32)? });
-        let mode = one_of(it, "up down bfly idx")?.as_bytes()[0];
-        self.collective("shfl", members, offer, move |registers, lanes, exchange| {
+        self.collective(Some(WarpOp::Shuffle(mode)), members, offer, move |registers, lanes, exchange| {
             let (distance, bounds) = (registers.row(distance), registers.row(bounds));
             let origins = Row::from_fn(|lane| {
                 let (distance, segment) = (distance.0[lane] as i32 & 31, bounds.0[lane] as i32 >> 8 & 31);
                 let (bound, lane) = (bounds.0[lane] as i32 & 31 & !segment, lane as i32);
                 let origin = match mode {
-                    b'u' => lane - distance,
-                    b'd' => lane + distance,
-                    b'b' => lane ^ distance,
-                    _ => lane & segment | distance & !segment,
+                    ShuffleMode::Up => lane - distance,
+                    ShuffleMode::Down => lane + distance,
+                    ShuffleMode::Butterfly => lane ^ distance,
+                    ShuffleMode::Index => lane & segment | distance & !segment,
                 };
                 let limit = lane & segment | bound;
                 // Bit 5 marks a lane that keeps its own value.
-                (if (mode == b'u' && origin >= limit) || (mode != b'u' && origin <= limit) {
+                (if (mode == ShuffleMode::Up && origin >= limit) || (mode != ShuffleMode::Up && origin <= limit) {
                     origin
                 } else {
                     lane | 32
@@ -99,16 +120,16 @@ impl Decoder<'_> {
         Some(())
     }
 
-    pub(super) fn vote(&mut self, it: &Instruction) -> Option<()> {
-        let (members, [result, vote]) = self.members(it)? else { return None };
+    fn vote(&mut self, operands: &[Operand], members: Slot, mode: VoteMode) -> Option<()> {
+        let [result, vote] = operands else { return None };
         let offer = Offer::Predicate(self.predicate(vote)?);
-        let (passes_unanimous, passes_split, passes_none) = match one_of(it, "ballot all any uni")? {
-            "all" => (true, false, false),
-            "any" => (true, true, false),
-            "uni" => (true, false, true),
-            _ => {
+        let (passes_unanimous, passes_split, passes_none) = match mode {
+            VoteMode::All => (true, false, false),
+            VoteMode::Any => (true, true, false),
+            VoteMode::Uniform => (true, false, true),
+            VoteMode::Ballot => {
                 let result = self.target(result, B32)?.slot;
-                self.collective("vote", members, offer, move |registers, lanes, exchange| {
+                self.collective(Some(WarpOp::Vote(mode)), members, offer, move |registers, lanes, exchange| {
                     let ballots = Row::from_fn(|lane| peers(registers, members, exchange, lane) & exchange.predicate);
                     registers.write(result, &ballots, lanes);
                 });
@@ -116,7 +137,7 @@ impl Decoder<'_> {
             }
         };
         let result = self.target_predicate(result)?;
-        self.collective("vote", members, offer, move |registers, lanes, exchange| {
+        self.collective(Some(WarpOp::Vote(mode)), members, offer, move |registers, lanes, exchange| {
             let passes = lanes_where(|lane| match peers(registers, members, exchange, lane) {
                 peers if peers & exchange.predicate == 0 => passes_none,
                 peers if peers & !exchange.predicate == 0 => passes_unanimous,
@@ -127,13 +148,13 @@ impl Decoder<'_> {
         Some(())
     }
 
-    pub(super) fn match_lanes(&mut self, it: &Instruction) -> Option<()> {
-        let (members, [results, value]) = self.members(it)? else { return None };
-        let ([result, unanimous], ty) = (pair(results), last_type(it).filter(|ty| ty.size() <= 8)?);
+    fn match_lanes(&mut self, operands: &[Operand], members: Slot, op: WarpOp, ty: Type) -> Option<()> {
+        let ([results, value], ..=8) = (operands, ty.size()) else { return None };
+        let [result, unanimous] = pair(results);
         let (result, unanimous) = (self.target(result, B32)?.slot, self.target_predicate(unanimous)?);
         let offer = Offer::Words(Span { words: words(ty.size()), ..self.source(value, ty)? });
-        let needs_all = one_of(it, "any all")? == "all";
-        self.collective("match", members, offer, move |registers, lanes, exchange| {
+        let needs_all = op == WarpOp::MatchAll(ty);
+        self.collective(Some(op), members, offer, move |registers, lanes, exchange| {
             let [low, high] = &exchange.words;
             let matches = Row::from_fn(|lane| {
                 let peers = peers(registers, members, exchange, lane);
@@ -148,29 +169,28 @@ impl Decoder<'_> {
     }
 
     /// `redux`
-    pub(super) fn reduce(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "sync add min max and or xor abs NaN")?;
-        let (members, [result, value]) = self.members(it)? else { return None };
-        let (ty, name) = (last_type(it)?, one_of(it, "add min max and or xor")?);
-        let (kept, keeps_nan) = (if it.has("abs") { !0 >> 1 } else { !0 }, it.has("NaN"));
-        let combine = move |a: u32, b: u32| match (name, ty) {
+    fn reduce(&mut self, operands: &[Operand], members: Slot, reduction: WarpReduction) -> Option<()> {
+        use AtomicOp::*;
+        let ([result, value], WarpReduction { op, ty, .. }) = (operands, reduction) else { return None };
+        let (kept, keeps_nan) = (if reduction.compares_magnitudes { !0 >> 1 } else { !0 }, reduction.propagates_nan);
+        let combine = move |a: u32, b: u32| match (op, ty) {
             (_, F32) => {
                 let [a, b] = [a, b].map(|bits| f64::from(f32::from_bits(bits & kept)));
                 let is_nan = keeps_nan && (a.is_nan() || b.is_nan());
-                canonical(if is_nan { f32::NAN } else { extreme(a, b, name == "max") as f32 }) as u32
+                canonical(if is_nan { f32::NAN } else { extreme(a, b, op == Max) as f32 }) as u32
             }
-            ("add", _) => a.wrapping_add(b),
-            ("min", S32) => (a as i32).min(b as i32) as u32,
-            ("max", S32) => (a as i32).max(b as i32) as u32,
-            ("min", _) => a.min(b),
-            ("max", _) => a.max(b),
-            ("and", _) => a & b,
-            ("or", _) => a | b,
+            (Add, _) => a.wrapping_add(b),
+            (Min, S32) => (a as i32).min(b as i32) as u32,
+            (Max, S32) => (a as i32).max(b as i32) as u32,
+            (Min, _) => a.min(b),
+            (Max, _) => a.max(b),
+            (And, _) => a & b,
+            (Or, _) => a | b,
             _ => a ^ b,
         };
         let (result, offer) =
             (self.target(result, B32)?.slot, Offer::Words(Span { words: 1, ..self.source(value, B32)? }));
-        self.collective("redux", members, offer, move |registers, mut lanes, exchange| {
+        self.collective(Some(WarpOp::Reduce(reduction)), members, offer, move |registers, mut lanes, exchange| {
             while let Some(lane) = each(lanes).next() {
                 let team = peers(registers, members, exchange, lane);
                 let total = each(team).map(|peer| exchange.words[0].0[peer]).reduce(combine);
@@ -184,26 +204,20 @@ impl Decoder<'_> {
         Some(())
     }
 
-    pub(super) fn barrier(&mut self, it: &Instruction) -> Option<()> {
-        if it.has("cluster") {
-            only(it, "cluster arrive wait aligned release relaxed acquire")?;
-            let (threads, waits) = (self.constant(0).slot, one_of(it, "arrive wait")? == "wait");
-            self.emit(Action::Barrier(Box::new(Barrier { id: None, threads, waits, reduction: None })));
-            return Some(());
-        }
-        only(it, "cta warp sync arrive red aligned popc and or")?;
-        if it.has("warp") {
-            let (members, _) = self.members(it)?;
-            self.collective("bar", members, Offer::Nothing, |_, _, _| {});
-            return Some(());
-        }
-        let (operands, reduction) = match (&it.operands[..], one_of(it, "popc and or")) {
+    pub(super) fn cluster_barrier(&mut self, ClusterBarrier { waits, .. }: ClusterBarrier) -> Option<()> {
+        let threads = self.constant(0).slot;
+        self.emit(Action::Barrier(Box::new(Barrier { id: None, threads, waits, reduction: None })));
+        Some(())
+    }
+
+    pub(super) fn barrier(&mut self, operands: &[Operand], barrier: op::Barrier) -> Option<()> {
+        let (operands, reduction) = match (operands, barrier.reduction) {
             (operands, None) => (operands, None),
             ([result, operands @ .., vote], Some(kind)) => {
                 let reduction = match kind {
-                    "popc" => Reduction::Count(self.target(result, B32)?.slot),
-                    "and" => Reduction::All(self.target_predicate(result)?),
-                    _ => Reduction::Any(self.target_predicate(result)?),
+                    BarrierReduction::Popc => Reduction::Count(self.target(result, B32)?.slot),
+                    BarrierReduction::And => Reduction::All(self.target_predicate(result)?),
+                    BarrierReduction::Or => Reduction::Any(self.target_predicate(result)?),
                 };
                 (operands, Some((self.predicate(vote)?, reduction)))
             }
@@ -211,7 +225,7 @@ impl Decoder<'_> {
         };
         let id = Some(self.source(operands.first()?, B32)?.slot);
         let threads = self.source(operands.get(1).unwrap_or(&Operand::int(0)), B32)?.slot;
-        self.emit(Action::Barrier(Box::new(Barrier { id, threads, waits: !it.has("arrive"), reduction })));
+        self.emit(Action::Barrier(Box::new(Barrier { id, threads, waits: barrier.waits, reduction })));
         Some(())
     }
 }

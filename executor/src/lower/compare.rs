@@ -1,15 +1,14 @@
 //! Comparisons, selections, and logic on predicates.
 
-use ptxsan_ptx::{Instruction, Operand, Type};
+use ptxsan_ptx::op::{BitOp, Compare, Comparison, FloatClass, Logic, SelectBySign};
+use ptxsan_ptx::{Operand, Type};
 
+use super::Lowering;
 use super::operands::pair;
 use super::vector::{Halves, Lane, view};
-use super::{Decoder, last_type, one_of, only};
 use crate::code::vectorized;
 use crate::float::Format;
-use crate::registers::{Mask, Predicate, Slot, Span, Value, each, is_signed, lanes_where, words};
-
-const COMPARISONS: &str = "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan";
+use crate::registers::{Mask, Predicate, Slot, Span, Value, each, lanes_where, words};
 
 /// Every comparison is one of these, perhaps negated or with its operands swapped.
 #[derive(Clone, Copy)]
@@ -23,18 +22,18 @@ enum Test {
 
 /// A Boolean function of two masks, as the exclusive or of those of 1, `a`, `b` and `a & b` that it has.
 #[derive(Clone, Copy)]
-struct Logic([Mask; 4]);
+struct Boolean([Mask; 4]);
 
-impl Logic {
-    /// With no name, the function is its first argument.
-    fn new(name: Option<&str>, negates_first: bool) -> Self {
+impl Boolean {
+    /// With no `logic`, the function is its first argument.
+    fn new(logic: Option<Logic>, negates_first: bool) -> Self {
         let [neither, b, a, both] = [(false, false), (false, true), (true, false), (true, true)].map(|(a, b)| {
             let a = a != negates_first;
-            let value = match name {
-                Some("and") => a & b,
-                Some("or") => a | b,
-                Some("xor") => a ^ b,
-                _ => a,
+            let value = match logic {
+                Some(Logic::And) => a & b,
+                Some(Logic::Or) => a | b,
+                Some(Logic::Xor) => a ^ b,
+                None => a,
             };
             Mask::from(value).wrapping_neg()
         });
@@ -49,30 +48,41 @@ impl Logic {
 
 /// Where a test's result goes: each predicate gets a function of it and of `other`.
 #[derive(Clone, Copy)]
-struct Verdict {
-    targets: [(Predicate, Logic); 2],
+struct Outputs {
+    targets: [(Predicate, Boolean); 2],
     other: Predicate,
     /// Whether the second is wanted.
     is_pair: bool,
 }
 
-impl Decoder<'_> {
-    pub(super) fn predicate_logic(&mut self, it: &Instruction) -> Option<()> {
-        let (result, a, b) = match (it.opcode(), &it.operands[..]) {
-            ("mov", [result, Operand::Special(name)]) if name == "%is_explicit_cluster" => {
+impl Lowering<'_> {
+    pub(super) fn move_predicate(&mut self, operands: &[Operand]) -> Option<()> {
+        match operands {
+            [result, Operand::Special(name)] if name == "%is_explicit_cluster" => {
                 let result = self.target_predicate(result)?;
                 self.step(move |context, lanes| {
                     let truth = Mask::from(context.grid.launch.cluster.is_some()).wrapping_neg();
                     context.registers.set_predicate(result, truth, lanes);
                     Ok(())
                 });
-                return Some(());
+                Some(())
             }
-            ("mov" | "not", [result, a]) => (result, a, a),
-            ("and" | "or" | "xor", [result, a, b]) => (result, a, b),
-            _ => return None,
-        };
-        let logic = Logic::new(Some(it.opcode()), it.opcode() == "not");
+            [result, a] => self.combine_predicates([result, a, a], Boolean::new(None, false)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn predicate_logic(&mut self, operands: &[Operand], op: BitOp) -> Option<()> {
+        match (op, operands) {
+            (BitOp::Not, [result, a]) => self.combine_predicates([result, a, a], Boolean::new(None, true)),
+            (BitOp::Logic(logic), [result, a, b]) => {
+                self.combine_predicates([result, a, b], Boolean::new(Some(logic), false))
+            }
+            _ => None,
+        }
+    }
+
+    fn combine_predicates(&mut self, [result, a, b]: [&Operand; 3], logic: Boolean) -> Option<()> {
         let (result, a, b) = (self.target_predicate(result)?, self.predicate(a)?, self.predicate(b)?);
         self.step(move |context, lanes| {
             let registers = &mut context.registers;
@@ -83,27 +93,26 @@ impl Decoder<'_> {
     }
 
     /// `setp` and `set`
-    pub(super) fn compare(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "eq ne lt le gt ge lo ls hi hs equ neu ltu leu gtu geu num nan and or xor ftz")?;
-        let (ty, combine) = (last_type(it)?, one_of(it, "and or xor"));
-        let (results, a, b, other) = match (&it.operands[..], combine) {
+    pub(super) fn compare(&mut self, operands: &[Operand], compare: Compare) -> Option<()> {
+        use Comparison::*;
+        let Compare { comparison, result, ty, combine, flushes } = compare;
+        let (results, a, b, other) = match (operands, combine) {
             ([results, a, b], None) => (results, a, b, Predicate::TRUE),
             ([results, a, b, other], Some(_)) => (results, a, b, self.predicate(other)?),
             _ => return None,
         };
-        let is_real = !ty.is_integer();
-        let (test, swapped, negated) = match (one_of(it, COMPARISONS)?, is_real) {
-            ("eq", _) => (Test::Equal, false, false),
-            ("ne", false) | ("neu", true) => (Test::Equal, false, true),
-            ("lt" | "lo", _) => (Test::Less, false, false),
-            ("gt" | "hi", _) => (Test::Less, true, false),
-            ("ge" | "hs", false) | ("geu", true) => (Test::Less, false, true),
-            ("le" | "ls", false) | ("leu", true) => (Test::Less, true, true),
-            (name @ ("le" | "ge" | "gtu" | "ltu"), true) => {
-                (Test::AtMost, matches!(name, "ge" | "ltu"), name.len() == 3)
+        let (test, swapped, negated) = match (comparison, ty.is_float()) {
+            (Eq, _) => (Test::Equal, false, false),
+            (Ne, false) | (Neu, true) => (Test::Equal, false, true),
+            (Lt | Lo, _) => (Test::Less, false, false),
+            (Gt | Hi, _) => (Test::Less, true, false),
+            (Ge | Hs, false) | (Geu, true) => (Test::Less, false, true),
+            (Le | Ls, false) | (Leu, true) => (Test::Less, true, true),
+            (Le | Ge | Gtu | Ltu, true) => {
+                (Test::AtMost, matches!(comparison, Ge | Ltu), matches!(comparison, Gtu | Ltu))
             }
-            (name @ ("ne" | "equ"), true) => (Test::LessOrGreater, false, name == "equ"),
-            (name @ ("num" | "nan"), true) => (Test::Ordered, false, name == "nan"),
+            (Ne | Equ, true) => (Test::LessOrGreater, false, comparison == Equ),
+            (Num | Nan, true) => (Test::Ordered, false, comparison == Nan),
             _ => return None,
         };
         let mut sources = [self.source(a, ty)?, self.source(b, ty)?];
@@ -113,23 +122,23 @@ impl Decoder<'_> {
         let (sink, scratch) = (Predicate::register(0), [1, 2].map(Predicate::register));
         let is_packed = matches!(Format::of(ty), Some((_, 2)));
         let [first, second] = pair(results);
-        let targets = match it.opcode() {
-            "setp" if !is_packed => [self.target_predicate(first)?, self.target_predicate(second)?],
+        let targets = match result {
+            Type::Pred if !is_packed => [self.target_predicate(first)?, self.target_predicate(second)?],
             _ => scratch,
         };
-        let verdict = |targets: [Predicate; 2]| Verdict {
-            targets: [0, 1].map(|index| (targets[index], Logic::new(combine, negated != (index == 1)))),
+        let outputs = |targets: [Predicate; 2]| Outputs {
+            targets: [0, 1].map(|index| (targets[index], Boolean::new(combine, negated != (index == 1)))),
             other,
             is_pair: !is_packed && *second != Operand::Sink,
         };
         if is_packed {
-            self.test(test, ty, (0, it.has("ftz")), sources, verdict([targets[0], sink]))?;
-            self.test(test, ty, (1, it.has("ftz")), sources, verdict([targets[1], sink]))?;
+            self.test(test, ty, (0, flushes), sources, outputs([targets[0], sink]))?;
+            self.test(test, ty, (1, flushes), sources, outputs([targets[1], sink]))?;
         } else {
-            self.test(test, ty, (0, it.has("ftz")), sources, verdict(targets))?;
+            self.test(test, ty, (0, flushes), sources, outputs(targets))?;
         }
-        if it.opcode() == "set" {
-            return self.truth_value(first, it.types().next()?, scratch, is_packed);
+        if result != Type::Pred {
+            return self.truth_value(first, result, scratch, is_packed);
         } else if is_packed {
             let targets = [self.target_predicate(first)?, self.target_predicate(second)?];
             self.step(move |context, lanes| {
@@ -164,7 +173,7 @@ impl Decoder<'_> {
         ty: Type,
         (index, flushes): (u32, bool),
         sources: [Span; 2],
-        to: Verdict,
+        to: Outputs,
     ) -> Option<()> {
         let mut slots = sources.map(|source| source.slot);
         macro_rules! emit {
@@ -206,13 +215,13 @@ impl Decoder<'_> {
                 real!(f32);
             }
             (None, 2, Test::Equal) => emit!(|a: u16, b| a == b),
-            (None, 2, _) if is_signed(ty) => emit!(|a: i16, b| a < b),
+            (None, 2, _) if ty.is_signed() => emit!(|a: i16, b| a < b),
             (None, 2, _) => emit!(|a: u16, b| a < b),
             (None, 4, Test::Equal) => emit!(|a: u32, b| a == b),
-            (None, 4, _) if is_signed(ty) => emit!(|a: i32, b| a < b),
+            (None, 4, _) if ty.is_signed() => emit!(|a: i32, b| a < b),
             (None, 4, _) => emit!(|a: u32, b| a < b),
             (None, 8, Test::Equal) => emit!(|a: Halves, b| (a.0 == b.0) & (a.1 == b.1)),
-            (None, 8, _) if is_signed(ty) => {
+            (None, 8, _) if ty.is_signed() => {
                 emit!(|a: Halves, b| ((a.1 as i32) < b.1 as i32) | (a.1 == b.1) & (a.0 < b.0))
             }
             (None, 8, _) => emit!(|a: Halves, b| (a.1 < b.1) | (a.1 == b.1) & (a.0 < b.0)),
@@ -224,7 +233,7 @@ impl Decoder<'_> {
     fn test_lanes<T: Lane>(
         &mut self,
         [a, b]: [Slot; 2],
-        to: Verdict,
+        to: Outputs,
         holds: impl Fn(T, T) -> bool + Send + Sync + 'static,
     ) {
         self.push(vectorized(
@@ -249,19 +258,22 @@ impl Decoder<'_> {
         ));
     }
 
-    /// `selp` and `slct`
-    pub(super) fn select(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "ftz")?;
-        let ty = it.types().next()?;
-        if it.opcode() == "slct" {
-            let (by, flushes) = (last_type(it)?, it.has("ftz"));
-            return self.lanewise(&it.operands, &[ty, ty, ty, by], move |[a, b, c, _]| {
-                let sign =
-                    if by == Type::F32 { Format::F32.decode(Format::F32.flushed(c, flushes)) } else { c as i64 as f64 };
-                if sign >= 0.0 { a } else { b }
-            });
-        }
-        let [result, a, b, condition] = &it.operands[..] else { return None };
+    /// `slct`
+    pub(super) fn select_by_sign(
+        &mut self,
+        operands: &[Operand],
+        SelectBySign { ty, by, flushes }: SelectBySign,
+    ) -> Option<()> {
+        self.lanewise(operands, &[ty, ty, ty, by], move |[a, b, c, _]| {
+            let sign =
+                if by == Type::F32 { Format::F32.decode(Format::F32.flushed(c, flushes)) } else { c as i64 as f64 };
+            if sign >= 0.0 { a } else { b }
+        })
+    }
+
+    /// `selp`
+    pub(super) fn select(&mut self, operands: &[Operand], ty: Type) -> Option<()> {
+        let [result, a, b, condition] = operands else { return None };
         let (a, b, condition) = (self.source(a, ty)?.slot, self.source(b, ty)?.slot, self.predicate(condition)?);
         let result = self.target(result, ty)?.slot;
         for [result, a, b] in (0..words(ty.size())).map(|word| [result, a, b].map(|slot| slot.word(word))) {
@@ -279,26 +291,17 @@ impl Decoder<'_> {
     }
 
     /// `testp`
-    pub(super) fn classify(&mut self, it: &Instruction) -> Option<()> {
-        let (format, _) = Format::of(last_type(it)?)?;
-        let class = one_of(it, "finite infinite number notanumber normal subnormal")?;
-        self.test_value(
-            it,
-            last_type(it)?,
-            Box::new(move |bits| match (class, format.decode(bits)) {
-                ("finite", value) => value.is_finite(),
-                ("infinite", value) => value.is_infinite(),
-                ("number", value) => !value.is_nan(),
-                ("notanumber", value) => value.is_nan(),
-                // Zero counts as normal.
-                ("normal", value) => value.is_finite() && !format.is_subnormal(bits),
-                _ => format.is_subnormal(bits),
-            }),
-        )
-    }
-
-    fn test_value(&mut self, it: &Instruction, ty: Type, holds: Box<dyn Fn(u64) -> bool + Send + Sync>) -> Option<()> {
-        let [result, source] = &it.operands[..] else { return None };
+    pub(super) fn classify(&mut self, operands: &[Operand], class: FloatClass, ty: Type) -> Option<()> {
+        let ([result, source], (format, _)) = (operands, Format::of(ty)?) else { return None };
+        let holds = move |bits| match (class, format.decode(bits)) {
+            (FloatClass::Finite, value) => value.is_finite(),
+            (FloatClass::Infinite, value) => value.is_infinite(),
+            (FloatClass::Number, value) => !value.is_nan(),
+            (FloatClass::NotANumber, value) => value.is_nan(),
+            // Zero counts as normal.
+            (FloatClass::Normal, value) => value.is_finite() && !format.is_subnormal(bits),
+            (FloatClass::Subnormal, _) => format.is_subnormal(bits),
+        };
         let (result, source) = (self.target_predicate(result)?, self.value(source, ty)?);
         self.step(move |context, lanes| {
             let holding = each(lanes).filter(|&lane| holds(context.registers.get(source, lane)));

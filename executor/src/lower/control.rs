@@ -1,22 +1,23 @@
 //! Branches, calls and returns, and the stack.
 
-use ptxsan_ptx::{Constant, Instruction, Operand, Reg, Type};
+use ptxsan_ptx::op::AccessKind;
+use ptxsan_ptx::{Constant, Instruction, Op, Operand, Reg, Type};
 
-use super::{Decoder, last_type};
+use super::Lowering;
 use crate::FaultKind;
 use crate::code::{Action, Call, Callee};
 use crate::context::{Context, stop};
-use crate::memory::{Access, LOCAL_END};
+use crate::memory::LOCAL_END;
 use crate::program::Symbol;
 use crate::registers::{Predicate, Row, Span, Value, each, lanes_where};
 
-impl Decoder<'_> {
+impl Lowering<'_> {
     pub(super) fn prologue(&mut self) {
         if let Some(allocated) = self.frame.allocated {
             let zero = self.constant(0).slot;
             self.copy(&[allocated], &[zero]);
         }
-        self.spill_all(&self.function.params, Access::Write);
+        self.spill_all(&self.function.params, AccessKind::Write);
         for (row, predicate) in self.predicate_formals(&self.function.params) {
             self.row_to_predicate(row, predicate);
         }
@@ -24,7 +25,7 @@ impl Decoder<'_> {
 
     /// Returns from the function.
     pub(super) fn leave(&mut self) {
-        self.spill_all(&self.function.results, Access::Read);
+        self.spill_all(&self.function.results, AccessKind::Read);
         for (row, predicate) in self.predicate_formals(&self.function.results) {
             self.predicate_to_row(predicate, row);
         }
@@ -57,7 +58,7 @@ impl Decoder<'_> {
         });
     }
 
-    fn spill_all(&mut self, formals: &[ptxsan_ptx::Variable], access: Access) {
+    fn spill_all(&mut self, formals: &[ptxsan_ptx::Variable], access: AccessKind) {
         for formal in formals {
             if let (Some(&rows), Some(&offset)) =
                 (self.frame.variables.get(&formal.name), self.frame.locals.offsets.get(&formal.name))
@@ -69,8 +70,8 @@ impl Decoder<'_> {
 
     pub(super) fn branch(&mut self, it: &Instruction, block: usize) -> Option<()> {
         let targets = self.flow.targets(it)?;
-        let action = match it.opcode() {
-            "bra" => {
+        let action = match it.op() {
+            Op::Branch => {
                 Action::Branch { taken: targets[0], otherwise: if it.guard.is_some() { block + 1 } else { targets[0] } }
             }
             _ => Action::Switch(self.source(&it.operands[0], Type::U32)?.slot, targets),
@@ -79,11 +80,11 @@ impl Decoder<'_> {
         Some(())
     }
 
-    pub(super) fn halt(&mut self, it: &Instruction) -> Option<()> {
-        match it.opcode() {
-            "ret" => self.leave(),
-            "exit" => self.emit(Action::Exit),
-            "nanosleep" => self.step(|context, _| {
+    pub(super) fn halt(&mut self, op: Op) -> Option<()> {
+        match op {
+            Op::Return => self.leave(),
+            Op::Exit => self.emit(Action::Exit),
+            Op::Sleep => self.step(|context, _| {
                 context.poll();
                 Ok(())
             }),
@@ -137,22 +138,21 @@ impl Decoder<'_> {
     }
 
     /// `alloca`, `stacksave` and `stackrestore`. The stack pointer is the frame's base, less what it has allocated.
-    pub(super) fn stack(&mut self, it: &Instruction) -> Option<()> {
-        let ty = last_type(it)?;
+    pub(super) fn stack(&mut self, it: &Instruction, ty: Type) -> Option<()> {
         let first = Value::new(self.target(it.operands.first()?, ty)?, ty);
         let allocated = self.frame.allocated;
         let pointer = move |context: &Context<'_>, lane: usize| {
             context.local_base - allocated.map_or(0, |slot| context.registers.row(slot).0[lane])
         };
-        let (size, alignment) = match (it.opcode(), &it.operands[1..]) {
-            ("stacksave", []) => {
+        let (size, alignment) = match (it.op(), &it.operands[1..]) {
+            (Op::StackSave(_), []) => {
                 self.step(move |context, lanes| {
                     each(lanes).for_each(|lane| context.registers.set(first, lane, pointer(context, lane).into()));
                     Ok(())
                 });
                 return Some(());
             }
-            ("stackrestore", []) => {
+            (Op::StackRestore(_), []) => {
                 let Some(allocated) = allocated else { return Some(()) };
                 self.step(move |context, lanes| {
                     for lane in each(lanes) {
@@ -163,8 +163,8 @@ impl Decoder<'_> {
                 });
                 return Some(());
             }
-            ("alloca", [size]) => (self.value(size, ty)?, 8),
-            ("alloca", [size, Operand::Constant(Constant::Int(alignment @ 1..=0x80_0000))]) => {
+            (Op::Alloca(_), [size]) => (self.value(size, ty)?, 8),
+            (Op::Alloca(_), [size, Operand::Constant(Constant::Int(alignment @ 1..=0x80_0000))]) => {
                 (self.value(size, ty)?, (*alignment as u64).next_power_of_two().max(8))
             }
             _ => return None,

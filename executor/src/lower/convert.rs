@@ -1,12 +1,11 @@
 //! `cvt`
 
-use ptxsan_ptx::{Instruction, Type};
+use ptxsan_ptx::op::{Convert, Element, Packed, Rounding};
+use ptxsan_ptx::{Operand, Type};
 
+use super::Lowering;
 use super::integer::{clamped, number, width_of};
-use super::real::rounding_of;
-use super::{Decoder, one_of};
-use crate::float::{Format, Real};
-use crate::registers::is_signed;
+use crate::float::{Format, Real, to_integral};
 
 /// One side of a conversion.
 #[derive(Clone, Copy)]
@@ -18,36 +17,29 @@ struct Side {
 }
 
 impl Side {
-    fn from_name(name: &str) -> Option<Self> {
-        let ty = match name {
-            "tf32" => Type::B32,
-            "e4m3x2" | "e5m2x2" => Type::B16,
-            _ => Type::from_name(name).filter(|ty| ty.size() <= 8)?,
+    fn new(packed: Packed) -> Option<Self> {
+        let ty = match (packed.element, packed.count) {
+            (Element::Tf32, 1) => Type::B32,
+            (Element::E4m3 | Element::E5m2, 2) => Type::B16,
+            _ => packed.ty()?,
         };
-        Some(Self { ty, real: Format::from_name(name) })
+        Some(Self { ty, real: Format::of_element(packed.element).map(|format| (format, packed.count.into())) })
     }
 }
 
-impl Decoder<'_> {
-    pub(super) fn convert(&mut self, it: &Instruction) -> Option<()> {
-        if it.has("pack") {
-            return self.convert_and_pack(it);
-        }
-        let is_flag =
-            |word: &&str| "rn rna rz rm rp rni rzi rmi rpi ftz sat satfinite relu".split(' ').any(|flag| flag == *word);
-        let sides: Option<Vec<_>> = it.modifiers().filter(|word| !is_flag(word)).map(Side::from_name).collect();
-        let [to, from] = sides?[..] else { return None };
-        let (rounding, saturates) = (rounding_of(it), it.has("sat"));
-        let (width, to_signed, from_signed) = (width_of(to.ty), is_signed(to.ty), is_signed(from.ty));
+impl Lowering<'_> {
+    pub(super) fn convert(&mut self, operands: &[Operand], convert: Convert) -> Option<()> {
+        let (to, from) = (Side::new(convert.to)?, Side::new(convert.from)?);
+        let (rounding, saturates) = (convert.rounding.unwrap_or(Rounding::NearestEven), convert.saturates);
+        let (width, to_signed, from_signed) = (width_of(to.ty), to.ty.is_signed(), from.ty.is_signed());
         // `.ftz` touches single precision alone. Whatever the manual says, a GPU ignores it on the way to `f16`.
-        let flushes = it.has("ftz") && to.ty != Type::F16;
+        let flushes = convert.flushes && to.ty != Type::F16;
         let [flushes_result, flushes_source] = [to, from].map(|side| flushes && side.ty == Type::F32);
-        let integral = one_of(it, "rni rzi rmi rpi").is_some();
         let read = move |format: Format, bits| {
             let value = format.decode(format.flushed(bits, flushes_source));
-            if integral { rounding.to_integer(value) } else { value }
+            if convert.is_integral { to_integral(value, rounding) } else { value }
         };
-        let (finite, rectifies) = (it.has("satfinite"), it.has("relu"));
+        let (finite, rectifies) = (convert.saturates_to_finite, convert.relu);
         let write = move |format: Format, real| {
             let bits = format.flushed(format.round(real, rounding), flushes_result);
             let is_nan = matches!(real, Real::Special(value) if value.is_nan());
@@ -56,7 +48,7 @@ impl Decoder<'_> {
             let bits = if rectifies { format.rectified(bits) } else { bits };
             if format == Format::TF32 { bits << 13 } else { bits }
         };
-        let (operands, types) = (&it.operands, &[to.ty, from.ty]);
+        let types = &[to.ty, from.ty];
         match (to.real, from.real) {
             (None, None) if !saturates => {
                 let (target, source) =
@@ -94,11 +86,10 @@ impl Decoder<'_> {
     }
 
     /// `cvt.pack.sat`
-    fn convert_and_pack(&mut self, it: &Instruction) -> Option<()> {
-        let (sign, width) = one_of(it, "u16 s16 u8 s8 u4 s4 u2 s2")?.split_at(1);
-        let width: u32 = width.parse().ok()?;
-        let narrow = move |bits: u64| clamped(number(bits, true), width, sign == "s") as u64 & ((1 << width) - 1);
+    pub(super) fn convert_and_pack(&mut self, operands: &[Operand], to: Element) -> Option<()> {
+        let width = Some(to.bits()).filter(|&bits| to.is_integer() && bits <= 16)?;
+        let narrow = move |bits: u64| clamped(number(bits, true), width, to.is_signed()) as u64 & ((1 << width) - 1);
         let types = &[Type::U32, Type::S32, Type::S32, Type::B32][..if width == 16 { 3 } else { 4 }];
-        self.lanewise(&it.operands, types, move |[a, b, c, _]| (c << width | narrow(a)) << width | narrow(b))
+        self.lanewise(operands, types, move |[a, b, c, _]| (c << width | narrow(a)) << width | narrow(b))
     }
 }

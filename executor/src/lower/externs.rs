@@ -1,16 +1,16 @@
 //! The functions that the driver supplies to every module.
 
 use ptxsan_ptx::Type;
+use ptxsan_ptx::op::Space;
 
-use super::Decoder;
+use super::Lowering;
 use crate::context::{Context, Stop, stop};
-use crate::memory::Space;
 use crate::registers::{Span, Value, each};
 use crate::{FaultKind, printf};
 
 type Extern = fn(&mut Context<'_>, [u64; 4], usize) -> Result<u64, Stop>;
 
-impl Decoder<'_> {
+impl Lowering<'_> {
     pub(super) fn call_extern(&mut self, name: &str, arguments: &[Span], results: &[Span]) -> Option<()> {
         let function: Extern = match name {
             "vprintf" => {

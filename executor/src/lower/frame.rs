@@ -4,7 +4,7 @@
 //! in local memory instead. Most of a compiler's registers live within one basic block; those share rows, which keeps
 //! a warp in the cache.
 
-use ptxsan_ptx::{Body, Function, Instruction, Name, Operand, Reg, Register, StateSpace, Type, Variable};
+use ptxsan_ptx::{Body, Function, Instruction, Name, Op, Operand, Reg, Register, StateSpace, Type, Variable};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::order::Flow;
@@ -101,10 +101,7 @@ pub fn for_each_register(operands: &[Operand], mut visit: impl FnMut(Reg, bool))
 
 /// How many operands, from the first, every thread that runs `it` is sure to overwrite.
 pub fn overwritten(it: &Instruction) -> usize {
-    let reads_first = matches!(it.opcode(), "bar" | "barrier" | "brx" | "call" | "nanosleep" | "stackrestore");
-    let is_destination =
-        matches!(it.operands.first(), Some(Operand::Register(_) | Operand::Vector(_) | Operand::Pair(_)));
-    usize::from(it.guard.is_none() && is_destination && !reads_first)
+    if it.overwrites_destinations() { it.destinations().len() } else { 0 }
 }
 
 fn lives(body: &Body, flow: &Flow<'_>) -> Vec<Life> {
@@ -153,7 +150,7 @@ impl<'a> Frame<'a> {
         for variable in body.variables().filter(|variable| variable.space == StateSpace::Param) {
             frame.place_variable(variable);
         }
-        if body.instructions().any(|it| it.opcode() == "alloca") {
+        if body.instructions().any(|it| matches!(it.op(), Op::Alloca(_))) {
             frame.allocated = Some(Slot::frame(frame.take(1)));
         }
         frame

@@ -58,7 +58,8 @@ fn fused_low(a: u32, b: u32, c: u32) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::float::{Format, Real, Rounding};
+    use crate::float::{Format, Real};
+    use ptxsan_ptx::op::Rounding;
 
     #[test]
     fn agrees_with_the_general_arithmetic() {

@@ -5,20 +5,15 @@
 //! on from block to block, so the preamble runs only when they are first made. Where an instruction stood, an empty one
 //! stays, which keeps the count of executed instructions.
 
-use ptxsan_ptx::{Body, Function, Guard, Instruction, Name, Operand, Reg, Register, Statement};
+use ptxsan_ptx::{Body, Function, Guard, Instruction, Name, Op, Operand, Reg, Register, Statement};
 use rustc_hash::FxHashMap;
 
 use super::frame::{for_each_register, overwritten};
 use super::order::Flow;
 
-/// The mnemonic of what stays behind. No PTX text can spell it.
-pub const HOISTED: &str = "";
-
-/// Instructions whose results depend on their operands alone, and which cannot fault.
-const PURE: &str = "mov cvta cvt add sub mul mad fma div rem rcp neg abs min max and or xor not shl shr selp setp";
 const FIXED_SPECIALS: &str = "%ntid. %nctaid. %laneid %lanemask_ %dynamic_smem_size %total_smem_size %cluster_n";
 
-/// How many earlier instructions of its mnemonic one is compared with.
+/// How many earlier instructions of its operation one is compared with.
 const SEARCHED: usize = 64;
 
 /// How a register is written and read.
@@ -37,12 +32,12 @@ fn usages(body: &Body) -> Vec<Usage> {
     for (instructions, block) in Flow::of(body).blocks.iter().zip(1..) {
         for it in instructions {
             let (written, read) = it.operands.split_at(overwritten(it));
-            let may_update = written.is_empty() && !matches!(read.first(), Some(Operand::Address(..)));
+            let updated = it.destinations().len() - written.len();
             for (index, operand) in read.iter().enumerate() {
                 for_each_register(std::slice::from_ref(operand), |reg, _| {
                     let usage = &mut usages[reg.0 as usize];
                     usage.is_read_across_blocks |= usage.written_in != block;
-                    usage.is_updated |= may_update && index == 0;
+                    usage.is_updated |= index < updated;
                 });
             }
             if let Some(Guard { predicate, .. }) = it.guard {
@@ -78,8 +73,8 @@ fn rename_sources(it: &mut Instruction, names: &[Reg]) {
 
 /// Whether `it` gives the same in every warp, if the registers from `first_fixed` on do.
 fn is_invariant(it: &Instruction, kernel: &Function, first_fixed: usize) -> bool {
-    if let ("ld", [_, Operand::Address(base, offset)]) = (it.opcode(), &it.operands[..]) {
-        let size = it.types().next_back().map_or(0, |ty| ty.size()) * u64::from(it.vector());
+    if let (Op::Load(access), [_, Operand::Address(base, offset)]) = (it.op(), &it.operands[..]) {
+        let size = access.size();
         let holds = |name: &Name, offset: u64| {
             let is_it = |param: &&ptxsan_ptx::Variable| param.name == *name;
             let param = kernel.params.iter().find(is_it).filter(|param| offset + size <= param.size());
@@ -87,7 +82,7 @@ fn is_invariant(it: &Instruction, kernel: &Function, first_fixed: usize) -> bool
         };
         return matches!((&**base, u64::try_from(*offset)), (Operand::Symbol(name, 0), Ok(at)) if holds(name, at));
     }
-    let mut is_fixed = PURE.split(' ').any(|pure| pure == it.opcode()) && !it.has("cc");
+    let mut is_fixed = it.op().is_arithmetic() && !it.op().reads_carry() && !it.op().writes_carry();
     for operand in &it.operands[1..] {
         operand.for_each_leaf(&mut |leaf| {
             is_fixed &= match leaf {
@@ -99,12 +94,17 @@ fn is_invariant(it: &Instruction, kernel: &Function, first_fixed: usize) -> bool
     is_fixed
 }
 
+/// Whether it is what stays behind of a hoisted instruction. The parser lets no arithmetic and no load lack its operands.
+pub fn is_hoisted(it: &Instruction) -> bool {
+    it.operands.is_empty() && (it.op().is_arithmetic() || matches!(it.op(), Op::Load(_)))
+}
+
 /// The kernel's body without its invariants, and the preamble that computes them. Its registers come after the body's.
 pub fn hoist(kernel: &Function, body: &Body) -> (Body, Vec<Instruction>) {
     let (usages, first_fixed) = (usages(body), body.registers.len());
     let Body { mut registers, labels, mut statements } = body.clone();
     let mut names: Vec<Reg> = (0..first_fixed as u32).map(Reg).collect();
-    let mut known = FxHashMap::<ptxsan_ptx::Op, Vec<usize>>::default();
+    let mut known = FxHashMap::<Op, Vec<usize>>::default();
     let mut preamble = Vec::<Instruction>::new();
     let shapes = |registers: &[Register], result: &Operand| {
         let mut shapes = Vec::new();
@@ -150,7 +150,7 @@ pub fn hoist(kernel: &Function, body: &Body) -> (Body, Vec<Instruction>) {
         for_each_register(&preamble[index].operands[..1], |fixed, _| {
             results.next().inspect(|reg| names[reg.0 as usize] = fixed);
         });
-        (it.mnemonic, it.operands) = (HOISTED.into(), Vec::new());
+        it.operands.clear();
     }
     // The text may read a register before the one place that writes it.
     names

@@ -4,33 +4,26 @@
 //! transposed, so that a row always runs along K. In a tile, lanes `4r` to `4r + 3` hold row `r`, each a run of
 //! neighbouring elements. That is what the manual prescribes for `mma`; for `wmma` it leaves the layout open.
 
-use ptxsan_ptx::{Instruction, Operand, Type};
+use ptxsan_ptx::op::{AccessKind, Element, Logic, Matrix, MatrixRows, MatrixTile, Mma, Rounding, Shape};
+use ptxsan_ptx::{Operand, Type};
 
+use super::Lowering;
 use super::integer::{clamped, field};
-use super::operands::space_of;
-use super::real::rounding_of;
-use super::{Decoder, one_of, only};
 use crate::float::{Format, Real};
-use crate::memory::Access;
 use crate::registers::{LANES, Registers, Row, Span, Value, each};
 
-const ELEMENT_TYPES: &str = "f16 bf16 tf32 f32 f64 e4m3 e5m2 s8 u8 s4 u4 b1 s32";
-
 #[derive(Clone, Copy)]
-struct Element {
+struct Encoding {
     bits: u32,
     format: Option<Format>,
     signed: bool,
 }
 
-impl Element {
-    fn all_of(it: &Instruction) -> Vec<Self> {
-        let names = it.modifiers().filter(|word| ELEMENT_TYPES.split(' ').any(|known| known == *word));
-        let element = |name: &str| match Format::from_name(name) {
-            Some((format, _)) => Self { bits: format.bits().next_power_of_two(), format: Some(format), signed: true },
-            None => Self { bits: name[1..].parse().unwrap_or(32), format: None, signed: name.starts_with('s') },
-        };
-        names.map(element).collect()
+impl Encoding {
+    /// `None` for a format that we lack.
+    fn new(element: Element) -> Option<Self> {
+        let format = if element.is_integer() { None } else { Some(Format::of_element(element)?) };
+        Some(Self { bits: element.bits(), format, signed: element.is_signed() })
     }
 
     fn decode(self, bits: u64) -> f64 {
@@ -45,7 +38,7 @@ impl Element {
 /// One thread's part of a matrix.
 struct Fragment {
     registers: Vec<Value>,
-    element: Element,
+    element: Encoding,
     rows: usize,
     columns: usize,
     /// Elements in a register, and in a lane's run.
@@ -76,45 +69,23 @@ impl Fragment {
     }
 }
 
-/// M, N and K.
-fn shape(it: &Instruction) -> Option<[usize; 3]> {
-    it.modifiers().find_map(|word| {
-        let (m, rest) = word.strip_prefix('m')?.split_once('n')?;
-        let (n, k) = rest.split_once('k')?;
-        Some([m.parse().ok()?, n.parse().ok()?, k.parse().ok()?])
-            .filter(|shape: &[usize; 3]| shape.iter().all(|size| (4..=256).contains(size)))
-    })
-}
-
-/// `None` if a modifier asks for more than a dense product.
-fn is_dense(it: &Instruction) -> Option<()> {
-    let shape = shape(it).map(|[m, n, k]| format!("m{m}n{n}k{k}"))?;
-    only(
-        it,
-        &format!(
-            "{shape} {ELEMENT_TYPES} load store mma a b c d sync aligned row col global shared shared::cta \
-             satfinite xor and popc rn rz rm rp"
-        ),
-    )
-}
-
-impl Decoder<'_> {
-    /// `role` is `a`, `b`, or `c` for an accumulator.
+impl Lowering<'_> {
     fn fragment(
         &mut self,
         registers: &Operand,
-        role: &str,
+        matrix: Matrix,
         element: Element,
-        [m, n, k]: [usize; 3],
+        shape: Shape,
         is_result: bool,
     ) -> Option<Fragment> {
+        let (element, [m, n, k]) = (Encoding::new(element)?, [shape.m, shape.n, shape.k].map(usize::from));
         let ty = if element.bits == 64 { Type::B64 } else { Type::B32 };
         let spans = if is_result { self.targets(registers, ty)? } else { self.sources(registers, ty)? };
         let packed = (32 / element.bits as usize).max(1);
-        let (rows, columns, run) = match role {
-            "a" => (m, k, packed),
-            "b" => (n, k, packed),
-            _ => (m, n, 2),
+        let (rows, columns, run) = match matrix {
+            Matrix::A => (m, k, packed),
+            Matrix::B => (n, k, packed),
+            Matrix::Accumulator => (m, n, 2),
         };
         let fits = rows % 8 == 0
             && columns % (4 * run) == 0
@@ -124,17 +95,13 @@ impl Decoder<'_> {
         fits.then_some(Fragment { registers, element, rows, columns, packed, run })
     }
 
-    pub(super) fn wmma(&mut self, it: &Instruction) -> Option<()> {
-        if it.has("mma") {
-            return self.mma(it);
-        }
-        is_dense(it)?;
-        let (role, element, loads) = (one_of(it, "a b c d")?, *Element::all_of(it).first()?, it.has("load"));
-        let [first, second, rest @ ..] = &it.operands[..] else { return None };
+    /// `wmma.load` and `wmma.store`
+    pub(super) fn move_tile(&mut self, operands: &[Operand], tile: MatrixTile) -> Option<()> {
+        let ([first, second, rest @ ..], loads) = (operands, tile.loads) else { return None };
         let (registers, at) = if loads { (first, second) } else { (second, first) };
-        let (fragment, at) =
-            (self.fragment(registers, role, element, shape(it)?, loads)?, self.address(at, space_of(it)?)?);
-        let rows_are_runs = it.has("row") != (role == "b");
+        let fragment = self.fragment(registers, tile.matrix, tile.element, tile.shape, loads)?;
+        let (at, element) = (self.address(at, tile.space)?, fragment.element);
+        let rows_are_runs = tile.is_row_major != (tile.matrix == Matrix::B);
         let dense = Operand::int(if rows_are_runs { fragment.columns } else { fragment.rows } as i64);
         let stride = self.value(rest.first().unwrap_or(&dense), Type::U32)?;
         // A register is one access where its elements are neighbours in memory, else one for each.
@@ -175,20 +142,16 @@ impl Decoder<'_> {
     }
 
     /// `mma` and `wmma.mma`. Sums are made in `f64` and rounded once.
-    pub(super) fn mma(&mut self, it: &Instruction) -> Option<()> {
-        is_dense(it)?;
-        let half = Element { bits: 16, format: Some(Format::F16), signed: true };
-        let (types, shape @ [_, n, k]) = (Element::all_of(it), shape(it)?);
-        let types = match types[..] {
-            [d, c] => [d, half, half, c],
-            _ => types.try_into().ok()?,
+    pub(super) fn mma(&mut self, operands: &[Operand], mma: Mma) -> Option<()> {
+        let ([d, a, b, c], Mma { shape, elements, saturates, is_sparse: false, .. }) = (operands, mma) else {
+            return None;
         };
-        let [d, a, b, c] = &it.operands[..] else { return None };
-        let d = self.fragment(d, "c", types[0], shape, true)?;
-        let sources = [self.fragment(a, "a", types[1], shape, false)?, self.fragment(b, "b", types[2], shape, false)?];
-        let c = self.fragment(c, "c", types[3], shape, false)?;
-        let (differs, saturates, fuses) = (it.has("xor"), it.has("satfinite"), types[0].bits == 64);
-        let rounding = rounding_of(it);
+        let d = self.fragment(d, Matrix::Accumulator, elements[0], shape, true)?;
+        let a = self.fragment(a, Matrix::A, elements[1], shape, false)?;
+        let sources = [a, self.fragment(b, Matrix::B, elements[2], shape, false)?];
+        let c = self.fragment(c, Matrix::Accumulator, elements[3], shape, false)?;
+        let (differs, fuses) = (mma.logic == Some(Logic::Xor), elements[0] == Element::F64);
+        let (rounding, [n, k]) = (mma.rounding.unwrap_or(Rounding::NearestEven), [shape.n, shape.k].map(usize::from));
         self.converge();
         self.step(move |context, lanes| {
             let [a, b, c] = [&sources[0], &sources[1], &c].map(|fragment| fragment.gather(&context.registers));
@@ -220,31 +183,35 @@ impl Decoder<'_> {
         Some(())
     }
 
-    /// `ldmatrix`, `stmatrix` and `movmatrix`, on tiles of 8 by 8 halves.
-    pub(super) fn move_matrix(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "sync aligned m8n8 x1 x2 x4 trans shared shared::cta").filter(|()| it.has("b16"))?;
-        let ([first, second], transposes) = (&it.operands[..], it.has("trans")) else { return None };
+    /// `movmatrix`
+    pub(super) fn transpose(&mut self, operands: &[Operand]) -> Option<()> {
+        let [result, source] = operands else { return None };
+        let (result, source) = (self.target(result, Type::B32)?.slot, self.source(source, Type::B32)?.slot);
+        self.converge();
+        self.step(move |context, lanes| {
+            context.registers.write(result, &transposed(context.registers.row(source)), lanes);
+            Ok(())
+        });
+        Some(())
+    }
+
+    /// `ldmatrix` and `stmatrix`, on tiles of 8 by 8 halves.
+    pub(super) fn move_rows(&mut self, operands: &[Operand], rows: MatrixRows) -> Option<()> {
+        let ([first, second], MatrixRows { loads, transposes, space, is_b16: true, .. }) = (operands, rows) else {
+            return None;
+        };
         let arranged = move |tile: Row| if transposes { transposed(&tile) } else { tile };
         self.converge();
-        if it.opcode() == "movmatrix" {
-            let (result, source) = (self.target(first, Type::B32)?.slot, self.source(second, Type::B32)?.slot);
-            self.step(move |context, lanes| {
-                context.registers.write(result, &arranged(*context.registers.row(source)), lanes);
-                Ok(())
-            });
-            return Some(());
-        }
-        let loads = it.opcode() == "ldmatrix";
         let (tiles, at) =
             if loads { (self.targets(first, Type::B32)?, second) } else { (self.sources(second, Type::B32)?, first) };
-        let at = self.address(at, space_of(it)?).filter(|_| tiles.len() <= 4)?;
+        let at = self.address(at, space).filter(|_| tiles.len() <= 4)?;
         self.step(move |context, lanes| {
             let addresses: [u64; LANES] = std::array::from_fn(|lane| context.address(&at, lane));
             for (index, &Span { slot, .. }) in tiles.iter().enumerate() {
                 let mut tile = if loads { Row::ZERO } else { arranged(*context.registers.row(slot)) };
                 for (lane, words) in (8 * index..).zip(tile.0.as_chunks_mut::<4>().0) {
                     if loads {
-                        let source = context.pointer(at.space, addresses[lane], 16, Access::Read, lane)?;
+                        let source = context.pointer(at.space, addresses[lane], 16, AccessKind::Read, lane)?;
                         // SAFETY: `pointer` vouches for these 16 aligned bytes.
                         *words = unsafe { source.cast::<[u32; 4]>().read() };
                     } else {

@@ -1,16 +1,13 @@
 //! `mbarrier`: a barrier in 8 bytes of shared memory, which counts arrivals and bytes.
 
-use ptxsan_ptx::{Instruction, Operand, Type};
+use ptxsan_ptx::op::{AccessKind, Mbarrier, MbarrierOp, Space};
+use ptxsan_ptx::{Operand, Type};
 
-use super::access::is_plain;
-use super::operands::space_of;
-use super::{Decoder, one_of};
+use super::Lowering;
 use crate::context::{Context, Stop, stop};
-use crate::memory::{Access, Address, SHARED_WINDOW, Space};
+use crate::memory::{Address, SHARED_WINDOW};
 use crate::registers::{Value, each};
 use crate::{Activity, FaultKind};
-
-const OPERATIONS: &str = "init inval arrive arrive_drop expect_tx complete_tx test_wait try_wait pending_count";
 
 /// The 64 opaque bits of an `mbarrier`, and of the state that arriving gives.
 #[derive(Clone, Copy)]
@@ -62,29 +59,30 @@ pub fn update(
     Ok(old)
 }
 
-impl Decoder<'_> {
-    pub(super) fn memory_barrier(&mut self, it: &Instruction) -> Option<()> {
-        is_plain(it, &format!("{OPERATIONS} noComplete parity")).then_some(())?;
-        let name = one_of(it, "arrive arrive_drop").or_else(|| one_of(it, OPERATIONS))?;
+impl Lowering<'_> {
+    pub(super) fn mbarrier(&mut self, operands: &[Operand], Mbarrier { op, space, .. }: Mbarrier) -> Option<()> {
+        use MbarrierOp::*;
         let one = Operand::int(1);
-        let (result, at, count) = match (name, &it.operands[..]) {
-            ("pending_count", _) => {
-                return self.lanewise(&it.operands, &[Type::U32, Type::B64], |[bits, ..]| {
-                    State::from_bits(bits).pending as u64
-                });
+        let (result, at, count) = match (op, operands) {
+            (PendingCount, _) => {
+                return self
+                    .lanewise(operands, &[Type::U32, Type::B64], |[bits, ..]| State::from_bits(bits).pending as u64);
             }
-            ("test_wait" | "try_wait", _) => return self.test_phase(it),
-            ("inval", [at]) => return self.invalidate(it, at),
-            ("init" | "expect_tx" | "complete_tx", [at, count]) => (&Operand::Sink, at, count),
-            ("arrive" | "arrive_drop", [result, at, rest @ ..]) => (result, at, rest.first().unwrap_or(&one)),
+            (Wait { by_parity }, _) => return self.test_phase(operands, space, by_parity),
+            (Invalidate, [at]) => return self.invalidate(at, space),
+            (ArriveAfterCopies { increments }, [at]) => return self.arrive_after_copies(at, space, increments),
+            (Init | ExpectBytes | CompleteBytes, [at, count]) => (&Operand::Sink, at, count),
+            (Arrive { .. }, [result, at, rest @ ..]) => (result, at, rest.first().unwrap_or(&one)),
             _ => return None,
         };
-        let (initializes, arrives, drops) = (name == "init", name.starts_with("arrive"), name == "arrive_drop");
+        let (initializes, arrives, drops) =
+            (op == Init, matches!(op, Arrive { .. }), matches!(op, Arrive { drops: true, .. }));
         // Another block's barrier can only be signalled.
         let window = if initializes || *result != Operand::Sink { Space::Shared } else { Space::Cluster };
-        let (at, count) = (self.address(at, space_of(it)?)?, self.value(count, Type::U32)?);
+        let (at, count) = (self.address(at, space)?, self.value(count, Type::U32)?);
         let result = Value::new(self.target(result, Type::B64)?, Type::B64);
-        let bytes = i64::from(it.has("expect_tx")) - i64::from(it.has("complete_tx"));
+        let bytes =
+            i64::from(matches!(op, ExpectBytes | Arrive { expects_bytes: true, .. })) - i64::from(op == CompleteBytes);
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let count = context.registers.get(count, lane) as i64;
@@ -105,22 +103,34 @@ impl Decoder<'_> {
         Some(())
     }
 
-    fn invalidate(&mut self, it: &Instruction, at: &Operand) -> Option<()> {
-        let at = self.address(at, space_of(it)?)?;
+    /// `cp.async.mbarrier.arrive`. The copies are complete already.
+    fn arrive_after_copies(&mut self, at: &Operand, space: Space, increments: bool) -> Option<()> {
+        let (at, arrivals) = (self.address(at, space)?, i64::from(!increments));
         self.step(move |context, lanes| {
             each(lanes).try_for_each(|lane| {
-                let (space, address) = in_shared(context, &at, Space::Shared, lane)?;
-                context.pointer(space, address, 8, Access::Write, lane).map(drop)
+                let barrier = in_shared(context, &at, Space::Shared, lane)?;
+                update(context, barrier, lane, |state| state.pending -= arrivals).map(drop)
             })
         });
         Some(())
     }
 
-    fn test_phase(&mut self, it: &Instruction) -> Option<()> {
-        let [result, at, awaited, ..] = &it.operands[..] else { return None };
-        let (ty, bit) = if it.has("parity") { (Type::U32, 0) } else { (Type::B64, 63) };
+    fn invalidate(&mut self, at: &Operand, space: Space) -> Option<()> {
+        let at = self.address(at, space)?;
+        self.step(move |context, lanes| {
+            each(lanes).try_for_each(|lane| {
+                let (space, address) = in_shared(context, &at, Space::Shared, lane)?;
+                context.pointer(space, address, 8, AccessKind::Write, lane).map(drop)
+            })
+        });
+        Some(())
+    }
+
+    fn test_phase(&mut self, operands: &[Operand], space: Space, by_parity: bool) -> Option<()> {
+        let [result, at, awaited, ..] = operands else { return None };
+        let (ty, bit) = if by_parity { (Type::U32, 0) } else { (Type::B64, 63) };
         let (result, at, awaited) =
-            (self.target_predicate(result)?, self.address(at, space_of(it)?)?, self.value(awaited, ty)?);
+            (self.target_predicate(result)?, self.address(at, space)?, self.value(awaited, ty)?);
         self.step(move |context, lanes| {
             let mut over = 0;
             for lane in each(lanes) {

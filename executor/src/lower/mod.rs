@@ -1,8 +1,8 @@
 //! Turns a function of the PTX tree into [`Code`].
 //!
 //! Each family of instructions has a general form, which works a lane at a time on any type, and `vector.rs` has faster
-//! forms of the commonest. Decoding an instruction gives `None` when its opcode, a modifier or an operand is not
-//! understood; it then becomes an op that faults if a thread reaches it.
+//! forms of the commonest. Lowering an instruction gives `None` when its operation or one of its operands is not
+//! supported; it then becomes an op that faults if a thread reaches it.
 
 mod access;
 mod asynchronous;
@@ -34,7 +34,8 @@ mod video;
 #[cfg(target_arch = "x86_64")]
 mod words;
 
-use ptxsan_ptx::{Body, Function, Instruction, Type};
+use ptxsan_ptx::op::{AsyncGroup, WaitGroup};
+use ptxsan_ptx::{Body, Function, Instruction, Op, Operand, Type};
 use rustc_hash::FxHashMap;
 
 pub use self::frame::LocalLayout;
@@ -42,19 +43,19 @@ use self::frame::{Frame, SCRATCH_PREDICATES};
 pub use self::operands::literal;
 use self::order::{Flow, Place};
 use super::FaultKind;
-use super::code::{Action, Code, Op, Part, Step};
+use super::code::{Action, Code, MicroOp, Part, Step};
 use super::context::{Context, Stop};
 use super::program::Program;
 use super::registers::{Mask, Predicate, Row, Span};
 
-struct Decoder<'a> {
+struct Lowering<'a> {
     program: &'a Program,
     index: usize,
     function: &'a Function,
     body: &'a Body,
     flow: &'a Flow<'a>,
     frame: Frame<'a>,
-    ops: Vec<Op>,
+    ops: Vec<MicroOp>,
     constants: Vec<Row>,
     /// The first of the two rows of each 64-bit literal.
     literals: FxHashMap<u64, usize>,
@@ -72,10 +73,10 @@ struct Decoder<'a> {
 }
 
 pub fn function(program: &Program, index: usize) -> Code {
-    decode(program, index, program.function(index).is_kernel)
+    lower(program, index, program.function(index).is_kernel)
 }
 
-fn decode(program: &Program, index: usize, hoists: bool) -> Code {
+fn lower(program: &Program, index: usize, hoists: bool) -> Code {
     let function = program.function(index);
     let no_body = Body::default();
     let body = function.body.as_ref().unwrap_or(&no_body);
@@ -83,7 +84,7 @@ fn decode(program: &Program, index: usize, hoists: bool) -> Code {
     let hoisted = hoists.then(|| invariants::hoist(function, body));
     let (body, invariants) = hoisted.as_ref().map_or((body, &[][..]), |(body, preamble)| (body, preamble));
     let flow = Flow::of(body);
-    let mut decoder = Decoder {
+    let mut lowering = Lowering {
         program,
         index,
         function,
@@ -102,28 +103,28 @@ fn decode(program: &Program, index: usize, hoists: bool) -> Code {
         destination: None,
     };
     // What we lack must fail where it stands.
-    let Some(preamble) = decoder.preamble(invariants) else { return decode(program, index, false) };
+    let Some(preamble) = lowering.preamble(invariants) else { return lower(program, index, false) };
     if function.body.is_none() {
-        decoder.fail(FaultKind::Unsupported(function.name.to_string()));
+        lowering.fail(FaultKind::Unsupported(function.name.to_string()));
     }
-    decoder.prologue();
-    decoder.blocks();
+    lowering.prologue();
+    lowering.blocks();
     Code {
         function: index,
-        ops: runs::join(decoder.ops),
+        ops: runs::join(lowering.ops),
         preamble,
-        allocated: decoder.frame.allocated,
-        constants: decoder.constants,
-        rows: decoder.frame.rows + decoder.most_scratch,
-        predicates: decoder.frame.predicates.max(SCRATCH_PREDICATES),
-        local_size: decoder.frame.locals.size,
-        local_alignment: decoder.frame.locals.alignment,
-        parameters: decoder.frame.parameters,
-        results: decoder.frame.results,
+        allocated: lowering.frame.allocated,
+        constants: lowering.constants,
+        rows: lowering.frame.rows + lowering.most_scratch,
+        predicates: lowering.frame.predicates.max(SCRATCH_PREDICATES),
+        local_size: lowering.frame.locals.size,
+        local_alignment: lowering.frame.locals.alignment,
+        parameters: lowering.frame.parameters,
+        results: lowering.frame.results,
     }
 }
 
-impl Decoder<'_> {
+impl Lowering<'_> {
     fn preamble(&mut self, invariants: &[Instruction]) -> Option<Vec<Step>> {
         invariants.iter().for_each(|it| self.instruction(it, 0));
         (self.issued, self.scratch) = (0, 0);
@@ -131,7 +132,7 @@ impl Decoder<'_> {
         Some(runs.collect::<Option<Vec<_>>>()?.into_iter().flatten().map(|part| part.step).collect())
     }
 
-    /// Decodes every reachable block. Branches name blocks at first, and ops once all are placed.
+    /// Lowers every reachable block. Branches name blocks at first, and ops once all are placed.
     fn blocks(&mut self) {
         let flow = self.flow;
         let order = flow.order();
@@ -172,7 +173,8 @@ impl Decoder<'_> {
             self.ops.truncate(start);
             self.issued = 1;
             let name = self.missing.take().unwrap_or_else(|| it.mnemonic.to_string());
-            self.guard = guard.filter(|_| !matches!(it.opcode(), "bra" | "brx")).unwrap_or(Predicate::TRUE);
+            self.guard =
+                guard.filter(|_| !matches!(it.op(), Op::Branch | Op::IndexedBranch)).unwrap_or(Predicate::TRUE);
             self.fail(FaultKind::Unsupported(name));
         } else if self.ops.len() == start {
             self.emit(Action::Run(Vec::new()));
@@ -180,69 +182,82 @@ impl Decoder<'_> {
     }
 
     fn dispatch(&mut self, it: &Instruction, block: usize) -> Option<()> {
-        if it.mnemonic == invariants::HOISTED {
+        it.mnemonic.is_understood().then_some(())?;
+        if invariants::is_hoisted(it) {
             return Some(());
-        } else if let Some(decoded) = self.vector_form(it) {
-            return decoded;
+        } else if let Some(lowered) = self.vector_form(it) {
+            return lowered;
         }
-        let is_real = || it.has("f32x2") || last_type(it).is_some_and(|ty| !ty.is_integer());
-        match it.opcode() {
-            "add" | "sub" | "mul" | "mad" | "div" | "abs" | "neg" | "min" | "max" if is_real() => self.real(it),
-            "fma" | "rcp" | "sqrt" | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" | "copysign" => self.real(it),
-            "add" | "sub" | "mad" if it.has("cc") => self.with_carry(it),
-            "addc" | "subc" | "madc" => self.with_carry(it),
-            "add" | "sub" | "mul" | "mad" | "div" | "rem" | "abs" | "neg" | "min" | "max" | "sad" | "mul24"
-            | "mad24" => self.integer(it),
-            "dp4a" | "dp2a" => self.dot_product(it),
-            "and" | "or" | "xor" | "not" | "mov" if it.has("pred") => self.predicate_logic(it),
-            "cnot" | "shl" | "shr" | "shf" | "popc" | "clz" | "bfind" | "fns" | "brev" | "bfe" | "bfi" | "bmsk"
-            | "szext" | "prmt" => self.bits(it),
-            "lop3" => self.lookup_logic(it),
-            "setp" | "set" => self.compare(it),
-            "selp" | "slct" => self.select(it),
-            "testp" => self.classify(it),
-            "mov" => self.mov(it),
-            "cvt" => self.convert(it),
-            "cvta" => self.convert_address(it),
-            "isspacep" => self.test_space(it),
-            "mapa" | "getctarank" => self.cluster_address(it),
-            "ld" | "ldu" => self.load(it),
-            "st" | "red" if it.has("async") => self.async_store(it),
-            "st" if it.has("bulk") => self.bulk_zero(it),
-            "st" => self.store(it),
-            "atom" | "red" => self.atomic(it),
-            "membar" | "fence" => self.fence(it),
-            "cp" => self.async_copy(it),
-            "tex" | "tld4" => self.texture(it),
-            "suld" | "sust" => self.surface(it),
-            "mbarrier" => self.memory_barrier(it),
-            "bra" | "brx" => self.branch(it, block),
-            "call" => self.call(it),
-            "ret" | "exit" | "trap" | "brkpt" | "nanosleep" => self.halt(it),
-            "alloca" | "stacksave" | "stackrestore" => self.stack(it),
-            "bar" | "barrier" => self.barrier(it),
-            "shfl" => self.shuffle(it),
-            "vote" => self.vote(it),
-            "match" => self.match_lanes(it),
-            "redux" => self.reduce(it),
-            "elect" | "activemask" => self.census(it),
-            "wmma" => self.wmma(it),
-            "mma" => self.mma(it),
-            "ldmatrix" | "stmatrix" | "movmatrix" => self.move_matrix(it),
+        let operands = &it.operands[..];
+        match it.op() {
+            Op::Integer(integer) => self.integer(operands, integer),
+            Op::DotProduct(product) => self.dot_product(operands, product),
+            Op::Bits(op, Type::Pred) => self.predicate_logic(operands, op),
+            Op::Bits(op, ty) => self.bits(operands, op, ty),
+            Op::Float(float) => self.real(operands, float),
+            Op::Compare(compare) => self.compare(operands, compare),
+            Op::Classify(class, ty) => self.classify(operands, class, ty),
+            Op::Select(ty) => self.select(operands, ty),
+            Op::SelectBySign(select) => self.select_by_sign(operands, select),
+            Op::Move(Type::Pred, _) => self.move_predicate(operands),
+            Op::Move(ty, vector) => self.mov(operands, ty, vector),
+            Op::Convert(convert) => self.convert(operands, convert),
+            Op::ConvertAndPack(to) => self.convert_and_pack(operands, to),
+            Op::Video(video) => self.video(operands, video),
+            Op::VideoProduct(product) => self.video_product(operands, product),
+
+            Op::ToGeneric(space, Type::U64) => self.convert_address(operands, space, true),
+            Op::FromGeneric(space, Type::U64) => self.convert_address(operands, space, false),
+            Op::IsInSpace(space) => self.test_space(operands, space),
+            Op::MapToRank(ty) => self.map_to_rank(operands, ty),
+            Op::RankOf(ty) => self.rank_of(operands, ty),
+
+            Op::Load(access) => self.load(operands, access),
+            Op::Store(access) => self.store(operands, access),
+            Op::Atomic(op, access) => self.atomic(operands.first()?, operands.get(1..)?, op, access),
+            Op::Reduction(op, access) => self.atomic(&Operand::Sink, operands, op, access),
+            Op::AsyncStore(op, access) => self.async_store(operands, op, access),
+            Op::ZeroFill(space) => self.zero_fill(operands, space),
+            Op::AsyncCopy(_) => self.async_copy(it),
+            Op::BulkCopy(copy) if copy.tensor.is_some() => self.tensor_copy(it, copy),
+            Op::BulkCopy(copy) => self.bulk_copy(operands, copy),
+            Op::Texture(texture) => self.texture(operands, texture),
+            Op::Surface(surface) => self.surface(operands, surface),
             // A cache policy is opaque, and no access reads it here.
-            "createpolicy" => self.lanewise(it.operands.get(..1)?, &[Type::B64], |_| 0),
+            Op::CreatePolicy => self.lanewise(operands.get(..1)?, &[Type::B64], |_| 0),
+
+            Op::Barrier(barrier) => self.barrier(operands, barrier),
+            Op::ClusterBarrier(barrier) => self.cluster_barrier(barrier),
+            Op::Fence(fence) => self.fence(fence),
+            Op::Mbarrier(mbarrier) => self.mbarrier(operands, mbarrier),
+            Op::Warp(warp) => self.warp(operands, warp),
+            Op::ActiveMask => self.active_mask(operands),
+
+            Op::Mma(mma) => self.mma(operands, mma),
+            Op::MatrixTile(tile) => self.move_tile(operands, tile),
+            Op::MatrixRows(rows) => self.move_rows(operands, rows),
+            Op::TransposeMatrix => self.transpose(operands),
+
+            Op::Branch | Op::IndexedBranch => self.branch(it, block),
+            Op::Call => self.call(it),
+            op @ (Op::Return | Op::Exit | Op::Trap | Op::Breakpoint | Op::Sleep) => self.halt(op),
+            Op::Alloca(ty) | Op::StackSave(ty) | Op::StackRestore(ty) => self.stack(it, ty),
+
             // Hints, and waits for what has always finished here.
-            "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" | "griddepcontrol" | "setmaxnreg" => {
-                Some(())
-            }
-            "vmad" => self.video_product(it),
-            opcode if opcode.starts_with('v') => self.video(it),
+            Op::CommitGroup(AsyncGroup::Copy | AsyncGroup::Bulk)
+            | Op::WaitGroup(WaitGroup { group: AsyncGroup::Copy | AsyncGroup::Bulk, .. })
+            | Op::LaunchDependents
+            | Op::WaitForPrerequisites
+            | Op::CacheHint
+            | Op::Discard
+            | Op::PerformanceEvent
+            | Op::SetMaxRegisters => Some(()),
             _ => None,
         }
     }
 
     fn emit(&mut self, action: Action) {
-        self.ops.push(Op { action, guard: self.guard, issued: std::mem::take(&mut self.issued), line: self.line });
+        self.ops.push(MicroOp { action, guard: self.guard, issued: std::mem::take(&mut self.issued), line: self.line });
     }
 
     fn push(&mut self, step: Step) {
@@ -262,20 +277,4 @@ impl Decoder<'_> {
         self.missing = Some(name.into());
         None
     }
-}
-
-/// `None` unless each modifier is a type or one of the space-separated `known` words.
-fn only(it: &Instruction, known: &str) -> Option<()> {
-    it.modifiers()
-        .all(|word| Type::from_name(word).is_some() || known.split(' ').any(|known| known == word))
-        .then_some(())
-}
-
-/// The first modifier that is one of the space-separated `words`.
-fn one_of(it: &Instruction, words: &'static str) -> Option<&'static str> {
-    it.modifiers().find_map(|word| words.split(' ').find(|&known| known == word))
-}
-
-fn last_type(it: &Instruction) -> Option<Type> {
-    it.types().next_back()
 }

@@ -1,17 +1,15 @@
 //! Moving values between rows: `mov`, packing and unpacking, and addresses from one state space to another.
 
-use ptxsan_ptx::{Instruction, Operand, Type};
+use ptxsan_ptx::op::Space;
+use ptxsan_ptx::{Operand, Type};
 
+use super::Lowering;
 use super::integer::width_of;
-use super::operands::space_of;
 use super::vector::{Halves, view};
-use super::{Decoder, last_type, only};
 use crate::MAX_CLUSTER_SIZE;
 use crate::code::vectorized;
-use crate::memory::{
-    CONST_BANK_SIZE, LOCAL_WINDOW, PARAM_WINDOW, RANK_SHIFT, SHARED_WINDOW, Space, WINDOW_SIZE, in_block,
-};
-use crate::registers::{Slot, Span, is_signed, lanes_where, words};
+use crate::memory::{CONST_BANK_SIZE, LOCAL_WINDOW, PARAM_WINDOW, RANK_SHIFT, SHARED_WINDOW, WINDOW_SIZE, in_block};
+use crate::registers::{Slot, Span, lanes_where, words};
 
 /// The rows that values of type `ty` take, in order.
 pub fn rows_of(values: &[Span], ty: Type) -> Vec<Slot> {
@@ -23,16 +21,15 @@ pub fn rows_in(span: Span) -> Vec<Slot> {
     (0..span.words).map(|word| span.slot.word(word)).collect()
 }
 
-impl Decoder<'_> {
-    pub(super) fn mov(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "v2 v4")?;
-        let ([result, source], ty) = (&it.operands[..], last_type(it)?) else { return None };
+impl Lowering<'_> {
+    pub(super) fn mov(&mut self, operands: &[Operand], ty: Type, vector: u8) -> Option<()> {
+        let [result, source] = operands else { return None };
         let count = |operand: &Operand| match operand {
             Operand::Vector(elements) => elements.len() as u64,
             Operand::Register(reg) => self.body.register(*reg).vector.into(),
             _ => 1,
         };
-        let part = |operand| match (ty.size() * u64::from(it.vector())).checked_div(count(operand))? {
+        let part = |operand| match (ty.size() * u64::from(vector)).checked_div(count(operand))? {
             size if size == ty.size() => Some(ty),
             size => [Type::B8, Type::B16, Type::B32, Type::B64].into_iter().find(|part| part.size() == size),
         };
@@ -123,7 +120,7 @@ impl Decoder<'_> {
     /// Makes a word of the value of type `ty` that starts at bit `shift` of `source`.
     fn extract(&mut self, target: Slot, source: Slot, shift: u32, ty: Type) {
         let down = 32 - width_of(ty);
-        let (up, kept) = (down - shift, if is_signed(ty) { !0 } else { !0 >> down });
+        let (up, kept) = (down - shift, if ty.is_signed() { !0 } else { !0 >> down });
         let extract = move |word: i32, (): (), (): ()| word.wrapping_shl(up).wrapping_shr(down) as u32 & kept;
         self.map_slots([target, source, source, source], extract);
     }
@@ -131,7 +128,7 @@ impl Decoder<'_> {
     /// Fills the high word of a 64-bit register whose low word holds a `ty`.
     pub(super) fn extend(&mut self, target: Span, ty: Type) {
         if ty.size() <= 4 && target.words > 1 {
-            let (low, sign) = (target.slot, if is_signed(ty) { !0 } else { 0 });
+            let (low, sign) = (target.slot, if ty.is_signed() { !0 } else { 0 });
             self.map_slots([low.word(1), low, low, low], move |low: i32, (): (), (): ()| (low >> 31) & sign);
         }
     }
@@ -163,42 +160,42 @@ impl Decoder<'_> {
     }
 
     /// `cvta`
-    pub(super) fn convert_address(&mut self, it: &Instruction) -> Option<()> {
-        let ([result, source], Type::U64) = (&it.operands[..], last_type(it)?) else { return None };
+    pub(super) fn convert_address(&mut self, operands: &[Operand], space: Space, to_generic: bool) -> Option<()> {
+        let [result, source] = operands else { return None };
         let (source, space) = match source {
             Operand::Symbol(name, offset) => self.symbol(name, *offset)?,
-            _ => (self.source(source, Type::U64)?, space_of(it)?),
+            _ => (self.source(source, Type::U64)?, space),
         };
         let (result, (start, _)) = (self.target(result, Type::U64)?.slot, self.window(space));
         if start == 0 {
             self.copy(&[result, result.word(1)], &[source.slot, source.slot.word(1)]);
             return Some(());
         }
-        let shift = self.constant(if it.has("to") { start.wrapping_neg() } else { start }).slot;
+        let shift = self.constant(if to_generic { start } else { start.wrapping_neg() }).slot;
         self.map_slots([result, source.slot, shift, shift], |address: Halves, shift: Halves, (): ()| {
             address.plus(shift)
         });
         Some(())
     }
 
-    /// `mapa` and `getctarank`. A generic address has the shared one in its low word.
-    pub(super) fn cluster_address(&mut self, it: &Instruction) -> Option<()> {
-        let ty = last_type(it)?;
-        if it.opcode() == "getctarank" {
-            return self
-                .lanewise(&it.operands, &[Type::U32, ty], |[address, ..]| (address as u32 >> RANK_SHIFT).into());
-        }
-        self.lanewise(&it.operands, &[ty, ty, Type::U32], |[address, rank, ..]| {
+    /// `getctarank`. A generic address has the shared one in its low word.
+    pub(super) fn rank_of(&mut self, operands: &[Operand], ty: Type) -> Option<()> {
+        self.lanewise(operands, &[Type::U32, ty], |[address, ..]| (address as u32 >> RANK_SHIFT).into())
+    }
+
+    /// `mapa`
+    pub(super) fn map_to_rank(&mut self, operands: &[Operand], ty: Type) -> Option<()> {
+        self.lanewise(operands, &[ty, ty, Type::U32], |[address, rank, ..]| {
             address >> 32 << 32 | u64::from(in_block(address as u32, rank as u32))
         })
     }
 
     /// `isspacep`
-    pub(super) fn test_space(&mut self, it: &Instruction) -> Option<()> {
-        let [result, address] = &it.operands[..] else { return None };
+    pub(super) fn test_space(&mut self, operands: &[Operand], space: Space) -> Option<()> {
+        let [result, address] = operands else { return None };
         let (result, address) = (self.target_predicate(result)?, self.source(address, Type::U64)?.slot);
         // Kernel parameters lie within the global space.
-        let (spaces, outside) = match space_of(it)? {
+        let (spaces, outside) = match space {
             Space::Global => (vec![Space::Cluster, Space::Local, Space::Const], !0),
             space => (vec![space], 0),
         };

@@ -5,8 +5,10 @@
 
 use std::mem::MaybeUninit;
 
+use ptxsan_ptx::op::AccessKind;
+
 use crate::code::{Step, vectorized};
-use crate::memory::{Access, Address, Located};
+use crate::memory::{Address, Located};
 use crate::registers::{LANES, Registers, Row, Slot, each};
 use crate::survey::Pattern;
 
@@ -21,7 +23,7 @@ pub type Sixteen = u128;
 type Run = [Sixteen; LANES];
 
 /// `T` is plain data of the access's size, which `N` words hold.
-pub fn mover<T: Copy + 'static, const N: usize>(at: Address, rows: &[Slot], access: Access) -> Option<Step> {
+pub fn mover<T: Copy + 'static, const N: usize>(at: Address, rows: &[Slot], access: AccessKind) -> Option<Step> {
     const { assert!(size_of::<T>() <= 4 * N && size_of::<T>() <= 16) };
     let rows: [Slot; N] = rows.try_into().ok()?;
     Some(vectorized(
@@ -33,7 +35,7 @@ pub fn mover<T: Copy + 'static, const N: usize>(at: Address, rows: &[Slot], acce
                 // SAFETY: `locate` has just placed accesses of this size and kind.
                 unsafe {
                     match access {
-                        Access::Read => load::<T, N>(&place, &mut context.registers, &rows),
+                        AccessKind::Read => load::<T, N>(&place, &mut context.registers, &rows),
                         _ => store::<T, N>(&place, &context.registers, &rows),
                     }
                 }

@@ -1,13 +1,14 @@
 //! Operands as rows and predicates. This is where a register is checked to be as wide as its use, which the unchecked
 //! accesses of `registers.rs` rely on.
 
-use ptxsan_ptx::{Constant, Instruction, Name, Operand, StateSpace, Type};
+use ptxsan_ptx::op::Space;
+use ptxsan_ptx::{Constant, Name, Operand, Type};
 
-use super::Decoder;
+use super::Lowering;
 use crate::code::vectorized;
 use crate::context::Context;
 use crate::float::Format;
-use crate::memory::{Address, Space, in_block};
+use crate::memory::{Address, in_block};
 use crate::program::Symbol;
 use crate::registers::{Predicate, Row, Slot, Span, Value, each, words};
 
@@ -26,20 +27,6 @@ pub fn literal(constant: Constant, ty: Type) -> u64 {
     }
 }
 
-/// The state space that an instruction names.
-pub fn space_of(it: &Instruction) -> Option<Space> {
-    Some(match it.space() {
-        None => Space::Generic,
-        Some(StateSpace::Global) => Space::Global,
-        Some(StateSpace::Shared) if it.has("shared::cluster") => Space::Cluster,
-        Some(StateSpace::Shared) => Space::Shared,
-        Some(StateSpace::Local) => Space::Local,
-        Some(StateSpace::Const) => Space::Const,
-        Some(StateSpace::Param) => Space::Param,
-        Some(StateSpace::Reg | StateSpace::Tex) => return None,
-    })
-}
-
 /// The two parts of `d|p`; the second is a sink where there is only `d`.
 pub fn pair(operand: &Operand) -> [&Operand; 2] {
     match operand {
@@ -48,7 +35,7 @@ pub fn pair(operand: &Operand) -> [&Operand; 2] {
     }
 }
 
-impl Decoder<'_> {
+impl Lowering<'_> {
     /// Rows that last until the end of the instruction.
     pub(super) fn scratch(&mut self, words: usize) -> Span {
         let slot = Slot::frame(self.frame.rows + self.scratch);
@@ -134,9 +121,9 @@ impl Decoder<'_> {
     }
 
     pub(super) fn sources(&mut self, operand: &Operand, ty: Type) -> Option<Vec<Span>> {
-        self.elements(operand, ty, |decoder, element, ty| match element {
-            Operand::Sink => Some(decoder.scratch(words(ty.size()))),
-            _ => decoder.source(element, ty),
+        self.elements(operand, ty, |lowering, element, ty| match element {
+            Operand::Sink => Some(lowering.scratch(words(ty.size()))),
+            _ => lowering.source(element, ty),
         })
     }
 

@@ -5,7 +5,7 @@
 //! after all that lead to it, a loop's blocks stay together, and all ways back to a loop's head pass one op at its end.
 //! This is Bourdoncle's weak topological order, which also serves irreducible loops.
 
-use ptxsan_ptx::{Body, Instruction, Label, Operand, Statement};
+use ptxsan_ptx::{Body, Instruction, Label, Op, Operand, Statement};
 use rustc_hash::FxHashMap;
 
 pub struct Flow<'a> {
@@ -29,11 +29,11 @@ enum Task {
 }
 
 fn is_branch(it: &Instruction) -> bool {
-    matches!(it.opcode(), "bra" | "brx")
+    matches!(it.op(), Op::Branch | Op::IndexedBranch)
 }
 
 fn is_final(it: &Instruction) -> bool {
-    it.guard.is_none() && (is_branch(it) || matches!(it.opcode(), "ret" | "exit" | "trap"))
+    it.guard.is_none() && it.op().is_terminator()
 }
 
 impl<'a> Flow<'a> {
@@ -81,9 +81,9 @@ impl<'a> Flow<'a> {
 
     /// The blocks that a `bra` or `brx.idx` names.
     pub fn targets(&self, it: &Instruction) -> Option<Vec<usize>> {
-        let labels = match (it.opcode(), &it.operands[..]) {
-            ("bra", [Operand::Label(label)]) => std::slice::from_ref(label),
-            ("brx", [_, Operand::Label(table)]) => self.tables.get(table)?,
+        let labels = match (it.op(), &it.operands[..]) {
+            (Op::Branch, [Operand::Label(label)]) => std::slice::from_ref(label),
+            (Op::IndexedBranch, [_, Operand::Label(table)]) => self.tables.get(table)?,
             _ => return None,
         };
         labels.iter().map(|label| self.labels.get(label).copied()).collect()
@@ -91,7 +91,7 @@ impl<'a> Flow<'a> {
 
     /// Whether lanes can run off the end of `block` with no op that says where to.
     pub fn falls_through(&self, block: usize) -> bool {
-        self.blocks[block].last().is_some_and(|it| !is_final(it) && it.opcode() != "bra")
+        self.blocks[block].last().is_some_and(|it| !is_final(it) && it.op() != Op::Branch)
     }
 
     /// The next block of the text is last, so that the search leaves it first in the order where it can.

@@ -1,9 +1,9 @@
 //! Joins ops that always run one after the other, so that a warp looks at guards and at its other lanes only between them.
 
-use crate::code::{Action, Op};
+use crate::code::{Action, MicroOp};
 use crate::registers::Predicate;
 
-pub fn for_each_target(op: &mut Op, mut visit: impl FnMut(&mut usize)) {
+pub fn for_each_target(op: &mut MicroOp, mut visit: impl FnMut(&mut usize)) {
     match &mut op.action {
         Action::Branch { taken, otherwise } => [taken, otherwise].into_iter().for_each(visit),
         Action::Switch(_, targets) => targets.iter_mut().for_each(visit),
@@ -12,15 +12,15 @@ pub fn for_each_target(op: &mut Op, mut visit: impl FnMut(&mut usize)) {
     }
 }
 
-pub fn join(mut ops: Vec<Op>) -> Vec<Op> {
+pub fn join(mut ops: Vec<MicroOp>) -> Vec<MicroOp> {
     let mut is_target = vec![false; ops.len() + 1];
     ops.iter_mut().for_each(|op| for_each_target(op, |target| is_target[*target] = true));
-    let (mut joined, mut places) = (Vec::<Op>::new(), Vec::with_capacity(ops.len() + 1));
+    let (mut joined, mut places) = (Vec::<MicroOp>::new(), Vec::with_capacity(ops.len() + 1));
     for (op, is_target) in ops.into_iter().zip(is_target) {
         match (joined.last_mut(), op) {
             (
-                Some(Op { action: Action::Run(run), guard: Predicate::TRUE, issued, .. }),
-                Op { action: Action::Run(mut parts), guard: Predicate::TRUE, issued: more, .. },
+                Some(MicroOp { action: Action::Run(run), guard: Predicate::TRUE, issued, .. }),
+                MicroOp { action: Action::Run(mut parts), guard: Predicate::TRUE, issued: more, .. },
             ) if !is_target => {
                 parts.iter_mut().for_each(|part| part.issued += *issued);
                 run.append(&mut parts);

@@ -1,6 +1,6 @@
 //! Special registers. A clock ticks once a nanosecond.
 
-use super::Decoder;
+use super::Lowering;
 use crate::MULTIPROCESSORS;
 use crate::code::vectorized;
 use crate::context::Context;
@@ -24,7 +24,7 @@ fn total_shared(context: &mut Context<'_>) -> u64 {
     (end - RESERVED_SHARED).next_multiple_of(SHARED_GRANULE).into()
 }
 
-impl Decoder<'_> {
+impl Lowering<'_> {
     pub(super) fn special(&mut self, full_name: &str) -> Option<Span> {
         let (name, axis) = full_name.split_once('.').unwrap_or((full_name, ""));
         let axis = ["x", "y", "z"].iter().position(|known| *known == axis);

@@ -1,14 +1,13 @@
 //! `cp.async.bulk.tensor` and `cp.reduce.async.bulk.tensor`, on tiles. Like the other copies, they are done at once.
 
+use ptxsan_ptx::op::{AccessKind, AtomicOp, BulkCopy, Completion, Space, TensorMode};
 use ptxsan_ptx::{Instruction, Operand, Type};
 
-use super::access::is_plain;
 use super::asynchronous::destinations;
-use super::atomic::{OPERATIONS, modify, update};
-use super::{Decoder, mbarrier, one_of};
+use super::atomic::{modify, update};
+use super::{Lowering, mbarrier};
 use crate::context::{Context, Stop, stop};
 use crate::float::Format;
-use crate::memory::{Access, Space};
 use crate::registers::{Value, each};
 use crate::{FaultKind, TensorMap};
 
@@ -51,13 +50,9 @@ impl Tile {
     }
 }
 
-impl Decoder<'_> {
-    pub(super) fn tensor_copy(&mut self, it: &Instruction) -> Option<()> {
-        is_plain(
-            it,
-            &format!("{OPERATIONS} async bulk tensor reduce tile 1d 2d 3d 4d 5d mbarrier bulk_group multicast"),
-        )
-        .then_some(())?;
+impl Lowering<'_> {
+    pub(super) fn tensor_copy(&mut self, it: &Instruction, copy: BulkCopy) -> Option<()> {
+        (copy.tensor == Some(TensorMode::Tile)).then_some(())?;
         let (tile, shared, rest) = match &it.operands[..] {
             [shared, Operand::Coordinates(tile), rest @ ..] | [Operand::Coordinates(tile), shared, rest @ ..] => {
                 (tile, shared, rest)
@@ -67,17 +62,15 @@ impl Decoder<'_> {
         let [map, corner] = &tile[..] else { return None };
         let corner = self.sources(corner, Type::S32)?.into_iter().map(|span| Value::new(span, Type::S32)).collect();
         let tile = Tile { map: self.value(map, Type::U64)?, corner };
-        if it.has("bulk_group") {
-            self.tensor_store(it, tile, shared)
-        } else {
-            self.tensor_load(it, tile, shared, rest)
+        match copy.completion {
+            Completion::Group(_) => self.tensor_store(it, copy.reduction, tile, shared),
+            Completion::Mbarrier => self.tensor_load(copy, tile, shared, rest),
         }
     }
 
-    fn tensor_load(&mut self, it: &Instruction, tile: Tile, to: &Operand, rest: &[Operand]) -> Option<()> {
-        let space = if it.has("shared::cluster") { Space::Cluster } else { Space::Shared };
-        let (to, barrier) = (self.address(to, space)?, self.address(rest.first()?, space)?);
-        let ranks = if it.has("multicast::cluster") { Some(self.value(rest.get(1)?, Type::U16)?) } else { None };
+    fn tensor_load(&mut self, copy: BulkCopy, tile: Tile, to: &Operand, rest: &[Operand]) -> Option<()> {
+        let (to, barrier) = (self.address(to, copy.to)?, self.address(rest.first()?, copy.to)?);
+        let ranks = if copy.is_multicast { Some(self.value(rest.get(1)?, Type::U16)?) } else { None };
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 for placed in destinations(context, ranks, lane) {
@@ -100,9 +93,14 @@ impl Decoder<'_> {
         Some(())
     }
 
-    fn tensor_store(&mut self, it: &Instruction, tile: Tile, from: &Operand) -> Option<()> {
-        let (from, operation) = (self.address(from, Space::Shared)?, one_of(it, OPERATIONS));
-        let name = it.mnemonic.to_string();
+    fn tensor_store(
+        &mut self,
+        it: &Instruction,
+        operation: Option<AtomicOp>,
+        tile: Tile,
+        from: &Operand,
+    ) -> Option<()> {
+        let (from, name) = (self.address(from, Space::Shared)?, it.mnemonic.to_string());
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let start = context.address(&from, lane);
@@ -120,7 +118,7 @@ impl Decoder<'_> {
                             context.write(Space::Global, at, &bits.to_le_bytes()[..size as usize], lane)?
                         }
                         (Some(at), Some(update)) => {
-                            let cell = context.pointer(Space::Global, at, size, Access::Write, lane)?;
+                            let cell = context.pointer(Space::Global, at, size, AccessKind::Write, lane)?;
                             // SAFETY: `pointer` vouches for one aligned element, which is not a single byte.
                             unsafe { modify(cell, size, true, |old| update(old, [bits; 2], true)) };
                         }

@@ -1,12 +1,12 @@
 //! `tex` and `tld4` on texture objects. No texture has mipmaps here, so every level of detail is the first.
 
-use ptxsan_ptx::{Instruction, Operand, Type};
+use ptxsan_ptx::op::{self, Geometry, Mipmap, Space};
+use ptxsan_ptx::{Operand, Type};
 
+use super::Lowering;
 use super::integer::field;
-use super::{Decoder, one_of, only};
 use crate::context::{Context, Stop, stop};
 use crate::float::Format;
-use crate::memory::Space;
 use crate::registers::{Value, each};
 use crate::{FaultKind, Texture};
 
@@ -123,42 +123,36 @@ impl Sampler {
     }
 }
 
-impl Decoder<'_> {
+impl Lowering<'_> {
     /// The coordinates are of the type `by`.
-    pub(super) fn texture_operands(&mut self, it: &Instruction, operand: &Operand, by: Type) -> Option<Operands> {
+    pub(super) fn texture_operands(&mut self, geometry: Geometry, operand: &Operand, by: Type) -> Option<Operands> {
         let Operand::Coordinates(parts) = operand else { return None };
         let [handle @ Operand::Register(_), coordinates] = &parts[..] else { return None };
-        let geometry = one_of(it, "1d 2d 3d a1d a2d cube acube")?;
-        let axes = match geometry {
-            "1d" | "a1d" => 1,
-            "2d" | "a2d" => 2,
-            _ => 3,
-        };
         // A literal layer is an integer, whatever the type of the other coordinates.
         let (layer, coordinates) = match coordinates {
-            Operand::Vector(all) if geometry.starts_with('a') => {
+            Operand::Vector(all) if geometry.is_layered() => {
                 let (layer, rest) = all.split_first()?;
                 (Some(self.value(layer, Type::U32)?), rest.iter().map(|at| self.source(at, by)).collect::<Option<_>>()?)
             }
-            _ if geometry.starts_with('a') => return None,
+            _ if geometry.is_layered() => return None,
             _ => (None, self.sources(coordinates, by)?),
         };
-        let coordinates = coordinates.get(..axes)?.iter().map(|&span| Value::new(span, by)).collect();
+        let coordinates = coordinates.get(..geometry.axes())?.iter().map(|&span| Value::new(span, by)).collect();
         Some(Operands { handle: self.value(handle, Type::U64)?, layer, coordinates })
     }
 
-    pub(super) fn texture(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "1d 2d 3d a1d a2d cube acube v4 base level grad r g b a")?;
-        let [results, operand, detail @ ..] = &it.operands[..] else { return None };
-        let &[ty, by] = &Vec::from_iter(it.types())[..] else { return None };
+    pub(super) fn texture(&mut self, operands: &[Operand], texture: op::Texture) -> Option<()> {
+        let [results, operand, detail @ ..] = operands else { return None };
+        let op::Texture { geometry, ty, coordinate: by, mipmap, gathers } = texture;
         // An offset and a depth to compare with would follow the level of detail or the gradients.
-        if detail.len() != usize::from(it.has("level")) + 2 * usize::from(it.has("grad")) || ty.size() != 4 {
+        if detail.len() != usize::from(mipmap == Mipmap::Level) + 2 * usize::from(mipmap == Mipmap::Gradient)
+            || ty.size() != 4
+        {
             return None;
         }
         let results = Vec::from_iter(self.targets(results, ty)?.into_iter().map(|span| Value::new(span, ty)));
-        let Operands { handle, layer, coordinates } = self.texture_operands(it, operand, by)?;
-        let gathered = ["r", "g", "b", "a"].into_iter().position(|channel| it.has(channel));
-        let faces = if it.has("cube") || it.has("acube") { 6 } else { 1 };
+        let Operands { handle, layer, coordinates } = self.texture_operands(geometry, operand, by)?;
+        let faces = if matches!(geometry, Geometry::Cube | Geometry::LayeredCube) { 6 } else { 1 };
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let texture: Texture = context.descriptor(context.registers.get(handle, lane), lane)?;
@@ -169,8 +163,8 @@ impl Decoder<'_> {
                     [0, 1, 2].map(|axis| coordinates.get(axis).map_or(0, |&at| context.registers.get(at, lane)));
                 let at = given.map(|bits| f32::from_bits(bits as u32));
                 let at = if faces > 1 { sampler.face(at) } else { at };
-                let channels = match gathered {
-                    Some(channel) => sampler.gather(context, at, channel),
+                let channels = match gathers {
+                    Some(channel) => sampler.gather(context, at, channel.into()),
                     None if by == Type::F32 => sampler.sample(context, at),
                     None => sampler.texel(context, given.map(|at| at as i64)),
                 }?;

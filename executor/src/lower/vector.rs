@@ -3,9 +3,11 @@
 //! Idle lanes are computed too and then masked off, so nothing here may panic on any input. Each entry is compiled
 //! twice; one belongs here only if kernels spend time in it.
 
-use ptxsan_ptx::{Constant, Instruction, Operand, Type};
+use ptxsan_ptx::Type::*;
+use ptxsan_ptx::op::{BitOp, Convert, Float, Integer, Rounding};
+use ptxsan_ptx::{Constant, Instruction, Op, Operand, Type};
 
-use super::{Decoder, half};
+use super::{Lowering, half};
 use crate::code::vectorized;
 use crate::registers::{LANES, Registers, Row, Slot};
 
@@ -114,169 +116,227 @@ fn fused_downward(a: f32, b: f32, c: f32) -> f32 {
 
 /// Emits the closure, which has one to three typed parameters.
 macro_rules! map {
-    ($self:ident, $it:ident, |$a:ident: $A:ty| $body:expr) => {
-        map!($self, $it, |$a: $A, _b: ()| $body)
+    ($self:ident, $operands:ident, |$a:ident: $A:ty| $body:expr) => {
+        map!($self, $operands, |$a: $A, _b: ()| $body)
     };
-    ($self:ident, $it:ident, |$a:ident: $A:ty, $b:ident: $B:ty| $body:expr) => {
-        map!($self, $it, |$a: $A, $b: $B, _c: ()| $body)
+    ($self:ident, $operands:ident, |$a:ident: $A:ty, $b:ident: $B:ty| $body:expr) => {
+        map!($self, $operands, |$a: $A, $b: $B, _c: ()| $body)
     };
-    ($self:ident, $it:ident, |$a:ident: $A:ty, $b:ident: $B:ty, $c:ident: $C:ty| $body:expr) => {
+    ($self:ident, $operands:ident, |$a:ident: $A:ty, $b:ident: $B:ty, $c:ident: $C:ty| $body:expr) => {
         $self.map(
-            $it,
+            $operands,
             #[inline(always)]
             move |$a: $A, $b: $B, $c: $C| $body,
         )
     };
 }
 
-impl Decoder<'_> {
+/// Emits the closure of the first row that `$key` matches; `None` if there is none.
+macro_rules! table {
+    ($self:ident, $operands:ident, $key:expr, $($row:pat $(if $guard:expr)? => ($($closure:tt)*))*) => {
+        match $key {
+            $($row $(if $guard)? => Some(map!($self, $operands, $($closure)*)),)*
+            _ => None,
+        }
+    };
+}
+
+impl Lowering<'_> {
     /// `None` if the instruction has no such form.
     pub(super) fn vector_form(&mut self, it: &Instruction) -> Option<Option<()>> {
-        macro_rules! table {
-            ($($mnemonic:pat $(if $guard:expr)? => ($($closure:tt)*))*) => {
-                match it.mnemonic.as_str() {
-                    $($mnemonic $(if $guard)? => Some(map!(self, it, $($closure)*)),)*
-                    _ => None,
-                }
-            };
+        match it.op() {
+            Op::Integer(integer) if integer.is_plain() && !integer.writes_carry => {
+                self.vector_integer(&it.operands, integer)
+            }
+            Op::Bits(op, ty) => self.vector_bits(&it.operands, op, ty),
+            Op::Convert(convert) => self.vector_convert(&it.operands, convert),
+            Op::Float(float) if float.is_plain() => self.vector_float(&it.operands, float),
+            _ => None,
         }
-        // A conversion may write a register wider than its type, which only the general form extends into.
-        let fits = it.operands.first().and_then(|result| self.register(result)).is_some_and(|result| result.words == 1);
+    }
+
+    fn vector_integer(&mut self, operands: &[Operand], Integer { op, ty, .. }: Integer) -> Option<Option<()>> {
+        use ptxsan_ptx::op::IntegerOp::*;
+        use ptxsan_ptx::op::Product::*;
         // An index is mostly scaled by an element's size.
-        let scale = match it.operands[..] {
+        let scale = match *operands {
             [_, _, Operand::Constant(Constant::Int(factor @ 2..=0x4000_0000))] if factor.count_ones() == 1 => {
                 factor.ilog2()
             }
             _ => 0,
         };
-        table! {
-            "mul.wide.s32" if scale > 0 => (|a: i32, _b: u32| Halves((a as u32).wrapping_shl(scale), a.wrapping_shr(32 - scale) as u32))
-            "mul.wide.u32" if scale > 0 => (|a: u32, _b: u32| Halves(a.wrapping_shl(scale), a.wrapping_shr(32 - scale)))
-            "add.s32" | "add.u32" | "add.s16" | "add.u16" => (|a: u32, b: u32| a.wrapping_add(b))
-            "sub.s32" | "sub.u32" | "sub.s16" | "sub.u16" => (|a: u32, b: u32| a.wrapping_sub(b))
-            "mul.lo.s32" | "mul.lo.u32" | "mul.lo.s16" | "mul.lo.u16" => (|a: u32, b: u32| a.wrapping_mul(b))
-            "mad.lo.s32" | "mad.lo.u32" => (|a: u32, b: u32, c: u32| a.wrapping_mul(b).wrapping_add(c))
-            "add.s64" | "add.u64" => (|a: Halves, b: Halves| a.plus(b))
-            "sub.s64" | "sub.u64" => (|a: Halves, b: Halves| a.minus(b))
-            "mul.lo.s64" | "mul.lo.u64" => (|a: u64, b: u64| a.wrapping_mul(b))
-            "mad.lo.s64" | "mad.lo.u64" => (|a: u64, b: u64, c: u64| a.wrapping_mul(b).wrapping_add(c))
-            "mul.wide.u16" => (|a: u16, b: u16| u32::from(a).wrapping_mul(b.into()))
-            "neg.s64" => (|a: Halves| Halves(0, 0).minus(a))
-            "mul.wide.s32" => (|a: i32, b: i32| i64::from(a).wrapping_mul(b.into()))
-            "mul.wide.u32" => (|a: u32, b: u32| u64::from(a).wrapping_mul(b.into()))
-            "mad.wide.s32" => (|a: i32, b: i32, c: i64| i64::from(a).wrapping_mul(b.into()).wrapping_add(c))
-            "mad.wide.u32" => (|a: u32, b: u32, c: u64| u64::from(a).wrapping_mul(b.into()).wrapping_add(c))
-            "mul.hi.s32" => (|a: i32, b: i32| (i64::from(a).wrapping_mul(b.into()) >> 32) as i32)
-            "mul.hi.u32" => (|a: u32, b: u32| (u64::from(a).wrapping_mul(b.into()) >> 32) as u32)
-            "div.u32" => (|a: u32, b: u32| if b == 0 { !0 } else { quotient(a, b) })
-            "rem.u32" => (|a: u32, b: u32| if b == 0 { !0 } else { a.wrapping_sub(quotient(a, b).wrapping_mul(b)) })
-            "div.s32" => (|a: i32, b: i32| if b == 0 { -1 } else { quotient(a, b) as i32 })
-            "rem.s32" => (|a: i32, b: i32| if b == 0 { -1 } else { a.wrapping_sub((quotient(a, b) as i32).wrapping_mul(b)) })
-            "neg.s32" => (|a: u32| a.wrapping_neg())
-            "abs.s32" => (|a: i32| a.wrapping_abs())
-            "min.s32" => (|a: i32, b: i32| a.min(b))
-            "max.s32" => (|a: i32, b: i32| a.max(b))
-            "min.u32" => (|a: u32, b: u32| a.min(b))
-            "max.u32" => (|a: u32, b: u32| a.max(b))
+        table! { self, operands, (op, ty),
+            (Mul(Wide), S32) if scale > 0 => (|a: i32, _b: u32| Halves((a as u32).wrapping_shl(scale), a.wrapping_shr(32 - scale) as u32))
+            (Mul(Wide), U32) if scale > 0 => (|a: u32, _b: u32| Halves(a.wrapping_shl(scale), a.wrapping_shr(32 - scale)))
+            (Add, S32 | U32 | S16 | U16) => (|a: u32, b: u32| a.wrapping_add(b))
+            (Sub, S32 | U32 | S16 | U16) => (|a: u32, b: u32| a.wrapping_sub(b))
+            (Mul(Lo), S32 | U32 | S16 | U16) => (|a: u32, b: u32| a.wrapping_mul(b))
+            (Mad(Lo), S32 | U32) => (|a: u32, b: u32, c: u32| a.wrapping_mul(b).wrapping_add(c))
+            (Add, S64 | U64) => (|a: Halves, b: Halves| a.plus(b))
+            (Sub, S64 | U64) => (|a: Halves, b: Halves| a.minus(b))
+            (Mul(Lo), S64 | U64) => (|a: u64, b: u64| a.wrapping_mul(b))
+            (Mad(Lo), S64 | U64) => (|a: u64, b: u64, c: u64| a.wrapping_mul(b).wrapping_add(c))
+            (Mul(Wide), U16) => (|a: u16, b: u16| u32::from(a).wrapping_mul(b.into()))
+            (Neg, S64) => (|a: Halves| Halves(0, 0).minus(a))
+            (Mul(Wide), S32) => (|a: i32, b: i32| i64::from(a).wrapping_mul(b.into()))
+            (Mul(Wide), U32) => (|a: u32, b: u32| u64::from(a).wrapping_mul(b.into()))
+            (Mad(Wide), S32) => (|a: i32, b: i32, c: i64| i64::from(a).wrapping_mul(b.into()).wrapping_add(c))
+            (Mad(Wide), U32) => (|a: u32, b: u32, c: u64| u64::from(a).wrapping_mul(b.into()).wrapping_add(c))
+            (Mul(Hi), S32) => (|a: i32, b: i32| (i64::from(a).wrapping_mul(b.into()) >> 32) as i32)
+            (Mul(Hi), U32) => (|a: u32, b: u32| (u64::from(a).wrapping_mul(b.into()) >> 32) as u32)
+            (Div, U32) => (|a: u32, b: u32| if b == 0 { !0 } else { quotient(a, b) })
+            (Rem, U32) => (|a: u32, b: u32| if b == 0 { !0 } else { a.wrapping_sub(quotient(a, b).wrapping_mul(b)) })
+            (Div, S32) => (|a: i32, b: i32| if b == 0 { -1 } else { quotient(a, b) as i32 })
+            (Rem, S32) => (|a: i32, b: i32| if b == 0 { -1 } else { a.wrapping_sub((quotient(a, b) as i32).wrapping_mul(b)) })
+            (Neg, S32) => (|a: u32| a.wrapping_neg())
+            (Abs, S32) => (|a: i32| a.wrapping_abs())
+            (Min, S32) => (|a: i32, b: i32| a.min(b))
+            (Max, S32) => (|a: i32, b: i32| a.max(b))
+            (Min, U32) => (|a: u32, b: u32| a.min(b))
+            (Max, U32) => (|a: u32, b: u32| a.max(b))
+        }
+    }
 
-            "and.b32" | "and.b16" => (|a: u32, b: u32| a & b)
-            "or.b32" | "or.b16" => (|a: u32, b: u32| a | b)
-            "xor.b32" | "xor.b16" => (|a: u32, b: u32| a ^ b)
-            "not.b32" | "not.b16" => (|a: u32| !a)
-            "and.b64" => (|a: Halves, b: Halves| Halves(a.0 & b.0, a.1 & b.1))
-            "or.b64" => (|a: Halves, b: Halves| Halves(a.0 | b.0, a.1 | b.1))
-            "xor.b64" => (|a: Halves, b: Halves| Halves(a.0 ^ b.0, a.1 ^ b.1))
-            "not.b64" => (|a: Halves| Halves(!a.0, !a.1))
-            "shl.b32" | "shl.b16" => (|a: u32, b: u32| a.unbounded_shl(b))
-            "shr.u32" | "shr.b32" => (|a: u32, b: u32| a.unbounded_shr(b))
-            "shr.s32" => (|a: i32, b: u32| a.wrapping_shr(b.min(31)))
-            "shr.u16" | "shr.b16" => (|a: u16, b: u32| u32::from(a).unbounded_shr(b))
-            "shr.s64" => (|a: i64, b: u32| a.wrapping_shr(b.min(63)))
-            "clz.b32" => (|a: u32| a.leading_zeros())
-            "prmt.b32" => (|a: u32, b: u32, c: u32| permuted(a, b, c))
-            "popc.b32" => (|a: u32| a.count_ones())
-            "shf.l.wrap.b32" => (|a: u32, b: u32, c: u32| Halves(a, b).shifted_left(c & 31).1)
-            "shf.r.wrap.b32" => (|a: u32, b: u32, c: u32| Halves(a, b).shifted_right(c & 31).0)
-            "bfe.u32" => (|a: u32, b: u32, c: u32| a.unbounded_shr(b & 0xff) & !u32::MAX.unbounded_shl(c & 0xff))
-            "shl.b64" => (|a: Halves, b: u32| a.shifted_left(b))
-            "shr.u64" | "shr.b64" => (|a: Halves, b: u32| a.shifted_right(b))
+    fn vector_bits(&mut self, operands: &[Operand], op: BitOp, ty: Type) -> Option<Option<()>> {
+        use ptxsan_ptx::op::BitOp::*;
+        use ptxsan_ptx::op::Logic::*;
+        use ptxsan_ptx::op::Overflow::Wrap;
+        table! { self, operands, (op, ty),
+            (Logic(And), B32 | B16) => (|a: u32, b: u32| a & b)
+            (Logic(Or), B32 | B16) => (|a: u32, b: u32| a | b)
+            (Logic(Xor), B32 | B16) => (|a: u32, b: u32| a ^ b)
+            (Not, B32 | B16) => (|a: u32| !a)
+            (Logic(And), B64) => (|a: Halves, b: Halves| Halves(a.0 & b.0, a.1 & b.1))
+            (Logic(Or), B64) => (|a: Halves, b: Halves| Halves(a.0 | b.0, a.1 | b.1))
+            (Logic(Xor), B64) => (|a: Halves, b: Halves| Halves(a.0 ^ b.0, a.1 ^ b.1))
+            (Not, B64) => (|a: Halves| Halves(!a.0, !a.1))
+            (Shl, B32 | B16) => (|a: u32, b: u32| a.unbounded_shl(b))
+            (Shr, U32 | B32) => (|a: u32, b: u32| a.unbounded_shr(b))
+            (Shr, S32) => (|a: i32, b: u32| a.wrapping_shr(b.min(31)))
+            (Shr, U16 | B16) => (|a: u16, b: u32| u32::from(a).unbounded_shr(b))
+            (Shr, S64) => (|a: i64, b: u32| a.wrapping_shr(b.min(63)))
+            (Clz, B32) => (|a: u32| a.leading_zeros())
+            (Prmt(None), B32) => (|a: u32, b: u32, c: u32| permuted(a, b, c))
+            (Popc, B32) => (|a: u32| a.count_ones())
+            (FunnelLeft(Wrap), B32) => (|a: u32, b: u32, c: u32| Halves(a, b).shifted_left(c & 31).1)
+            (FunnelRight(Wrap), B32) => (|a: u32, b: u32, c: u32| Halves(a, b).shifted_right(c & 31).0)
+            (Bfe, U32) => (|a: u32, b: u32, c: u32| a.unbounded_shr(b & 0xff) & !u32::MAX.unbounded_shl(c & 0xff))
+            (Shl, B64) => (|a: Halves, b: u32| a.shifted_left(b))
+            (Shr, U64 | B64) => (|a: Halves, b: u32| a.shifted_right(b))
+        }
+    }
 
-            "cvt.s64.s32" => (|a: i32| Halves(a as u32, (a >> 31) as u32))
-            "cvt.u64.u32" => (|a: u32| Halves(a, 0))
-            "cvt.u32.u64" if fits => (|a: u32| a)
-            "cvt.u32.u16" | "cvt.u16.u32" if fits => (|a: u32| a & 0xffff)
-            "cvt.rn.f32.s32" if fits => (|a: i32| a as f32)
-            "cvt.rn.f32.u32" if fits => (|a: u32| a as f32)
-            "cvt.rzi.s32.f32" if fits => (|a: f32| a as i32)
-            "cvt.rzi.u32.f32" if fits => (|a: f32| a as u32)
-            "cvt.rn.f32.u16" if fits => (|a: u16| f32::from(a))
-            "cvt.rn.f32.f64" if fits => (|a: f64| a as f32)
-            "cvt.rni.s32.f32" if fits => (|a: f32| a.round_ties_even() as i32)
-            "cvt.rni.f32.f32" if fits => (|a: f32| a.round_ties_even())
-            "cvt.rzi.f32.f32" if fits => (|a: f32| a.trunc())
-            "cvt.rmi.f32.f32" if fits => (|a: f32| a.floor())
-            "cvt.sat.f32.f32" if fits => (|a: f32| if a > 0.0 { a.min(1.0) } else { 0.0 })
-            "cvt.f32.f16" if fits => (|a: u32| half::widen(a))
-            "cvt.rn.f16.f32" if fits => (|a: f32| half::narrow(a))
-            "cvt.rn.bf16.f32" if fits => (|a: f32| half::narrow_to_bfloat(a))
-            "cvt.f64.f32" => (|a: f32| f64::from(a))
-            "cvt.rn.f64.s32" => (|a: i32| f64::from(a))
+    fn vector_convert(&mut self, operands: &[Operand], convert: Convert) -> Option<Option<()>> {
+        use Rounding::*;
+        let Convert {
+            to,
+            from,
+            rounding,
+            is_integral,
+            saturates,
+            flushes: false,
+            saturates_to_finite: false,
+            relu: false,
+        } = convert
+        else {
+            return None;
+        };
+        // A conversion may write a register wider than its type, which only the general form extends into.
+        let fits = operands.first().and_then(|result| self.register(result)).is_some_and(|result| result.words == 1);
+        table! { self, operands, (to.ty()?, from.ty()?, rounding, is_integral, saturates),
+            (S64, S32, None, false, false) => (|a: i32| Halves(a as u32, (a >> 31) as u32))
+            (U64, U32, None, false, false) => (|a: u32| Halves(a, 0))
+            (U32, U64, None, false, false) if fits => (|a: u32| a)
+            (U32, U16, None, false, false) | (U16, U32, None, false, false) if fits => (|a: u32| a & 0xffff)
+            (F32, S32, Some(NearestEven), false, false) if fits => (|a: i32| a as f32)
+            (F32, U32, Some(NearestEven), false, false) if fits => (|a: u32| a as f32)
+            (S32, F32, Some(Zero), true, false) if fits => (|a: f32| a as i32)
+            (U32, F32, Some(Zero), true, false) if fits => (|a: f32| a as u32)
+            (F32, U16, Some(NearestEven), false, false) if fits => (|a: u16| f32::from(a))
+            (F32, F64, Some(NearestEven), false, false) if fits => (|a: f64| a as f32)
+            (S32, F32, Some(NearestEven), true, false) if fits => (|a: f32| a.round_ties_even() as i32)
+            (F32, F32, Some(NearestEven), true, false) if fits => (|a: f32| a.round_ties_even())
+            (F32, F32, Some(Zero), true, false) if fits => (|a: f32| a.trunc())
+            (F32, F32, Some(Down), true, false) if fits => (|a: f32| a.floor())
+            (F32, F32, None, false, true) if fits => (|a: f32| if a > 0.0 { a.min(1.0) } else { 0.0 })
+            (F32, F16, None, false, false) if fits => (|a: u32| half::widen(a))
+            (F16, F32, Some(NearestEven), false, false) if fits => (|a: f32| half::narrow(a))
+            (Bf16, F32, Some(NearestEven), false, false) if fits => (|a: f32| half::narrow_to_bfloat(a))
+            (F64, F32, None, false, false) => (|a: f32| f64::from(a))
+            (F64, S32, Some(NearestEven), false, false) => (|a: i32| f64::from(a))
+        }
+    }
 
-            "add.f32" | "add.rn.f32" => (|a: f32, b: f32| a + b)
-            "sub.f32" | "sub.rn.f32" => (|a: f32, b: f32| a - b)
-            "mul.f32" | "mul.rn.f32" => (|a: f32, b: f32| a * b)
-            "fma.rn.f32" | "mad.rn.f32" => (|a: f32, b: f32, c: f32| a.mul_add(b, c))
-            "fma.rm.f32" => (|a: f32, b: f32, c: f32| fused_downward(a, b, c))
-            "div.approx.f32" => (|a: f32, b: f32| a / if b.abs() > 2f32.powi(126) { b * f32::INFINITY } else { b })
-            "ex2.approx.f32" => (|a: f32| a.exp2())
-            "lg2.approx.f32" => (|a: f32| a.log2())
-            "sin.approx.f32" => (|a: f32| a.sin())
-            "cos.approx.f32" => (|a: f32| a.cos())
-            "div.rn.f32" | "div.full.f32" => (|a: f32, b: f32| a / b)
-            "rcp.rn.f32" | "rcp.approx.f32" => (|a: f32| 1.0 / a)
-            "sqrt.rn.f32" | "sqrt.approx.f32" => (|a: f32| a.sqrt())
-            "rsqrt.approx.f32" => (|a: f32| 1.0 / a.sqrt())
-            "neg.f32" => (|a: f32| -a)
-            "abs.f32" => (|a: f32| a.abs())
-            "min.f32" if it.operands.len() == 3 => (|a: f32, b: f32| extreme(a, b, a < b, a.to_bits() | b.to_bits()))
-            "max.f32" if it.operands.len() == 3 => (|a: f32, b: f32| extreme(a, b, a > b, a.to_bits() & b.to_bits()))
-            "add.ftz.f32" => (|a: f32, b: f32| flushed(flushed(a) + flushed(b)))
-            "sub.ftz.f32" => (|a: f32, b: f32| flushed(flushed(a) - flushed(b)))
-            "mul.ftz.f32" => (|a: f32, b: f32| flushed(flushed(a) * flushed(b)))
-            "fma.rn.ftz.f32" => (|a: f32, b: f32, c: f32| flushed(flushed(a).mul_add(flushed(b), flushed(c))))
-            "rsqrt.approx.ftz.f32" => (|a: f32| 1.0 / flushed(a).sqrt())
-            "rcp.approx.ftz.f32" => (|a: f32| flushed(1.0 / flushed(a)))
-            "ex2.approx.ftz.f32" => (|a: f32| flushed(a.exp2()))
-            "lg2.approx.ftz.f32" => (|a: f32| flushed(a).log2())
-            "fma.rn.f16" | "fma.rn.f16x2" => (|a: u32, b: u32, c: u32| half::fused(a, b, c))
-            "add.f16" | "add.f16x2" => (|a: u32, b: u32| half::fused(a, 0x3c00_3c00, b))
-            "mul.f16" | "mul.f16x2" => (|a: u32, b: u32| half::fused(a, b, 0x8000_8000))
-            "abs.f64" => (|a: f64| if a.is_nan() { a } else { a.abs() })
-            "neg.f64" => (|a: Halves| Halves(a.0, a.1 ^ 1 << 31))
-            "add.f64" | "add.rn.f64" => (|a: f64, b: f64| a + b)
-            "sub.f64" | "sub.rn.f64" => (|a: f64, b: f64| a - b)
-            "mul.f64" | "mul.rn.f64" => (|a: f64, b: f64| a * b)
-            "fma.rn.f64" | "mad.rn.f64" => (|a: f64, b: f64, c: f64| a.mul_add(b, c))
-            "div.rn.f64" => (|a: f64, b: f64| a / b)
-            "rcp.rn.f64" => (|a: f64| 1.0 / a)
-            "sqrt.rn.f64" => (|a: f64| a.sqrt())
+    fn vector_float(&mut self, operands: &[Operand], float: Float) -> Option<Option<()>> {
+        use Precision::*;
+        use ptxsan_ptx::op::FloatOp::*;
+        enum Precision {
+            Nearest,
+            Downward,
+            Approximate,
+        }
+        let precision = match float.rounding {
+            _ if float.is_approximate => Approximate,
+            None | Some(Rounding::NearestEven) => Nearest,
+            Some(Rounding::Down) => Downward,
+            Some(_) => return None,
+        };
+        table! { self, operands, (float.op, float.ty, precision, float.flushes),
+            (Add, F32, Nearest, false) => (|a: f32, b: f32| a + b)
+            (Sub, F32, Nearest, false) => (|a: f32, b: f32| a - b)
+            (Mul, F32, Nearest, false) => (|a: f32, b: f32| a * b)
+            (Fma, F32, Nearest, false) => (|a: f32, b: f32, c: f32| a.mul_add(b, c))
+            (Fma, F32, Downward, false) => (|a: f32, b: f32, c: f32| fused_downward(a, b, c))
+            (Div, F32, Approximate, false) => (|a: f32, b: f32| a / if b.abs() > 2f32.powi(126) { b * f32::INFINITY } else { b })
+            (Ex2, F32, Approximate, false) => (|a: f32| a.exp2())
+            (Lg2, F32, Approximate, false) => (|a: f32| a.log2())
+            (Sin, F32, Approximate, false) => (|a: f32| a.sin())
+            (Cos, F32, Approximate, false) => (|a: f32| a.cos())
+            (Div, F32, Nearest, false) => (|a: f32, b: f32| a / b)
+            (Rcp, F32, Nearest | Approximate, false) => (|a: f32| 1.0 / a)
+            (Sqrt, F32, Nearest | Approximate, false) => (|a: f32| a.sqrt())
+            (Rsqrt, F32, Approximate, false) => (|a: f32| 1.0 / a.sqrt())
+            (Neg, F32, Nearest, false) => (|a: f32| -a)
+            (Abs, F32, Nearest, false) => (|a: f32| a.abs())
+            (Min, F32, Nearest, false) if operands.len() == 3 => (|a: f32, b: f32| extreme(a, b, a < b, a.to_bits() | b.to_bits()))
+            (Max, F32, Nearest, false) if operands.len() == 3 => (|a: f32, b: f32| extreme(a, b, a > b, a.to_bits() & b.to_bits()))
+            (Add, F32, Nearest, true) => (|a: f32, b: f32| flushed(flushed(a) + flushed(b)))
+            (Sub, F32, Nearest, true) => (|a: f32, b: f32| flushed(flushed(a) - flushed(b)))
+            (Mul, F32, Nearest, true) => (|a: f32, b: f32| flushed(flushed(a) * flushed(b)))
+            (Fma, F32, Nearest, true) => (|a: f32, b: f32, c: f32| flushed(flushed(a).mul_add(flushed(b), flushed(c))))
+            (Rsqrt, F32, Approximate, true) => (|a: f32| 1.0 / flushed(a).sqrt())
+            (Rcp, F32, Approximate, true) => (|a: f32| flushed(1.0 / flushed(a)))
+            (Ex2, F32, Approximate, true) => (|a: f32| flushed(a.exp2()))
+            (Lg2, F32, Approximate, true) => (|a: f32| flushed(a).log2())
+            (Fma, F16 | F16x2, Nearest, false) => (|a: u32, b: u32, c: u32| half::fused(a, b, c))
+            (Add, F16 | F16x2, Nearest, false) => (|a: u32, b: u32| half::fused(a, 0x3c00_3c00, b))
+            (Mul, F16 | F16x2, Nearest, false) => (|a: u32, b: u32| half::fused(a, b, 0x8000_8000))
+            (Abs, F64, Nearest, false) => (|a: f64| if a.is_nan() { a } else { a.abs() })
+            (Neg, F64, Nearest, false) => (|a: Halves| Halves(a.0, a.1 ^ 1 << 31))
+            (Add, F64, Nearest, false) => (|a: f64, b: f64| a + b)
+            (Sub, F64, Nearest, false) => (|a: f64, b: f64| a - b)
+            (Mul, F64, Nearest, false) => (|a: f64, b: f64| a * b)
+            (Fma, F64, Nearest, false) => (|a: f64, b: f64, c: f64| a.mul_add(b, c))
+            (Div, F64, Nearest, false) => (|a: f64, b: f64| a / b)
+            (Rcp, F64, Nearest, false) => (|a: f64| 1.0 / a)
+            (Sqrt, F64, Nearest, false) => (|a: f64| a.sqrt())
         }
     }
 
     fn map<A: Lane, B: Lane, C: Lane, D: Lane>(
         &mut self,
-        it: &Instruction,
+        operands: &[Operand],
         compute: impl Fn(A, B, C) -> D + Send + Sync + 'static,
     ) -> Option<()> {
-        let slots = self.slots(it, [D::TYPE, A::TYPE, B::TYPE, C::TYPE])?;
+        let slots = self.slots(operands, [D::TYPE, A::TYPE, B::TYPE, C::TYPE])?;
         self.map_slots(slots, compute);
         Some(())
     }
 
-    fn slots(&mut self, it: &Instruction, types: [Option<Type>; 4]) -> Option<[Slot; 4]> {
-        (it.operands.len() == types.iter().flatten().count()).then_some(())?;
-        let mut slots = [self.target(&it.operands[0], types[0]?)?.slot; 4];
-        for (index, operand) in it.operands.iter().enumerate().skip(1) {
+    fn slots(&mut self, operands: &[Operand], types: [Option<Type>; 4]) -> Option<[Slot; 4]> {
+        (operands.len() == types.iter().flatten().count()).then_some(())?;
+        let mut slots = [self.target(&operands[0], types[0]?)?.slot; 4];
+        for (index, operand) in operands.iter().enumerate().skip(1) {
             slots[index] = self.source(operand, types[index]?)?.slot;
         }
         Some(slots)
@@ -355,7 +415,7 @@ impl Halves {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::float::{Format, Real, Rounding};
+    use crate::float::{Format, Real};
 
     #[test]
     fn the_shortcuts_agree_with_the_general_arithmetic() {

@@ -1,34 +1,32 @@
 //! Video instructions: arithmetic on a selected part of a word, or on its two halves or four bytes at once.
 
-use ptxsan_ptx::{Instruction, Operand, Type};
+use ptxsan_ptx::op::{Comparison, Overflow, Video, VideoOp, VideoProduct};
+use ptxsan_ptx::{Operand, Type};
 
+use super::Lowering;
 use super::integer::{clamped, field};
-use super::{Decoder, one_of, only};
-use crate::registers::is_signed;
 
 type Operation = fn(i128, i128) -> i128;
 
-fn operation(name: &str, it: &Instruction) -> Option<Operation> {
-    Some(match (name, it.has("clamp")) {
-        ("add", _) => |a, b| a + b,
-        ("sub", _) => |a, b| a - b,
-        ("absdiff", _) => |a, b| (a - b).abs(),
-        ("avrg", _) => |a, b| (a + b + i128::from(a + b >= 0)) >> 1,
-        ("min", _) => i128::min,
-        ("max", _) => i128::max,
-        ("shl", true) => |a, b| a << b.clamp(0, 32),
-        ("shl", false) => |a, b| a << (b & 31),
-        ("shr", true) => |a, b| a >> b.clamp(0, 32),
-        ("shr", false) => |a, b| a >> (b & 31),
-        ("set", _) => match one_of(it, "eq ne lt le gt ge")? {
-            "eq" => |a, b| (a == b).into(),
-            "ne" => |a, b| (a != b).into(),
-            "lt" => |a, b| (a < b).into(),
-            "le" => |a, b| (a <= b).into(),
-            "gt" => |a, b| (a > b).into(),
-            _ => |a, b| (a >= b).into(),
-        },
-        _ => return None,
+fn operation(op: VideoOp) -> Option<Operation> {
+    Some(match op {
+        VideoOp::Add => |a, b| a + b,
+        VideoOp::Sub => |a, b| a - b,
+        VideoOp::AbsDiff => |a, b| (a - b).abs(),
+        VideoOp::Average => |a, b| (a + b + i128::from(a + b >= 0)) >> 1,
+        VideoOp::Min => i128::min,
+        VideoOp::Max => i128::max,
+        VideoOp::Shl(Overflow::Clamp) => |a, b| a << b.clamp(0, 32),
+        VideoOp::Shl(Overflow::Wrap) => |a, b| a << (b & 31),
+        VideoOp::Shr(Overflow::Clamp) => |a, b| a >> b.clamp(0, 32),
+        VideoOp::Shr(Overflow::Wrap) => |a, b| a >> (b & 31),
+        VideoOp::Set(Comparison::Eq) => |a, b| (a == b).into(),
+        VideoOp::Set(Comparison::Ne) => |a, b| (a != b).into(),
+        VideoOp::Set(Comparison::Lt) => |a, b| (a < b).into(),
+        VideoOp::Set(Comparison::Le) => |a, b| (a <= b).into(),
+        VideoOp::Set(Comparison::Gt) => |a, b| (a > b).into(),
+        VideoOp::Set(Comparison::Ge) => |a, b| (a >= b).into(),
+        VideoOp::Set(_) => return None,
     })
 }
 
@@ -60,25 +58,17 @@ impl Selector {
     }
 }
 
-impl Decoder<'_> {
-    pub(super) fn video(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "sat add min max clamp wrap eq ne lt le gt ge")?;
-        let name = it.opcode()[1..].trim_end_matches(['2', '4']);
-        let count: u32 = it.opcode()[1 + name.len()..].parse().unwrap_or(1);
-        let primary = operation(name, it).filter(|_| count <= 4)?;
-        let secondary = one_of(it, "add min max").and_then(|name| operation(name, it));
-        let (signed, a_signed, b_signed) = match it.types().map(is_signed).collect::<Vec<_>>()[..] {
-            [a, b] => (false, a, b),
-            [result, a, b] => (result, a, b),
-            _ => return None,
-        };
-        let mut operands = it.operands.clone();
+impl Lowering<'_> {
+    pub(super) fn video(&mut self, operands: &[Operand], video: Video) -> Option<()> {
+        let (primary, secondary, count) =
+            (operation(video.op)?, video.secondary.and_then(operation), u32::from(video.count));
+        let ([signed, a_signed, b_signed], mut operands) = (video.is_signed, operands.to_vec());
         let [result, a, b, ..] = &mut operands[..] else { return None };
         // In the SIMD forms a selector picks from both sources together.
         let b_parts = if count == 1 { 0..1 } else { count..2 * count };
         let (result, a_part) =
             (Selector::take(result, 32 / count, 0..count)?, Selector::take(a, 32 / count, 0..count)?);
-        let (b_part, saturates) = (Selector::take(b, 32 / count, b_parts)?, it.has("sat"));
+        let (b_part, saturates) = (Selector::take(b, 32 / count, b_parts)?, video.saturates);
         self.lanewise(&operands, [Type::U32; 4].get(..operands.len())?, move |[a, b, c, _]| {
             let (a, b) = if count == 1 { (a, b) } else { (b << 32 | a, b << 32 | a) };
             result.parts.iter().fold(c, |c, &part| {
@@ -92,10 +82,9 @@ impl Decoder<'_> {
     }
 
     /// `vmad`
-    pub(super) fn video_product(&mut self, it: &Instruction) -> Option<()> {
-        only(it, "po sat shr7 shr15")?;
-        let [_, a_signed, b_signed] = it.types().map(is_signed).collect::<Vec<_>>()[..] else { return None };
-        let mut operands = it.operands.clone();
+    pub(super) fn video_product(&mut self, operands: &[Operand], product: VideoProduct) -> Option<()> {
+        let VideoProduct { is_signed: [_, a_signed, b_signed], adds_one, shift, saturates } = product;
+        let mut operands = operands.to_vec();
         let [_, a, b, c] = &mut operands[..] else { return None };
         let [negates_a, negates_b, negates_c] = [&mut *a, &mut *b, c].map(|operand| match operand.clone() {
             Operand::Negated(inner) => {
@@ -107,8 +96,7 @@ impl Decoder<'_> {
         let (a_part, b_part) = (Selector::take(a, 32, 0..1)?, Selector::take(b, 32, 0..1)?);
         let negates_product = negates_a != negates_b;
         let signed = a_signed || b_signed || negates_product || negates_c;
-        let shift = one_of(it, "shr7 shr15").map_or(0, |name| if name == "shr7" { 7 } else { 15 });
-        let (one, saturates) = (i128::from(it.has("po")), it.has("sat"));
+        let one = i128::from(adds_one);
         self.lanewise(&operands, &[Type::U32; 4], move |[a, b, c, _]| {
             let (product, c) = (a_part.read(a, 0, a_signed) * b_part.read(b, 0, b_signed), field(c, 32, signed));
             let sum =

@@ -6,10 +6,11 @@
 use std::arch::x86_64::*;
 
 use bytemuck::{must_cast, must_cast_ref};
+use ptxsan_ptx::op::{AccessKind, Space};
 
 use crate::code::Step;
 use crate::context::Context;
-use crate::memory::{Access, Address, Reach, Space};
+use crate::memory::{Address, Reach};
 use crate::registers::{LANES, Mask, Row, Slot, each};
 
 type Vectors = [__m256i; 4];
@@ -27,17 +28,17 @@ const NEAR: u32 = 1 << 17;
 const READ_AHEAD: usize = 256;
 
 /// Moves a word for each lane between `at` and `row`, and leaves all other cases to `general`.
-pub fn mover(at: Address, row: Slot, access: Access, general: Step) -> Step {
+pub fn mover(at: Address, row: Slot, access: AccessKind, general: Step) -> Step {
     if !is_x86_feature_detected!("avx2") {
         return general;
     }
     // SAFETY: this CPU has the feature.
     unsafe {
-        let sound = if access == Access::Read { loader(at, row, general) } else { storer(at, row, general) };
+        let sound = if access == AccessKind::Read { loader(at, row, general) } else { storer(at, row, general) };
         match (at.space, access) {
-            (Space::Shared, Access::Read) => regular::<true, false>(at, row, sound),
+            (Space::Shared, AccessKind::Read) => regular::<true, false>(at, row, sound),
             (Space::Shared, _) => regular::<true, true>(at, row, sound),
-            (Space::Global | Space::Generic, Access::Read) if at.wide => regular::<false, false>(at, row, sound),
+            (Space::Global | Space::Generic, AccessKind::Read) if at.wide => regular::<false, false>(at, row, sound),
             (Space::Global | Space::Generic, _) if at.wide => regular::<false, true>(at, row, sound),
             _ => sound,
         }
@@ -191,7 +192,7 @@ fn is_zero(bits: __m256i) -> bool {
 fn place<const WRITES: bool>(context: &mut Context<'_>, at: &Address, lanes: Mask) -> Option<(*mut u8, Vectors)> {
     let first = lanes.trailing_zeros() as usize % LANES;
     let Reach { word, below, above, stride } =
-        context.reach(at, if WRITES { Access::Write } else { Access::Read }, first)?;
+        context.reach(at, if WRITES { AccessKind::Write } else { AccessKind::Read }, first)?;
     let splat = |word: u32| _mm256_set1_epi32(word as i32);
     let (low, high) = (context.registers.row(at.base), context.registers.row(at.base.word(at.wide.into())));
     // No lane's base may differ from the first's by a carry.
