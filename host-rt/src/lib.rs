@@ -23,7 +23,6 @@ mod overdue;
 mod refusal;
 mod report;
 mod ring;
-pub mod run;
 mod sanitizer;
 mod settings;
 mod shadow;

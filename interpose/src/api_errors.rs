@@ -10,8 +10,8 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ptxsan_driver::*;
-use ptxsan_host_rt::run::ApiErrors;
 use ptxsan_host_rt::{Name, RefusedLaunch, Report, Stack};
+use ptxsan_run_protocol::ApiErrors;
 
 use crate::backend::Backend;
 use crate::session::Session;

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use ptxsan_driver::say;
 use ptxsan_driver::{DefaultStream, Driver, Variant};
-use ptxsan_host_rt::run::Plan;
+use ptxsan_run_protocol::Plan;
 
 /// Set this to have each look-up and hooked call logged on standard error.
 const TRACE_VARIABLE: &str = "PTXSAN_TRACE";

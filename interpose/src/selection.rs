@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use ptxsan_host_rt::Module;
-use ptxsan_host_rt::run::{LaunchFilter, NameFilter};
+use ptxsan_run_protocol::{LaunchFilter, NameFilter};
 
 use crate::call::{Call, Status};
 use crate::code::Code;

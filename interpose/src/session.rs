@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use ptxsan_driver::{CUresult, Driver};
-use ptxsan_host_rt::run::{Journal, Plan};
 use ptxsan_host_rt::{Drained, Error, Heap, Report, Reporter, driver_code};
+use ptxsan_run_protocol::{Journal, Plan};
 
 use crate::backend::{Backend, say};
 use crate::call::Status;

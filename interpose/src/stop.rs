@@ -1,4 +1,4 @@
-//! A process's part in `--stop-after`. `ptxsan_host_rt::run::Stop` has the protocol.
+//! A process's part in `--stop-after`. `ptxsan_run_protocol::Stop` has the protocol.
 //!
 //! The program's threads are still running, so no exit handler or destructor may run.
 
@@ -7,7 +7,7 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use ptxsan_host_rt::driver_code;
-use ptxsan_host_rt::run::Stop;
+use ptxsan_run_protocol::Stop;
 
 use crate::exit::stdout;
 use crate::session::Session;

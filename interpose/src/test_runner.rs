@@ -1,4 +1,4 @@
-//! The call by which a test runner, such as the pytest plugin, ends a test. `ptxsan_host_rt::run` has the protocol.
+//! The call by which a test runner, such as the pytest plugin, ends a test. `ptxsan_run_protocol` has the protocol.
 
 use std::panic::catch_unwind;
 

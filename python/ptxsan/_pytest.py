@@ -1,7 +1,7 @@
 """`pytest --ptxsan`: fails each test that causes a finding, with the report as its message.
 
 The checks live in a library that must be loaded before the process starts, so pytest starts again under `ptxsan run`.
-`host-rt/src/run/test_runner.rs` has the protocol by which it then learns of findings.
+`run-protocol/src/test_runner.rs` has the protocol by which it then learns of findings.
 """
 
 from __future__ import annotations

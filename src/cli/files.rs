@@ -7,8 +7,8 @@ use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use ptxsan_host_rt::run::spare_programs;
 use ptxsan_host_rt::{Preference, Source};
+use ptxsan_run_protocol::spare_programs;
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueHint, value_parser};
 use ptxsan::{Checks, DeviceChoice, LeakCheck, Summary, Tool};
-use ptxsan_host_rt::run::{ApiErrors, Destination};
 use ptxsan_host_rt::{Escaped, Output, Settings, Suppressions};
+use ptxsan_run_protocol::{ApiErrors, Destination};
 
 use super::{TROUBLE, files};
 

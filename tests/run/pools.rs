@@ -130,7 +130,7 @@ fn the_header_is_plain_c_and_needs_nothing_linked() {
 #[test]
 fn a_rust_pool_frees_a_piece_twice() {
     let mut block = 0x1000;
-    if std::env::var_os(ptxsan_host_rt::run::FOLDER_VARIABLE).is_some() {
+    if std::env::var_os(ptxsan_run_protocol::FOLDER_VARIABLE).is_some() {
         let driver = ptxsan_driver::Driver::load().unwrap();
         // SAFETY: the results are valid for a write.
         unsafe {

@@ -21,7 +21,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use merge::{Folded, Merge, Merged};
 pub use output::Output;
 pub use process::Process;
-pub use reporter::Reporter;
+pub use reporter::{Listener, Reporter};
 pub(crate) use stopped::describe_stopped;
 pub use summary::{RuleUse, Stats, Summary, Unchecked, UncheckedCall};
 pub use suppressions::{Suppressions, glob_matches, suppression_for};
@@ -281,7 +281,8 @@ impl Report {
     }
 
     /// Fills in what JSON Lines leaves out, as far as the rest tells it.
-    pub(crate) fn restored(mut self) -> Self {
+    #[doc(hidden)]
+    pub fn restored(mut self) -> Self {
         self.root = (self.parameter, 0);
         let name = |plain: &String, signature: &String| Name {
             symbol: plain.clone(),

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 
 use super::warnings::Warnings;
 use super::{Identity, Kind, Output, Report, RuleUse, Stats, Summary, Suppressions, Unchecked};
-use crate::names::Name;
 use crate::{LeakCheck, Tool};
 
 /// Counts the findings of a process, or of one library device, and writes each distinct one as it arrives.
@@ -20,7 +19,7 @@ pub struct Reporter {
 }
 
 /// Is told the text of whatever makes a run fail, and whether that is a finding.
-pub(crate) type Listener = Box<dyn FnMut(&str, bool) + Send>;
+pub type Listener = Box<dyn FnMut(&str, bool) + Send>;
 
 struct State {
     output: Output,
@@ -123,7 +122,8 @@ impl Reporter {
         self.state.lock().summary.stopped_after = Some(time);
     }
 
-    pub(crate) fn listen(&self, listener: Listener) {
+    /// Has `listener` told of each finding and failure from now on.
+    pub fn listen(&self, listener: Listener) {
         self.state.lock().listener = Some(listener);
     }
 
@@ -159,7 +159,7 @@ impl Reporter {
     pub fn unchecked(&self, symbol: &str, reason: &str) {
         let unchecked = &mut self.state.lock().unchecked;
         if !unchecked.contains_key(symbol) {
-            unchecked.insert(symbol.into(), Unchecked::new(Name::new(symbol), reason.into()));
+            unchecked.insert(symbol.into(), Unchecked::new(symbol, reason.into()));
         }
     }
 
@@ -169,7 +169,7 @@ impl Reporter {
     }
 
     /// The launches so far, and a number that grows whenever anything else in the summary changes but its counters.
-    pub(crate) fn progress(&self) -> (u64, u64) {
+    pub fn progress(&self) -> (u64, u64) {
         let State { summary, unchecked, unwritten_revision, .. } = &*self.state.lock();
         let listed = unchecked.len() + summary.unchecked_calls.len() + summary.failures.len();
         let counted = summary.findings + summary.suppressed + summary.dropped + summary.repeats;
@@ -192,7 +192,7 @@ impl Reporter {
     }
 
     /// The pending findings and the warnings, if they have changed since `revision`, which is brought up to date.
-    pub(crate) fn unwritten_since(&self, revision: &mut u64) -> Option<[Vec<Report>; 2]> {
+    pub fn unwritten_since(&self, revision: &mut u64) -> Option<[Vec<Report>; 2]> {
         let state = self.state.lock();
         let has_changed = std::mem::replace(revision, state.unwritten_revision) != *revision;
         has_changed.then(|| [state.pending.values().cloned().collect(), state.warnings.sorted()])

@@ -21,8 +21,17 @@ pub struct Unchecked {
 }
 
 impl Unchecked {
-    pub(crate) fn new(name: Name, reason: String) -> Self {
+    /// The entry of the kernel with this mangled name.
+    #[doc(hidden)]
+    pub fn new(symbol: &str, reason: String) -> Self {
+        let name = Name::new(symbol);
         Self { kernel: name.signature.clone(), reason, name }
+    }
+
+    /// The kernel's mangled name.
+    #[doc(hidden)]
+    pub fn symbol(&self) -> &str {
+        &self.name.symbol
     }
 }
 
@@ -124,7 +133,9 @@ impl Summary {
         self.findings == 0 && self.dropped == 0 && self.failures.is_empty()
     }
 
-    pub(crate) fn note_unchecked_call(&mut self, call: &str, reason: &str) {
+    /// Lists a host function as not wholly checked. The first reason stays.
+    #[doc(hidden)]
+    pub fn note_unchecked_call(&mut self, call: &str, reason: &str) {
         if self.unchecked_calls.iter().all(|known| known.call != call) {
             self.unchecked_calls.push(UncheckedCall { call: call.into(), reason: reason.into() });
         }

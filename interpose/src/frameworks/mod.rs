@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 use std::panic::catch_unwind;
 
 use parking_lot::Mutex;
-use ptxsan_host_rt::run::CACHING_ALLOCATORS;
+use ptxsan_run_protocol::CACHING_ALLOCATORS;
 
 use crate::session::Session;
 

@@ -9,7 +9,7 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use ptxsan_host_rt::run::NEXT_NVTX_VARIABLE;
+use ptxsan_run_protocol::NEXT_NVTX_VARIABLE;
 
 use crate::backend::say;
 

@@ -15,7 +15,7 @@ mod symbols;
 use std::ffi::{CStr, CString, c_char};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ptxsan_host_rt::run::Plan;
+use ptxsan_run_protocol::Plan;
 
 pub use symbols::{may_be_in, public_function_among};
 

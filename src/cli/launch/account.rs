@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ptxsan::{Device, Report, Summary};
-use ptxsan_host_rt::run::{Destination, Stop};
 use ptxsan_host_rt::{Output, Process};
+use ptxsan_run_protocol::{Destination, Stop};
 
 use crate::cli::TROUBLE;
 use crate::cli::options::CheckOptions;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use ptxsan::{Device, Kernel, Module, Shape};
-use ptxsan_host_rt::run::Destination;
 use ptxsan_host_rt::{Escaped, Name, Output};
+use ptxsan_run_protocol::Destination;
 
 use self::account::Account;
 use self::arguments::Arguments;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail};
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use ptxsan_host_rt::run::{Destination, LaunchFilter, ProcessFilter};
+use ptxsan_run_protocol::{Destination, LaunchFilter, ProcessFilter};
 
 #[derive(Args)]
 #[command(next_help_heading = "From compute-sanitizer (its other flags are accepted too)")]

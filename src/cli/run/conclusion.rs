@@ -5,8 +5,8 @@ use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
 use ptxsan::Summary;
-use ptxsan_host_rt::run::{Account, Plan, Stop};
 use ptxsan_host_rt::{Output, Process};
+use ptxsan_run_protocol::{Account, Plan, Stop};
 
 use super::Run;
 use crate::cli::TROUBLE;

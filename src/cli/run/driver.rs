@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use ptxsan::{DeviceChoice, Error};
-use ptxsan_host_rt::run::Plan;
 use ptxsan_host_rt::{find_gpu, library_at};
+use ptxsan_run_protocol::Plan;
 
 /// The path of the GPU's driver, or `None` for the CPU device; and why there is no GPU, if one was looked for.
 pub fn choose(choice: DeviceChoice) -> Result<(Option<PathBuf>, Option<String>)> {

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Command;
 
-use ptxsan_host_rt::run::{FOLDER_VARIABLE, Plan};
+use ptxsan_run_protocol::{FOLDER_VARIABLE, Plan};
 
 use super::libraries::Libraries;
 

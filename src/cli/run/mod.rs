@@ -18,8 +18,8 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
-use ptxsan_host_rt::run::{Destination, Journal, Plan, ProcessFilter, Stop};
 use ptxsan_host_rt::{Escaped, Output, Settings};
+use ptxsan_run_protocol::{Destination, Journal, Plan, ProcessFilter, Stop};
 
 pub use compute_sanitizer::drop_old_style_values;
 pub use libraries::Libraries;

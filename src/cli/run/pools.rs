@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use clap::Args;
-use ptxsan_host_rt::run::{CACHING_ALLOCATORS, NEXT_NVTX_VARIABLE};
+use ptxsan_run_protocol::{CACHING_ALLOCATORS, NEXT_NVTX_VARIABLE};
 
 use super::libraries::Libraries;
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::{env, fs, io};
 
-use ptxsan_host_rt::run::{FINDINGS_VARIABLE, Plan};
+use ptxsan_run_protocol::{FINDINGS_VARIABLE, Plan};
 
 macro_rules! modules {
     ($($path:literal)*) => {

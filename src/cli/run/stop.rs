@@ -6,7 +6,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use ptxsan_host_rt::run::{Journal, Plan, Stop};
+use ptxsan_run_protocol::{Journal, Plan, Stop};
 
 /// How long the processes that use CUDA have, all together, to write their summaries. A stack's lines can take seconds.
 const CHECKED_PATIENCE: Duration = Duration::from_secs(30);

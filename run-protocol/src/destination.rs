@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::appender::Appender;
+use crate::appender::Appender;
 
 /// The file in the run's folder that lists the files emptied so far.
 const CLAIMED: &str = "destinations";
@@ -75,7 +75,7 @@ impl Destination {
     }
 
     /// Opens it for appending. A process's own file is not made until there is something to write.
-    pub(super) fn open(&self, run_folder: &Path) -> io::Result<Box<dyn Write + Send>> {
+    pub(crate) fn open(&self, run_folder: &Path) -> io::Result<Box<dyn Write + Send>> {
         let own = OwnFile { path: self.path(), claimed: run_folder.join(CLAIMED), file: None };
         Ok(if self.is_shared() { Box::new(own.claim()?) } else { Box::new(own) })
     }
@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn each_sequence_is_replaced_once() {
         let (destination, has_stray) = Destination::parse("é%%p-%p-%q{CARGO_PKG_NAME}}".as_ref());
-        assert_eq!(destination.path(), Path::new(&format!("é%p-{}-ptxsan-host-rt}}", std::process::id())));
+        assert_eq!(destination.path(), Path::new(&format!("é%p-{}-ptxsan-run-protocol}}", std::process::id())));
         assert!(destination.is_shared() && !has_stray);
         let (destination, has_stray) = Destination::parse("50%.%q{open".as_ref());
         assert_eq!((destination.path(), has_stray), ("50%.%q{open".into(), true));

@@ -8,9 +8,10 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use super::appender::Appender;
-use super::{Account, Plan};
-use crate::{LeakCheck, Reporter};
+use ptxsan_host_rt::{LeakCheck, Reporter};
+
+use crate::appender::Appender;
+use crate::{Account, Plan};
 
 /// The environment variable by which a test runner asks for findings.
 pub const FINDINGS_VARIABLE: &str = "PTXSAN_TEST_FINDINGS";
@@ -20,7 +21,7 @@ const PREFIX: &str = "tests-";
 const ENDED: &str = "ended";
 
 impl Plan {
-    pub(super) fn for_test_runner(mut self) -> Self {
+    pub(crate) fn for_test_runner(mut self) -> Self {
         self.test_findings = std::env::var_os(FINDINGS_VARIABLE).map(Into::into);
         if self.test_findings.is_some() {
             (self.settings.recover, self.leak_check) = (true, LeakCheck::No);
@@ -29,7 +30,7 @@ impl Plan {
     }
 
     /// Has `reporter` tell the test runner, if there is one.
-    pub(super) fn tell_test_runner(&self, reporter: &Reporter) -> io::Result<()> {
+    pub(crate) fn tell_test_runner(&self, reporter: &Reporter) -> io::Result<()> {
         let Some(path) = &self.test_findings else { return Ok(()) };
         let mut file = Appender::new(path, File::options().append(true).create(true).open(path)?, |_| Ok(()))?;
         reporter.listen(Box::new(move |text, is_finding| {

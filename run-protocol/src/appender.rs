@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Opens the file again whenever its descriptor has stopped being ours.
-pub(super) struct Appender {
+pub(crate) struct Appender {
     path: PathBuf,
     /// Never closed, since by then it may be the program's.
     file: ManuallyDrop<File>,

@@ -1,4 +1,5 @@
-//! What `ptxsan run` and the processes that it checks say to each other, through a folder that lasts for the run.
+//! Internal to ptxsan: what `ptxsan run` and the processes that it checks say to each other, through a folder that
+//! lasts for the run.
 //!
 //! The command leaves a [`Plan`] there, and each process keeps a [`Journal`]. Both sides are of one build, so neither
 //! is a stored format.
@@ -15,6 +16,7 @@ mod test_runner;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use ptxsan_host_rt::{LeakCheck, Output, Process, Reporter, Settings, Suppressions, Tool};
 use serde::{Deserialize, Serialize};
 
 pub use allocators::{CACHING_ALLOCATORS, CachingAllocator};
@@ -23,8 +25,6 @@ pub use filter::{LaunchFilter, NameFilter, ProcessFilter};
 pub use journal::{Account, Journal};
 pub use stop::Stop;
 pub use test_runner::FINDINGS_VARIABLE;
-
-use crate::{LeakCheck, Output, Process, Reporter, Settings, Suppressions, Tool};
 
 /// The environment variable that names the folder.
 pub const FOLDER_VARIABLE: &str = "PTXSAN_RUN_FOLDER";

@@ -11,11 +11,11 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use ptxsan_host_rt::{Process, Report, Reporter, Summary, Unchecked};
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
-use super::appender::Appender;
-use crate::{Name, Process, Report, Reporter, Summary, Unchecked};
+use crate::Plan;
+use crate::appender::Appender;
 
 const PREFIX: &str = "process-";
 /// How often a process that is waited for is looked at.
@@ -124,7 +124,7 @@ impl Journal {
     }
 
     fn write(&mut self, mut summary: Summary, unwritten: Option<[Vec<Report>; 2]>, finished: bool) -> io::Result<()> {
-        let all = summary.unchecked.drain(..).map(|entry| (entry.name.symbol, entry.reason));
+        let all = summary.unchecked.drain(..).map(|entry| (entry.symbol().to_owned(), entry.reason));
         let unchecked = all.filter(|(symbol, _)| self.listed.insert(symbol.clone())).collect();
         self.file.write_all(
             (serde_json::to_string(&Entry { summary, unchecked, unwritten, finished, rank: self.rank })? + "\n")
@@ -177,7 +177,8 @@ impl Journal {
 
 fn account(plan: &Plan, process: u32, bytes: &[u8]) -> Account {
     let (launches, lines) = bytes.split_first_chunk().unwrap_or((&[0; 8], &[]));
-    let summary = Summary { device: plan.device().into(), ..Summary::default() };
+    let mut summary = Summary::default();
+    summary.device = plan.device().into();
     let mut account =
         Account { process, rank: None, summary, pending: Vec::new(), warnings: Vec::new(), finished: false };
     let mut unchecked = Vec::new();
@@ -188,8 +189,7 @@ fn account(plan: &Plan, process: u32, bytes: &[u8]) -> Account {
             account.pending = pending.into_iter().map(Report::restored).collect();
             account.warnings = warnings.into_iter().map(|warning| warning.restored().into_warning()).collect();
         }
-        unchecked
-            .extend(entry.unchecked.into_iter().map(|(symbol, reason)| Unchecked::new(Name::new(&symbol), reason)));
+        unchecked.extend(entry.unchecked.into_iter().map(|(symbol, reason)| Unchecked::new(&symbol, reason)));
     }
     if !account.finished {
         let why = "the process ended without running its exit handlers, so its leaks were not looked for, and \
@@ -198,6 +198,6 @@ fn account(plan: &Plan, process: u32, bytes: &[u8]) -> Account {
     }
     account.summary.findings += account.pending.len() as u64;
     account.summary.stats.take_if(|_| !plan.stats);
-    account.summary = Summary { launches: u64::from_ne_bytes(*launches), unchecked, ..account.summary };
+    (account.summary.launches, account.summary.unchecked) = (u64::from_ne_bytes(*launches), unchecked);
     account
 }
