@@ -26,6 +26,8 @@ pub struct Driver {
     get_proc_address: GetProcAddress,
     default_stream: DefaultStream,
     addresses: Box<[usize]>,
+    /// The shared library that it was loaded from, if any.
+    library: Option<&'static libloading::Library>,
 }
 
 impl Driver {
@@ -39,12 +41,12 @@ impl Driver {
         let path = path.as_ref();
         // SAFETY: a CUDA driver's initializers put no demand on the caller.
         let library = unsafe { libloading::Library::new(path) }.map_err(|error| LoadError::Open(error.to_string()))?;
-        let library = mem::ManuallyDrop::new(library);
+        let library = &*Box::leak(Box::new(library));
         // SAFETY: `cuda.h` gives that symbol this signature.
         let entry = unsafe { library.get::<GetProcAddress>(b"cuGetProcAddress_v2\0") }
             .map_err(|_| LoadError::TooOld(path.display().to_string()))?;
         // SAFETY: it is a driver's own, and the library is never unloaded.
-        Ok(unsafe { Self::new(*entry) })
+        Ok(Self { library: Some(library), ..unsafe { Self::new(*entry) } })
     }
 
     /// Fills the table, with the variants in which a null stream is the legacy stream.
@@ -52,17 +54,14 @@ impl Driver {
     /// # Safety
     /// `get_proc_address` must behave as `cuGetProcAddress_v2`, and what it hands out must stay loaded.
     pub unsafe fn new(get_proc_address: GetProcAddress) -> Self {
-        Self { get_proc_address, default_stream: DefaultStream::Legacy, addresses: Box::default() }
+        Self { get_proc_address, default_stream: DefaultStream::Legacy, addresses: Box::default(), library: None }
             .with_default_stream(DefaultStream::Legacy)
     }
 
     /// A second table of the same driver, with the variants for that default stream.
     pub fn with_default_stream(&self, default_stream: DefaultStream) -> Self {
-        let addresses = Function::ALL.iter().map(|function| {
-            let variant = function.variant(default_stream);
-            self.look_up(variant.name, variant.version, variant.default_stream.flags()) as usize
-        });
-        Self { get_proc_address: self.get_proc_address, default_stream, addresses: addresses.collect() }
+        let addresses = Function::ALL.iter().map(|function| self.address_of(function.variant(default_stream)) as usize);
+        Self { default_stream, addresses: addresses.collect(), ..*self }
     }
 
     /// What a null stream means in this table.
@@ -82,6 +81,18 @@ impl Driver {
         // SAFETY: `new` was promised a `cuGetProcAddress_v2`, and the pointers are valid.
         let result = unsafe { (self.get_proc_address)(name.as_ptr(), &mut address, version, flags, &mut status) };
         if result == CUresult::SUCCESS { address } else { ptr::null_mut() }
+    }
+
+    /// The driver's function for that entry point, or null.
+    pub fn address_of(&self, variant: &Variant) -> *mut c_void {
+        self.look_up(variant.name, variant.version, variant.default_stream.flags())
+    }
+
+    /// The function that the driver's library exports as `symbol`. Null if it has none, or the driver is no library.
+    pub fn exported(&self, symbol: &str) -> *mut c_void {
+        // SAFETY: the symbol is only taken for an address.
+        let found = self.library.and_then(|library| unsafe { library.get::<*mut c_void>(symbol.as_bytes()) }.ok());
+        found.map_or(ptr::null_mut(), |address| *address)
     }
 
     /// Whether the driver has that function.

@@ -10,12 +10,12 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ptxsan_driver::*;
+use ptxsan_hooks::unhooked;
 use ptxsan_host_rt::{Name, RefusedLaunch, Report, Stack};
 use ptxsan_run_protocol::ApiErrors;
 
 use crate::backend::Backend;
-use crate::session::Session;
-use crate::unhooked;
+use crate::process::CheckedProcess;
 
 /// What is known of the failure of a thread's current call.
 #[derive(Default)]
@@ -51,10 +51,10 @@ pub fn note_launch(symbol: Option<&str>, description: String) {
 }
 
 /// Whether a call that ends so is reported at all. A kernel's fault has been, unless it is a failed `assert`.
-fn is_wanted(session: &Session, call: &str, code: CUresult) -> bool {
+fn is_wanted(process: &CheckedProcess, call: &str, code: CUresult) -> bool {
     let is_no_error = [CUresult::SUCCESS, CUresult::NOT_READY, CUresult::DEINITIALIZED].contains(&code);
     let is_launch = ["LaunchKernel", "LaunchCooperativeKernel", "GraphLaunch"].iter().any(|part| call.contains(part));
-    match session.plan.api_errors {
+    match process.plan.api_errors {
         _ if is_no_error => false,
         None => is_launch && !code.is_sticky(),
         Some(ApiErrors::No) => false,
@@ -63,21 +63,21 @@ fn is_wanted(session: &Session, call: &str, code: CUresult) -> bool {
 }
 
 /// Call it whenever a function of the driver returns to its caller.
-pub fn driver_call_ended(session: &Session, function: Function, code: CUresult) {
+pub fn driver_call_ended(process: &CheckedProcess, function: Function, code: CUresult) {
     if code == CUresult::SUCCESS {
         return;
     }
     let call = function.variant(DefaultStream::Legacy).name.to_string_lossy();
     // NVIDIA's runtime and libraries find things out by queries that fail.
-    let may_be_implicit = session.plan.driver.is_some() && (call.contains("Get") || call == "cuCtxPopCurrent");
-    let is_left_out = may_be_implicit && session.plan.api_errors == Some(ApiErrors::Explicit);
-    let stack = (is_wanted(session, &call, code) && !is_left_out).then(Stack::capture);
-    if session.plan.driver.is_none() && stack.as_ref().is_some_and(is_from_our_library) {
+    let may_be_implicit = process.plan.driver.is_some() && (call.contains("Get") || call == "cuCtxPopCurrent");
+    let is_left_out = may_be_implicit && process.plan.api_errors == Some(ApiErrors::Explicit);
+    let stack = (is_wanted(process, &call, code) && !is_left_out).then(Stack::capture);
+    if process.plan.driver.is_none() && stack.as_ref().is_some_and(is_from_our_library) {
         return;
     }
     let failure = with_thread(|thread| std::mem::take(&mut thread.failure));
     if let Some(stack) = stack.filter(|_| !failure.is_reported) {
-        submit(session, Report::of_failed_call(&call, &code.to_string(), &stack, failure.launch));
+        submit(process, Report::of_failed_call(&call, &code.to_string(), &stack, failure.launch));
     }
 }
 
@@ -87,12 +87,12 @@ fn is_from_our_library(stack: &Stack) -> bool {
     caller.starts_with("libcudart.so") || caller.starts_with("libcublas")
 }
 
-pub fn runtime_call_failed(session: &Session, symbol: &str, code: CUresult, name: &str) {
+pub fn runtime_call_failed(process: &CheckedProcess, symbol: &str, code: CUresult, name: &str) {
     let failure = with_thread(|thread| std::mem::take(&mut thread.failure));
     let call = symbol.trim_start_matches('_').trim_end_matches("_ptsz").trim_end_matches("_ptds");
-    let is_wanted = session.plan.driver.is_none() && !failure.is_reported && is_wanted(session, call, code);
+    let is_wanted = process.plan.driver.is_none() && !failure.is_reported && is_wanted(process, call, code);
     let report = is_wanted.then(|| Report::of_failed_call(call, name, &Stack::capture(), failure.launch));
-    let warning = report.and_then(|report| submit(session, report));
+    let warning = report.and_then(|report| submit(process, report));
     with_thread(|Thread { unread, .. }| {
         // The last error is replaced, so earlier ones can no longer be read.
         unread.retain(|earlier| warning.as_ref().is_some_and(|warning| warning.error == earlier.error));
@@ -104,17 +104,17 @@ pub fn runtime_call_failed(session: &Session, symbol: &str, code: CUresult, name
     });
 }
 
-pub fn last_error_read(session: &Session) {
-    with_thread(|thread| std::mem::take(&mut thread.unread)).iter().for_each(|read| session.reporter().withdraw(read));
+pub fn last_error_read(process: &CheckedProcess) {
+    with_thread(|thread| std::mem::take(&mut thread.unread)).iter().for_each(|read| process.reporter().withdraw(read));
 }
 
 /// Gives the report back if it has become a warning. In abort mode, a finding ends the process.
-fn submit(session: &Session, report: Report) -> Option<Report> {
-    if session.plan.api_errors.is_none() {
-        return Some(report.into_warning()).filter(|warning| session.reporter().submit(warning));
+fn submit(process: &CheckedProcess, report: Report) -> Option<Report> {
+    if process.plan.api_errors.is_none() {
+        return Some(report.into_warning()).filter(|warning| process.reporter().submit(warning));
     }
-    if session.reporter().submit(&report) && !session.plan.settings.recover {
-        session.abort();
+    if process.reporter().submit(&report) && !process.plan.settings.recover {
+        process.abort();
     }
     None
 }
@@ -122,12 +122,14 @@ fn submit(session: &Session, report: Report) -> Option<Report> {
 fn observed(function: Function, per_thread: bool, forward: &dyn Fn(&Driver) -> CUresult) -> CUresult {
     let Some(backend) = Backend::get() else { return CUresult::NO_DEVICE };
     let default_stream = if per_thread { DefaultStream::PerThread } else { DefaultStream::Legacy };
-    let _ = catch_unwind(|| unhooked::notice(function.variant(default_stream).symbol));
-    let code = forward(backend.table(default_stream));
-    if let Some(session) = (code != CUresult::SUCCESS).then(Session::get).flatten() {
-        let judged = catch_unwind(AssertUnwindSafe(|| driver_call_ended(session, function, code)));
+    let _ = catch_unwind(|| {
+        CheckedProcess::started().map(|process| unhooked::notice(process, function.variant(default_stream).symbol))
+    });
+    let code = forward(backend.tables.get(default_stream));
+    if let Some(process) = (code != CUresult::SUCCESS).then(CheckedProcess::get).flatten() {
+        let judged = catch_unwind(AssertUnwindSafe(|| driver_call_ended(process, function, code)));
         judged
-            .map_or_else(|_| session.fail("internal error at a failed call; please report it"), |()| session.publish());
+            .map_or_else(|_| process.fail("internal error at a failed call; please report it"), |()| process.publish());
     }
     code
 }
@@ -154,6 +156,6 @@ pub fn find(variant: &Variant) -> Option<*mut c_void> {
     let backend = Backend::get()?;
     let is_asked = matches!(backend.plan.api_errors, Some(ApiErrors::All | ApiErrors::Explicit));
     let is_public = !variant.symbol.starts_with("ptxsan") && variant.function != Function::cuGetExportTable;
-    (is_asked && is_public && !backend.address_of(variant).is_null())
+    (is_asked && is_public && !backend.driver().address_of(variant).is_null())
         .then(|| observer(variant.function, variant.default_stream == DefaultStream::PerThread))
 }

@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 
 use crate::elf::{Elf, Loaded};
-use crate::session::Session;
+use crate::process::CheckedProcess;
 
 /// How their functions' names start, as do their files' after `lib`, and what they are called.
 const LIBRARIES: [(&str, &str); 18] = [
@@ -112,9 +112,9 @@ impl<'a> Entry<'a> {
         let (library, path) = (self.library, self.file.path());
         if !self.is_constructor && !QUERIES.iter().any(|part| function.contains(part)) {
             end(format!("the program called {function} in NVIDIA's {library} ({}), which needs a GPU", path.display()));
-        } else if let Some(session) = Session::get() {
+        } else if let Some(process) = CheckedProcess::get() {
             // It may remember that, and fail later calls without asking us again.
-            session.reporter().unchecked_call(library, "it looked for a GPU and found none, so it cannot compute");
+            process.reporter().unchecked_call(library, "it looked for a GPU and found none, so it cannot compute");
         }
     }
 }
@@ -126,11 +126,11 @@ pub fn refuse_caller() -> bool {
 
 /// Fails the run and ends the process, since programs ignore the error code and go on with what was not computed.
 pub fn end(why: String) {
-    match Session::get() {
-        Some(session) => {
-            session.fail(why);
-            session.abort()
+    match CheckedProcess::get() {
+        Some(process) => {
+            process.fail(why);
+            process.abort()
         }
-        None => crate::backend::say(format_args!("{why}")),
+        None => ptxsan_driver::say(format_args!("{why}")),
     }
 }

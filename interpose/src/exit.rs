@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use crate::backend::trace;
-use crate::session::Session;
+use crate::process::CheckedProcess;
+use ptxsan_hooks::trace;
 
 /// How long an exit waits for kernels that the program did not. One may be meant to run for ever.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -40,17 +40,17 @@ static AT_LOAD: extern "C" fn() = {
     register
 };
 
-fn in_own_process(step: fn(&'static Session)) {
-    let _ = catch_unwind(|| Session::started().map(step));
+fn in_own_process(step: fn(&'static CheckedProcess)) {
+    let _ = catch_unwind(|| CheckedProcess::started().map(step));
 }
 
 /// Has the contexts settled at exit, before the handlers that the driver has registered so far.
-pub fn settle_before_the_driver_goes() {
+pub fn drain_before_driver_unloads() {
     extern "C" fn settle() {
         trace!("exit begins");
-        in_own_process(|session| {
+        in_own_process(|process| {
             if !has_given_up() {
-                settle_in_time(session);
+                settle_in_time(process);
             }
             crate::watcher::stop();
         });
@@ -59,10 +59,10 @@ pub fn settle_before_the_driver_goes() {
     unsafe { libc::atexit(settle) };
 }
 
-fn settle_in_time(session: &'static Session) {
+fn settle_in_time(process: &'static CheckedProcess) {
     let (hangs_up, ended) = channel::<()>();
     let waiter = std::thread::Builder::new().name("ptxsan-exit".into()).spawn(move || {
-        let _ = catch_unwind(AssertUnwindSafe(|| session.contexts.settle_all(session)));
+        let _ = catch_unwind(AssertUnwindSafe(|| process.contexts.settle_all(process)));
         drop(hangs_up);
         // If the exit began with the end of the last thread, this one's end would start another.
         loop {
@@ -70,30 +70,30 @@ fn settle_in_time(session: &'static Session) {
         }
     });
     if waiter.is_err() {
-        session.contexts.settle_all(session);
+        process.contexts.settle_all(process);
     } else if ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
         GAVE_UP.store(true, Ordering::Release);
-        session.contexts.for_each(|context| session.heed(&context.sanitizer.drain()));
+        process.contexts.for_each(|context| process.exit_if_aborted(&context.sanitizer.drain()));
         let why = format!(
             "kernels were still running {} s after the program ended, so the rest of them was not checked, and leaks \
              were not looked for",
             PATIENCE.as_secs()
         );
-        session.reporter().unchecked_call("exit", &why);
+        process.reporter().unchecked_call("exit", &why);
     }
 }
 
 extern "C" fn conclude(_status: c_int, _argument: *mut c_void) {
-    in_own_process(|session| {
+    in_own_process(|process| {
         trace!("exit ends");
         if has_given_up() {
-            return session.finish();
+            return process.finish();
         }
-        session.contexts.settle_all(session);
-        crate::frameworks::note(session);
-        session.look_for_leaks(|| session.heap.report_leaks());
-        session.contexts.for_each(|context| session.look_for_leaks(|| context.sanitizer.report_device_heap_leaks()));
-        session.finish();
+        process.contexts.settle_all(process);
+        crate::frameworks::note(process);
+        process.look_for_leaks(|| process.heap.report_leaks());
+        process.contexts.for_each(|context| process.look_for_leaks(|| context.sanitizer.report_device_heap_leaks()));
+        process.finish();
     });
 }
 

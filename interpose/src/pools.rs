@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use ptxsan_host_rt::{Declaration, Error, Stack, driver_code};
 
-use crate::session::Session;
+use crate::process::CheckedProcess;
 
 /// Declarations from a stream's host function, which may not call the driver. They wait for a thread that may.
 static PUT_OFF: Mutex<VecDeque<(u64, Declaration, Stack)>> = Mutex::new(VecDeque::new());
@@ -24,26 +24,26 @@ extern "C" fn __ptxsan_declare(code: c_int, address: u64, size: u64) {
 
 /// Before the process has used CUDA there is no memory to declare anything about.
 pub fn declare(address: u64, declaration: Declaration) {
-    let Some(session) = Session::started().filter(|_| address != 0) else { return };
+    let Some(process) = CheckedProcess::started().filter(|_| address != 0) else { return };
     let declared = catch_unwind(AssertUnwindSafe(|| {
         let stack = Stack::capture();
-        if !session.heap.may_call_the_driver() {
+        if !process.heap.may_call_the_driver() {
             PUT_OFF.lock().push_back((address, declaration, stack));
             return ANY_PUT_OFF.store(true, Ordering::Release);
         }
-        catch_up(session);
-        apply(session, address, &declaration, &stack);
-        session.contexts.poll(session);
-        session.publish();
+        apply_deferred(process);
+        apply(process, address, &declaration, &stack);
+        process.contexts.poll(process);
+        process.publish();
     }));
-    declared.unwrap_or_else(|_| session.fail("internal error in a pool's declaration; please report it"));
+    declared.unwrap_or_else(|_| process.fail("internal error in a pool's declaration; please report it"));
 }
 
 /// Applies what was put off, in its order, and what was mapped before there was a context.
-pub fn catch_up(session: &Session) {
+pub fn apply_deferred(process: &CheckedProcess) {
     static TURN: Mutex<()> = Mutex::new(());
-    session.contexts.catch_up(session);
-    if !ANY_PUT_OFF.load(Ordering::Acquire) || !session.heap.may_call_the_driver() {
+    process.contexts.catch_up(process);
+    if !ANY_PUT_OFF.load(Ordering::Acquire) || !process.heap.may_call_the_driver() {
         return;
     }
     let _turn = TURN.lock();
@@ -53,14 +53,14 @@ pub fn catch_up(session: &Session) {
         ANY_PUT_OFF.store(!put_off.is_empty(), Ordering::Release);
         put_off.pop_front()
     };
-    std::iter::from_fn(next).for_each(|(address, declaration, stack)| apply(session, address, &declaration, &stack));
+    std::iter::from_fn(next).for_each(|(address, declaration, stack)| apply(process, address, &declaration, &stack));
 }
 
-fn apply(session: &Session, address: u64, declaration: &Declaration, stack: &Stack) {
-    match session.heap.declare(address, declaration, stack) {
-        Err(error @ Error::Reported(_)) => drop(session.answer::<()>(Err(error))),
+fn apply(process: &CheckedProcess, address: u64, declaration: &Declaration, stack: &Stack) {
+    match process.heap.declare(address, declaration, stack) {
+        Err(error @ Error::Reported(_)) => drop(process.to_status::<()>(Err(error))),
         Err(error) if driver_code(&error) == ptxsan_driver::CUresult::OUT_OF_MEMORY => {
-            session.fail(format!("cannot track a pool's piece at {address:#x}: {error}"));
+            process.fail(format!("cannot track a pool's piece at {address:#x}: {error}"));
         }
         // A context is ruined or gone, and runs no kernel that could mind.
         _ => {}

@@ -10,7 +10,7 @@ use ptxsan_host_rt::driver_code;
 use ptxsan_run_protocol::Stop;
 
 use crate::exit::stdout;
-use crate::session::Session;
+use crate::process::CheckedProcess;
 
 /// How long a flush may take. A thread that waits for input holds the lock of its stream, and any may hold the GIL.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
@@ -32,7 +32,7 @@ static AT_LOAD: extern "C" fn() = {
 };
 
 extern "C" fn at_signal(_signal: c_int) {
-    if Session::started().is_none() {
+    if CheckedProcess::started().is_none() {
         // This is not async-signal-safe, but the process is about to be killed, also if this hangs.
         flush();
         // SAFETY: neither call takes a pointer.
@@ -97,32 +97,32 @@ fn in_time(flush: fn()) {
 }
 
 /// The stop, if its time has come.
-pub fn due(session: &Session) -> Option<Stop> {
-    session.plan.stop.filter(|stop| stop.remaining().is_zero())
+pub fn due(process: &CheckedProcess) -> Option<Stop> {
+    process.plan.stop.filter(|stop| stop.remaining().is_zero())
 }
 
 /// That long, or until the stop if that is sooner.
-pub fn at_most(session: &Session, time: Duration) -> Duration {
-    session.plan.stop.map_or(time, |stop| stop.remaining().min(time))
+pub fn at_most(process: &CheckedProcess, time: Duration) -> Duration {
+    process.plan.stop.map_or(time, |stop| stop.remaining().min(time))
 }
 
 /// Takes every report so far, without waiting for any kernel.
-pub fn drain(session: &Session) {
-    session.contexts.for_each(|context| {
+pub fn drain(process: &CheckedProcess) {
+    process.contexts.for_each(|context| {
         // Our own stream is idle, but tells of a kernel that has failed.
         match context.sanitizer.enter().and_then(|entered| entered.wait()).map_err(|error| driver_code(&error)) {
-            Err(code) if code.is_sticky() => session.blame(context, code),
-            _ => session.heed(&context.sanitizer.drain()),
+            Err(code) if code.is_sticky() => process.kernel_failed(context, code),
+            _ => process.exit_if_aborted(&context.sanitizer.drain()),
         }
     });
 }
 
 /// Ends the process, with its verdict on what has run.
-pub fn now(session: &Session, stop: Stop) -> ! {
+pub fn now(process: &CheckedProcess, stop: Stop) -> ! {
     in_time(flush_python);
     in_time(flush);
-    session.reporter().stop_after(stop.after);
-    session.finish();
+    process.reporter().stop_after(stop.after);
+    process.finish();
     stop.freeze();
     // SAFETY: the call takes no pointer.
     unsafe { libc::_exit(0) }

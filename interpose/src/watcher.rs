@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::session::Session;
+use crate::process::CheckedProcess;
 use crate::stop;
 
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -43,25 +43,25 @@ fn main_thread_has_ended() -> bool {
 }
 
 fn watch() {
-    let Some(session) = Session::started() else { return };
+    let Some(process) = CheckedProcess::started() else { return };
     loop {
-        std::thread::sleep(stop::at_most(session, INTERVAL));
-        let (stopped, due) = (STOPPED.lock(), stop::due(session));
-        if *stopped && session.plan.stop.is_none() || main_thread_has_ended() {
+        std::thread::sleep(stop::at_most(process, INTERVAL));
+        let (stopped, due) = (STOPPED.lock(), stop::due(process));
+        if *stopped && process.plan.stop.is_none() || main_thread_has_ended() {
             return;
         }
-        let look = || if due.is_some() { stop::drain(session) } else { take_reports(session) };
+        let look = || if due.is_some() { stop::drain(process) } else { take_reports(process) };
         if !*stopped && catch_unwind(AssertUnwindSafe(look)).is_err() {
-            return session.fail("internal error while taking reports; please report it");
+            return process.fail("internal error while taking reports; please report it");
         }
         if let Some(due) = due {
-            stop::now(session, due);
+            stop::now(process, due);
         }
-        session.publish();
+        process.publish();
     }
 }
 
-fn take_reports(session: &Session) {
-    session.contexts.poll(session);
-    session.contexts.for_each(|context| drop(context.sanitizer.take_overdue()));
+fn take_reports(process: &CheckedProcess) {
+    process.contexts.poll(process);
+    process.contexts.for_each(|context| drop(context.sanitizer.take_overdue()));
 }

@@ -11,7 +11,7 @@ use ptxsan_host_rt::Declaration;
 
 use super::pass_on;
 use crate::pools::declare;
-use crate::session::Session;
+use crate::process::CheckedProcess;
 
 const VIRTUAL_ADDRESS: u32 = 1;
 const SUB_ALLOCATOR: u32 = 1;
@@ -245,8 +245,8 @@ unsafe extern "C" fn name_regions(domain: usize, batch: Option<&Batch<Naming>>) 
 
 extern "C" fn assign_permissions(domain: usize, batch: usize) {
     pass_on(7, domain, batch);
-    if let Some(session) = Session::started() {
-        session.reporter().unchecked_call("nvtxMemPermissionsAssign", "NVTX's permissions are not enforced");
+    if let Some(process) = CheckedProcess::started() {
+        process.reporter().unchecked_call("nvtxMemPermissionsAssign", "NVTX's permissions are not enforced");
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ptxsan_run_protocol::NEXT_NVTX_VARIABLE;
 
-use crate::backend::say;
+use ptxsan_driver::say;
 
 const MEMORY_MODULE: u16 = 1;
 /// The high byte of the extension's version, which changes when its layouts do.

@@ -1,20 +1,19 @@
 //! Where a function leads, be it reached by its symbol or through `cuGetProcAddress`: to a hook, or into the driver.
 
-mod copy_hooks;
 mod optional;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-use ptxsan_driver::{CUdriverProcAddressQueryResult, CUresult, Function, Variant};
+use ptxsan_driver::{CUdriverProcAddressQueryResult, CUresult, Function, Variant, say};
+use ptxsan_hooks::trampoline::{Export, no_driver, no_function};
+use ptxsan_hooks::{export_driver_api, find_context_hook, find_hook, hooked_variant, trace, unhooked};
 
-use crate::backend::{Backend, say, trace};
-use crate::graph_memory::usage;
-use crate::session::Session;
-use crate::{export_table, exports, hooks, stream_hooks, unhooked};
+use crate::backend::Backend;
+use crate::export_table;
+use crate::process::{CheckedProcess, Run};
 
-/// First versions that differ from their successors in no argument, and must be hooked like them.
-const SAME_AS_V2: [&str; 5] = ["cuCtxDestroy", "cuMemHostRegister", "cuLinkCreate", "cuLinkAddData", "cuLinkAddFile"];
+static EXPORTS: &[&Export] = export_driver_api!(by_symbol);
 
 fn hook(variant: &Variant) -> Option<*mut c_void> {
     match variant.function {
@@ -23,25 +22,18 @@ fn hook(variant: &Variant) -> Option<*mut c_void> {
         Function::cuGetExportTable if Backend::get()?.plan.driver.is_none() => {
             Some(export_table::refuse as *mut c_void)
         }
-        _ => [hooks::find, stream_hooks::find, crate::api_errors::find, copy_hooks::find, usage::find]
-            .iter()
-            .find_map(|find| find(variant)),
+        _ => {
+            [find_context_hook::<Run>, find_hook::<Run>, crate::api_errors::find].iter().find_map(|find| find(variant))
+        }
     }
 }
 
 /// The target of an export, at its first call.
-pub fn by_symbol(symbol: &str) -> *mut c_void {
-    extern "C" fn no_driver() -> CUresult {
-        CUresult::NO_DEVICE
-    }
-    extern "C" fn no_function() -> CUresult {
-        CUresult::NOT_SUPPORTED
-    }
+fn by_symbol(symbol: &str) -> *mut c_void {
     let Some(backend) = Backend::get() else { return no_driver as *mut c_void };
-    let listed = if SAME_AS_V2.contains(&symbol) { &format!("{symbol}_v2") } else { symbol };
-    let variant = Variant::exported_as(listed);
-    let listed = variant.map_or(null_mut(), |variant| backend.address_of(variant));
-    let own = if listed.is_null() { backend.exported(symbol) } else { listed };
+    let variant = hooked_variant(symbol);
+    let listed = variant.map_or(null_mut(), |variant| backend.driver().address_of(variant));
+    let own = if listed.is_null() { backend.driver().exported(symbol) } else { listed };
     let hook = variant.and_then(hook);
     trace!("bind {symbol} = {own:?}{}", if hook.is_some() { ", hooked" } else { "" });
     if own.is_null() {
@@ -54,7 +46,7 @@ pub fn by_symbol(symbol: &str) -> *mut c_void {
         }
         return no_function as *mut c_void;
     }
-    unhooked::notice(symbol);
+    CheckedProcess::started().inspect(|process| unhooked::notice(process, symbol));
     hook.unwrap_or(own)
 }
 
@@ -63,8 +55,8 @@ pub fn fail(why: String) {
     if crate::closed_libraries::refuse_caller() {
         return;
     }
-    match Session::get() {
-        Some(session) => session.fail(why),
+    match CheckedProcess::get() {
+        Some(process) => process.fail(why),
         None => say(format_args!("{why}")),
     }
 }
@@ -73,7 +65,7 @@ pub fn fail(why: String) {
 fn substitute(backend: &Backend, name: &CStr, version: c_int, flags: u64, own: *mut c_void) -> Option<*mut c_void> {
     if let Some((variant, hook)) = Variant::look_up(name, version, flags).and_then(|one| Some((one, hook(one)?))) {
         // Only the address proves that the driver means the signature that the hook has.
-        if backend.address_of(variant) == own {
+        if backend.driver().address_of(variant) == own {
             return Some(hook);
         }
         if !own.is_null() {
@@ -84,10 +76,11 @@ fn substitute(backend: &Backend, name: &CStr, version: c_int, flags: u64, own: *
     // An export notices its first call, which a bare address would not.
     let name = name.to_str().ok().filter(|name| !own.is_null() && unhooked::includes(name))?;
     // The CPU device has no symbols, so its functions are found through the list.
-    let target = |symbol| Variant::exported_as(symbol).map_or(null_mut(), |variant| backend.address_of(variant));
-    let mut candidates = exports::ALL.iter().filter(|export| export.symbol.starts_with(name));
+    let target =
+        |symbol| Variant::exported_as(symbol).map_or(null_mut(), |variant| backend.driver().address_of(variant));
+    let mut candidates = EXPORTS.iter().filter(|export| export.symbol.starts_with(name));
     candidates
-        .find(|export| [backend.exported(export.symbol), target(export.symbol)].contains(&own))
+        .find(|export| [backend.driver().exported(export.symbol), target(export.symbol)].contains(&own))
         .map(|export| export.entry as *mut c_void)
 }
 
@@ -96,7 +89,7 @@ fn lacking(backend: &Backend, name: &CStr) -> Option<*mut c_void> {
     if backend.plan.driver.is_some() || Variant::look_up(name, c_int::MAX, 0).is_some() {
         return None;
     }
-    let export = exports::ALL.iter().find(|export| export.symbol.as_bytes() == name.to_bytes())?;
+    let export = EXPORTS.iter().find(|export| export.symbol.as_bytes() == name.to_bytes())?;
     Some(export.entry as *mut c_void)
 }
 
@@ -110,7 +103,7 @@ unsafe extern "C" fn get_proc_address(
     // SAFETY: the arguments are the caller's, for this very function.
     unsafe {
         look_up(name, address, version, flags, found, |to| {
-            to.driver.cuGetProcAddress(name, address, version, flags, found)
+            to.driver().cuGetProcAddress(name, address, version, flags, found)
         })
     }
 }
@@ -124,7 +117,7 @@ unsafe extern "C" fn get_proc_address_v1(
     // SAFETY: the arguments are the caller's, for this very function.
     unsafe {
         look_up(name, address, version, flags, null_mut(), |to| {
-            to.driver.cuGetProcAddress_v1(name, address, version, flags)
+            to.driver().cuGetProcAddress_v1(name, address, version, flags)
         })
     }
 }

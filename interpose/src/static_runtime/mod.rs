@@ -19,8 +19,8 @@ use ptxsan_run_protocol::Plan;
 
 pub use symbols::{may_be_in, public_function_among};
 
-use crate::backend::say;
 use crate::elf::{Elf, Loaded};
+use ptxsan_driver::say;
 
 /// Libraries of NVIDIA's that keep their symbols. Left as they are, they are refused at their first call, by its name.
 const NEED_A_GPU: [&str; 2] = ["libnccl.so", "libnvshmem_host.so"];

@@ -1,0 +1,77 @@
+//! Copies and fills: each range, and its place in the order of streams, is checked before the driver sees it.
+
+use ptxsan_driver::{CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUstream};
+use ptxsan_host_rt::{Access, Memory, Need, Span, Stack};
+
+use crate::call::{Call, Status};
+use crate::{external_memory, order};
+
+/// When a copy or a fill is carried out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum When {
+    /// On the default stream, by a function that is called synchronous.
+    Now,
+    On(CUstream),
+    /// On that stream, by a function that never waits, not even for a copy to pageable memory.
+    Queued(CUstream),
+    InGraph,
+}
+
+/// Whether the call returns only once the work is done. Within device memory, not even a synchronous one waits.
+fn waits(call: &Call, spans: &[Span], when: When) -> bool {
+    let memory = |span: &Span| call.session.heap.find(span.address).map(|extent| extent.memory);
+    match when {
+        When::Now => spans.iter().any(|span| memory(span) != Some(Memory::Device)),
+        When::Queued(_) => false,
+        // Programs count on it for pageable memory, though NVIDIA only says that it might.
+        _ => {
+            spans.iter().any(|span| span.access == Access::Write && span.need != Need::Device && memory(span).is_none())
+        }
+    }
+}
+
+pub fn transfer(call: &Call, spans: &[Span], when: When) -> Status {
+    let heap = &call.session.heap;
+    let stream = match when {
+        When::Now => order::stream(call, CUstream::NULL),
+        When::On(stream) | When::Queued(stream) => order::stream(call, stream),
+        When::InGraph => None,
+    };
+    let point = stream.map(|stream| heap.order().submit(stream));
+    for &span in spans.iter().filter(|span| !external_memory::is_covered(call, span.address)) {
+        call.session.to_status(match &point {
+            Some(point) => heap.check_span(span, point, Stack::capture),
+            None if heap.is_graph_memory(span.address) => Ok(()),
+            None => heap.check_bytes(span, Stack::capture),
+        })?;
+    }
+    if let (When::On(stream), Some(point)) = (when, &point)
+        && spans.iter().any(|span| heap.may_be_flag(span))
+    {
+        call.session.contexts.of_stream(call, stream)?.sanitizer.expect_flag(call.stream(stream), point);
+    }
+    order::wait(call, point.filter(|_| waits(call, spans, when)))
+}
+
+pub fn linear(call: &Call, to: (u64, Need), from: (u64, Need), size: usize, when: When) -> Status {
+    transfer(call, &Span::of_linear(to, from, size), when)
+}
+
+/// Such a copy comes after all the work of both contexts, and before all that follows.
+pub fn between_contexts(call: &Call, copy: impl FnOnce() -> Status) -> Status {
+    let order = call.session.heap.order();
+    order.ended(&order.tail_of_context(None));
+    copy()?;
+    order.ended(&order.tail_of_context(None));
+    Ok(())
+}
+
+pub fn pitched(call: &Call, copy: Option<CUDA_MEMCPY3D>, when: When) -> Status {
+    transfer(call, &copy.iter().flat_map(Span::of_copy).collect::<Vec<_>>(), when)
+}
+
+/// `shape` is the width in elements, the height and the pitch.
+pub fn fill(call: &Call, dst: u64, element_size: u32, [width, height, pitch]: [usize; 3], when: When) -> Status {
+    let fill = CUDA_MEMSET_NODE_PARAMS { dst, pitch, value: 0, element_size, width, height };
+    transfer(call, &[Span::of_fill(&fill)], when)
+}

@@ -1,0 +1,156 @@
+//! From the image that a program loads to checked PTX, by way of a cache on disk that is keyed by content.
+
+use std::cell::OnceCell;
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use ptxsan_host_rt::Extractor;
+use ptxsan_host_rt::cache::{self, hash};
+use ptxsan_host_rt::{Module, Preference, SiteTable, Source, device_sm, devices, library_at};
+
+use crate::session::Session;
+use crate::trace;
+
+/// NVIDIA's closed libraries, by the start of their file names.
+const CLOSED_LIBRARIES: [&str; 12] = [
+    "libcublas",
+    "libcudnn",
+    "libcudss",
+    "libcufft",
+    "libcufile",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libcutensor",
+    "libnpp",
+    "libnvinfer",
+    "libnvjpeg",
+];
+
+/// An image of this many bytes has megabytes of PTX, and takes seconds to check whole.
+const LARGE_IMAGE: usize = 256 << 10;
+
+/// Why a module's kernels run unchecked.
+pub type Reason = String;
+
+/// A module with checks in it.
+pub struct Checked {
+    /// A hash of all that went into it.
+    pub key: u128,
+    pub ptx: String,
+    pub table: SiteTable,
+}
+
+/// # Safety
+/// `path` is null or a C string.
+pub unsafe fn from_file(path: *const c_char) -> Result<Source, Reason> {
+    // SAFETY: as the caller promises.
+    let path = if path.is_null() { c"" } else { unsafe { CStr::from_ptr(path) } };
+    let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+    fs::read(path).map(Source::from_bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
+/// # Safety
+/// As for [`Source::from_ptr`].
+pub unsafe fn from_ptr(image: *const c_void) -> Result<Source, Reason> {
+    // SAFETY: as the caller promises.
+    let source = unsafe { Source::from_ptr(image) }.map_err(|error| error.to_string())?;
+    match library_among(source.image().as_ptr().cast(), &CLOSED_LIBRARIES) {
+        Some(name) => Err(format!("it is part of {name}, and NVIDIA's closed libraries are left as they are")),
+        None => Ok(source),
+    }
+}
+
+/// The checked module; `None` if the image has no code.
+pub fn checked(session: &Session, source: &Source) -> Result<Option<Checked>, Reason> {
+    let inputs = session.links.lock().inputs_of(source);
+    let sources = inputs.as_deref().unwrap_or(std::slice::from_ref(source));
+    cached(session, key(session, sources), || instrument(session, sources, target(session)))
+}
+
+/// An image whose kernels are checked one by one, as they are asked for.
+pub struct Separable {
+    key: u128,
+    /// Parsed for the first kernel that is not in the cache.
+    module: OnceCell<Option<Extractor>>,
+}
+
+impl Separable {
+    /// `None` where the whole image is to be checked at once. On a GPU it always is, since a load may wait for kernels.
+    pub fn new(session: &Session, source: &Source) -> Option<Self> {
+        let is_large = source.parts().map(<[u8]>::len).sum::<usize>() >= LARGE_IMAGE;
+        (is_large && session.driver.is_cpu_device() && session.links.lock().inputs_of(source).is_none())
+            .then(|| Self { key: key(session, std::slice::from_ref(source)), module: OnceCell::new() })
+    }
+
+    /// A checked module with only that kernel. `None` if it needs the whole, which then also has any error to tell.
+    pub fn checked(&self, session: &Session, source: &Source, kernel: &str) -> Option<Checked> {
+        let parse = || Extractor::new(&Source::linked(std::slice::from_ref(source), target(session)).ok()??).ok();
+        let instrument = || {
+            let (module, suppressions) = (self.module.get_or_init(parse).as_ref()?, session.reporter().suppressions());
+            let checked = Module::instrument_alone(module, kernel, &session.options.settings, suppressions)?.ok()?;
+            Some((checked.ptx, checked.table))
+        };
+        cached(session, hash([&self.key.to_le_bytes()[..], kernel.as_bytes()]), || Ok(instrument())).ok()?
+    }
+}
+
+fn target(session: &Session) -> Preference {
+    let sm = oldest_sm(session);
+    if session.driver.is_cpu_device() { Preference::Near(sm) } else { Preference::AtMost(sm) }
+}
+
+fn key(session: &Session, sources: &[Source]) -> u128 {
+    let (settings, rules) = (&session.options.settings, Vec::from_iter(session.reporter().suppressions().rules()));
+    let choices = format!("{:?} {:?} {} {rules:?}", target(session), settings.checks, settings.recover);
+    hash(sources.iter().flat_map(Source::parts).chain([choices.as_bytes()]))
+}
+
+fn cached(
+    session: &Session,
+    key: u128,
+    instrument: impl FnOnce() -> Result<Option<(String, SiteTable)>, Reason>,
+) -> Result<Option<Checked>, Reason> {
+    let folder = session.options.cache.as_deref();
+    if let Some((ptx, table)) = folder.and_then(|folder| cache::read(folder, key)) {
+        trace!("module {key:032x} is in the cache");
+        return Ok(Some(Checked { key, ptx, table }));
+    }
+
+    let instrumented = catch_unwind(AssertUnwindSafe(instrument));
+    let instrumented =
+        instrumented.unwrap_or_else(|_| Err("internal error while instrumenting; please report it".into()));
+    trace!("module {key:032x} instrumented: {:?}", instrumented.as_ref().map(Option::is_some));
+    Ok(instrumented?.map(|(ptx, table)| {
+        // A cache that cannot be written costs only time.
+        let _ = folder.map(|folder| cache::write(folder, key, &ptx, &table));
+        Checked { key, ptx, table }
+    }))
+}
+
+fn instrument(
+    session: &Session,
+    sources: &[Source],
+    target: Preference,
+) -> Result<Option<(String, SiteTable)>, Reason> {
+    let Some(text) = Source::linked(sources, target).map_err(|error| error.to_string())? else { return Ok(None) };
+    let checked = ptxsan_host_rt::instrument(&text, &session.options.settings, session.reporter().suppressions());
+    let checked = checked.map_err(|error| format!("its PTX cannot be instrumented: {error}"))?;
+    Ok(Some((checked.ptx, checked.table)))
+}
+
+/// A library is loaded once for all devices, so its PTX must suit the oldest.
+fn oldest_sm(session: &Session) -> u32 {
+    let all = devices(session.driver).unwrap_or_default();
+    all.into_iter().filter_map(|device| device_sm(session.driver, device).ok()).min().unwrap_or(0)
+}
+
+/// The name of the library that holds `address`, if it has one of these starts.
+fn library_among(address: *const c_void, starts: &[&str]) -> Option<String> {
+    let path = library_at(address.addr())?;
+    let name = path.file_name()?.to_str()?;
+    starts.iter().any(|start| name.starts_with(start)).then(|| name.into())
+}

@@ -1,0 +1,108 @@
+//! What the program's handles stand for. A launch may name a kernel by a `CUfunction` or by a `CUkernel`.
+
+use std::ffi::{CStr, c_char};
+use std::sync::Arc;
+
+use ptxsan_driver::{CUcontext, CUfunction, CUfunction_attribute, CUkernel, CUlibrary, CUmodule};
+use rustc_hash::FxHashMap;
+
+use crate::call::{Call, Status};
+use crate::contexts::{Context, current_handle};
+use crate::image::{Code, Loaded};
+use crate::libraries::Library;
+
+pub struct Named {
+    pub code: Arc<Code>,
+    pub symbol: String,
+    /// `None` for a `CUkernel`, which runs in the context of its stream.
+    pub context: Option<CUcontext>,
+}
+
+#[derive(Default)]
+pub struct Handles {
+    pub libraries: FxHashMap<CUlibrary, Arc<Library>>,
+    pub modules: FxHashMap<CUmodule, (Arc<Code>, CUcontext)>,
+    pub kernels: FxHashMap<usize, Arc<Named>>,
+}
+
+impl Handles {
+    pub fn forget_context(&mut self, context: CUcontext) {
+        self.modules.retain(|_, (_, owner)| *owner != context);
+        self.kernels.retain(|_, kernel| kernel.context != Some(context));
+        self.libraries.values().flat_map(|library| library.twins()).for_each(|code| code.forget_context(context));
+    }
+
+    pub fn forget_code(&mut self, loaded: Loaded) {
+        self.modules.retain(|_, (code, _)| code.loaded != loaded);
+        self.kernels.retain(|_, kernel| kernel.code.loaded != loaded);
+    }
+}
+
+pub fn named(call: &Call, handle: usize) -> Option<Arc<Named>> {
+    call.session.handles.lock().kernels.get(&handle).cloned()
+}
+
+/// # Safety
+/// `symbol` is a C string.
+pub unsafe fn remember(
+    call: &Call,
+    handle: usize,
+    code: &Arc<Code>,
+    symbol: *const c_char,
+    context: Option<CUcontext>,
+) {
+    // SAFETY: as the caller promises.
+    let symbol = unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into();
+    call.session.handles.lock().kernels.insert(handle, Arc::new(Named { code: code.clone(), symbol, context }));
+}
+
+pub unsafe fn function_of(call: &Call, function: *mut CUfunction, kernel: CUkernel) -> Status {
+    call.forward()?;
+    // SAFETY: the driver has just written it.
+    let function = unsafe { *function };
+    if let Some(kernel) = named(call, kernel.0).filter(|_| function.0 != kernel.0) {
+        let context = current_handle(call.session);
+        // A runtime may ask before each launch.
+        let is_same = |old: Arc<Named>| {
+            Arc::ptr_eq(&old.code, &kernel.code) && old.symbol == kernel.symbol && old.context == context
+        };
+        if !named(call, function.0).is_some_and(is_same) {
+            let (code, symbol) = (kernel.code.clone(), kernel.symbol.clone());
+            call.session.handles.lock().kernels.insert(function.0, Arc::new(Named { code, symbol, context }));
+        }
+    }
+    Ok(())
+}
+
+/// A kernel's faster entry follows its limit on shared memory. With any other attribute set, it is not used.
+pub fn set_attribute(call: &Call, handle: usize, attribute: CUfunction_attribute) -> Status {
+    call.forward()?;
+    if let Some(kernel) =
+        named(call, handle).filter(|_| attribute != CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES)
+    {
+        kernel.code.keep_plain(&kernel.symbol);
+    }
+    Ok(())
+}
+
+/// Call it before an unchecked kernel can run, since that may call in-kernel `malloc` or `free`.
+pub fn expect_unchecked_heap_user(context: &Context, kernel: Option<&Named>) {
+    if kernel.is_some_and(|kernel| kernel.code.uses_heap_unchecked) {
+        context.sanitizer.expect_unchecked_heap_user();
+    }
+}
+
+/// Lists a kernel that has been accepted for a launch, and that is not from checked code.
+pub fn list_unchecked(call: &Call, handle: usize, kernel: Option<&Named>) {
+    if let Some(Named { code, symbol, .. }) = kernel {
+        return code.table.as_ref().err().into_iter().for_each(|why| call.session.reporter().unchecked(symbol, why));
+    }
+    let mut name = std::ptr::null();
+    // SAFETY: the handle is a function or a kernel, and the driver's names are C strings.
+    let name = unsafe {
+        let as_function = call.driver.cuFuncGetName(&mut name, CUfunction(handle)).ok();
+        let found = as_function.or_else(|_| call.driver.cuKernelGetName(&mut name, CUkernel(handle)).ok());
+        if found.is_ok() && !name.is_null() { CStr::from_ptr(name).to_string_lossy() } else { "a kernel".into() }
+    };
+    call.session.reporter().unchecked(&name, call.session.options.unknown_module);
+}
