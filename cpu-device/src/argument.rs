@@ -104,7 +104,7 @@ impl Out<c_char> {
 }
 
 /// Writes a result that the caller need not ask for.
-pub fn offer<T>(out: Option<Out<T>>, value: T) -> Result {
+pub fn set_optional<T>(out: Option<Out<T>>, value: T) -> Result {
     out.map_or(Ok(()), |out| out.set(value))
 }
 

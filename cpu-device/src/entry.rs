@@ -1,4 +1,4 @@
-//! The way in: a C entry point for each function in the driver's list, and the look-up that hands them out.
+//! A C entry point for each function in the driver's list, and the look-up that hands them out.
 //!
 //! An entry point converts its arguments to what the function of the same name in `api` asks for, and calls it.
 //! Where `api` has no such function, the call fails by name.
@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use ptxsan_driver::*;
 
 use crate::argument::{FromC, Out};
-use crate::{Result, api, lacking, require, thread};
+use crate::{Result, api, require, thread, unsupported};
 
 /// The CPU device's `cuGetProcAddress_v2`.
 ///
@@ -87,7 +87,7 @@ macro_rules! entry_points {
         mod missing {
             use super::*;
             $(pub fn $method($(_: $ty),*) -> Result {
-                Err(lacking(stringify!($name)))
+                Err(unsupported(stringify!($name)))
             })*
         }
 

@@ -10,7 +10,7 @@ use ptxsan_driver::CUresult;
 use crate::Result;
 
 /// A number that no handle of any kind has had. It looks like a pointer, as some clients use the low bits.
-pub fn fresh() -> usize {
+pub fn next_id() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(0x1_0000);
     NEXT.fetch_add(16, Ordering::Relaxed)
 }
@@ -24,7 +24,7 @@ impl<T> Handles<T> {
     }
 
     pub fn add(&self, object: impl Into<Arc<T>>) -> usize {
-        self.put(fresh(), object)
+        self.put(next_id(), object)
     }
 
     pub fn put(&self, handle: usize, object: impl Into<Arc<T>>) -> usize {
@@ -40,8 +40,8 @@ impl<T> Handles<T> {
         self.0.write().remove(&handle).ok_or(CUresult::INVALID_HANDLE)
     }
 
-    pub fn remove_if(&self, doomed: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
-        self.0.write().extract_if(.., |_, object| doomed(object)).map(|(_, object)| object).collect()
+    pub fn remove_if(&self, predicate: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
+        self.0.write().extract_if(.., |_, object| predicate(object)).map(|(_, object)| object).collect()
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {

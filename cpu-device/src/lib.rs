@@ -16,9 +16,9 @@ mod unsupported;
 mod work;
 
 pub use entry::{driver, get_proc_address};
-use ptxsan_driver::say as complain;
-use unsupported::lacking;
+use ptxsan_driver::say;
 pub use unsupported::on_unsupported;
+use unsupported::unsupported;
 
 type Result<T = ()> = std::result::Result<T, ptxsan_driver::CUresult>;
 

@@ -2,7 +2,7 @@
 //!
 //! A job runs when a thread waits for it, on that thread, along with all that it depends on and nothing else.
 //! Programs also poll, or wait where we cannot see (on mapped memory, or for a host function to signal them). For
-//! them each busy queue has a helper thread, which runs the jobs that were polled for, or left for [`PATIENCE`].
+//! them each busy queue has a worker thread, which runs the jobs that were polled for, or left for [`START_DELAY`].
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,19 +11,19 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-const PATIENCE: Duration = Duration::from_millis(250);
+const START_DELAY: Duration = Duration::from_millis(250);
 /// As on a GPU, submitting to a queue this deep waits for its oldest job.
 const DEPTH: u64 = 1024;
 
 /// The moment at which a queue's first `count` jobs are done.
 #[derive(Clone)]
-pub struct Point {
+pub struct SyncPoint {
     queue: Arc<Queue>,
     count: u64,
 }
 
 struct Job {
-    after: Vec<Point>,
+    after: Vec<SyncPoint>,
     run: Box<dyn FnOnce() + Send>,
 }
 
@@ -33,7 +33,7 @@ struct State {
     running: bool,
     submitted: u64,
     polled: u64,
-    has_helper: bool,
+    has_worker: bool,
 }
 
 pub struct Queue {
@@ -41,55 +41,56 @@ pub struct Queue {
     done: AtomicU64,
     progress: Condvar,
     poll: Condvar,
-    patience: Duration,
+    start_delay: Duration,
 }
 
 impl Queue {
     pub fn new() -> Arc<Self> {
-        Self::with_patience(PATIENCE)
+        Self::with_start_delay(START_DELAY)
     }
 
-    fn with_patience(patience: Duration) -> Arc<Self> {
+    fn with_start_delay(start_delay: Duration) -> Arc<Self> {
         let (progress, poll) = Default::default();
-        Arc::new(Self { state: Mutex::default(), done: AtomicU64::new(0), progress, poll, patience })
+        Arc::new(Self { state: Mutex::default(), done: AtomicU64::new(0), progress, poll, start_delay })
     }
 
     /// The moment at which all that has been submitted is done.
-    pub fn tail(self: &Arc<Self>) -> Point {
-        Point { queue: self.clone(), count: self.state.lock().submitted }
+    pub fn tail(self: &Arc<Self>) -> SyncPoint {
+        SyncPoint { queue: self.clone(), count: self.state.lock().submitted }
     }
 
     /// Queues `run`, which must not panic, behind the earlier jobs and the points in `after`.
-    pub fn submit(self: &Arc<Self>, mut after: Vec<Point>, run: impl FnOnce() + Send + 'static) -> Point {
+    pub fn submit(self: &Arc<Self>, mut after: Vec<SyncPoint>, run: impl FnOnce() + Send + 'static) -> SyncPoint {
         after.retain(|point| !point.is_reached());
         let mut state = self.state.lock();
         state.pending.push_back(Job { after, run: Box::new(run) });
         state.submitted += 1;
-        if !state.has_helper {
+        if !state.has_worker {
             let queue = self.clone();
-            state.has_helper = std::thread::Builder::new().name("ptxsan-stream".into()).spawn(|| queue.help()).is_ok();
+            state.has_worker =
+                std::thread::Builder::new().name("ptxsan-stream".into()).spawn(|| queue.run_worker()).is_ok();
         }
         let count = state.submitted;
         drop(state);
-        Point { queue: self.clone(), count: count.saturating_sub(DEPTH) }.wait();
-        Point { queue: self.clone(), count }
+        SyncPoint { queue: self.clone(), count: count.saturating_sub(DEPTH) }.wait();
+        SyncPoint { queue: self.clone(), count }
     }
 
-    /// It stays for one idle wait, or each job that is waited for at once would start a thread.
-    fn help(self: Arc<Self>) {
+    /// The worker exits only after an idle period, so that a submit followed by a wait does not start a thread each time.
+    fn run_worker(self: Arc<Self>) {
         let (mut state, mut timed_out) = (self.state.lock(), false);
         while !(timed_out && state.pending.is_empty()) {
             let overdue = state.submitted;
-            let unasked = |state: &mut State| state.polled <= self.done.load(Ordering::Acquire);
-            timed_out = self.poll.wait_while_for(&mut state, unasked, self.patience).timed_out();
-            let point = Point { queue: self.clone(), count: if timed_out { overdue } else { state.polled } };
+            let is_unpolled = |state: &mut State| state.polled <= self.done.load(Ordering::Acquire);
+            timed_out = self.poll.wait_while_for(&mut state, is_unpolled, self.start_delay).timed_out();
+            let point = SyncPoint { queue: self.clone(), count: if timed_out { overdue } else { state.polled } };
             MutexGuard::unlocked(&mut state, || point.wait());
         }
-        state.has_helper = false;
+        state.has_worker = false;
     }
 
-    /// Comes one job closer to `count`, or gives the point that must be reached first.
-    fn step(&self, count: u64) -> Option<Point> {
+    /// Runs the next job if fewer than `count` are done, or returns a dependency of it that must be reached first.
+    fn step(&self, count: u64) -> Option<SyncPoint> {
         let mut state = self.state.lock();
         if self.done.load(Ordering::Acquire) >= count {
             return None;
@@ -111,7 +112,7 @@ impl Queue {
     }
 }
 
-impl Point {
+impl SyncPoint {
     pub fn is_reached(&self) -> bool {
         self.queue.done.load(Ordering::Acquire) >= self.count
     }
@@ -143,8 +144,8 @@ impl Point {
 mod tests {
     use super::*;
 
-    fn patient() -> Arc<Queue> {
-        Queue::with_patience(Duration::from_secs(3600))
+    fn without_timeout() -> Arc<Queue> {
+        Queue::with_start_delay(Duration::from_secs(3600))
     }
 
     #[test]
@@ -154,7 +155,7 @@ mod tests {
             let log = log.clone();
             move || log.lock().push(letter)
         };
-        let (first, second) = (patient(), patient());
+        let (first, second) = (without_timeout(), without_timeout());
         let b = second.submit(vec![], note('b'));
         let a = first.submit(vec![], note('a'));
         first.submit(vec![], note('x'));
@@ -167,8 +168,8 @@ mod tests {
 
     #[test]
     fn polling_makes_progress() {
-        let before = patient().submit(vec![], || ());
-        let point = patient().submit(vec![before.clone()], || ());
+        let before = without_timeout().submit(vec![], || ());
+        let point = without_timeout().submit(vec![before.clone()], || ());
         assert!(!point.poll());
         while !point.poll() {
             std::thread::yield_now();
@@ -179,13 +180,13 @@ mod tests {
     #[test]
     fn a_job_that_nobody_asks_for_runs_in_the_end() {
         let (sender, receiver) = std::sync::mpsc::channel();
-        Queue::with_patience(Duration::ZERO).submit(vec![], move || sender.send(7).unwrap());
+        Queue::with_start_delay(Duration::ZERO).submit(vec![], move || sender.send(7).unwrap());
         assert_eq!(receiver.recv(), Ok(7));
     }
 
     #[test]
     fn a_full_queue_runs_its_oldest_job() {
-        let queue = patient();
+        let queue = without_timeout();
         let points: Vec<_> = (0..=DEPTH).map(|_| queue.submit(vec![], || ())).collect();
         assert!(points[0].is_reached() && !points[1].is_reached());
     }

@@ -16,11 +16,11 @@ thread_local! {
     pub static CAPTURE_MODE: Cell<CUstreamCaptureMode> = const { Cell::new(CUstreamCaptureMode::GLOBAL) };
     /// The top of the context stack.
     pub static CONTEXT: Cell<CUcontext> = const { Cell::new(CUcontext::NULL) };
-    static ID: usize = crate::handles::fresh();
+    static ID: usize = crate::handles::next_id();
 }
 
 /// The rest of each thread's context stack, where there is any.
-static COVERED: Mutex<BTreeMap<usize, Vec<CUcontext>>> = Mutex::new(BTreeMap::new());
+static LOWER_CONTEXTS: Mutex<BTreeMap<usize, Vec<CUcontext>>> = Mutex::new(BTreeMap::new());
 
 pub fn id() -> usize {
     ID.with(|id| *id)
@@ -34,15 +34,15 @@ pub fn as_host_function(call: impl FnOnce()) {
 }
 
 pub fn push_context(context: CUcontext) {
-    let covered = CONTEXT.replace(context);
-    if !covered.is_null() {
-        COVERED.lock().entry(id()).or_default().push(covered);
+    let lower = CONTEXT.replace(context);
+    if !lower.is_null() {
+        LOWER_CONTEXTS.lock().entry(id()).or_default().push(lower);
     }
 }
 
 /// Null if the stack was empty.
 pub fn pop_context() -> CUcontext {
-    let mut stacks = COVERED.lock();
+    let mut stacks = LOWER_CONTEXTS.lock();
     let mut stack = stacks.remove(&id()).unwrap_or_default();
     let popped = CONTEXT.replace(stack.pop().unwrap_or_default());
     if !stack.is_empty() {

@@ -3,10 +3,10 @@
 //! A warp starts only when the one before it has stopped, and one that exits hands its registers on. So a kernel with
 //! no barrier runs on a single warp's worth of cache.
 
-use super::census::Census;
 use super::context::{BlockState, ClusterState, GridState};
 use super::mapping_cache::MappingCache;
 use super::registers::{Mask, each};
+use super::stopped_threads::StoppedThreads;
 use super::warp::{Arrival, Failure, Outcome, Tally, Warp};
 
 /// Named barriers in a block.
@@ -198,8 +198,8 @@ impl<'m> Block<'m> {
         self.seats.iter_mut().flatten().map(|warp| &mut **warp)
     }
 
-    pub fn count_threads(&mut self, census: &mut Census) {
+    pub fn count_threads(&mut self, stopped: &mut StoppedThreads) {
         let block = self.state.id;
-        self.warps().for_each(|warp| warp.count_threads(block, census));
+        self.warps().for_each(|warp| warp.count_threads(block, stopped));
     }
 }

@@ -3,10 +3,10 @@
 //! They share a host thread, so that needs no atomics. In a launch that asks for no clusters, each block is one.
 
 use super::block::{Block, Workspace};
-use super::census::Census;
 use super::context::{ClusterState, GridState};
 use super::memory::{Bytes, SHARED_GRANULE};
 use super::stall::{Stall, Stalls};
+use super::stopped_threads::StoppedThreads;
 use super::warp::Failure;
 
 pub struct Cluster<'m> {
@@ -110,7 +110,7 @@ impl<'m> Cluster<'m> {
         self.state.waits_for_grid
     }
 
-    pub fn count_threads(&mut self, census: &mut Census) {
-        self.blocks.iter_mut().for_each(|block| block.count_threads(census));
+    pub fn count_threads(&mut self, stopped: &mut StoppedThreads) {
+        self.blocks.iter_mut().for_each(|block| block.count_threads(stopped));
     }
 }

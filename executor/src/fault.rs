@@ -19,12 +19,12 @@ pub struct Fault {
     /// Instructions that the launch had executed when it stopped.
     pub executed: u64,
     /// After a deadlock or a timeout, where the threads were that had started and not exited.
-    pub places: Vec<Place>,
+    pub thread_groups: Vec<ThreadGroup>,
 }
 
 /// Threads that were at one instruction, by the same calls.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Place {
+pub struct ThreadGroup {
     /// What they were doing there.
     pub activity: Activity,
     /// The function and the PTX line, and then those of each call that led there.

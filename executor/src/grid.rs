@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::block::Workspace;
-use super::census::Census;
 use super::cluster::{Cluster, Turn};
 use super::context::GridState;
 use super::cores::enlist;
@@ -21,6 +20,7 @@ use super::program::Program;
 use super::reach::Needs;
 use super::registers::{LANES, Row};
 use super::stall::Stalls;
+use super::stopped_threads::StoppedThreads;
 use super::warp::Failure;
 use super::{Environment, Fault, FaultKind, GRID_WORKSPACE_SIZE, Launch, MULTIPROCESSORS};
 
@@ -48,7 +48,7 @@ struct Run<'a> {
     started: Instant,
     stalls: Stalls,
     /// The threads that a deadlock or a timeout has stopped.
-    census: Mutex<Census>,
+    stopped: Mutex<StoppedThreads>,
     /// Whether that is all of them, and not only those of the cluster at fault.
     counts_all: AtomicBool,
     executed: AtomicU64,
@@ -88,7 +88,7 @@ pub fn launch(
         dealer: Dealer::new(clusters),
         started: Instant::now(),
         stalls: Stalls::new(clusters, launch.grid_workspace.is_some()),
-        census: Mutex::default(),
+        stopped: Mutex::default(),
         counts_all: AtomicBool::new(false),
         executed: AtomicU64::new(0),
         fault: OnceLock::new(),
@@ -109,7 +109,7 @@ pub fn launch(
     });
     let executed = run.executed.into_inner();
     let Some(fault) = run.fault.into_inner() else { return Ok(executed) };
-    Err(Box::new(Fault { executed, places: run.census.into_inner().places(&run.grid), ..fault }))
+    Err(Box::new(Fault { executed, thread_groups: run.stopped.into_inner().thread_groups(&run.grid), ..fault }))
 }
 
 fn thread_ids([x, y, z]: [u32; 3]) -> Vec<[Row; 3]> {
@@ -169,7 +169,7 @@ impl Run<'_> {
                     let is_deadlock = failure.kind == FaultKind::Deadlock;
                     let is_first = self.fail(*failure, block, is_deadlock && cluster.waits_for_grid());
                     if (is_first && is_deadlock) || self.counts_all.load(Relaxed) {
-                        cluster.count_threads(&mut self.census.lock());
+                        cluster.count_threads(&mut self.stopped.lock());
                     }
                 }
             }
@@ -179,7 +179,7 @@ impl Run<'_> {
             between();
         }
         if self.counts_all.load(Relaxed) {
-            resident.iter_mut().for_each(|cluster| cluster.count_threads(&mut self.census.lock()));
+            resident.iter_mut().for_each(|cluster| cluster.count_threads(&mut self.stopped.lock()));
         }
         self.executed.fetch_add(workspace.executed, Relaxed);
     }
@@ -208,7 +208,7 @@ impl Run<'_> {
             self.counts_all.store(counts_all, Relaxed);
             let function = self.grid.program.function(function).name.to_string();
             let thread = self.grid.thread_id(warp, lane);
-            Fault { kind, function, line, block, thread, executed: 0, places: Vec::new() }
+            Fault { kind, function, line, block, thread, executed: 0, thread_groups: Vec::new() }
         });
         is_first
     }

@@ -10,12 +10,12 @@
 use std::cmp::Reverse;
 
 use super::call_stack::CallStack;
-use super::census::Census;
 use super::code::{Action, Barrier, Callee, Code, Collective, Exchange, MicroOp, Offer, Reduction};
 use super::context::{BlockState, ClusterState, Context, FUEL, GridState, Stop, WarpState, stop};
 use super::mapping_cache::MappingCache;
 use super::memory::Bytes;
 use super::registers::{LANES, Mask, Registers, Row, Slot, each, lanes_where};
+use super::stopped_threads::StoppedThreads;
 use super::{Activity, FaultKind};
 
 /// Tanks of fuel that a warp may spend on sorting out its own lanes before other warps get a turn.
@@ -188,7 +188,7 @@ impl<'m> Warp<'m> {
     }
 
     /// Says where each of its lanes is.
-    pub fn count_threads(&mut self, block: [u32; 3], census: &mut Census) {
+    pub fn count_threads(&mut self, block: [u32; 3], stopped: &mut StoppedThreads) {
         let stack = &mut self.lanes.stack;
         for group in &self.lanes.groups {
             let activity = match group.wait {
@@ -200,7 +200,7 @@ impl<'m> Warp<'m> {
             };
             let code = stack.frames[group.frame].code;
             let place = [(code.function, group.op(code).line)].into_iter().chain(stack.calls(group.frame));
-            census.add(place.collect(), activity, block, self.state.index, group.lanes);
+            stopped.add(place.collect(), activity, block, self.state.index, group.lanes);
         }
     }
 }

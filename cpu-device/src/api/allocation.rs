@@ -31,17 +31,17 @@ fn free(base: u64, may_free: fn(Kind) -> bool) -> Result {
     let found = found.ok_or(CUresult::INVALID_VALUE)?;
     if let Ok(owner) = Context::get(found.context) {
         // Any context that can reach the memory may be using it.
-        Context::drain_where(|other| other.device != owner.device && context.memory.is_seen(base, other.device));
+        Context::drain_where(|other| other.device != owner.device && context.memory.is_visible(base, other.device));
         owner.drain();
-        owner.health()?;
+        owner.sticky_error()?;
     }
     context.memory.free(base, may_free).map(|freed| super::pool::count(&freed, false))
 }
 
 pub fn cuMemGetInfo(free: Option<Out<usize>>, total: Option<Out<usize>>) -> Result {
     let context = Context::current()?;
-    offer(free, context.memory.available(context.device) as usize)?;
-    offer(total, context.memory.capacity() as usize)
+    set_optional(free, context.memory.available(context.device) as usize)?;
+    set_optional(total, context.memory.capacity() as usize)
 }
 
 pub fn cuMemAlloc(pointer: Out<CUdeviceptr>, size: usize) -> Result {

@@ -95,7 +95,7 @@ pub(super) fn texel_size(format: c_uint, channels: c_uint) -> Result<usize> {
     match channel_size(format) {
         Some(size) => require(matches!(channels, 1 | 2 | 4)).map(|()| (size * channels) as usize),
         None if format < FIRST_SPECIAL => Err(CUresult::INVALID_VALUE),
-        None => Err(lacking(&format!("texels of the format {format:#x}"))),
+        None => Err(unsupported(&format!("texels of the format {format:#x}"))),
     }
 }
 
@@ -106,11 +106,11 @@ pub fn cuArray3DCreate(out: Out<CUarray>, descriptor: &CUDA_ARRAY3D_DESCRIPTOR) 
     let texel = texel_size(format, channels)?;
     require(is_valid(descriptor))?;
     if flags & !KNOWN_FLAGS != 0 {
-        return Err(lacking("arrays that are sparse, mapped later or made for video"));
+        return Err(unsupported("arrays that are sparse, mapped later or made for video"));
     }
     let [width, height, depth] = [width * texel, height.max(1), depth.max(1)].map(|size| size as u64);
     let base = allocate_in(&context, (width * height * depth) as usize, KIND)?.base;
-    let (handle, extent) = (CUarray(handles::fresh()), Extent { width, height, depth });
+    let (handle, extent) = (CUarray(handles::next_id()), Extent { width, height, depth });
     ARRAYS.put(handle.0, Array { handle, context, base, descriptor: *descriptor, extent });
     out.set(handle)
 }
@@ -124,7 +124,7 @@ pub fn cuArrayCreate(out: Out<CUarray>, descriptor: &CUDA_ARRAY_DESCRIPTOR) -> R
 pub fn cuArrayDestroy(array: Arc<Array>) -> Result {
     forbid_unsafe_call()?;
     array.context.drain();
-    array.context.health()?;
+    array.context.sticky_error()?;
     ARRAYS.remove(array.handle.0)?;
     array.context.memory.free(array.base, |kind| kind == KIND).map(drop)
 }

@@ -1,10 +1,10 @@
-//! Stream capture, and the calls that are illegal while it lasts. Each of those also spoils the capture.
+//! Stream capture, and the calls that are illegal while it lasts. Each of those also invalidates the capture.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::graph::{GRAPHS, Graph};
 use super::prelude::*;
-use super::stream::Role;
+use super::stream::StreamKind;
 use crate::handles::Handles;
 
 struct Capture {
@@ -17,15 +17,15 @@ struct Capture {
     /// Every stream that takes part, the origin too.
     members: Mutex<Vec<Arc<Stream>>>,
     /// The nodes that the program has taken out of a stream's dependencies, and so need not join.
-    let_go: Mutex<Vec<CUgraphNode>>,
+    dropped_dependencies: Mutex<Vec<CUgraphNode>>,
     mode: CUstreamCaptureMode,
     thread: usize,
     invalid: AtomicBool,
 }
 
-/// A place in a capture: after these nodes.
+/// A position in a capture: the nodes that the next one will depend on.
 #[derive(Clone)]
-pub struct Captured {
+pub struct CapturePosition {
     capture: Arc<Capture>,
     nodes: Vec<CUgraphNode>,
 }
@@ -33,11 +33,11 @@ pub struct Captured {
 static ACTIVE: Handles<Capture> = Handles::new();
 
 impl Capture {
-    /// Frees its streams, and gives the nodes that each had come to.
+    /// Ends the capture on its streams, and returns the last nodes of each.
     fn end(&self) -> Vec<CUgraphNode> {
         let _ = ACTIVE.remove(self.id);
         let members = std::mem::take(&mut *self.members.lock());
-        members.iter().filter_map(|stream| stream.captured.lock().take()).flat_map(|place| place.nodes).collect()
+        members.iter().filter_map(|stream| stream.captured.lock().take()).flat_map(|position| position.nodes).collect()
     }
 
     fn abandon(&self) {
@@ -48,7 +48,7 @@ impl Capture {
     }
 }
 
-impl Captured {
+impl CapturePosition {
     pub fn add(&mut self, work: Work) -> Result {
         if self.capture.invalid.load(Ordering::Relaxed) {
             return Err(CUresult::STREAM_CAPTURE_INVALIDATED);
@@ -58,7 +58,7 @@ impl Captured {
     }
 
     /// Keeps the order, since an update pairs edges by it.
-    fn follow(&mut self, more: &[CUgraphNode]) {
+    fn add_dependencies(&mut self, more: &[CUgraphNode]) {
         let new: Vec<_> = more.iter().filter(|node| !self.nodes.contains(node)).collect();
         self.nodes.extend(new);
     }
@@ -69,9 +69,9 @@ impl Captured {
     }
 }
 
-fn spoil(error: CUresult, offended: impl Fn(&Capture) -> bool) -> Result {
+fn invalidate_where(error: CUresult, is_affected: impl Fn(&Capture) -> bool) -> Result {
     let mut result = Ok(());
-    for capture in ACTIVE.all().iter().filter(|capture| offended(capture)) {
+    for capture in ACTIVE.all().iter().filter(|capture| is_affected(capture)) {
         capture.invalid.store(true, Ordering::Relaxed);
         result = Err(error);
     }
@@ -80,35 +80,39 @@ fn spoil(error: CUresult, offended: impl Fn(&Capture) -> bool) -> Result {
 
 /// The graph that `stream` is being captured into.
 pub(super) fn graph_of(stream: &Stream) -> Option<Arc<Graph>> {
-    stream.captured.lock().as_ref().map(|place| place.capture.graph.clone())
+    stream.captured.lock().as_ref().map(|position| position.capture.graph.clone())
 }
 
 /// For what must not be done to a stream that is being captured.
 pub(super) fn forbid(stream: &Stream) -> Result {
-    stream.captured.lock().as_ref().map_or(Ok(()), |place| Err(place.invalidate(CUresult::STREAM_CAPTURE_UNSUPPORTED)))
+    stream
+        .captured
+        .lock()
+        .as_ref()
+        .map_or(Ok(()), |position| Err(position.invalidate(CUresult::STREAM_CAPTURE_UNSUPPORTED)))
 }
 
 /// For what waits for every stream of a context.
 pub(super) fn forbid_in(context: &Context) -> Result {
-    spoil(CUresult::STREAM_CAPTURE_UNSUPPORTED, |capture| capture.origin.context.id == context.id)
+    invalidate_where(CUresult::STREAM_CAPTURE_UNSUPPORTED, |capture| capture.origin.context.id == context.id)
 }
 
 fn blocks(capture: &Capture, stream: &Stream) -> bool {
-    stream.role == Role::Legacy
+    stream.kind == StreamKind::Legacy
         && capture.origin.context.id == stream.context.id
-        && capture.members.lock().iter().any(|member| member.role == Role::Blocking)
+        && capture.members.lock().iter().any(|member| member.kind == StreamKind::Blocking)
 }
 
 /// The legacy stream cannot wait for a blocking stream that is being captured.
 pub(super) fn forbid_legacy(stream: &Stream) -> Result {
-    spoil(CUresult::STREAM_CAPTURE_IMPLICIT, |capture| blocks(capture, stream))
+    invalidate_where(CUresult::STREAM_CAPTURE_IMPLICIT, |capture| blocks(capture, stream))
 }
 
 /// For calls, such as allocating, that take effect at once and so would be missing from a replay.
 pub(super) fn forbid_unsafe_call() -> Result {
     type Mode = CUstreamCaptureMode;
     let mode = thread::CAPTURE_MODE.get();
-    spoil(CUresult::STREAM_CAPTURE_UNSUPPORTED, |capture| {
+    invalidate_where(CUresult::STREAM_CAPTURE_UNSUPPORTED, |capture| {
         if capture.thread == thread::id() {
             mode != Mode::RELAXED && capture.mode != Mode::RELAXED
         } else {
@@ -126,16 +130,16 @@ pub(super) fn abandon_from(origin: &Arc<Stream>) {
 }
 
 /// Makes `stream` wait for an event that was recorded in a capture.
-pub(super) fn join(stream: &Arc<Stream>, event: Captured) -> Result {
+pub(super) fn join(stream: &Arc<Stream>, event: CapturePosition) -> Result {
     ACTIVE.get(event.capture.id).map_err(|_| CUresult::INVALID_VALUE)?;
-    if stream.role == Role::Legacy {
+    if stream.kind == StreamKind::Legacy {
         return Err(event.invalidate(CUresult::STREAM_CAPTURE_IMPLICIT));
     }
     match &mut *stream.captured.lock() {
-        Some(place) if place.capture.id != event.capture.id => {
-            return Err(place.invalidate(event.invalidate(CUresult::STREAM_CAPTURE_MERGE)));
+        Some(position) if position.capture.id != event.capture.id => {
+            return Err(position.invalidate(event.invalidate(CUresult::STREAM_CAPTURE_MERGE)));
         }
-        Some(place) => place.follow(&event.nodes),
+        Some(position) => position.add_dependencies(&event.nodes),
         free => {
             event.capture.members.lock().push(stream.clone());
             *free = Some(event);
@@ -161,9 +165,9 @@ pub unsafe fn cuStreamBeginCaptureToGraph(
 }
 
 fn begin(stream: &Arc<Stream>, given: Option<CUgraph>, after: &[CUgraphNode], mode: CUstreamCaptureMode) -> Result {
-    stream.context.health()?;
+    stream.context.sticky_error()?;
     require(mode.name().is_some())?;
-    if stream.role == Role::Legacy {
+    if stream.kind == StreamKind::Legacy {
         return Err(CUresult::STREAM_CAPTURE_UNSUPPORTED);
     }
     let mut captured = stream.captured.lock();
@@ -173,19 +177,19 @@ fn begin(stream: &Arc<Stream>, given: Option<CUgraph>, after: &[CUgraphNode], mo
     let graph = given.map_or(Ok(Arc::default()), |given| GRAPHS.get(given.0))?;
     require(graph.has_each_once(after))?;
     let capture = Arc::new(Capture {
-        id: handles::fresh(),
+        id: handles::next_id(),
         handle: given.unwrap_or_else(|| CUgraph(GRAPHS.add(graph.clone()))),
         owns_graph: given.is_none(),
         graph,
         origin: stream.clone(),
         members: Mutex::new(vec![stream.clone()]),
-        let_go: Mutex::default(),
+        dropped_dependencies: Mutex::default(),
         mode,
         thread: thread::id(),
         invalid: AtomicBool::new(false),
     });
     ACTIVE.put(capture.id, capture.clone());
-    *captured = Some(Captured { capture, nodes: after.to_vec() });
+    *captured = Some(CapturePosition { capture, nodes: after.to_vec() });
     Ok(())
 }
 
@@ -198,12 +202,12 @@ pub unsafe fn cuStreamUpdateCaptureDependencies(
     const REPLACE: c_uint = 1;
     // SAFETY: the caller passes `count` nodes. They are copied, since they may be the stream's own.
     let after = unsafe { array(after, count) }?.to_vec();
-    let Some(place) = &mut *stream.captured.lock() else { return Err(CUresult::ILLEGAL_STATE) };
-    require(flags <= REPLACE && place.capture.graph.has_each_once(&after))?;
+    let Some(position) = &mut *stream.captured.lock() else { return Err(CUresult::ILLEGAL_STATE) };
+    require(flags <= REPLACE && position.capture.graph.has_each_once(&after))?;
     if flags == REPLACE {
-        place.capture.let_go.lock().append(&mut place.nodes);
+        position.capture.dropped_dependencies.lock().append(&mut position.nodes);
     }
-    place.follow(&after);
+    position.add_dependencies(&after);
     Ok(())
 }
 
@@ -219,24 +223,25 @@ pub unsafe fn cuStreamUpdateCaptureDependencies_v2(
 }
 
 pub fn cuStreamEndCapture(stream: Arc<Stream>, graph: Option<Out<CUgraph>>) -> Result {
-    let place = stream.captured.lock().clone().ok_or(CUresult::ILLEGAL_STATE)?;
-    let capture = &place.capture;
+    let position = stream.captured.lock().clone().ok_or(CUresult::ILLEGAL_STATE)?;
+    let capture = &position.capture;
     if !Arc::ptr_eq(&capture.origin, &stream) {
-        return Err(place.invalidate(CUresult::STREAM_CAPTURE_UNMATCHED));
+        return Err(position.invalidate(CUresult::STREAM_CAPTURE_UNMATCHED));
     }
     if capture.mode != CUstreamCaptureMode::RELAXED && capture.thread != thread::id() {
         return Err(CUresult::STREAM_CAPTURE_WRONG_THREAD);
     }
-    let (ends, joined) = (capture.end(), capture.graph.ancestry(&[&place.nodes[..], &capture.let_go.lock()].concat()));
+    let (ends, joined) =
+        (capture.end(), capture.graph.ancestry(&[&position.nodes[..], &capture.dropped_dependencies.lock()].concat()));
     let error = if capture.invalid.load(Ordering::Relaxed) {
         CUresult::STREAM_CAPTURE_INVALIDATED
     } else if !ends.iter().all(|node| joined.contains(node)) {
         CUresult::STREAM_CAPTURE_UNJOINED
     } else {
-        return offer(graph, capture.handle);
+        return set_optional(graph, capture.handle);
     };
     capture.abandon();
-    offer(graph, CUgraph::NULL)?;
+    set_optional(graph, CUgraph::NULL)?;
     Err(error)
 }
 
@@ -271,14 +276,14 @@ pub fn cuStreamGetCaptureInfo_v3(
     if ACTIVE.all().iter().any(|capture| blocks(capture, &stream)) {
         return Err(CUresult::STREAM_CAPTURE_IMPLICIT);
     }
-    let Some(place) = &*stream.captured.lock() else { return status.set(CUstreamCaptureStatus::NONE) };
-    let invalid = place.capture.invalid.load(Ordering::Relaxed);
+    let Some(position) = &*stream.captured.lock() else { return status.set(CUstreamCaptureStatus::NONE) };
+    let invalid = position.capture.invalid.load(Ordering::Relaxed);
     status.set(if invalid { CUstreamCaptureStatus::INVALIDATED } else { CUstreamCaptureStatus::ACTIVE })?;
-    offer(id, place.capture.id as u64)?;
-    offer(graph, place.capture.handle)?;
-    offer(nodes, place.nodes.as_ptr())?;
-    offer(edges, std::ptr::null())?;
-    offer(count, place.nodes.len())
+    set_optional(id, position.capture.id as u64)?;
+    set_optional(graph, position.capture.handle)?;
+    set_optional(nodes, position.nodes.as_ptr())?;
+    set_optional(edges, std::ptr::null())?;
+    set_optional(count, position.nodes.len())
 }
 
 pub fn cuThreadExchangeStreamCaptureMode(mode: &mut CUstreamCaptureMode) -> Result {

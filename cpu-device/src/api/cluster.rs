@@ -1,6 +1,6 @@
 //! Thread block clusters: which shapes a kernel may be launched with, and how many fit on the device.
 
-use super::function::Entry;
+use super::function::KernelFunction;
 use super::prelude::*;
 use ptxsan_executor::{MAX_CLUSTER_SIZE, MULTIPROCESSORS};
 
@@ -27,7 +27,7 @@ pub(super) fn shape_in([first, second, ..]: CUlaunchAttributeValue) -> Option<[u
     Some([first as u32, (first >> 32) as u32, second as u32]).filter(|shape| *shape != [0; 3])
 }
 
-impl Entry {
+impl KernelFunction {
     /// The shape that the PTX or the function's attributes fix.
     pub(super) fn required_cluster(&self) -> Option<[u32; 3]> {
         let set = REQUIRED_SHAPE.map(|attribute| self.setting(attribute).unwrap_or(0) as u32);
@@ -62,12 +62,20 @@ impl Entry {
     }
 }
 
-pub fn cuOccupancyMaxPotentialClusterSize(size: Out<c_int>, function: Arc<Entry>, config: &CUlaunchConfig) -> Result {
+pub fn cuOccupancyMaxPotentialClusterSize(
+    size: Out<c_int>,
+    function: Arc<KernelFunction>,
+    config: &CUlaunchConfig,
+) -> Result {
     let most = function.required_cluster().map_or(function.max_cluster_size(), |shape| shape.iter().product());
     size.set(if function.blocks_per_multiprocessor(config) == 0 { 0 } else { most as c_int })
 }
 
-pub unsafe fn cuOccupancyMaxActiveClusters(count: Out<c_int>, function: Arc<Entry>, config: &CUlaunchConfig) -> Result {
+pub unsafe fn cuOccupancyMaxActiveClusters(
+    count: Out<c_int>,
+    function: Arc<KernelFunction>,
+    config: &CUlaunchConfig,
+) -> Result {
     // SAFETY: the caller says how many attributes there are.
     let shape = function.cluster_for(config.grid, unsafe { requested_cluster(config) }?)?;
     let size: u32 = shape.ok_or(CUresult::INVALID_CLUSTER_SIZE)?.iter().product();

@@ -60,7 +60,7 @@ struct Primary {
 static PRIMARIES: Mutex<BTreeMap<CUdevice, Primary>> = Mutex::new(BTreeMap::new());
 
 fn primary_of(device: Device) -> parking_lot::MappedMutexGuard<'static, Primary> {
-    let new = || Primary { handle: CUcontext(handles::fresh()), references: 0, flags: 0 };
+    let new = || Primary { handle: CUcontext(handles::next_id()), references: 0, flags: 0 };
     parking_lot::MutexGuard::map(PRIMARIES.lock(), |all| all.entry(device.0).or_insert_with(new))
 }
 
@@ -84,7 +84,7 @@ impl Context {
     fn create(handle: CUcontext, flags: c_uint, device: Device) -> Result {
         let context = Self {
             handle,
-            id: handles::fresh(),
+            id: handles::next_id(),
             device: device.0,
             memory: memory()?,
             streams: Mutex::default(),
@@ -129,11 +129,11 @@ impl Context {
 
     pub fn current() -> Result<Arc<Self>> {
         let context = Self::current_even_if_failed()?;
-        context.health().map(|()| context)
+        context.sticky_error().map(|()| context)
     }
 
     /// The sticky error, if there is one.
-    pub fn health(&self) -> Result {
+    pub fn sticky_error(&self) -> Result {
         self.failure.get().map_or(Ok(()), |failure| Err(failure.0))
     }
 
@@ -164,13 +164,13 @@ impl Context {
     /// Ends a call that has waited for the device: shows what kernels printed, and reports their failure.
     pub fn after_waiting(&self) -> Result {
         self.flush_printed();
-        self.health()
+        self.sticky_error()
     }
 
     pub fn synchronize(&self) -> Result {
         super::capture::forbid_in(self)?;
         self.drain();
-        self.health()
+        self.sticky_error()
     }
 
     /// Goes through C's `stdout`, to keep its place among the program's own output.
@@ -215,7 +215,7 @@ impl Environment for Context {
     }
 
     fn cancelled(&self) -> bool {
-        self.health().is_err()
+        self.sticky_error().is_err()
     }
 }
 
@@ -263,7 +263,7 @@ pub fn cuDevicePrimaryCtxGetState(device: Device, flags: Out<c_uint>, active: Ou
 
 pub fn cuCtxCreate(context: Out<CUcontext>, flags: c_uint, device: Device) -> Result {
     require_flags(flags)?;
-    let handle = CUcontext(handles::fresh());
+    let handle = CUcontext(handles::next_id());
     Context::create(handle, flags, device)?;
     thread::push_context(handle);
     context.set(handle)
@@ -313,7 +313,7 @@ pub fn cuCtxPushCurrent(context: CUcontext) -> Result {
 pub fn cuCtxPopCurrent(context: Option<Out<CUcontext>>) -> Result {
     match thread::pop_context() {
         CUcontext::NULL => Err(CUresult::INVALID_CONTEXT),
-        popped => offer(context, popped),
+        popped => set_optional(context, popped),
     }
 }
 
@@ -413,8 +413,8 @@ pub fn cuCtxSetSharedMemConfig(config: c_uint) -> Result {
 
 pub fn cuCtxGetStreamPriorityRange(least: Option<Out<c_int>>, greatest: Option<Out<c_int>>) -> Result {
     Context::current()?;
-    offer(least, *STREAM_PRIORITIES.end())?;
-    offer(greatest, *STREAM_PRIORITIES.start())
+    set_optional(least, *STREAM_PRIORITIES.end())?;
+    set_optional(greatest, *STREAM_PRIORITIES.start())
 }
 
 pub fn cuCtxResetPersistingL2Cache() -> Result {
@@ -439,7 +439,7 @@ pub fn ptxsanCtxSetTimeout(nanoseconds: u64, context: Arc<Context>) -> Result {
 }
 
 pub fn ptxsanNoteUnsupported(what: &std::ffi::CStr) -> Result {
-    let _ = crate::lacking(&what.to_string_lossy());
+    let _ = crate::unsupported(&what.to_string_lossy());
     Ok(())
 }
 

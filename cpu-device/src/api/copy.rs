@@ -243,7 +243,7 @@ pub unsafe fn cuMemcpyBatchAsync_v1(
         attributes.iter().enumerate().map(one).collect::<Result<Vec<_>>>()
     };
     let works = prepare();
-    offer(refused.filter(|_| works.is_err()), at_fault)?;
+    set_optional(refused.filter(|_| works.is_err()), at_fault)?;
     works?.into_iter().try_for_each(|(work, is_urgent)| match work {
         Work::Copy { from, .. } if is_urgent && !from.pageable => stream.complete(work),
         _ => issue(work, Some(stream.clone())),

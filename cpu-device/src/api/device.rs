@@ -29,7 +29,7 @@ pub fn sm() -> u32 {
         let Some(setting) = std::env::var_os(CAPABILITY_VARIABLE) else { return USUAL_SM };
         let number = setting.to_str().and_then(|text| text.replacen('.', "", 1).parse().ok());
         number.filter(|number| (70..1000).contains(number)).unwrap_or_else(|| {
-            complain(format_args!("{CAPABILITY_VARIABLE} must be 7.0 or later, and is {setting:?}; taking 8.0"));
+            say(format_args!("{CAPABILITY_VARIABLE} must be 7.0 or later, and is {setting:?}; taking 8.0"));
             USUAL_SM
         })
     });

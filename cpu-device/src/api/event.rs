@@ -3,9 +3,9 @@
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use super::capture::{self, Captured};
+use super::capture::{self, CapturePosition};
 use super::prelude::*;
-use crate::queue::Point;
+use crate::queue::SyncPoint;
 use crate::shared_event::{self, SharedEvent};
 
 pub struct Event {
@@ -20,15 +20,15 @@ pub struct Event {
 #[derive(Clone)]
 enum Recording {
     None,
-    Queued(Point, Arc<OnceLock<Instant>>),
-    Captured(Captured),
+    Queued(SyncPoint, Arc<OnceLock<Instant>>),
+    Captured(CapturePosition),
 }
 
 handle_table!(EVENTS: CUevent => Event);
 
 impl Event {
     fn create(context: Arc<Context>, timed: bool, shared: Option<Arc<SharedEvent>>) -> CUevent {
-        let handle = CUevent(handles::fresh());
+        let handle = CUevent(handles::next_id());
         EVENTS.put(handle.0, Self { handle, context, timed, shared, last: Mutex::new(Recording::None) });
         handle
     }
@@ -49,7 +49,7 @@ impl Event {
         let own = if let Recording::Queued(point, _) = self.recording() { Some(point) } else { None };
         match &self.shared {
             Some(shared) => stream.enqueue(Work::Shared(SharedEvent::wait, shared.clone(), shared.latest()), own),
-            None if own.is_none() => return stream.context.health(),
+            None if own.is_none() => return stream.context.sticky_error(),
             None => stream.enqueue(Work::Nothing, own),
         }
         .map(drop)
@@ -60,7 +60,7 @@ impl Event {
     }
 
     /// What the host waits for when it waits for this event.
-    fn point(&self) -> Result<Option<Point>> {
+    fn point(&self) -> Result<Option<SyncPoint>> {
         match self.recording() {
             Recording::None => Ok(None),
             Recording::Queued(point, _) => Ok(Some(point)),
@@ -89,7 +89,7 @@ pub fn cuIpcOpenEventHandle(out: Out<CUevent>, handle: CUipcMemHandle) -> Result
 }
 
 pub fn cuEventDestroy(event: CUevent) -> Result {
-    EVENTS.remove(event.0)?.context.health()
+    EVENTS.remove(event.0)?.context.sticky_error()
 }
 
 pub fn cuEventRecord(event: Arc<Event>, stream: Arc<Stream>) -> Result {
@@ -111,13 +111,13 @@ pub fn cuEventRecordWithFlags(event: Arc<Event>, stream: Arc<Stream>, flags: c_u
 
 pub fn cuStreamWaitEvent(stream: Arc<Stream>, event: Arc<Event>, flags: c_uint) -> Result {
     require(flags <= CU_EVENT_WAIT_EXTERNAL)?;
-    let place = stream.captured.lock().clone();
-    match (event.recording(), place) {
+    let position = stream.captured.lock().clone();
+    match (event.recording(), position) {
         (_, Some(_)) if flags == CU_EVENT_WAIT_EXTERNAL => stream.submit(Work::Wait(event)),
         (Recording::Captured(captured), _) => capture::join(&stream, captured),
         (_, None) => event.hold_up(&stream),
-        (Recording::None, Some(_)) => stream.context.health(),
-        (Recording::Queued(..), Some(place)) => Err(place.invalidate(CUresult::STREAM_CAPTURE_ISOLATION)),
+        (Recording::None, Some(_)) => stream.context.sticky_error(),
+        (Recording::Queued(..), Some(position)) => Err(position.invalidate(CUresult::STREAM_CAPTURE_ISOLATION)),
     }
 }
 
@@ -126,21 +126,21 @@ pub fn cuEventQuery(event: Arc<Event>) -> Result {
     capture::forbid_unsafe_call()?;
     let done = point.is_none_or(|point| point.poll());
     let done = done && event.shared.as_ref().is_none_or(|shared| shared.has_reached(shared.latest()));
-    event.context.health()?;
+    event.context.sticky_error()?;
     if done { event.context.after_waiting() } else { Err(CUresult::NOT_READY) }
 }
 
 pub fn cuEventSynchronize(event: Arc<Event>) -> Result {
     let point = event.point()?;
     capture::forbid_unsafe_call()?;
-    point.inspect(Point::wait);
+    point.inspect(SyncPoint::wait);
     event.shared.iter().for_each(|shared| shared.wait(shared.latest()));
     event.context.after_waiting()
 }
 
 pub use cuEventElapsedTime as cuEventElapsedTime_v2;
 pub fn cuEventElapsedTime(milliseconds: Out<f32>, start: Arc<Event>, end: Arc<Event>) -> Result {
-    end.context.health()?;
+    end.context.sticky_error()?;
     start.point().and(end.point())?;
     let (Recording::Queued(started, from), Recording::Queued(ended, to), true) =
         (start.recording(), end.recording(), start.timed && end.timed)

@@ -6,7 +6,7 @@ use super::graph::{GRAPHS, Graph, Node};
 use super::pool;
 use super::prelude::*;
 use super::user_object::References;
-use crate::queue::Point;
+use crate::queue::SyncPoint;
 
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
 const UPLOAD: u64 = 2;
@@ -35,7 +35,7 @@ pub struct Executable {
     references: Mutex<References>,
     flags: u64,
     /// The end of its last launch, which the next waits for.
-    last: Mutex<Option<Point>>,
+    last: Mutex<Option<SyncPoint>>,
 }
 
 handle_table!(EXECUTABLES: CUgraphExec => Executable);
@@ -99,21 +99,21 @@ fn enabled(steps: &[Step]) -> Arc<[Work]> {
 pub fn cuGraphInstantiateWithParams(
     out: Out<CUgraphExec>,
     graph: Arc<Graph>,
-    wish: &mut CUDA_GRAPH_INSTANTIATE_PARAMS,
+    request: &mut CUDA_GRAPH_INSTANTIATE_PARAMS,
 ) -> Result {
-    (wish.error_node, wish.result) = (CUgraphNode::NULL, INSTANTIATE_ERROR);
+    (request.error_node, request.result) = (CUgraphNode::NULL, INSTANTIATE_ERROR);
     Context::current()?;
-    let (flags, at_odds) = (wish.flags & !UPLOAD, AUTO_FREE_ON_LAUNCH | DEVICE_LAUNCH);
+    let (flags, at_odds) = (request.flags & !UPLOAD, AUTO_FREE_ON_LAUNCH | DEVICE_LAUNCH);
     require(flags & !(at_odds | USE_NODE_PRIORITY) == 0 && flags & at_odds != at_odds)?;
     let mut latest = graph.executable.lock();
     require(latest.strong_count() == 0 || !graph.has_memory_nodes())?;
     let steps = graph.schedule().map_err(|node| {
-        (wish.error_node, wish.result) = (node, INSTANTIATE_INVALID_STRUCTURE);
+        (request.error_node, request.result) = (node, INSTANTIATE_INVALID_STRUCTURE);
         CUresult::INVALID_VALUE
     })?;
     let references = graph.references.lock().clone().into();
     let executable = Arc::new(Executable { steps: steps.into(), references, flags, last: Mutex::default() });
-    (*latest, wish.result) = (Arc::downgrade(&executable), 0);
+    (*latest, request.result) = (Arc::downgrade(&executable), 0);
     out.set(CUgraphExec(EXECUTABLES.add(executable)))
 }
 
@@ -129,8 +129,8 @@ pub fn cuGraphInstantiate(
     _: *mut c_char,
     _: usize,
 ) -> Result {
-    let mut wish = CUDA_GRAPH_INSTANTIATE_PARAMS::default();
-    cuGraphInstantiateWithParams(out, graph, &mut wish).and(offer(error_node, wish.error_node))
+    let mut request = CUDA_GRAPH_INSTANTIATE_PARAMS::default();
+    cuGraphInstantiateWithParams(out, graph, &mut request).and(set_optional(error_node, request.error_node))
 }
 
 pub fn cuGraphExecGetFlags(executable: Arc<Executable>, flags: Out<u64>) -> Result {
@@ -165,7 +165,7 @@ fn by_node(steps: &[Step]) -> BTreeMap<CUgraphNode, &Step> {
     steps.iter().map(|step| (step.node, step)).collect()
 }
 
-/// Pairs the exits in their order, and from there each pair's dependencies in theirs.
+/// Pairs the leaf nodes in their order, and from there each pair's dependencies in theirs.
 fn update(executable: &Executable, graph: &Graph) -> std::result::Result<(), CUgraphExecUpdateResultInfo> {
     const NONE: CUgraphNode = CUgraphNode::NULL;
     let fail =
@@ -196,7 +196,7 @@ fn update(executable: &Executable, graph: &Graph) -> std::result::Result<(), CUg
             }
         }
     }
-    // Each node of the new graph lies behind one of its exits, so all are paired.
+    // Each node of the new graph is an ancestor of one of its leaves, so all are paired.
     old.iter_mut().for_each(|step| step.work = news[&pairs[&step.node]].work.clone());
     *executable.references.lock() = graph.references.lock().clone();
     Ok(())
@@ -219,7 +219,7 @@ pub fn cuGraphExecUpdate_v1(
 ) -> Result {
     let outcome = update(&executable, &graph);
     let info = outcome.err().unwrap_or_default();
-    offer(error_node, info.error_node).and(offer(result, info.result))?;
+    set_optional(error_node, info.error_node).and(set_optional(result, info.result))?;
     outcome.or(Err(CUresult::GRAPH_EXEC_UPDATE_FAILURE))
 }
 
@@ -235,7 +235,7 @@ fn has_events(work: &Work) -> bool {
 }
 
 /// Queues a replay, and gives its end. Events are recorded and waited for as of now, between the other nodes.
-fn replay(work: Work, stream: &Stream, after: Option<Point>) -> Result<Point> {
+fn replay(work: Work, stream: &Stream, after: Option<SyncPoint>) -> Result<SyncPoint> {
     match &work {
         Work::Record(event) => event.record(stream)?,
         Work::Wait(event) => event.hold_up(stream)?,
@@ -265,7 +265,7 @@ pub fn cuGraphLaunch(executable: Arc<Executable>, stream: Arc<Stream>) -> Result
     // To the host, stream-ordered memory comes and goes when the work is submitted.
     for work in order.iter() {
         match work {
-            Work::Allocate(allocation) if stream.context.memory.revive(allocation) => pool::count(allocation, true),
+            Work::Allocate(allocation) if stream.context.memory.reallocate(allocation) => pool::count(allocation, true),
             Work::Free(allocation) => drop(pool::free(&stream.context, allocation.base)),
             _ => {}
         }

@@ -19,7 +19,7 @@ const DISABLE_CACHING_OVERRIDE: c_uint = 1;
 /// A block gets its shared memory in units of this many bytes.
 const SHARED_UNIT: u32 = 128;
 
-pub struct Entry {
+pub struct KernelFunction {
     pub(super) handle: CUfunction,
     pub(super) module: Arc<Module>,
     pub(super) loaded: Arc<executor::Module>,
@@ -29,18 +29,18 @@ pub struct Entry {
     attributes: Mutex<[BTreeMap<u32, c_int>; 2]>,
 }
 
-pub(super) static FUNCTIONS: Handles<Entry> = Handles::new();
+pub(super) static FUNCTIONS: Handles<KernelFunction> = Handles::new();
 
 /// A `CUkernel` may stand in for a `CUfunction`.
-impl FromC<CUfunction> for Arc<Entry> {
+impl FromC<CUfunction> for Arc<KernelFunction> {
     unsafe fn from_c(handle: CUfunction) -> Result<Self> {
-        Entry::get(handle)
+        KernelFunction::get(handle)
     }
 }
 
-impl Entry {
+impl KernelFunction {
     pub(super) fn create(module: Arc<Module>, loaded: Arc<executor::Module>, index: usize, name: &CStr) -> Arc<Self> {
-        let handle = CUfunction(handles::fresh());
+        let handle = CUfunction(handles::next_id());
         let entry = Arc::new(Self { handle, module, loaded, index, name: name.into(), attributes: Mutex::default() });
         FUNCTIONS.put(handle.0, entry.clone());
         entry
@@ -104,7 +104,7 @@ impl Entry {
     }
 }
 
-pub fn cuFuncGetAttribute(value: Out<c_int>, attribute: Attribute, function: Arc<Entry>) -> Result {
+pub fn cuFuncGetAttribute(value: Out<c_int>, attribute: Attribute, function: Arc<KernelFunction>) -> Result {
     require(attribute.name().is_some())?;
     let kernel = function.kernel();
     value.set(match attribute {
@@ -125,50 +125,50 @@ pub fn cuFuncGetAttribute(value: Out<c_int>, attribute: Attribute, function: Arc
     } as c_int)
 }
 
-pub fn cuFuncSetAttribute(function: Arc<Entry>, attribute: Attribute, value: c_int) -> Result {
+pub fn cuFuncSetAttribute(function: Arc<KernelFunction>, attribute: Attribute, value: c_int) -> Result {
     function.check_setting(attribute, value)?;
     function.attributes.lock()[0].insert(attribute.0, value);
     Ok(())
 }
 
-pub fn cuFuncSetCacheConfig(_: Arc<Entry>, config: c_uint) -> Result {
+pub fn cuFuncSetCacheConfig(_: Arc<KernelFunction>, config: c_uint) -> Result {
     require(config <= 3)
 }
 
-pub fn cuFuncSetSharedMemConfig(_: Arc<Entry>, config: c_uint) -> Result {
+pub fn cuFuncSetSharedMemConfig(_: Arc<KernelFunction>, config: c_uint) -> Result {
     require(config <= 2)
 }
 
-pub fn cuFuncGetModule(module: Out<CUmodule>, function: Arc<Entry>) -> Result {
+pub fn cuFuncGetModule(module: Out<CUmodule>, function: Arc<KernelFunction>) -> Result {
     module.set(function.module.handle)
 }
 
-pub fn cuFuncGetName(name: Out<*const c_char>, function: Arc<Entry>) -> Result {
+pub fn cuFuncGetName(name: Out<*const c_char>, function: Arc<KernelFunction>) -> Result {
     name.set(function.name.as_ptr())
 }
 
 pub fn cuFuncGetParamInfo(
-    function: Arc<Entry>,
+    function: Arc<KernelFunction>,
     index: usize,
     offset: Option<Out<usize>>,
     size: Option<Out<usize>>,
 ) -> Result {
     let parameter = function.kernel().parameters.get(index).ok_or(CUresult::INVALID_VALUE)?;
-    offer(offset, parameter.offset as usize)?;
-    offer(size, parameter.size as usize)
+    set_optional(offset, parameter.offset as usize)?;
+    set_optional(size, parameter.size as usize)
 }
 
-pub fn cuFuncIsLoaded(state: Out<c_uint>, _: Arc<Entry>) -> Result {
+pub fn cuFuncIsLoaded(state: Out<c_uint>, _: Arc<KernelFunction>) -> Result {
     state.set(FULLY_LOADED)
 }
 
-pub fn cuFuncLoad(_: Arc<Entry>) -> Result {
+pub fn cuFuncLoad(_: Arc<KernelFunction>) -> Result {
     Ok(())
 }
 
 pub fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
     blocks: Out<c_int>,
-    function: Arc<Entry>,
+    function: Arc<KernelFunction>,
     threads: c_int,
     dynamic_shared: usize,
 ) -> Result {
@@ -178,7 +178,7 @@ pub fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
 
 pub fn cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
     blocks: Out<c_int>,
-    function: Arc<Entry>,
+    function: Arc<KernelFunction>,
     threads: c_int,
     dynamic_shared: usize,
     flags: c_uint,
@@ -190,7 +190,7 @@ pub fn cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
 pub unsafe fn cuOccupancyMaxPotentialBlockSize(
     grid: Out<c_int>,
     block: Out<c_int>,
-    function: Arc<Entry>,
+    function: Arc<KernelFunction>,
     shared_for: CUoccupancyB2DSize,
     dynamic_shared: usize,
     limit: c_int,
@@ -211,7 +211,7 @@ pub unsafe fn cuOccupancyMaxPotentialBlockSize(
 pub unsafe fn cuOccupancyMaxPotentialBlockSizeWithFlags(
     grid: Out<c_int>,
     block: Out<c_int>,
-    function: Arc<Entry>,
+    function: Arc<KernelFunction>,
     shared_for: CUoccupancyB2DSize,
     dynamic_shared: usize,
     limit: c_int,
@@ -224,7 +224,7 @@ pub unsafe fn cuOccupancyMaxPotentialBlockSizeWithFlags(
 
 pub fn cuOccupancyAvailableDynamicSMemPerBlock(
     bytes: Out<usize>,
-    function: Arc<Entry>,
+    function: Arc<KernelFunction>,
     blocks: c_int,
     threads: c_int,
 ) -> Result {

@@ -102,7 +102,7 @@ impl Graph {
 
     fn insert(self: &Arc<Self>, work: Work, child: Option<Child>, after: &[CUgraphNode]) -> Result<CUgraphNode> {
         require(self.has_each_once(after))?;
-        let (handle, owner) = (CUgraphNode(handles::fresh()), Arc::downgrade(self));
+        let (handle, owner) = (CUgraphNode(handles::next_id()), Arc::downgrade(self));
         let (work, after) = (work.into(), after.to_vec().into());
         let node = Arc::new(Node { handle, owner, work, after, child, arguments: Mutex::default() });
         NODES.put(handle.0, node.clone());
@@ -178,7 +178,7 @@ add_node! {
     cuGraphAddKernelNode(kernel: &CUDA_KERNEL_NODE_PARAMS) => kernel_work(&as_v1(kernel))?;
     cuGraphAddMemcpyNode(copy: &CUDA_MEMCPY3D, _: CUcontext) => copy_work(copy)?;
     cuGraphAddMemsetNode(fill: &CUDA_MEMSET_NODE_PARAMS, _: CUcontext) => fill_work(fill)?;
-    cuGraphAddMemAllocNode(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS) => allocation_work(wish)?;
+    cuGraphAddMemAllocNode(request: &mut CUDA_MEM_ALLOC_NODE_PARAMS) => allocation_work(request)?;
     cuGraphAddMemFreeNode(pointer: CUdeviceptr) => Work::Free(pool::graph_memory(pointer)?);
     cuGraphAddHostNode(host: &CUDA_HOST_NODE_PARAMS) => host_work(host)?;
     cuGraphAddEventRecordNode(event: Arc<Event>) => Work::Record(event);
@@ -200,10 +200,10 @@ pub(super) fn host_work(host: &CUDA_HOST_NODE_PARAMS) -> Result<Work> {
     Ok(Work::HostFunction(host.function.ok_or(CUresult::INVALID_VALUE)?, host.user_data as usize))
 }
 
-fn allocation_work(wish: &mut CUDA_MEM_ALLOC_NODE_PARAMS) -> Result<Work> {
-    let allocation = pool::allocate(&*Context::current()?, wish.bytesize, None)?;
+fn allocation_work(request: &mut CUDA_MEM_ALLOC_NODE_PARAMS) -> Result<Work> {
+    let allocation = pool::allocate(&*Context::current()?, request.bytesize, None)?;
     pool::give_to_graphs(&allocation);
-    wish.dptr = allocation.base;
+    request.dptr = allocation.base;
     Ok(Work::Allocate(allocation))
 }
 
@@ -235,7 +235,7 @@ pub(super) unsafe fn described_work(node: &mut CUgraphNodeParams) -> Result<Work
             CUgraphNodeType::MEM_ALLOC | CUgraphNodeType::MEM_FREE | CUgraphNodeType::GRAPH => {
                 Err(CUresult::INVALID_VALUE)
             }
-            other => Err(other.name().map_or(CUresult::INVALID_VALUE, |name| lacking(&format!("{name} nodes")))),
+            other => Err(other.name().map_or(CUresult::INVALID_VALUE, |name| unsupported(&format!("{name} nodes")))),
         }
     }
 }
@@ -253,7 +253,7 @@ pub unsafe fn cuGraphAddNode(
             CUgraphNodeType::MEM_ALLOC => cuGraphAddMemAllocNode(node, graph, after, count, what.member()),
             CUgraphNodeType::MEM_FREE => cuGraphAddMemFreeNode(node, graph, after, count, *what.member()),
             // The word after the graph says who is to own it.
-            CUgraphNodeType::GRAPH if what.params[1] as u32 != 0 => Err(lacking("moving a graph into a node")),
+            CUgraphNodeType::GRAPH if what.params[1] as u32 != 0 => Err(unsupported("moving a graph into a node")),
             CUgraphNodeType::GRAPH => cuGraphAddChildGraphNode(node, graph, after, count, GRAPHS.get(*what.member())?),
             _ => node.set(graph.add(described_work(what)?, array(after, count)?)?),
         }

@@ -67,7 +67,7 @@ pub fn cuGraphExecChildGraphNodeSetParams(executable: Arc<Executable>, node: CUg
 
 pub unsafe fn cuGraphNodeSetParams(node: Arc<Node>, what: &mut CUgraphNodeParams) -> Result {
     if what.kind == CUgraphNodeType::GRAPH {
-        return Err(lacking("replacing a node's child graph"));
+        return Err(unsupported("replacing a node's child graph"));
     }
     // SAFETY: the caller passes parameters that are valid for their kind.
     replace(&mut node.work.lock(), unsafe { described_work(what) }?)

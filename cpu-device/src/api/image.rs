@@ -1,4 +1,4 @@
-//! From the images that programs hand over to the one PTX text that the engine takes, and the JIT's logs.
+//! From the images that programs hand over to the one PTX text that the executor takes, and the JIT's logs.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,21 +9,21 @@ use super::device::sm;
 use super::prelude::*;
 
 /// An error, and the text for the JIT's error log.
-pub type Refusal = (CUresult, String);
+pub type JitError = (CUresult, String);
 
 /// The code in an image.
 #[derive(Clone)]
-pub enum Code {
+pub enum ModuleImage {
     /// Units of PTX to link. An image with no code at all has none.
     Ptx(Vec<String>),
     /// Machine code only. Programs load such modules without ever using them, so only using one is an error.
     Compiled { kernels: Vec<String> },
 }
 
-impl Code {
+impl ModuleImage {
     /// # Safety
     /// `image` is null, or a whole image.
-    pub unsafe fn at(image: *const c_void) -> std::result::Result<Self, Refusal> {
+    pub unsafe fn at(image: *const c_void) -> std::result::Result<Self, JitError> {
         if image.is_null() {
             return Err((CUresult::INVALID_VALUE, "the image is null".into()));
         }
@@ -31,17 +31,17 @@ impl Code {
         Self::of(unsafe { Image::from_ptr(image) })
     }
 
-    pub fn in_bytes(bytes: &[u8]) -> std::result::Result<Self, Refusal> {
+    pub fn in_bytes(bytes: &[u8]) -> std::result::Result<Self, JitError> {
         Self::of(Image::from_bytes(bytes))
     }
 
-    pub fn in_file(path: &CStr) -> std::result::Result<Self, Refusal> {
+    pub fn in_file(path: &CStr) -> std::result::Result<Self, JitError> {
         let bytes = std::fs::read(OsStr::from_bytes(path.to_bytes()));
         Self::in_bytes(&bytes.map_err(|error| (CUresult::FILE_NOT_FOUND, format!("cannot read {path:?}: {error}")))?)
     }
 
     /// It prefers the PTX that a GPU of our compute capability would, but takes any.
-    fn of(image: std::result::Result<Image, container::Error>) -> std::result::Result<Self, Refusal> {
+    fn of(image: std::result::Result<Image, container::Error>) -> std::result::Result<Self, JitError> {
         let code = image.and_then(|image| match image.any_ptx(sm()) {
             Err(container::Error::NoPtx) => Ok(Self::Compiled { kernels: image.compiled_kernels()? }),
             units => units.map(Self::Ptx),
@@ -50,7 +50,7 @@ impl Code {
     }
 
     /// The units linked into one text, if there are any.
-    pub fn linked(&self) -> std::result::Result<Option<String>, Refusal> {
+    pub fn linked(&self) -> std::result::Result<Option<String>, JitError> {
         match self {
             Self::Compiled { .. } => Ok(None),
             Self::Ptx(units) if units.len() == 1 => Ok(units.first().cloned()),
@@ -68,7 +68,7 @@ impl Code {
                 if !is_kernel || kernels.iter().any(|known| known.as_bytes() == name.to_bytes()) =>
             {
                 if is_kernel {
-                    complain(format_args!("the CPU device cannot run {name:?}: {}", container::Error::NoPtx));
+                    say(format_args!("the CPU device cannot run {name:?}: {}", container::Error::NoPtx));
                 }
                 CUresult::NO_BINARY_FOR_GPU
             }
@@ -123,10 +123,10 @@ impl Jit {
         written == Some(Ok(()))
     }
 
-    /// Tells why: in the caller's error log, or else on standard error.
-    pub fn refuse(&self, (error, why): Refusal) -> CUresult {
+    /// Writes the message in the caller's error log, or else on standard error.
+    pub fn report(&self, (error, why): JitError) -> CUresult {
         if !self.log(CUjit_option::ERROR_LOG_BUFFER, self.error_capacity, &why) {
-            complain(format_args!("the CPU device cannot load a module: {why}"));
+            say(format_args!("the CPU device cannot load a module: {why}"));
         }
         error
     }

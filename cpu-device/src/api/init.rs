@@ -67,10 +67,8 @@ pub fn cuGetProcAddress_v1(name: &CStr, address: &mut *mut c_void, version: c_in
 pub fn cuGetExportTable(table: Out<*const c_void>, _: *const CUuuid) -> Result {
     static ONCE: std::sync::Once = std::sync::Once::new();
     ONCE.call_once(|| {
-        complain(
-            "the CPU device does not support cuGetExportTable, which NVIDIA's own runtime and libraries need: \
-             start the program with `ptxsan run`, or run it on a GPU",
-        );
+        say("the CPU device does not support cuGetExportTable, which NVIDIA's own runtime and libraries need: \
+             start the program with `ptxsan run`, or run it on a GPU");
     });
     table.set(std::ptr::null())?;
     Err(CUresult::NOT_SUPPORTED)

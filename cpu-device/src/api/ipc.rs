@@ -69,7 +69,7 @@ pub fn cuIpcOpenMemHandle(out: Out<CUdeviceptr>, handle: CUipcMemHandle, flags: 
 pub fn cuIpcCloseMemHandle(pointer: CUdeviceptr) -> Result {
     let context = Context::current()?;
     context.drain();
-    context.health()?;
+    context.sticky_error()?;
     let mut open = OPEN.lock();
     let found = open.iter_mut().find(|((id, _), (base, _))| (*id, *base) == (context.id, pointer));
     let (&key, (_, count)) = found.ok_or(CUresult::INVALID_VALUE)?;

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 
 use super::cluster::shape_in;
 use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
-use super::function::Entry;
+use super::function::KernelFunction;
 use super::prelude::*;
-use super::progress::Listing;
+use super::progress::ProgressGuard;
 use super::stopped::note_stopped;
 use crate::work::Failure;
 use ptxsan_executor::{self as executor, FaultKind, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
@@ -18,7 +18,7 @@ pub(super) type Attributes = BTreeMap<u32, CUlaunchAttributeValue>;
 
 #[derive(Clone)]
 pub struct KernelLaunch {
-    function: Arc<Entry>,
+    function: Arc<KernelFunction>,
     grid: [u32; 3],
     block: [u32; 3],
     cluster: Option<[u32; 3]>,
@@ -68,7 +68,7 @@ impl KernelLaunch {
     pub(super) unsafe fn prepare(launch: &CUDA_KERNEL_NODE_PARAMS_v1, attributes: Attributes) -> Result<Self> {
         Context::current()?;
         let &CUDA_KERNEL_NODE_PARAMS_v1 { grid, block, shared_mem_bytes: dynamic_shared, .. } = launch;
-        let function = Entry::get(launch.func)?;
+        let function = KernelFunction::get(launch.func)?;
         require(fits(grid, MAX_GRID) && fits(block, MAX_BLOCK))?;
         let threads: u32 = block.iter().product();
         require(threads <= MAX_THREADS_PER_BLOCK && threads <= function.max_threads())?;
@@ -77,15 +77,15 @@ impl KernelLaunch {
         // SAFETY: the caller promises that.
         let parameters = unsafe { pack(function.kernel(), launch.kernel_params, launch.extra.cast()) }?.into();
         Self { function, grid, block, cluster: None, dynamic_shared, parameters, cooperative: false, attributes }
-            .heeding_attributes()
+            .apply_attributes()
     }
 
     /// The same launch, with its arguments at the same addresses.
     pub(super) fn with_attributes(&self, attributes: Attributes) -> Result<Self> {
-        Self { attributes, ..self.clone() }.heeding_attributes()
+        Self { attributes, ..self.clone() }.apply_attributes()
     }
 
-    fn heeding_attributes(mut self) -> Result<Self> {
+    fn apply_attributes(mut self) -> Result<Self> {
         type Id = CUlaunchAttributeID;
         let (mut cooperative, mut cluster) = (false, None);
         for (&id, value) in &self.attributes {
@@ -93,7 +93,7 @@ impl KernelLaunch {
                 Id::COOPERATIVE => cooperative = value[0] as u32 != 0,
                 Id::CLUSTER_DIMENSION => cluster = shape_in(*value),
                 id @ (Id::PROGRAMMATIC_EVENT | Id::LAUNCH_COMPLETION_EVENT | Id::DEVICE_UPDATABLE_KERNEL_NODE) => {
-                    return Err(lacking(&format!("the launch attribute {id:?}")));
+                    return Err(unsupported(&format!("the launch attribute {id:?}")));
                 }
                 // The rest are hints, or allow overlap that need not happen.
                 id => require(id.name().is_some())?,
@@ -135,7 +135,7 @@ impl KernelLaunch {
         let allocate = || context.memory.allocate(GRID_WORKSPACE_SIZE, Kind::Internal(Storage::Global), context.handle);
         let workspace = self.cooperative.then(allocate).transpose();
         let workspace = workspace.map_err(|error| (error, "no memory for a cooperative launch".to_owned()))?;
-        let listing = Listing::new(self.function.clone(), self.grid);
+        let progress = ProgressGuard::new(self.function.clone(), self.grid);
         let launch = executor::Launch {
             grid: self.grid,
             block: self.block,
@@ -145,7 +145,7 @@ impl KernelLaunch {
             grid_workspace: workspace.as_ref().map(|workspace| workspace.base),
             stack_size: context.limit(CUlimit::STACK_SIZE).unwrap_or(0) as u32,
             timeout: context.timeout.get().copied(),
-            blocks_done: Some(listing.blocks_done()),
+            blocks_done: Some(progress.blocks_done()),
         };
         let outcome = self.function.loaded.launch(self.function.index, &launch, context);
         workspace.inspect(|workspace| drop(context.memory.free(workspace.base, |_| true)));

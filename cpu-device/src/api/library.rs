@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::function::{self, Entry};
-use super::image::{Code, Jit, Refusal};
+use super::function::{self, KernelFunction};
+use super::image::{Jit, JitError, ModuleImage};
 use super::module::{MODULES, Module, cuModuleGetGlobal};
 use super::prelude::*;
 use ptxsan_executor::Storage;
 
 pub struct Library {
     handle: CUlibrary,
-    code: Code,
+    code: ModuleImage,
     /// By the id of their context. One whose context has gone is no longer in the table of modules.
     modules: Mutex<BTreeMap<Option<usize>, CUmodule>>,
     kernels: Mutex<BTreeMap<CString, CUkernel>>,
@@ -37,7 +37,7 @@ impl Library {
         let others = modules.iter().filter(|(other, _)| other.is_some() && context.is_some());
         let managed =
             others.filter_map(|(_, module)| MODULES.get(module.0).ok()).find_map(|other| other.managed.clone());
-        let module = Module::load(&self.code, context, managed).map_err(|why| Jit::default().refuse(why))?;
+        let module = Module::load(&self.code, context, managed).map_err(|why| Jit::default().report(why))?;
         modules.insert(context, module.handle);
         Ok(module)
     }
@@ -61,15 +61,15 @@ pub(super) fn owns(module: CUmodule) -> bool {
 
 impl LibraryKernel {
     /// The function in the current context, if there is one.
-    pub(super) fn function(&self) -> Result<Arc<Entry>> {
+    pub(super) fn function(&self) -> Result<Arc<KernelFunction>> {
         let function = self.library.any_module()?.function(&self.name)?;
         function.inherit(&self.attributes.lock());
         Ok(function)
     }
 }
 
-fn load(library: Out<CUlibrary>, jit: &Jit, code: std::result::Result<Code, Refusal>) -> Result {
-    let (handle, code) = (CUlibrary(handles::fresh()), code.map_err(|why| jit.refuse(why))?);
+fn load(library: Out<CUlibrary>, jit: &Jit, code: std::result::Result<ModuleImage, JitError>) -> Result {
+    let (handle, code) = (CUlibrary(handles::next_id()), code.map_err(|why| jit.report(why))?);
     LIBRARIES.put(handle.0, Library { handle, code, modules: Mutex::default(), kernels: Mutex::default() });
     library.set(handle)
 }
@@ -94,8 +94,8 @@ macro_rules! loaders {
 }
 
 loaders! {
-    cuLibraryLoadData(image: *const c_void) => Code::at(image);
-    cuLibraryLoadFromFile(path: &CStr) => Code::in_file(path);
+    cuLibraryLoadData(image: *const c_void) => ModuleImage::at(image);
+    cuLibraryLoadFromFile(path: &CStr) => ModuleImage::in_file(path);
 }
 
 pub fn cuLibraryUnload(library: CUlibrary) -> Result {

@@ -1,6 +1,6 @@
 //! The linker. Its inputs must hold PTX, and the "cubin" that it makes is PTX text, which only we can load.
 
-use super::image::{Code, Jit, Refusal};
+use super::image::{Jit, JitError, ModuleImage};
 use super::prelude::*;
 
 pub struct Linker {
@@ -23,29 +23,29 @@ const NOT_FOR_AN_INPUT: [CUjit_option; 5] = [
 
 impl Linker {
     fn refuse_ptx(&self, why: impl ToString) -> CUresult {
-        self.jit.refuse((CUresult::INVALID_PTX, why.to_string()))
+        self.jit.report((CUresult::INVALID_PTX, why.to_string()))
     }
 
     fn add(
         &self,
         kind: CUjitInputType,
         options: &[CUjit_option],
-        code: impl FnOnce() -> std::result::Result<Code, Refusal>,
+        code: impl FnOnce() -> std::result::Result<ModuleImage, JitError>,
     ) -> Result {
         require(kind.name().is_some() && !options.iter().any(|option| NOT_FOR_AN_INPUT.contains(option)))?;
         if !matches!(kind, CUjitInputType::PTX | CUjitInputType::CUBIN | CUjitInputType::FATBINARY) {
-            return Err(lacking(&format!("linker input of type {kind:?}")));
+            return Err(unsupported(&format!("linker input of type {kind:?}")));
         }
-        match code().map_err(|why| self.jit.refuse(why))? {
-            Code::Ptx(units) => {
+        match code().map_err(|why| self.jit.report(why))? {
+            ModuleImage::Ptx(units) => {
                 // A driver compiles each input as it comes, so that is where a program looks for its errors.
                 let parse = |unit: &String| ptxsan_ptx::parse(unit).map_err(|error| self.refuse_ptx(error));
                 let parsed = units.iter().map(parse).collect::<Result<Vec<_>>>()?;
                 self.units.lock().extend(parsed);
             }
-            Code::Compiled { .. } => {
+            ModuleImage::Compiled { .. } => {
                 let why = ptxsan_ptx::container::Error::NoPtx.to_string();
-                return Err(self.jit.refuse((CUresult::NO_BINARY_FOR_GPU, why)));
+                return Err(self.jit.report((CUresult::NO_BINARY_FOR_GPU, why)));
             }
         }
         Ok(())
@@ -76,7 +76,7 @@ pub unsafe fn cuLinkAddData(
 ) -> Result {
     // SAFETY: the caller passes `size` bytes and `count` options.
     let (bytes, options) = unsafe { (array(data.cast::<u8>(), size)?, array(options, count as usize)?) };
-    linker.add(kind, options, || Code::in_bytes(bytes))
+    linker.add(kind, options, || ModuleImage::in_bytes(bytes))
 }
 
 pub unsafe fn cuLinkAddFile(
@@ -88,7 +88,7 @@ pub unsafe fn cuLinkAddFile(
     _: *mut *mut c_void,
 ) -> Result {
     // SAFETY: the caller passes `count` options.
-    linker.add(kind, unsafe { array(options, count as usize) }?, || Code::in_file(path))
+    linker.add(kind, unsafe { array(options, count as usize) }?, || ModuleImage::in_file(path))
 }
 
 pub fn cuLinkComplete(linker: Arc<Linker>, image: Out<*mut c_void>, size: Option<Out<usize>>) -> Result {
@@ -96,7 +96,7 @@ pub fn cuLinkComplete(linker: Arc<Linker>, image: Out<*mut c_void>, size: Option
     require(!units.is_empty())?;
     let module = ptxsan_ptx::link::link(units).map_err(|error| linker.refuse_ptx(error))?;
     let text = CString::new(module.to_string()).map_err(|_| CUresult::INVALID_PTX)?;
-    offer(size, text.as_bytes_with_nul().len())?;
+    set_optional(size, text.as_bytes_with_nul().len())?;
     image.set(linker.outputs.lock().push_mut(text).as_ptr().cast_mut().cast())
 }
 

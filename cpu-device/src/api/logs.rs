@@ -75,7 +75,7 @@ pub fn cuLogsRegisterCallback(
     handle: Option<Out<CUlogsCallbackHandle>>,
 ) -> Result {
     let callback = Callback(callback.ok_or(CUresult::INVALID_VALUE)?, data as usize);
-    offer(handle, CUlogsCallbackHandle(CALLBACKS.add(callback)))
+    set_optional(handle, CUlogsCallbackHandle(CALLBACKS.add(callback)))
 }
 
 pub fn cuLogsUnregisterCallback(handle: CUlogsCallbackHandle) -> Result {

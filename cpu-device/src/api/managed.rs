@@ -27,12 +27,12 @@ struct Hints {
 
 /// The hints from each address up to the next.
 #[derive(Default)]
-struct Runs(BTreeMap<u64, Hints>);
+struct HintRanges(BTreeMap<u64, Hints>);
 
 /// By the allocation's id.
-static HINTED: Mutex<BTreeMap<u64, (Weak<Allocation>, Runs)>> = Mutex::new(BTreeMap::new());
+static HINTED: Mutex<BTreeMap<u64, (Weak<Allocation>, HintRanges)>> = Mutex::new(BTreeMap::new());
 
-impl Runs {
+impl HintRanges {
     fn at(&self, address: u64) -> Hints {
         self.0.range(..=address).next_back().map(|(_, hints)| *hints).unwrap_or_default()
     }
@@ -54,17 +54,17 @@ fn find_managed(address: u64, len: usize) -> Result<Arc<Allocation>> {
     found.ok_or(CUresult::INVALID_VALUE)
 }
 
-fn with_runs<T>(address: u64, len: usize, work: impl FnOnce(&mut Runs, Range<u64>) -> T) -> Result<T> {
+fn with_hints<T>(address: u64, len: usize, work: impl FnOnce(&mut HintRanges, Range<u64>) -> T) -> Result<T> {
     let (found, mut all) = (find_managed(address, len)?, HINTED.lock());
     if all.len().is_power_of_two() {
         all.retain(|_, (old, _)| old.strong_count() > 0);
     }
-    let (_, runs) = all.entry(found.id).or_insert_with(|| (Arc::downgrade(&found), Runs::default()));
+    let (_, runs) = all.entry(found.id).or_insert_with(|| (Arc::downgrade(&found), HintRanges::default()));
     Ok(work(runs, address..address + len as u64))
 }
 
 fn hint(address: u64, len: usize, change: impl Fn(&mut Hints)) -> Result {
-    with_runs(address, len, |runs, range| runs.change(range, change))
+    with_hints(address, len, |runs, range| runs.change(range, change))
 }
 
 fn checked(location: CUmemLocation) -> Result<Location> {
@@ -179,7 +179,7 @@ pub unsafe fn cuMemRangeGetAttribute(
 ) -> Result {
     type A = CUmem_range_attribute;
     require(len > 0 && (size == 4 || attribute == A::ACCESSED_BY && size > 0 && size.is_multiple_of(4)))?;
-    let runs = with_runs(pointer, len, |runs, range| runs.within(range))?;
+    let runs = with_hints(pointer, len, |runs, range| runs.within(range))?;
     let common = |of: fn(&Hints) -> Location| {
         Some(of(&runs[0])).filter(|&first| runs.iter().all(|hints| of(hints) == first)).unwrap_or_default()
     };

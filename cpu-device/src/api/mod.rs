@@ -84,9 +84,9 @@ mod prelude {
     pub(crate) use super::context::Context;
     pub(crate) use super::device::Device;
     pub(crate) use super::stream::Stream;
-    pub(crate) use crate::argument::{FromC, Out, array, offer};
+    pub(crate) use crate::argument::{FromC, Out, array, set_optional};
     pub(crate) use crate::handles::{self, handle_table};
     pub(crate) use crate::memory::{Allocation, Kind, memory};
     pub(crate) use crate::work::Work;
-    pub(crate) use crate::{Result, complain, lacking, require, thread};
+    pub(crate) use crate::{Result, require, say, thread, unsupported};
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::device::{CONSTANT_MEMORY, SHARED_PER_BLOCK};
-use super::function::{Entry, FUNCTIONS};
-use super::image::{Code, Jit, Refusal};
+use super::function::{FUNCTIONS, KernelFunction};
+use super::image::{Jit, JitError, ModuleImage};
 use super::prelude::*;
 use ptxsan_executor::{self as executor, LoadError, Storage};
 
@@ -18,18 +18,18 @@ pub struct Module {
     pub(super) constant_size: u64,
     /// `None` if the image had no PTX.
     loaded: Option<Arc<executor::Module>>,
-    /// What tells why a name is missing.
-    code: Code,
+    /// Kept to choose the error for a name that is not found.
+    code: ModuleImage,
     storage: Vec<Arc<Allocation>>,
     /// Its managed variables, which may be those of the library's module in another context.
     pub(super) managed: Option<(Arc<Allocation>, u64)>,
-    functions: Mutex<BTreeMap<usize, Arc<Entry>>>,
+    functions: Mutex<BTreeMap<usize, Arc<KernelFunction>>>,
 }
 
 handle_table!(MODULES: CUmodule => Module);
 
 /// Gives zeroed and aligned memory for variables.
-fn place(storage: Storage, size: u64, alignment: u64) -> Option<(Arc<Allocation>, u64)> {
+fn allocate_variables(storage: Storage, size: u64, alignment: u64) -> Option<(Arc<Allocation>, u64)> {
     let memory = memory().ok()?;
     let slack = if alignment > 256 { alignment } else { 0 };
     let block =
@@ -57,17 +57,17 @@ fn check_limits(loaded: &executor::Module, constant_size: u64) -> std::result::R
 impl Module {
     /// With `managed`, those are its managed variables, and they keep their values.
     pub(super) fn load(
-        code: &Code,
+        code: &ModuleImage,
         context: Option<usize>,
         managed: Option<(Arc<Allocation>, u64)>,
-    ) -> std::result::Result<Arc<Self>, Refusal> {
+    ) -> std::result::Result<Arc<Self>, JitError> {
         let text = code.linked()?;
         let mut module = Self {
-            handle: CUmodule(handles::fresh()),
+            handle: CUmodule(handles::next_id()),
             context,
             constant_size: 0,
             loaded: None,
-            code: if text.is_some() { Code::Ptx(Vec::new()) } else { code.clone() },
+            code: if text.is_some() { ModuleImage::Ptx(Vec::new()) } else { code.clone() },
             storage: Vec::new(),
             managed,
             functions: Mutex::default(),
@@ -80,7 +80,7 @@ impl Module {
         Ok(module)
     }
 
-    fn compile(&mut self, text: &str) -> std::result::Result<(), Refusal> {
+    fn compile(&mut self, text: &str) -> std::result::Result<(), JitError> {
         let space = &memory().map_err(|error| (error, error.to_string()))?.space;
         let kept = self.managed.as_ref().map(|(block, _)| {
             let mut bytes = vec![0; block.size as usize];
@@ -91,7 +91,7 @@ impl Module {
             if let Some((_, address)) = self.managed.as_ref().filter(|_| storage == Storage::Managed) {
                 return Some(*address);
             }
-            let (block, address) = place(storage, size, alignment)?;
+            let (block, address) = allocate_variables(storage, size, alignment)?;
             if storage == Storage::Managed {
                 self.managed = Some((block.clone(), address));
             }
@@ -122,11 +122,14 @@ impl Module {
         self.loaded.as_ref().map_or(&[], |loaded| loaded.kernels())
     }
 
-    pub(super) fn function(self: &Arc<Self>, name: &CStr) -> Result<Arc<Entry>> {
+    pub(super) fn function(self: &Arc<Self>, name: &CStr) -> Result<Arc<KernelFunction>> {
         let found = self.loaded.as_ref().and_then(|loaded| Some((loaded, loaded.find_kernel(name.to_str().ok()?)?)));
         let (loaded, index) = found.ok_or_else(|| self.code.not_found(name, true))?;
         let mut functions = self.functions.lock();
-        Ok(functions.entry(index).or_insert_with(|| Entry::create(self.clone(), loaded.clone(), index, name)).clone())
+        Ok(functions
+            .entry(index)
+            .or_insert_with(|| KernelFunction::create(self.clone(), loaded.clone(), index, name))
+            .clone())
     }
 
     pub(super) fn kernel_names(&self) -> Vec<CString> {
@@ -143,20 +146,20 @@ pub(super) fn unload_modules_of(context: &Context) {
     MODULES.remove_if(|module| module.context == Some(context.id)).iter().for_each(|module| module.release());
 }
 
-fn load(module: Out<CUmodule>, jit: &Jit, code: std::result::Result<Code, Refusal>) -> Result {
+fn load(module: Out<CUmodule>, jit: &Jit, code: std::result::Result<ModuleImage, JitError>) -> Result {
     let context = Context::current()?;
-    let loaded = code.and_then(|code| Module::load(&code, Some(context.id), None)).map_err(|why| jit.refuse(why))?;
+    let loaded = code.and_then(|code| Module::load(&code, Some(context.id), None)).map_err(|why| jit.report(why))?;
     module.set(loaded.handle)
 }
 
 pub fn cuModuleLoad(module: Out<CUmodule>, path: &CStr) -> Result {
-    load(module, &Jit::default(), Code::in_file(path))
+    load(module, &Jit::default(), ModuleImage::in_file(path))
 }
 
 pub use cuModuleLoadData as cuModuleLoadFatBinary;
 pub unsafe fn cuModuleLoadData(module: Out<CUmodule>, image: *const c_void) -> Result {
     // SAFETY: the caller passes an image.
-    load(module, &Jit::default(), unsafe { Code::at(image) })
+    load(module, &Jit::default(), unsafe { ModuleImage::at(image) })
 }
 
 pub unsafe fn cuModuleLoadDataEx(
@@ -167,7 +170,7 @@ pub unsafe fn cuModuleLoadDataEx(
     values: *mut *mut c_void,
 ) -> Result {
     // SAFETY: the caller passes an image and `count` options.
-    unsafe { load(module, &Jit::new(count, options, values)?, Code::at(image)) }
+    unsafe { load(module, &Jit::new(count, options, values)?, ModuleImage::at(image)) }
 }
 
 pub fn cuModuleUnload(module: Arc<Module>) -> Result {
@@ -191,8 +194,8 @@ pub fn cuModuleGetGlobal(
 ) -> Result {
     require(address.is_some() || size.is_some())?;
     let variable = module.variable(name)?;
-    offer(address, variable.address)?;
-    offer(size, variable.size as usize)
+    set_optional(address, variable.address)?;
+    set_optional(size, variable.size as usize)
 }
 
 pub fn cuModuleGetFunctionCount(count: Out<c_uint>, module: Arc<Module>) -> Result {

@@ -12,8 +12,8 @@ fn find(address: u64) -> Result<Arc<Allocation>> {
 
 pub fn cuMemGetAddressRange(base: Option<Out<CUdeviceptr>>, size: Option<Out<usize>>, pointer: CUdeviceptr) -> Result {
     let found = Context::current()?.memory.find(pointer).ok_or(CUresult::NOT_FOUND)?;
-    offer(base, found.base)?;
-    offer(size, found.size as usize)
+    set_optional(base, found.base)?;
+    set_optional(size, found.size as usize)
 }
 
 pub fn cuMemHostGetDevicePointer(device: Out<CUdeviceptr>, host: *mut c_void, flags: c_uint) -> Result {
@@ -31,17 +31,17 @@ pub fn cuMemHostGetFlags(out: Out<c_uint>, host: *mut c_void) -> Result {
 
 /// Whether the current context's kernels can reach the address, or there is no such context.
 fn is_reachable(address: u64) -> bool {
-    Context::current_even_if_failed().ok().is_none_or(|context| context.memory.is_seen(address, context.device))
+    Context::current_even_if_failed().ok().is_none_or(|context| context.memory.is_visible(address, context.device))
 }
 
-enum Answer {
+enum AttributeValue {
     Narrow(u32),
     Wide(u64),
 }
 
 /// Memory that we do not know gets each attribute's null value.
 unsafe fn answer(out: Out<c_void>, attribute: Attribute, address: u64, found: Option<&Allocation>) -> Result {
-    use Answer::{Narrow, Wide};
+    use AttributeValue::{Narrow, Wide};
     let wide = |value: fn(&Allocation, u64) -> u64| Wide(found.map_or(0, |found| value(found, address)));
     let narrow = |value: fn(Kind) -> u32| Narrow(found.map_or(0, |found| value(found.kind)));
     let value = match attribute {

@@ -33,7 +33,7 @@ static OF_GRAPHS: Mutex<BTreeMap<CUdeviceptr, Weak<Allocation>>> = Mutex::new(BT
 static PEAKS: Mutex<BTreeMap<CUdevice, [u64; 2]>> = Mutex::new(BTreeMap::new());
 
 fn create(device: CUdevice) -> CUmemoryPool {
-    let handle = CUmemoryPool(handles::fresh());
+    let handle = CUmemoryPool(handles::next_id());
     let switches = (1..Attribute::RELEASE_THRESHOLD.0).map(|switch| (switch, 1));
     POOLS.put(handle.0, Pool { handle, device, settings: Mutex::new(switches.collect()), used: Mutex::default() });
     handle
@@ -99,7 +99,7 @@ pub fn cuMemAllocAsync(pointer: Out<CUdeviceptr>, size: usize, stream: Arc<Strea
 }
 
 pub fn cuMemAllocFromPoolAsync(pointer: Out<CUdeviceptr>, size: usize, pool: Arc<Pool>, stream: Arc<Stream>) -> Result {
-    stream.context.health()?;
+    stream.context.sticky_error()?;
     if size == 0 {
         return pointer.set(0);
     }
@@ -113,7 +113,7 @@ pub fn cuMemAllocFromPoolAsync(pointer: Out<CUdeviceptr>, size: usize, pool: Arc
 }
 
 pub fn cuMemFreeAsync(pointer: CUdeviceptr, stream: Arc<Stream>) -> Result {
-    stream.context.health()?;
+    stream.context.sticky_error()?;
     if pointer == 0 {
         return Ok(());
     }
@@ -204,7 +204,7 @@ pub fn cuMemPoolCreate(pool: Out<CUmemoryPool>, properties: &CUmemPoolProps) -> 
         || properties.location.kind != CU_MEM_LOCATION_TYPE_DEVICE
         || properties.handle_types != 0
     {
-        return Err(lacking("pools of host, managed or exportable memory"));
+        return Err(unsupported("pools of host, managed or exportable memory"));
     }
     pool.set(create(Device::at(properties.location).or(Err(CUresult::INVALID_VALUE))?.0))
 }
@@ -257,12 +257,12 @@ impl Pool {
 }
 
 /// A device always has full access to its own pools. Another has that or none.
-pub unsafe fn cuMemPoolSetAccess(pool: Arc<Pool>, wishes: *const CUmemAccessDesc, count: usize) -> Result {
+pub unsafe fn cuMemPoolSetAccess(pool: Arc<Pool>, requests: *const CUmemAccessDesc, count: usize) -> Result {
     // SAFETY: the caller passes `count` of them.
-    for wish in unsafe { array(wishes, count) }? {
-        let device = Device::at(wish.location)?;
-        require(wish.flags == READ_AND_WRITE || (wish.flags == 0 && device.0 != pool.device))?;
-        memory()?.set_grant(pool.grant_to(device), wish.flags != 0);
+    for request in unsafe { array(requests, count) }? {
+        let device = Device::at(request.location)?;
+        require(request.flags == READ_AND_WRITE || (request.flags == 0 && device.0 != pool.device))?;
+        memory()?.set_grant(pool.grant_to(device), request.flags != 0);
     }
     Ok(())
 }

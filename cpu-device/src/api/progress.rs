@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::function::Entry;
+use super::function::KernelFunction;
 use super::prelude::*;
 
 struct Running {
-    function: Arc<Entry>,
+    function: Arc<KernelFunction>,
     blocks: u64,
     done: AtomicU64,
 }
@@ -14,11 +14,11 @@ struct Running {
 /// Oldest first.
 static RUNNING: Mutex<Vec<Arc<Running>>> = Mutex::new(Vec::new());
 
-/// Lists a launch for as long as it lives.
-pub(super) struct Listing(Arc<Running>);
+/// Keeps a launch in `RUNNING` until it is dropped.
+pub(super) struct ProgressGuard(Arc<Running>);
 
-impl Listing {
-    pub(super) fn new(function: Arc<Entry>, grid: [u32; 3]) -> Self {
+impl ProgressGuard {
+    pub(super) fn new(function: Arc<KernelFunction>, grid: [u32; 3]) -> Self {
         let blocks = grid.into_iter().map(u64::from).product();
         let running = Arc::new(Running { function, blocks, done: AtomicU64::new(0) });
         RUNNING.lock().push(running.clone());
@@ -30,7 +30,7 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for ProgressGuard {
     fn drop(&mut self) {
         RUNNING.lock().retain(|other| !Arc::ptr_eq(other, &self.0));
     }

@@ -1,17 +1,17 @@
 //! Where the threads of a launch were when it had to be stopped.
 
-use super::function::Entry;
+use super::function::KernelFunction;
 use super::prelude::*;
-use ptxsan_executor::{Fault, Place};
+use ptxsan_executor::{Fault, ThreadGroup};
 
-pub(super) fn note_stopped(context: &Context, function: &Entry, fault: &Fault) {
-    let line = |&Place { activity, ref stack, threads, block, thread }: &Place| {
+pub(super) fn note_stopped(context: &Context, function: &KernelFunction, fault: &Fault) {
+    let line = |&ThreadGroup { activity, ref stack, threads, block, thread }: &ThreadGroup| {
         let lines = stack.iter().map(|(_, line)| *line).collect();
         StoppedThreads { threads, block, thread, lines, activity: activity.to_string() }.to_line()
     };
-    if !fault.places.is_empty() && context.health().is_ok() {
-        let places: String = fault.places.iter().map(line).collect();
-        let texts = [&function.kernel().name, function.loaded.text(), &places];
+    if !fault.thread_groups.is_empty() && context.sticky_error().is_ok() {
+        let thread_groups: String = fault.thread_groups.iter().map(line).collect();
+        let texts = [&function.kernel().name, function.loaded.text(), &thread_groups];
         context.stopped.get_or_init(|| texts.map(|text| CString::new(text.trim_end_matches('\0')).unwrap_or_default()));
     }
 }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::capture::{self, Captured};
+use super::capture::{self, CapturePosition};
 use super::context::STREAM_PRIORITIES;
 use super::prelude::*;
 use crate::handles::Handles;
-use crate::queue::{Point, Queue};
+use crate::queue::{Queue, SyncPoint};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum StreamKind {
     Legacy,
     Blocking,
     NonBlocking,
@@ -17,9 +17,9 @@ pub enum Role {
 
 pub struct Stream {
     pub context: Arc<Context>,
-    pub role: Role,
+    pub kind: StreamKind,
     /// While it is captured: the nodes that the next one will depend on.
-    pub(super) captured: Mutex<Option<Captured>>,
+    pub(super) captured: Mutex<Option<CapturePosition>>,
     id: usize,
     /// Hints, kept to be read back. The priority is among them.
     attributes: Mutex<BTreeMap<u32, CUlaunchAttributeValue>>,
@@ -38,17 +38,17 @@ pub struct Streams {
 static STREAMS: Handles<Stream> = Handles::new();
 
 impl Streams {
-    fn create(&mut self, context: &Arc<Context>, role: Role) -> Arc<Stream> {
+    fn create(&mut self, context: &Arc<Context>, kind: StreamKind) -> Arc<Stream> {
         self.all.retain(|stream| Arc::strong_count(stream) > 1 || !stream.queue.tail().is_reached());
-        let (context, id, queue) = (context.clone(), handles::fresh(), Queue::new());
+        let (context, id, queue) = (context.clone(), handles::next_id(), Queue::new());
         let (captured, attributes) = Default::default();
-        let stream = Arc::new(Stream { context, role, captured, id, attributes, queue });
+        let stream = Arc::new(Stream { context, kind, captured, id, attributes, queue });
         self.all.push(stream.clone());
         stream
     }
 
-    pub fn tails(&self, wanted: impl Fn(Role) -> bool) -> Vec<Point> {
-        self.all.iter().filter(|stream| wanted(stream.role)).map(|stream| stream.queue.tail()).collect()
+    pub fn tails(&self, wanted: impl Fn(StreamKind) -> bool) -> Vec<SyncPoint> {
+        self.all.iter().filter(|stream| wanted(stream.kind)).map(|stream| stream.queue.tail()).collect()
     }
 }
 
@@ -66,10 +66,10 @@ impl FromC<CUstream> for Arc<Stream> {
 
 impl Stream {
     pub fn get(handle: CUstream) -> Result<Arc<Self>> {
-        let (owner, role) = match handle {
+        let (owner, kind) = match handle {
             CUstream::NULL => return Self::get(thread::DEFAULT_STREAM.get()),
-            CUstream::LEGACY => (None, Role::Legacy),
-            CUstream::PER_THREAD => (Some(thread::id()), Role::Blocking),
+            CUstream::LEGACY => (None, StreamKind::Legacy),
+            CUstream::PER_THREAD => (Some(thread::id()), StreamKind::Blocking),
             _ => return STREAMS.get(handle.0),
         };
         let context = Context::current_even_if_failed()?;
@@ -77,7 +77,7 @@ impl Stream {
         if let Some(stream) = streams.implicit.get(&owner) {
             return Ok(stream.clone());
         }
-        let stream = streams.create(&context, role);
+        let stream = streams.create(&context, kind);
         streams.implicit.insert(owner, stream.clone());
         Ok(stream)
     }
@@ -91,16 +91,20 @@ impl Stream {
     }
 
     /// What new work waits for in other streams.
-    fn implicit_dependencies(&self) -> Result<Vec<Point>> {
+    fn implicit_dependencies(&self) -> Result<Vec<SyncPoint>> {
         capture::forbid_legacy(self)?;
-        let waits_for =
-            |other| matches!((self.role, other), (Role::Legacy, Role::Blocking) | (Role::Blocking, Role::Legacy));
+        let waits_for = |other| {
+            matches!(
+                (self.kind, other),
+                (StreamKind::Legacy, StreamKind::Blocking) | (StreamKind::Blocking, StreamKind::Legacy)
+            )
+        };
         Ok(self.context.streams.lock().tails(waits_for))
     }
 
     /// Queues `work`, or captures it.
     pub fn submit(&self, work: Work) -> Result {
-        self.context.health()?;
+        self.context.sticky_error()?;
         if let Some(captured) = &mut *self.captured.lock() {
             return captured.add(work);
         }
@@ -108,8 +112,8 @@ impl Stream {
     }
 
     /// Queues work that cannot be captured.
-    pub fn enqueue(&self, work: Work, after: Option<Point>) -> Result<Point> {
-        self.context.health()?;
+    pub fn enqueue(&self, work: Work, after: Option<SyncPoint>) -> Result<SyncPoint> {
+        self.context.sticky_error()?;
         capture::forbid(self)?;
         let mut dependencies = self.implicit_dependencies()?;
         dependencies.extend(after);
@@ -124,9 +128,9 @@ impl Stream {
     }
 
     /// What the host waits for when it waits for this stream.
-    fn outstanding(&self) -> Result<Vec<Point>> {
+    fn outstanding(&self) -> Result<Vec<SyncPoint>> {
         capture::forbid(self)?;
-        let mut points = if self.role == Role::Legacy { self.implicit_dependencies()? } else { Vec::new() };
+        let mut points = if self.kind == StreamKind::Legacy { self.implicit_dependencies()? } else { Vec::new() };
         points.push(self.queue.tail());
         Ok(points)
     }
@@ -139,8 +143,8 @@ pub fn cuStreamCreate(stream: Out<CUstream>, flags: c_uint) -> Result {
 pub fn cuStreamCreateWithPriority(stream: Out<CUstream>, flags: c_uint, priority: c_int) -> Result {
     let context = Context::current()?;
     require(flags <= CU_STREAM_NON_BLOCKING)?;
-    let role = if flags == CU_STREAM_NON_BLOCKING { Role::NonBlocking } else { Role::Blocking };
-    let created = context.streams.lock().create(&context, role);
+    let kind = if flags == CU_STREAM_NON_BLOCKING { StreamKind::NonBlocking } else { StreamKind::Blocking };
+    let created = context.streams.lock().create(&context, kind);
     cuStreamSetAttribute(created.clone(), CUlaunchAttributeID::PRIORITY, &[priority as u64; 8])?;
     stream.set(CUstream(STREAMS.add(created)))
 }
@@ -148,17 +152,17 @@ pub fn cuStreamCreateWithPriority(stream: Out<CUstream>, flags: c_uint, priority
 pub fn cuStreamDestroy(stream: CUstream) -> Result {
     let stream = STREAMS.remove(stream.0)?;
     capture::abandon_from(&stream);
-    stream.context.health()
+    stream.context.sticky_error()
 }
 
 pub fn cuStreamQuery(stream: Arc<Stream>) -> Result {
     let unfinished = stream.outstanding()?.iter().filter(|point| !point.poll()).count();
-    stream.context.health()?;
+    stream.context.sticky_error()?;
     if unfinished == 0 { stream.context.after_waiting() } else { Err(CUresult::NOT_READY) }
 }
 
 pub fn cuStreamSynchronize(stream: Arc<Stream>) -> Result {
-    stream.outstanding()?.iter().for_each(Point::wait);
+    stream.outstanding()?.iter().for_each(SyncPoint::wait);
     stream.context.after_waiting()
 }
 
@@ -177,7 +181,7 @@ pub fn ptxsanLaunchHostWork(stream: Arc<Stream>, function: CUhostFn, data: *mut 
 }
 
 pub fn cuStreamGetFlags(stream: Arc<Stream>, flags: Out<c_uint>) -> Result {
-    flags.set(if stream.role == Role::NonBlocking { CU_STREAM_NON_BLOCKING } else { 0 })
+    flags.set(if stream.kind == StreamKind::NonBlocking { CU_STREAM_NON_BLOCKING } else { 0 })
 }
 
 pub fn cuStreamGetPriority(stream: Arc<Stream>, priority: Out<c_int>) -> Result {
@@ -197,8 +201,8 @@ pub fn cuStreamGetCtx_v2(
     context: Option<Out<CUcontext>>,
     green: Option<Out<*mut c_void>>,
 ) -> Result {
-    offer(green, std::ptr::null_mut())?;
-    offer(context, stream.context.handle)
+    set_optional(green, std::ptr::null_mut())?;
+    set_optional(context, stream.context.handle)
 }
 
 pub fn cuStreamGetDevice(stream: Arc<Stream>, device: Out<CUdevice>) -> Result {

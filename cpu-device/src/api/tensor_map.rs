@@ -18,7 +18,7 @@ pub unsafe fn cuTensorMapEncodeTiled(
     fill: c_uint,
 ) -> Result {
     let ty = TensorMap::element(data_type).filter(|_| interleave == 0 && swizzle <= 3);
-    let ty = ty.ok_or_else(|| lacking("tensor maps that are interleaved, packed or swizzled in larger atoms"))?;
+    let ty = ty.ok_or_else(|| unsupported("tensor maps that are interleaved, packed or swizzled in larger atoms"))?;
     let (rank, address, swizzle) = (rank as usize, address as u64, 16 << swizzle);
     require((1..=5).contains(&rank) && address.is_multiple_of(16) && (out as usize).is_multiple_of(64))?;
     require(fill == 0 || (fill == 1 && !ty.is_integer()))?;

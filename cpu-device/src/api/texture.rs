@@ -8,13 +8,13 @@ use ptxsan_executor::{Storage, Texture};
 
 type Resource = CUDA_RESOURCE_DESC;
 
-/// What any allocation has, so that none is refused.
+/// The alignment of every allocation, so that none is refused.
 const ALIGNMENT: u64 = 256;
 const SRGB: c_uint = 0x10;
 const KIND: Kind = Kind::Internal(Storage::Global);
 
 /// A texture or a surface as the program described it.
-pub(super) struct Object {
+pub(super) struct TextureObject {
     pub context: Arc<Context>,
     resource: Resource,
     /// A surface has none.
@@ -22,7 +22,7 @@ pub(super) struct Object {
 }
 
 /// By their handles, which are the addresses of what kernels read.
-pub(super) static OBJECTS: Handles<Object> = Handles::new();
+pub(super) static OBJECTS: Handles<TextureObject> = Handles::new();
 
 /// A texture that has only its format, which is a `CUarray_format`.
 fn with_channels(format: c_uint, channels: c_uint) -> Result<Texture> {
@@ -61,11 +61,11 @@ fn create(texture: Texture, resource: Resource, how: Option<CUDA_TEXTURE_DESC>) 
     let context = Context::current()?;
     let base = context.memory.allocate(size_of::<Texture>() as u64, KIND, context.handle)?.base;
     context.memory.space.write(base, bytemuck::bytes_of(&texture)).ok_or(CUresult::OUT_OF_MEMORY)?;
-    OBJECTS.put(base as usize, Object { context, resource, how });
+    OBJECTS.put(base as usize, TextureObject { context, resource, how });
     Ok(base)
 }
 
-fn find(handle: u64, is_texture: bool) -> Result<Arc<Object>> {
+fn find(handle: u64, is_texture: bool) -> Result<Arc<TextureObject>> {
     OBJECTS.get(handle as usize).ok().filter(|object| object.how.is_some() == is_texture).ok_or(CUresult::INVALID_VALUE)
 }
 
@@ -89,7 +89,7 @@ pub fn cuTexObjectCreate(
 ) -> Result {
     let is_viewed = !view.is_null() && resource.kind == Resource::ARRAY;
     if resource.kind == Resource::MIPMAPPED_ARRAY || is_viewed || how.flags & SRGB != 0 {
-        return Err(lacking("textures with mipmaps, with a resource view or in sRGB"));
+        return Err(unsupported("textures with mipmaps, with a resource view or in sRGB"));
     }
     require(view.is_null())?;
     let (texels, &CUDA_TEXTURE_DESC { address_modes, filter, flags, border, .. }) = (texels(resource)?, how);

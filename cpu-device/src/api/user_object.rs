@@ -64,7 +64,7 @@ pub fn cuUserObjectCreate(
     flags: c_uint,
 ) -> Result {
     require(flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC).and(require_count(count))?;
-    let (handle, destroy) = (CUuserObject(handles::fresh()), destroy.ok_or(CUresult::INVALID_VALUE)?);
+    let (handle, destroy) = (CUuserObject(handles::next_id()), destroy.ok_or(CUresult::INVALID_VALUE)?);
     let object = Arc::new(UserObject { handle, destroy, data: data as usize });
     LIVE.lock().insert(handle, Arc::downgrade(&object));
     OF_PROGRAM.lock().retain(object, count);

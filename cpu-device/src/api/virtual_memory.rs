@@ -1,4 +1,4 @@
-//! Virtual memory management. Physical memory is a file, mapped into the host's twin of the reserved addresses, so
+//! Virtual memory management. Physical memory is a file, mapped into the host pages behind the reserved addresses, so
 //! aliases share their bytes and adjacent mappings are contiguous.
 
 use std::collections::BTreeMap;
@@ -39,7 +39,7 @@ struct Mapped {
     access: BTreeMap<CUdevice, c_uint>,
 }
 
-struct Books {
+struct VirtualMemory {
     /// Sizes, by base.
     reservations: BTreeMap<u64, u64>,
     /// With the number of references to the handle.
@@ -47,10 +47,10 @@ struct Books {
     mappings: BTreeMap<u64, Mapped>,
 }
 
-static BOOKS: Mutex<Books> =
-    Mutex::new(Books { reservations: BTreeMap::new(), handles: BTreeMap::new(), mappings: BTreeMap::new() });
+static VIRTUAL_MEMORY: Mutex<VirtualMemory> =
+    Mutex::new(VirtualMemory { reservations: BTreeMap::new(), handles: BTreeMap::new(), mappings: BTreeMap::new() });
 
-impl Books {
+impl VirtualMemory {
     fn physical(&self, handle: u64) -> Result<Arc<Physical>> {
         self.handles.get(&handle).map(|(physical, _)| physical.clone()).ok_or(CUresult::INVALID_VALUE)
     }
@@ -85,7 +85,7 @@ impl Books {
 fn device_of(properties: &CUmemAllocationProp) -> Result<CUdevice> {
     require(properties.kind == CU_MEM_ALLOCATION_TYPE_PINNED && properties.location.kind != 0)?;
     if properties.location.kind != CU_MEM_LOCATION_TYPE_DEVICE {
-        return Err(lacking("virtual memory management of host memory"));
+        return Err(unsupported("virtual memory management of host memory"));
     }
     Device::at(properties.location).map(|device| device.0)
 }
@@ -105,15 +105,15 @@ pub fn cuMemAddressReserve(out: Out<CUdeviceptr>, size: usize, alignment: usize,
     let memory = memory()?;
     let hinted = hint.is_multiple_of(alignment.max(1)).then(|| memory.reserve_at(hint, size)).flatten();
     let base = hinted.map_or_else(|| memory.reservable()?.take(room, alignment.max(GRANULE)), Ok)?;
-    BOOKS.lock().reservations.insert(base, size);
+    VIRTUAL_MEMORY.lock().reservations.insert(base, size);
     out.set(base)
 }
 
 pub fn cuMemAddressFree(base: CUdeviceptr, size: usize) -> Result {
-    let mut books = BOOKS.lock();
-    let &reserved = books.reservations.get(&base).ok_or(CUresult::INVALID_VALUE)?;
-    require(reserved == size as u64 && books.is_unmapped(base, base + reserved))?;
-    books.reservations.remove(&base);
+    let mut state = VIRTUAL_MEMORY.lock();
+    let &reserved = state.reservations.get(&base).ok_or(CUresult::INVALID_VALUE)?;
+    require(reserved == size as u64 && state.is_unmapped(base, base + reserved))?;
+    state.reservations.remove(&base);
     memory()?.unreserve(base, reserved)
 }
 
@@ -125,20 +125,20 @@ pub fn cuMemCreate(out: Out<u64>, size: usize, properties: &CUmemAllocationProp,
     }
     let file = shared_file(size)?;
     memory()?.charge(Some(device), size)?;
-    let physical = Physical { handle: handles::fresh() as u64, file, size, device, handle_types, counts: true };
-    out.set(BOOKS.lock().retain(Arc::new(physical)))
+    let physical = Physical { handle: handles::next_id() as u64, file, size, device, handle_types, counts: true };
+    out.set(VIRTUAL_MEMORY.lock().retain(Arc::new(physical)))
 }
 
 pub fn cuMemRelease(handle: u64) -> Result {
-    let mut books = BOOKS.lock();
-    let (physical, references) = books.handles.remove(&handle).ok_or(CUresult::INVALID_VALUE)?;
-    books.handles.extend((references > 1).then_some((handle, (physical, references - 1))));
+    let mut state = VIRTUAL_MEMORY.lock();
+    let (physical, references) = state.handles.remove(&handle).ok_or(CUresult::INVALID_VALUE)?;
+    state.handles.extend((references > 1).then_some((handle, (physical, references - 1))));
     Ok(())
 }
 
 pub fn cuMemMap(base: CUdeviceptr, size: usize, offset: usize, handle: u64, flags: u64) -> Result {
-    let (mut books, size) = (BOOKS.lock(), size as u64);
-    let physical = books.physical(handle)?;
+    let (mut state, size) = (VIRTUAL_MEMORY.lock(), size as u64);
+    let physical = state.physical(handle)?;
     require((1..=physical.size).contains(&size) && (base | size).is_multiple_of(GRANULE) && flags == 0)?;
     if offset != 0 {
         return Err(CUresult::NOT_SUPPORTED);
@@ -146,12 +146,12 @@ pub fn cuMemMap(base: CUdeviceptr, size: usize, offset: usize, handle: u64, flag
     let end = base.checked_add(size).ok_or(CUresult::INVALID_VALUE)?;
     let mut reached = base;
     while reached < end {
-        let reservation = books.reservations.range(..=reached).next_back().map(|(start, size)| start + size);
+        let reservation = state.reservations.range(..=reached).next_back().map(|(start, size)| start + size);
         reached = reservation.filter(|&end| end > reached).ok_or(CUresult::INVALID_VALUE)?;
     }
-    require(books.is_unmapped(base, end))?;
+    require(state.is_unmapped(base, end))?;
     let allocation = memory()?.map_file(base, size, &physical.file, physical.device)?;
-    books.mappings.insert(base, Mapped { physical, allocation, access: BTreeMap::new() });
+    state.mappings.insert(base, Mapped { physical, allocation, access: BTreeMap::new() });
     Ok(())
 }
 
@@ -163,28 +163,29 @@ fn after_all_work() -> Result<&'static Memory> {
 
 pub fn cuMemUnmap(base: CUdeviceptr, size: usize) -> Result {
     let memory = after_all_work()?;
-    let mut books = BOOKS.lock();
-    for base in books.tiling(base, size)? {
-        books.mappings.remove(&base);
+    let mut state = VIRTUAL_MEMORY.lock();
+    for base in state.tiling(base, size)? {
+        state.mappings.remove(&base);
         memory.free(base, |_| true)?;
     }
     Ok(())
 }
 
-pub unsafe fn cuMemSetAccess(base: CUdeviceptr, size: usize, wishes: *const CUmemAccessDesc, count: usize) -> Result {
+pub unsafe fn cuMemSetAccess(base: CUdeviceptr, size: usize, requests: *const CUmemAccessDesc, count: usize) -> Result {
     // SAFETY: the caller passes `count` of them.
-    let wishes = unsafe { array(wishes, count) }?;
-    require(count > 0 && wishes.iter().all(|wish| matches!(wish.flags, 0 | READ | READ_AND_WRITE)))?;
-    let devices = wishes.iter().map(|wish| Device::at(wish.location)).collect::<Result<Vec<_>>>()?;
-    let memory = if wishes.iter().all(|wish| wish.flags == READ_AND_WRITE) { memory() } else { after_all_work() }?;
-    let mut books = BOOKS.lock();
-    for base in books.tiling(base, size)? {
-        let Some(mapped) = books.mappings.get_mut(&base) else { continue };
-        for (wish, &Device(device)) in wishes.iter().zip(&devices) {
-            if mapped.access.insert(device, wish.flags) != Some(wish.flags) {
-                memory.hide(&mapped.allocation, device);
-                if wish.flags != 0 {
-                    memory.show(&mapped.allocation, device, wish.flags == READ_AND_WRITE);
+    let requests = unsafe { array(requests, count) }?;
+    require(count > 0 && requests.iter().all(|request| matches!(request.flags, 0 | READ | READ_AND_WRITE)))?;
+    let devices = requests.iter().map(|request| Device::at(request.location)).collect::<Result<Vec<_>>>()?;
+    let memory =
+        if requests.iter().all(|request| request.flags == READ_AND_WRITE) { memory() } else { after_all_work() }?;
+    let mut state = VIRTUAL_MEMORY.lock();
+    for base in state.tiling(base, size)? {
+        let Some(mapped) = state.mappings.get_mut(&base) else { continue };
+        for (request, &Device(device)) in requests.iter().zip(&devices) {
+            if mapped.access.insert(device, request.flags) != Some(request.flags) {
+                memory.unmap_from_view(&mapped.allocation, device);
+                if request.flags != 0 {
+                    memory.map_in_view(&mapped.allocation, device, request.flags == READ_AND_WRITE);
                 }
             }
         }
@@ -194,17 +195,17 @@ pub unsafe fn cuMemSetAccess(base: CUdeviceptr, size: usize, wishes: *const CUme
 
 pub fn cuMemGetAccess(flags: Out<u64>, location: &CUmemLocation, address: CUdeviceptr) -> Result {
     let Device(device) = Device::at(*location)?;
-    flags.set(BOOKS.lock().mapping_at(address)?.access.get(&device).copied().unwrap_or(0).into())
+    flags.set(VIRTUAL_MEMORY.lock().mapping_at(address)?.access.get(&device).copied().unwrap_or(0).into())
 }
 
 pub fn cuMemRetainAllocationHandle(out: Out<u64>, address: *mut c_void) -> Result {
-    let mut books = BOOKS.lock();
-    let physical = books.mapping_at(address as u64)?.physical.clone();
-    out.set(books.retain(physical))
+    let mut state = VIRTUAL_MEMORY.lock();
+    let physical = state.mapping_at(address as u64)?.physical.clone();
+    out.set(state.retain(physical))
 }
 
 pub fn cuMemGetAllocationPropertiesFromHandle(out: Out<CUmemAllocationProp>, handle: u64) -> Result {
-    let physical = BOOKS.lock().physical(handle)?;
+    let physical = VIRTUAL_MEMORY.lock().physical(handle)?;
     out.set(CUmemAllocationProp {
         kind: CU_MEM_ALLOCATION_TYPE_PINNED,
         requested_handle_types: physical.handle_types,
@@ -214,7 +215,7 @@ pub fn cuMemGetAllocationPropertiesFromHandle(out: Out<CUmemAllocationProp>, han
 }
 
 pub unsafe fn cuMemExportToShareableHandle(out: Out<c_void>, handle: u64, kind: c_uint, flags: u64) -> Result {
-    let physical = BOOKS.lock().physical(handle)?;
+    let physical = VIRTUAL_MEMORY.lock().physical(handle)?;
     require(kind == FILE_DESCRIPTOR && physical.handle_types == kind && flags == 0)?;
     let copy = physical.file.try_clone().map_err(|_| CUresult::OPERATING_SYSTEM)?;
     // SAFETY: for this kind of handle, the caller has room for an `int`.
@@ -230,6 +231,6 @@ pub unsafe fn cuMemImportFromShareableHandle(out: Out<u64>, descriptor: *mut c_v
     let size = file.metadata().map_or(0, |file| file.len());
     require(size > 0 && size.is_multiple_of(GRANULE))?;
     let physical =
-        Physical { handle: handles::fresh() as u64, file, size, device: 0, handle_types: kind, counts: false };
-    out.set(BOOKS.lock().retain(Arc::new(physical)))
+        Physical { handle: handles::next_id() as u64, file, size, device: 0, handle_types: kind, counts: false };
+    out.set(VIRTUAL_MEMORY.lock().retain(Arc::new(physical)))
 }

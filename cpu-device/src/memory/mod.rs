@@ -21,11 +21,11 @@ use parking_lot::{Mutex, RwLock};
 use ptxsan_driver::{CUcontext, CUdevice, CUmemoryPool, CUresult};
 
 use self::arena::Arena;
-use self::live::Live;
+use self::live::LiveAllocations;
 pub use self::views::{Grant, Source};
 use crate::api::Context;
 use crate::pages::{LARGE_PAGE, Pages, READ_WRITE, shared_file};
-use crate::{Result, complain, handles, require};
+use crate::{Result, handles, require, say};
 use ptxsan_executor::{AddressSpace, Mapping, Storage};
 
 const ALIGNMENT: u64 = 256;
@@ -51,7 +51,7 @@ pub struct Memory {
     reservable: OnceLock<Result<Arena>>,
     /// Bytes in use on each device, and on the host under `None`. Each has the same bound.
     used: Mutex<BTreeMap<Option<CUdevice>, u64>>,
-    live: RwLock<Live>,
+    live: RwLock<LiveAllocations>,
     /// Held while an allocation enters the views, so that a new grant misses none.
     grants: RwLock<BTreeSet<Grant>>,
 }
@@ -122,7 +122,7 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         let (memory, base, padded) = (self.memory, self.base, self.padded());
-        memory.devices().for_each(|device| memory.hide(self, device));
+        memory.devices().for_each(|device| memory.unmap_from_view(self, device));
         if self.kind != Kind::Mapped {
             memory.space.unmap(base, padded);
         }
@@ -154,7 +154,7 @@ fn setting(variable: &str, most: u64) -> Result<Option<u64>> {
     let Some(setting) = std::env::var_os(variable) else { return Ok(None) };
     let number = setting.to_str().and_then(|text| text.parse().ok()).filter(|number| (1..=most).contains(number));
     number.map(Some).ok_or_else(|| {
-        complain(format_args!("{variable} must be a positive number up to {most}, and is {setting:?}"));
+        say(format_args!("{variable} must be a positive number up to {most}, and is {setting:?}"));
         CUresult::INVALID_VALUE
     })
 }
@@ -165,7 +165,7 @@ impl Memory {
         let devices = setting(DEVICES_VARIABLE, MOST_DEVICES)?.unwrap_or(1);
         let arena = Arena::new(capacity * devices * ADDRESSES_PER_BYTE).inspect_err(|_| {
             let cause = std::io::Error::last_os_error();
-            complain(format_args!("the CPU device cannot reserve its memory ({cause}): lower {CAPACITY_VARIABLE}"));
+            say(format_args!("the CPU device cannot reserve its memory ({cause}): lower {CAPACITY_VARIABLE}"));
         })?;
         let views = (0..devices).map(|_| AddressSpace::default()).collect();
         let (space, reservable, used, live, grants) = Default::default();
@@ -254,17 +254,17 @@ impl Memory {
         self.charge(side, padded)?;
         let placed = match side {
             None => host_pages(padded).map(|pages| (pages.start, Arc::new(pages).mapping(0, padded))),
-            Some(_) => {
-                self.place(padded).map(|base| (base, self.arena.bytes.mapping(self.arena.offset_of(base), padded)))
-            }
+            Some(_) => self
+                .take_addresses(padded)
+                .map(|base| (base, self.arena.bytes.mapping(self.arena.offset_of(base), padded))),
         };
         let mapped = placed
             .and_then(|(base, bytes)| self.space.map(base, bytes).map(|()| base).or(Err(CUresult::OUT_OF_MEMORY)));
         let base = mapped.inspect_err(|_| self.refund(side, padded))?;
-        Ok(self.list(base, size, kind, context, device))
+        Ok(self.insert(base, size, kind, context, device))
     }
 
-    fn place(&self, padded: u64) -> Result<u64> {
+    fn take_addresses(&self, padded: u64) -> Result<u64> {
         self.arena.pieces.take(padded, ALIGNMENT).ok_or(CUresult::OUT_OF_MEMORY)
     }
 
@@ -278,7 +278,7 @@ impl Memory {
         // SAFETY: the caller promises that.
         let mapping = unsafe { Mapping::new(base as *mut u8, size, Arc::new(())) };
         self.space.map(base, mapping).map_err(|_| CUresult::HOST_MEMORY_ALREADY_REGISTERED)?;
-        self.list(base, size, Kind::Registered(flags), context.handle, context.device);
+        self.insert(base, size, Kind::Registered(flags), context.handle, context.device);
         Ok(())
     }
 
@@ -286,15 +286,15 @@ impl Memory {
     pub fn map_file(&'static self, base: u64, size: u64, file: &File, device: CUdevice) -> Result<Arc<Allocation>> {
         let arena = self.arena_of(base)?;
         arena.bytes.replace(arena.offset_of(base), size, Some(file))?;
-        Ok(self.list(base, size, Kind::Mapped, CUcontext::NULL, device))
+        Ok(self.insert(base, size, Kind::Mapped, CUcontext::NULL, device))
     }
 
     /// Gives another process's allocation an address here.
     pub fn import(&'static self, file: &File, size: u64, context: &Context) -> Result<Arc<Allocation>> {
         let padded = size.next_multiple_of(ALIGNMENT);
-        let (pages, base) = (Arc::new(Pages::of_file(file, padded)?), self.place(padded)?);
+        let (pages, base) = (Arc::new(Pages::of_file(file, padded)?), self.take_addresses(padded)?);
         self.space.map(base, pages.mapping(0, padded)).map_err(|_| CUresult::MAP_FAILED)?;
-        Ok(self.list(base, size, Kind::Imported, context.handle, context.device))
+        Ok(self.insert(base, size, Kind::Imported, context.handle, context.device))
     }
 
     /// Moves the bytes of an allocation, which no work may be using, into a new file.
@@ -312,12 +312,19 @@ impl Memory {
         Ok(file)
     }
 
-    fn list(&'static self, base: u64, size: u64, kind: Kind, context: CUcontext, device: CUdevice) -> Arc<Allocation> {
-        let (id, (file, synchronous)) = (handles::fresh() as u64, Default::default());
+    fn insert(
+        &'static self,
+        base: u64,
+        size: u64,
+        kind: Kind,
+        context: CUcontext,
+        device: CUdevice,
+    ) -> Arc<Allocation> {
+        let (id, (file, synchronous)) = (handles::next_id() as u64, Default::default());
         let allocation =
             Arc::new(Allocation { base, size, kind, context, device, id, file, synchronous, memory: self });
         let grants = self.grants.read();
-        self.follow(&grants, &allocation);
+        self.update_views(&grants, &allocation);
         self.live.write().insert(allocation.clone());
         allocation
     }
@@ -328,7 +335,7 @@ impl Memory {
             return first.holds(address, len);
         }
         let is_open = |next: &Arc<Allocation>| {
-            next.kind == Kind::Mapped && self.devices().any(|device| self.is_seen(next.base, device))
+            next.kind == Kind::Mapped && self.devices().any(|device| self.is_visible(next.base, device))
         };
         let mut ends =
             std::iter::successors(Some(address), |&at| self.find(at).filter(is_open).map(|next| next.base + next.size));
@@ -361,7 +368,7 @@ impl Memory {
     }
 
     /// Makes a graph's allocation live again. False if it still is.
-    pub fn revive(&self, allocation: &Arc<Allocation>) -> bool {
+    pub fn reallocate(&self, allocation: &Arc<Allocation>) -> bool {
         self.live.write().insert(allocation.clone()).is_none()
     }
 

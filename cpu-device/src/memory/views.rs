@@ -26,8 +26,8 @@ pub struct Grant {
 }
 
 impl Memory {
-    /// Has the allocation in the views that may have it, and in no others. A mapping has rights of its own.
-    pub(super) fn follow(&self, grants: &BTreeSet<Grant>, allocation: &Allocation) {
+    /// Maps the allocation for exactly the devices that may access it. For `cuMemMap`, `cuMemSetAccess` decides that.
+    pub(super) fn update_views(&self, grants: &BTreeSet<Grant>, allocation: &Allocation) {
         let source = match allocation.kind {
             Kind::Mapped => return,
             Kind::Pooled(pool) => Source::Pool(pool),
@@ -37,25 +37,25 @@ impl Memory {
             let is_granted = || grants.iter().any(|grant| (grant.source, grant.device) == (source, device));
             if device == allocation.device || allocation.kind.host_can_touch() || is_granted() {
                 let read_only = matches!(allocation.kind, Kind::Registered(flags) if flags & REGISTER_READ_ONLY != 0);
-                self.show(allocation, device, !read_only);
+                self.map_in_view(allocation, device, !read_only);
             } else {
-                self.hide(allocation, device);
+                self.unmap_from_view(allocation, device);
             }
         }
     }
 
     /// Lets a device's kernels reach an allocation. If they can already, nothing changes.
-    pub fn show(&self, allocation: &Allocation, device: CUdevice, writable: bool) {
+    pub fn map_in_view(&self, allocation: &Allocation, device: CUdevice, writable: bool) {
         if let Some(bytes) = self.space.translate(allocation.base, allocation.padded()) {
             let _ = self.view(device).map(allocation.base, if writable { bytes } else { bytes.read_only() });
         }
     }
 
-    pub fn hide(&self, allocation: &Allocation, device: CUdevice) {
+    pub fn unmap_from_view(&self, allocation: &Allocation, device: CUdevice) {
         self.view(device).unmap(allocation.base, allocation.padded());
     }
 
-    pub fn is_seen(&self, address: u64, device: CUdevice) -> bool {
+    pub fn is_visible(&self, address: u64, device: CUdevice) -> bool {
         self.view(device).translate(address, 1).is_some()
     }
 
@@ -64,7 +64,7 @@ impl Memory {
         let mut grants = self.grants.write();
         let changed = if given { grants.insert(grant) } else { grants.remove(&grant) };
         if changed {
-            self.live.read().all().for_each(|allocation| self.follow(&grants, allocation));
+            self.live.read().all().for_each(|allocation| self.update_views(&grants, allocation));
         }
         changed
     }

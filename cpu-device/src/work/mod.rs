@@ -40,14 +40,14 @@ pub enum Work {
         element: usize,
     },
     HostFunction(unsafe extern "C" fn(*mut c_void), usize),
-    /// A library's host function, in place of a kernel. It can signal nobody, so a graph shows it as an empty node.
+    /// A library's host function, in place of a kernel. The program cannot observe it, so a graph shows it as an empty node.
     LibraryFunction(unsafe extern "C" fn(*mut c_void), usize),
     /// Unlike all other work, it runs after a fault too, and is told of it.
     Callback(unsafe extern "C" fn(CUstream, CUresult, *mut c_void), CUstream, usize),
     Timestamp(Arc<OnceLock<Instant>>),
     /// Signals or waits for an event that another process has too.
     Shared(fn(&SharedEvent, u64), Arc<SharedEvent>, u64),
-    /// A graph's event nodes. Its launch makes calls of them, so they are never queued.
+    /// A graph's event nodes. `cuGraphLaunch` records or waits at once, so they are never queued.
     Record(Arc<Event>),
     Wait(Arc<Event>),
     /// In a graph, keeps the address that every replay allocates anew.
@@ -61,7 +61,7 @@ pub enum Work {
 /// A sticky error, and what caused it.
 pub type Failure = (CUresult, String);
 
-fn gone(address: u64) -> Failure {
+fn illegal_address(address: u64) -> Failure {
     (CUresult::ILLEGAL_ADDRESS, format!("illegal address {address:#x} in a copy or fill"))
 }
 
@@ -83,7 +83,7 @@ impl Work {
 
     /// Does it, unless the context has failed. A failure becomes the context's.
     pub fn run(&self, context: &Context) {
-        if context.health().is_err() && !matches!(self, Self::Callback(..)) {
+        if context.sticky_error().is_err() && !matches!(self, Self::Callback(..)) {
             return;
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| self.perform(context)));
@@ -98,7 +98,7 @@ impl Work {
             Self::Nothing | Self::Allocate(_) | Self::Free(_) | Self::Record(_) | Self::Wait(_) => {}
             Self::Launch(launch) => launch.run(context)?,
             &Self::Copy { to, from, extent } => transfer::copy(memory, to, from, extent)?,
-            Self::Staged { to, bytes } => memory.space.write(*to, bytes).ok_or_else(|| gone(*to))?,
+            Self::Staged { to, bytes } => memory.space.write(*to, bytes).ok_or_else(|| illegal_address(*to))?,
             &Self::Fill { to, extent, value, element } => {
                 transfer::fill(memory, to, extent, &value.to_le_bytes()[..element])?;
             }
@@ -108,7 +108,7 @@ impl Work {
             }
             &Self::Callback(function, stream, data) => {
                 // SAFETY: the program asked for this call.
-                as_host_function(|| unsafe { function(stream, context.health().into(), data as *mut c_void) });
+                as_host_function(|| unsafe { function(stream, context.sticky_error().into(), data as *mut c_void) });
             }
             Self::Timestamp(time) => drop(time.set(Instant::now())),
             Self::Shared(step, event, recording) => step(event, *recording),

@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Failure, gone};
+use super::{Failure, illegal_address};
 use crate::memory::Memory;
 use crate::pages::LARGE_PAGE;
 use ptxsan_executor::{AddressSpace, Mapping, enlist};
 
 /// Bytes that stay in the nearest cache while a fill copies them on.
 const CACHED: usize = 16 << 10;
-/// Zeros of this size may well stay unused. Fewer are written, or each core that runs a kernel would clear each page.
+/// A zero fill of this size discards untouched pages instead of writing them. Smaller fills write, since page faults
+/// in a kernel cost more.
 const SPARSE: u64 = 128 << 20;
 
 /// Bytes in a row, rows in a slice, and slices.
@@ -56,7 +57,7 @@ impl Region {
         if self.pageable {
             return Ok(Rows { region: self, _mapping: None });
         }
-        let mapping = space.translate(self.start, self.span(extent)).ok_or_else(|| gone(self.start))?;
+        let mapping = space.translate(self.start, self.span(extent)).ok_or_else(|| illegal_address(self.start))?;
         Ok(Rows { region: Self { start: mapping.host() as u64, ..self }, _mapping: Some(mapping) })
     }
 }
@@ -80,7 +81,7 @@ fn pieces(start: u64, width: u64) -> impl Iterator<Item = Range<u64>> {
 }
 
 /// Does `work` on the start and length of each piece.
-fn share(pieces: impl Iterator<Item = Range<u64>>, width: u64, work: impl Fn(*mut u8, usize) + Sync) {
+fn in_parallel(pieces: impl Iterator<Item = Range<u64>>, width: u64, work: impl Fn(*mut u8, usize) + Sync) {
     let work = |piece: &Range<u64>| work(piece.start as *mut u8, (piece.end - piece.start) as usize);
     if width < 2 * LARGE_PAGE {
         return pieces.for_each(|piece| work(&piece));
@@ -101,7 +102,7 @@ pub fn copy(memory: &Memory, to: Region, from: Region, extent: Extent) -> Result
         if to.abs_diff(from) < width {
             copy(to as *mut u8, width as usize)
         } else {
-            share(pieces(to, width), width, copy)
+            in_parallel(pieces(to, width), width, copy)
         }
     }
     Ok(())
@@ -115,7 +116,7 @@ pub fn fill(memory: &Memory, to: Region, extent: Extent, element: &[u8]) -> Resu
         let left = pieces(row, extent.width).filter(|piece| !(is_lazy && memory.zero_if_unused(piece.clone())));
         // SAFETY: `open` found the row mapped, and a piece is a whole number of elements. Each copy repeats a part
         // that is filled.
-        share(left, extent.width, |start, len| unsafe {
+        in_parallel(left, extent.width, |start, len| unsafe {
             if element.iter().all(|&byte| byte == element[0]) {
                 return start.write_bytes(element[0], len);
             }

@@ -214,7 +214,7 @@ fn stopped(host: &Host, kernel: Kernel<'_>) -> (FaultKind, Vec<(Activity, u64, S
     let (fault, ptx) = (host.run(kernel).unwrap_err(), kernel.ptx());
     let mark = |line: u32| ptx.lines().nth(line as usize - 1).unwrap().split_once("// ").map(|(_, mark)| mark);
     let marks = |stack: &[(String, u32)]| stack.iter().filter_map(|frame| mark(frame.1)).collect::<Vec<_>>().join(" ");
-    (fault.kind, fault.places.iter().map(|place| (place.activity, place.threads, marks(&place.stack))).collect())
+    (fault.kind, fault.thread_groups.iter().map(|place| (place.activity, place.threads, marks(&place.stack))).collect())
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::context::GridState;
 use super::registers::Mask;
-use super::{Activity, Place};
+use super::{Activity, ThreadGroup};
 
 /// A function's index and a PTX line, for an instruction and then for each call that led to it.
 pub type Stack = Vec<(usize, u32)>;
@@ -14,9 +14,9 @@ type Thread = ([u32; 3], usize, usize);
 
 /// For each place, how many threads are there, and the first.
 #[derive(Default)]
-pub struct Census(BTreeMap<(Stack, Activity), (u64, Thread)>);
+pub struct StoppedThreads(BTreeMap<(Stack, Activity), (u64, Thread)>);
 
-impl Census {
+impl StoppedThreads {
     pub fn add(&mut self, stack: Stack, activity: Activity, [x, y, z]: [u32; 3], warp: usize, lanes: Mask) {
         let thread = ([z, y, x], warp, lanes.trailing_zeros() as usize);
         let (threads, first) = self.0.entry((stack, activity)).or_insert((0, thread));
@@ -25,17 +25,18 @@ impl Census {
     }
 
     /// In the order of their first threads.
-    pub fn places(self, grid: &GridState<'_>) -> Vec<Place> {
+    pub fn thread_groups(self, grid: &GridState<'_>) -> Vec<ThreadGroup> {
         let mut all = Vec::from_iter(self.0);
         all.sort_by_key(|&(_, (_, first))| first);
         let frame = |(function, line)| (grid.program.function(function).name.to_string(), line);
-        let places = all.into_iter().map(|((stack, activity), (threads, ([z, y, x], warp, lane)))| Place {
-            activity,
-            stack: stack.into_iter().map(frame).collect(),
-            threads,
-            block: [x, y, z],
-            thread: grid.thread_id(warp, lane),
-        });
-        places.collect()
+        let thread_groups =
+            all.into_iter().map(|((stack, activity), (threads, ([z, y, x], warp, lane)))| ThreadGroup {
+                activity,
+                stack: stack.into_iter().map(frame).collect(),
+                threads,
+                block: [x, y, z],
+                thread: grid.thread_id(warp, lane),
+            });
+        thread_groups.collect()
     }
 }
