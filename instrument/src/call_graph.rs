@@ -3,10 +3,9 @@
 //! The chains that lead to a function are numbered from 1, and 0 means that the chain is not known. A call adds a
 //! constant to its own function's number to get the callee's, so passing the chain along costs one addition.
 
+use ptxsan_ptx::cfg::reverse_postorder;
 use ptxsan_ptx::{Function, Initial, Item, Module, Name, Operand, Statement};
 use rustc_hash::FxHashMap;
-
-use crate::analysis::cfg::reverse_post_order;
 
 /// An index among the functions that the module defines.
 pub(crate) type FunctionId = usize;
@@ -104,7 +103,7 @@ impl CallGraph {
     pub fn top_down(&self) -> Vec<FunctionId> {
         let all = 0..self.nodes.len();
         let entries = all.clone().filter(|&id| !self.nodes[id].is_extended);
-        reverse_post_order(self.nodes.len(), entries.chain(all), |id| &self.nodes[id].callees)
+        reverse_postorder(self.nodes.len(), entries.chain(all), |id| &self.nodes[id].callees)
     }
 
     fn number_trails(&mut self) {
@@ -130,7 +129,7 @@ impl CallGraph {
             node.callees.iter().for_each(|&callee| callers[callee].push(caller));
         }
         let mut reaches = vec![false; self.nodes.len()];
-        for id in reverse_post_order(reaches.len(), (0..reaches.len()).filter(|&id| is_wanted(id)), |id| &callers[id]) {
+        for id in reverse_postorder(reaches.len(), (0..reaches.len()).filter(|&id| is_wanted(id)), |id| &callers[id]) {
             reaches[id] = true;
         }
         reaches
@@ -139,7 +138,7 @@ impl CallGraph {
     /// For each function, whether it is one of `roots` or one that they call by name, however indirectly.
     pub fn below(&self, roots: impl IntoIterator<Item = FunctionId>) -> Vec<bool> {
         let mut is_below = vec![false; self.nodes.len()];
-        for id in reverse_post_order(self.nodes.len(), roots, |id| &self.nodes[id].callees) {
+        for id in reverse_postorder(self.nodes.len(), roots, |id| &self.nodes[id].callees) {
             is_below[id] = true;
         }
         is_below

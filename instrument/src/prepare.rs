@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ptxsan_ptx::{Body, Instruction, Item, Module, Name, Operand, Statement};
+use ptxsan_ptx::{Body, Instruction, Item, Module, Name, Statement};
 use rustc_hash::FxHashSet;
 
 use crate::analysis::access::{is_param, overwrites};
@@ -14,7 +14,7 @@ use crate::call_graph::{CallGraph, defined};
 /// moved down to its call or return: PTX allows no branch and no other call between the two, and compilers do put
 /// loads there.
 pub(crate) fn for_checks(body: &Body) -> (Cow<'_, Body>, Vec<usize>) {
-    let is_target = branch_targets(body);
+    let is_target = body.referenced_labels();
     let (mut order, mut held) = (Vec::with_capacity(body.statements.len()), Vec::new());
     for (index, statement) in body.statements.iter().enumerate() {
         let must_follow_held = match statement {
@@ -43,22 +43,6 @@ pub(crate) fn for_checks(body: &Body) -> (Cow<'_, Body>, Vec<usize>) {
     }
     let statements = order.iter().map(|&index| body.statements[index].clone()).collect();
     (Cow::Owned(Body { registers: body.registers.clone(), labels: body.labels.clone(), statements }), order)
-}
-
-/// For each label, whether code refers to it.
-fn branch_targets(body: &Body) -> Vec<bool> {
-    let mut is_target = vec![false; body.labels.len()];
-    for statement in &body.statements {
-        if let Statement::BranchTargets(_, targets) = statement {
-            targets.iter().for_each(|target| is_target[target.0 as usize] = true);
-        }
-        for operand in statement.instruction().iter().flat_map(|instruction| &instruction.operands) {
-            if let Operand::Label(label) = operand {
-                is_target[label.0 as usize] = true;
-            }
-        }
-    }
-    is_target
 }
 
 /// Removes the kernels that neither the host nor any code launches, unless the host launches none.

@@ -1,6 +1,8 @@
-//! Internal to ptxsan: PTX text to a typed tree ([`parse`]) and back (`Display`), and what its instructions mean ([`op`]).
+//! Internal to ptxsan: PTX text to a typed tree ([`parse`]) and back (`Display`), what its instructions mean
+//! ([`op`]), and its control flow ([`cfg`]).
 
 mod ast;
+pub mod cfg;
 pub mod container;
 mod extract;
 mod limits;

@@ -69,7 +69,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn branch(&mut self, it: &Instruction, block: usize) -> Option<()> {
-        let targets = self.flow.targets(it)?;
+        let targets = self.flow.targets(block)?;
         let action = match it.op() {
             Op::Branch => {
                 Action::Branch { taken: targets[0], otherwise: if it.guard.is_some() { block + 1 } else { targets[0] } }

@@ -1,18 +1,19 @@
-//! Basic blocks, and the order in which they are laid out.
+//! The order in which basic blocks are laid out.
 //!
 //! A warp runs its lowest program counter first, so the layout decides where lanes meet again. The text's order will
 //! not do: a cold block at the end of a function that jumps back would let the other lanes run away. Here a block comes
 //! after all that lead to it, a loop's blocks stay together, and all ways back to a loop's head pass one op at its end.
 //! This is Bourdoncle's weak topological order, which also serves irreducible loops.
 
-use ptxsan_ptx::{Body, Instruction, Label, Op, Operand, Statement};
-use rustc_hash::FxHashMap;
+use ptxsan_ptx::cfg::{BlockIds, Cfg};
+use ptxsan_ptx::{Body, Instruction, Op, Statement};
 
+/// The control-flow graph without its empty blocks, which would only add branches.
 pub struct Flow<'a> {
     /// In the order of the text. The last is empty, and stands for running off the end.
     pub blocks: Vec<Vec<&'a Instruction>>,
-    labels: FxHashMap<Label, usize>,
-    tables: FxHashMap<Label, &'a [Label]>,
+    /// By block. The next block of the text is last, so that the search leaves it first in the order where it can.
+    successors: Vec<BlockIds>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,65 +29,38 @@ enum Task {
     Inside(usize, Vec<usize>),
 }
 
-fn is_branch(it: &Instruction) -> bool {
-    matches!(it.op(), Op::Branch | Op::IndexedBranch)
-}
-
 fn is_final(it: &Instruction) -> bool {
     it.guard.is_none() && it.op().is_terminator()
 }
 
 impl<'a> Flow<'a> {
     pub fn of(body: &'a Body) -> Self {
-        let mut flow = Self { blocks: vec![Vec::new()], labels: FxHashMap::default(), tables: FxHashMap::default() };
-        // Debug builds label nearly every line; only labels that something jumps to start a block.
-        let mut is_target = vec![false; body.labels.len()];
-        for statement in &body.statements {
-            match statement {
-                Statement::BranchTargets(table, targets) => {
-                    flow.tables.insert(*table, targets);
-                    targets.iter().for_each(|label| is_target[label.0 as usize] = true);
-                }
-                Statement::Instruction(it) if let [Operand::Label(label)] = it.operands[..] => {
-                    is_target[label.0 as usize] = true;
-                }
-                _ => {}
+        let cfg = Cfg::new(body);
+        // An empty block falls through, so it takes the number of the next that is not empty.
+        let (mut blocks, mut kept, mut numbers) = (Vec::new(), Vec::new(), Vec::with_capacity(cfg.blocks.len()));
+        for block in &cfg.blocks {
+            numbers.push(blocks.len());
+            let statements = &body.statements[block.statements.clone()];
+            let instructions: Vec<_> = statements.iter().filter_map(Statement::instruction).collect();
+            if !instructions.is_empty() {
+                blocks.push(instructions);
+                kept.push(block);
             }
         }
-        for statement in &body.statements {
-            match statement {
-                Statement::Label(label) if is_target[label.0 as usize] => {
-                    flow.start_block();
-                    flow.labels.insert(*label, flow.blocks.len() - 1);
-                }
-                Statement::Instruction(it) => {
-                    let last = flow.blocks.len() - 1;
-                    flow.blocks[last].push(it);
-                    if is_branch(it) || is_final(it) {
-                        flow.start_block();
-                    }
-                }
-                _ => {}
-            }
-        }
-        flow.start_block();
-        flow
+        let end = blocks.len();
+        let renumbered = kept.into_iter().map(|block| match block.successors.is_empty() {
+            true => block.falls_through.then_some(end).into_iter().collect(),
+            false => block.successors.iter().map(|&successor| numbers[successor]).collect(),
+        });
+        let successors = renumbered.chain([BlockIds::new()]).collect();
+        blocks.push(Vec::new());
+        Self { blocks, successors }
     }
 
-    fn start_block(&mut self) {
-        if self.blocks.last().is_some_and(|block| !block.is_empty()) {
-            self.blocks.push(Vec::new());
-        }
-    }
-
-    /// The blocks that a `bra` or `brx.idx` names.
-    pub fn targets(&self, it: &Instruction) -> Option<Vec<usize>> {
-        let labels = match (it.op(), &it.operands[..]) {
-            (Op::Branch, [Operand::Label(label)]) => std::slice::from_ref(label),
-            (Op::IndexedBranch, [_, Operand::Label(table)]) => self.tables.get(table)?,
-            _ => return None,
-        };
-        labels.iter().map(|label| self.labels.get(label).copied()).collect()
+    /// The blocks that the `bra` or `brx.idx` at the end of `block` names; `None` if it names none.
+    pub fn targets(&self, block: usize) -> Option<Vec<usize>> {
+        let (successors, is_guarded) = (&self.successors[block], self.blocks[block].last()?.guard.is_some());
+        Some(successors[..successors.len() - usize::from(is_guarded)].to_vec()).filter(|targets| !targets.is_empty())
     }
 
     /// Whether lanes can run off the end of `block` with no op that says where to.
@@ -94,17 +68,9 @@ impl<'a> Flow<'a> {
         self.blocks[block].last().is_some_and(|it| !is_final(it) && it.op() != Op::Branch)
     }
 
-    /// The next block of the text is last, so that the search leaves it first in the order where it can.
-    fn successors(&self, block: usize) -> Vec<usize> {
-        let Some(last) = self.blocks[block].last() else { return Vec::new() };
-        let mut successors = self.targets(last).unwrap_or_default();
-        successors.extend((!is_final(last)).then_some(block + 1));
-        successors
-    }
-
     pub fn order(&self) -> Vec<Place> {
-        let successors: Vec<_> = (0..self.blocks.len()).map(|block| self.successors(block)).collect();
-        let mut search = Search { successors: &successors, number: vec![UNSEEN; successors.len()], tasks: Vec::new() };
+        let successors = &self.successors;
+        let mut search = Search { successors, number: vec![UNSEEN; successors.len()], tasks: Vec::new() };
         search.components(0);
         let mut order = Vec::new();
         while let Some(task) = search.tasks.pop() {
@@ -125,7 +91,7 @@ const DONE: usize = usize::MAX;
 
 /// Tarjan's search for strongly connected components, with no recursion.
 struct Search<'s> {
-    successors: &'s [Vec<usize>],
+    successors: &'s [BlockIds],
     /// For a block on the search's stack, its height there.
     number: Vec<usize>,
     /// Components are found last first, and so are popped in order.

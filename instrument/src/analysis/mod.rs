@@ -1,20 +1,20 @@
 //! What a function does with memory, and where its addresses come from. Nothing here changes the code.
 
 pub(crate) mod access;
-pub(crate) mod cfg;
 pub(crate) mod frame;
 pub(crate) mod provenance;
 pub(crate) mod symbols;
 pub(crate) mod transfers;
 pub(crate) mod values;
 
+use ptxsan_ptx::cfg::Cfg;
 use ptxsan_ptx::{Body, Function};
 
 use crate::source::StackVariable;
 
 /// All that analysis knows of a function.
 pub(crate) struct Analysis {
-    pub cfg: cfg::Cfg,
+    pub cfg: Cfg,
     pub frame: frame::Frame,
     pub values: values::Values,
     pub provenance: provenance::Provenance,
@@ -29,7 +29,7 @@ impl Analysis {
         variables: &[StackVariable],
         results: values::Results<'_>,
     ) -> Self {
-        let (cfg, own) = (cfg::Cfg::new(body), symbols::of_function(function));
+        let (cfg, own) = (Cfg::new(body), symbols::of_function(function));
         let frame = frame::Frame::new(body, &own, variables);
         let values = values::Values::new(function, body, &cfg, [&own, module_objects], &frame, results);
         let provenance = provenance::Provenance::new(&values, &cfg, function.is_kernel);
@@ -38,6 +38,6 @@ impl Analysis {
 
     /// How many loops a statement is in.
     pub fn loop_depth(&self, statement: usize) -> u32 {
-        self.cfg.blocks[self.cfg.block_of(statement)].loop_depth
+        self.cfg.loop_depth(self.cfg.block_of(statement))
     }
 }

@@ -5,10 +5,10 @@
 //! another object a fault, which is right only where nothing but ordinary indexing lies between the two:
 //! [`Fact::offset_distance`].
 
+use ptxsan_ptx::cfg::{BlockId, Cfg};
 use ptxsan_ptx::{Reg, StateSpace};
 use rustc_hash::FxHashSet;
 
-use super::cfg::{BlockId, Cfg};
 use super::values::{Channel, Choice, Field, Node, Value, Values};
 
 /// Where an address comes from.

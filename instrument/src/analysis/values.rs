@@ -4,11 +4,11 @@
 //! holds at one place.
 
 use indexmap::IndexSet;
+use ptxsan_ptx::cfg::{BlockId, Cfg};
 use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Operand, Reg, StateSpace, Type};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::access::{MAX_ADDRESSES, address_of, addresses, for_each_read, for_each_written};
-use super::cfg::{BlockId, Cfg};
 use super::frame::Frame;
 use super::provenance::{Fact, Root};
 use super::symbols::{Object, Objects};
@@ -308,7 +308,7 @@ impl<'a> Builder<'a> {
             let mut work: Vec<BlockId> = writes.iter().map(|&(_, block)| block).collect();
             work.dedup();
             while let Some(block) = work.pop() {
-                for &meeting in &cfg.blocks[block].frontier {
+                for &meeting in cfg.dominance_frontier(block) {
                     if merged[meeting].replace(reg) != Some(reg) {
                         let by = Choice::Way { block: meeting, from: Vec::new() };
                         let merge = self.add(Node::Merge { inputs: Vec::new(), by });
@@ -345,7 +345,7 @@ impl<'a> Builder<'a> {
                     from.push(id);
                 }
             }
-            stack.extend(block.dominated.iter().rev().map(|&below| (below, self.undo.len())));
+            stack.extend(cfg.immediately_dominated(id).iter().rev().map(|&below| (below, self.undo.len())));
         }
     }
 

@@ -65,7 +65,7 @@ impl Emitter<'_> {
                     }
                     Some(Limits::Root(root)) => {
                         let defined_at = root.block(&analysis.values, &analysis.cfg);
-                        let depth = defined_at.map_or(0, |block| analysis.cfg.blocks[block].loop_depth);
+                        let depth = defined_at.map_or(0, |block| analysis.cfg.loop_depth(block));
                         let repeats = self.uses.contains_key(&root) || analysis.loop_depth(*statement) > depth;
                         let found = self.uses.entry(root).or_default();
                         found.is_worth_a_lookup |= repeats;

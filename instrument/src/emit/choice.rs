@@ -4,11 +4,11 @@
 //! also lead elsewhere, and two choices of one block may swap, so the ways cannot set the first set directly.
 
 use ptxsan_abi::check::{Bounds, Origin};
+use ptxsan_ptx::cfg::Control;
 use ptxsan_ptx::{Operand, Reg, StateSpace, Type};
 use rustc_hash::FxHashMap;
 
 use super::Emitter;
-use crate::analysis::cfg::is_branch;
 use crate::analysis::provenance::Root;
 use crate::analysis::values::{Choice, Node, Value};
 use crate::plan::Lineage;
@@ -53,7 +53,7 @@ impl Emitter<'_> {
                     for (&way, &input) in from.iter().zip(&candidates.inputs) {
                         let way = analysis.cfg.blocks[way].statements.clone();
                         let last = statements[way.clone()].last().and_then(|last| last.instruction());
-                        let leaving = way.end - usize::from(last.is_some_and(is_branch));
+                        let leaving = way.end - usize::from(last.is_some_and(|last| last.control() != Control::Next));
                         self.tracking.before.entry(leaving).or_default().push((incoming, input, part));
                     }
                     (analysis.cfg.blocks[block].statements.start, Some(incoming))

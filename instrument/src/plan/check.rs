@@ -219,7 +219,7 @@ impl Planner<'_> {
             (None | Some(Root::Chosen(_)), _) => recent(plan),
             (Some(loaded @ Root::Loaded(_)), _) => {
                 let block = loaded.block(&analysis.values, &analysis.cfg);
-                let is_loaded_each_time = block.is_some_and(|block| analysis.cfg.blocks[block].loop_depth >= depth);
+                let is_loaded_each_time = block.is_some_and(|block| analysis.cfg.loop_depth(block) >= depth);
                 is_loaded_each_time.then(|| recent(plan)).flatten().or(Some(Limits::Root(loaded)))
             }
             (Some(root), _) => Some(Limits::Root(root)),

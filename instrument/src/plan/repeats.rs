@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
+use ptxsan_ptx::cfg::BlockId;
 use rustc_hash::FxHashMap;
 
 use super::{Check, Limits, Lineage, Plan, Planner, Step, Subject};
 use crate::analysis::access::{Amount, WARP_SIZE};
-use crate::analysis::cfg::BlockId;
 use crate::analysis::provenance::Root;
 
 /// Only so many earlier checks of one address are remembered, so that the time stays linear.

@@ -1,7 +1,8 @@
 //! The order in which a proof evaluates a kernel's blocks.
 
+use ptxsan_ptx::cfg::{BlockId, Cfg, reverse_postorder};
+
 use super::program::MAX_LOOP_DEPTH;
-use crate::analysis::cfg::{BlockId, Cfg, reverse_post_order};
 
 pub(super) struct Layout {
     /// In topological order but for back edges, with each loop's blocks together.
@@ -17,11 +18,10 @@ impl Layout {
     pub fn new(cfg: &Cfg, wanted: impl IntoIterator<Item = BlockId>) -> Option<Self> {
         let (blocks, count) = (&cfg.blocks, cfg.blocks.len());
         let mut is_needed = vec![false; count];
-        reverse_post_order(count, wanted, |block| &blocks[block].predecessors)
+        reverse_postorder(count, wanted, |block| &blocks[block].predecessors)
             .into_iter()
             .for_each(|block| is_needed[block] = true);
-        let mut sorted = reverse_post_order(count, [0], |block| &blocks[block].successors);
-        sorted.retain(|&block| is_needed[block]);
+        let sorted = cfg.reverse_postorder().iter().copied().filter(|&block| is_needed[block]);
 
         let (mut is_seen, mut header) = (vec![false; count], vec![None; count]);
         // What each loop holds directly, blocks and the headers of inner loops; last, what no loop holds.
@@ -31,9 +31,7 @@ impl Layout {
             let mut work: Vec<BlockId> =
                 blocks[block].predecessors.iter().copied().filter(|&from| !is_seen[from]).collect();
             is_seen[block] = true;
-            if blocks[block].loop_depth as usize > MAX_LOOP_DEPTH
-                || !work.iter().all(|&from| cfg.dominates(block, from))
-            {
+            if cfg.loop_depth(block) as usize > MAX_LOOP_DEPTH || !work.iter().all(|&from| cfg.dominates(block, from)) {
                 return None;
             }
             if !work.is_empty() {

@@ -30,11 +30,11 @@ mod witness;
 
 use std::ops::Range;
 
+use ptxsan_ptx::cfg::Cfg;
 use ptxsan_ptx::{Body, Function, Name, Operand, StateSpace};
 use serde::{Deserialize, Serialize};
 
 use crate::DirectEntry;
-use crate::analysis::cfg::Cfg;
 use crate::analysis::symbols::{self, Objects};
 use crate::analysis::values::Field;
 pub use machine::Shape;

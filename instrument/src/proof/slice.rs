@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ptxsan_ptx::cfg::{BlockId, Cfg};
 use ptxsan_ptx::{Body, Function, Guard, Operand, Reg, Statement};
 use rustc_hash::FxHashMap;
 
@@ -9,7 +10,6 @@ use super::layout::Layout;
 use super::program::{Block, Code, Exit, Goal, Input, MAX_CARRIED, Op, Proof, Slot};
 use super::translate::{FIRST_INPUT, Translator, for_each_destination, space_of};
 use super::{Anchor, Obligation};
-use crate::analysis::cfg::{BlockId, Cfg};
 use crate::analysis::symbols::Objects;
 
 /// More would not be evaluated within a launch's budget.
@@ -140,13 +140,6 @@ impl<'a> Slicer<'a> {
 
     fn exits(&self, block: BlockId, layout: &Layout, unknown: Slot) -> Vec<Exit> {
         let statements = &self.body.statements[self.cfg.blocks[block].statements.clone()];
-        if statements
-            .iter()
-            .filter_map(Statement::instruction)
-            .any(|found| found.guard.is_none() && found.mnemonic == "trap")
-        {
-            return Vec::new();
-        }
         let successors = self.cfg.blocks[block].successors.as_slice();
         let last = statements.last().and_then(Statement::instruction);
         let condition = |index: usize| match (last.map(|last| (last.opcode(), last.guard)), successors.len()) {

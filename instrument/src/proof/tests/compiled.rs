@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use ptxsan_ptx::Module;
+use ptxsan_ptx::cfg::Cfg;
 
 use super::brute_force::VARIABLE_SPACING;
 use super::{Case, POINTER_SPACING, pointer};
-use crate::analysis::cfg::Cfg;
 use crate::analysis::symbols;
 use crate::proof::{Anchor, Obligation, Prover, Shape, prepare};
 

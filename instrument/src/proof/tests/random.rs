@@ -5,8 +5,9 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 
+use ptxsan_ptx::cfg::Cfg;
+
 use super::{Case, POINTER_SPACING, pointer};
-use crate::analysis::cfg::Cfg;
 use crate::analysis::symbols::Objects;
 use crate::analysis::values::Field;
 use crate::proof::slice::Slicer;
