@@ -69,7 +69,7 @@ impl<T: Pod> Buffer<T> {
     /// Gives the buffer a name, which reports show.
     #[must_use]
     pub fn named(self, name: &str) -> Self {
-        self.device.heap().set_name(self.address, name);
+        self.device.runtime().allocations.set_name(self.address, name);
         self
     }
 

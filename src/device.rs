@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use parking_lot::Mutex;
 use ptxsan_host_rt::driver::{CUcontext, Driver, Interposer};
 use ptxsan_host_rt::{
-    Access, Context, DriverCall, FreeWith, Freed, Heap, Memory, Need, Output, Owner, Reporter, Sanitizer, Stack,
+    Access, Context, DriverCall, FreeWith, Freed, Memory, Need, Output, Owner, Reporter, Runtime, Sanitizer, Stack,
     Suppressions, device_name, driver_code, find_gpu,
 };
 
@@ -106,9 +106,9 @@ impl Device {
         let kind = if driver.is_cpu_device() { "cpu" } else { "gpu" };
         let reporter = Reporter::new(kind, Suppressions::parse(&options.suppressions)?, Output::default());
         let reporter = reporter.with_tools(&options.tools).with_leak_check(options.leak_check);
-        let heap = Heap::new(driver.clone(), options.settings, Arc::new(reporter))?;
+        let runtime = Runtime::new(driver.clone(), options.settings, Arc::new(reporter))?;
         // SAFETY: both callers keep the context alive for as long as the device.
-        let (sanitizer, context) = unsafe { (Sanitizer::new(heap, handle)?, Context::new(driver, handle)?) };
+        let (sanitizer, context) = unsafe { (Sanitizer::new(runtime, handle)?, Context::new(driver, handle)?) };
         let name = device_name(context.driver(), context.enter()?.device()?)?;
         let (options, turn) = (options.clone(), Mutex::new(()));
         Ok(Self(Arc::new(Shared { sanitizer, context, options, turn, name, no_gpu, _owned: owned })))
@@ -145,7 +145,7 @@ impl Device {
     }
 
     pub(crate) fn free_from(&self, address: u64, stack: Stack) -> Result<()> {
-        match self.heap().free(address, FreeWith::Device, stack)? {
+        match self.runtime().free(address, FreeWith::Device, stack)? {
             Freed::Done => Ok(()),
             Freed::Foreign => Err(Error::Invalid(format!("cannot free {address:#x}: this device did not allocate it"))),
         }
@@ -170,7 +170,7 @@ impl Device {
     #[track_caller]
     fn check_copy(&self, address: u64, size: usize, access: Access) -> Result<()> {
         let caller = std::panic::Location::caller();
-        self.heap().check_range(address, size as u64, access, Need::Device, || Stack::capture_from(caller))
+        self.runtime().checks.check_range(address, size as u64, access, Need::Device, || Stack::capture_from(caller))
     }
 
     /// Makes `size` bytes that the caller allocated known to the checks. Kernels may touch no other memory of theirs.
@@ -186,7 +186,7 @@ impl Device {
     #[track_caller]
     #[inline(never)]
     pub fn unregister(&self, address: u64) -> Result<()> {
-        self.heap().unregister(address, Stack::capture_with_caller())
+        self.runtime().unregister(address, Stack::capture_with_caller())
     }
 
     /// Waits for the context, and takes the reports of the caller's own launches. No thread may launch meanwhile.
@@ -209,7 +209,7 @@ impl Device {
     /// `all` of them.
     #[doc(hidden)]
     pub fn reports_while_running(&self, all: bool) -> Vec<Report> {
-        if all { self.0.sanitizer.drain().reports } else { self.0.sanitizer.take_overdue() }
+        if all { self.0.sanitizer.drain().reports } else { self.0.sanitizer.flush_pending() }
     }
 
     /// Drains after a wait that ended as `waited`, for a kernel of `module` if that is known.
@@ -233,8 +233,8 @@ impl Device {
     /// Reports the allocations that are still live as leaks. No allocation is reported twice.
     pub fn leaks(&self) -> Vec<Report> {
         let find = || {
-            self.0.sanitizer.survey_device_heap();
-            [self.heap().report_leaks(), self.0.sanitizer.report_device_heap_leaks()].concat()
+            self.0.sanitizer.scan_device_heap();
+            [self.runtime().checks.report_leaks(), self.0.sanitizer.report_device_heap_leaks()].concat()
         };
         match self.0.options.leak_check {
             LeakCheck::No => Vec::new(),
@@ -245,16 +245,16 @@ impl Device {
 
     /// The warnings so far, folded by place, the largest first.
     pub fn warnings(&self) -> Vec<Report> {
-        self.heap().reporter().warnings()
+        self.runtime().reporter.warnings()
     }
 
     /// The totals so far.
     pub fn summary(&self) -> Summary {
-        self.heap().reporter().summary()
+        self.runtime().reporter.summary()
     }
 
-    pub(crate) fn heap(&self) -> &Heap {
-        self.0.sanitizer.heap()
+    pub(crate) fn runtime(&self) -> &Runtime {
+        self.0.sanitizer.runtime()
     }
 }
 

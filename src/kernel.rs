@@ -121,7 +121,7 @@ impl Kernel {
 
         let outcome = device.finish(status.of("cuLaunchKernel").and_then(|()| entered.wait()), Some(&self.module))?;
         let executed_instructions = before.zip(executed()).map(|(before, after)| after - before);
-        device.heap().reporter().update_stats(|stats| {
+        device.runtime().reporter.update_stats(|stats| {
             stats.executed_instructions =
                 executed_instructions.map(|new| new + stats.executed_instructions.unwrap_or(0));
         });

@@ -48,7 +48,7 @@ impl Device {
     /// Internal, for the command: [`Device::load`], of only what the kernel with this name needs.
     #[doc(hidden)]
     pub fn load_for(&self, ptx: &str, kernel: Option<&str>) -> Result<Module> {
-        let suppressions = self.heap().reporter().suppressions();
+        let suppressions = self.runtime().reporter.suppressions();
         let checked = ptxsan_host_rt::instrument_for(ptx, &self.0.options.settings, suppressions, kernel)?;
         // A complaint about the user's own text has the lines that they know.
         let handle = self.load_text(&checked.ptx).map_err(|refusal| match self.load_text(ptx) {

@@ -85,7 +85,7 @@ impl Pool {
     #[track_caller]
     fn declare(&self, address: u64, declaration: Declaration) -> Result<()> {
         if let Some(device) = &self.0 {
-            return device.heap().declare(address, &declaration, &Stack::capture_with_caller());
+            return device.runtime().pools.declare(address, &declaration, &Stack::capture_with_caller());
         }
         if let Some((declare, (code, size))) = UNDER_RUN.zip(declaration.code()) {
             // SAFETY: the function takes any numbers.

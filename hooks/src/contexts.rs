@@ -78,7 +78,7 @@ impl Context {
     fn conclude(&self, session: &Session) {
         self.settle(session);
         if session.options.looks_for_leaks && !session.is_capturing() {
-            self.sanitizer.survey_device_heap();
+            self.sanitizer.scan_device_heap();
         }
         if let Some(now) = session.options.stats.then(|| session.driver.executed_instructions(self.handle)).flatten() {
             let new = now.saturating_sub(self.executed_instructions.swap(now, Ordering::AcqRel));
@@ -155,7 +155,7 @@ impl Contexts {
         }
         // SAFETY: the program is using the context, and each way to destroy it is hooked.
         let (sanitizer, id) = unsafe {
-            (Sanitizer::new(session.heap.clone(), handle), answer(|id| session.driver.cuCtxGetId(handle, id)).ok())
+            (Sanitizer::new(session.runtime.clone(), handle), answer(|id| session.driver.cuCtxGetId(handle, id)).ok())
         };
         trace!("set up {handle:x?}, id {id:?}: {:?}", sanitizer.as_ref().map(drop));
         let sanitizer = sanitizer.map(Arc::new).map_err(|error| {
@@ -196,17 +196,17 @@ impl Contexts {
     }
 
     pub(crate) fn cover(&self, session: &Session, base: u64, size: u64) {
-        self.track(session, move |sanitizer| sanitizer.cover(base, size));
+        self.track(session, move |sanitizer| sanitizer.register_unbounded(base, size));
     }
 
     /// Forgets the covered memory that lies wholly in `range`.
     pub(crate) fn uncover(&self, session: &Session, range: Range<u64>) {
         self.track(session, move |sanitizer| {
             let mut address = range.start;
-            while let Some(known) = sanitizer.heap().find(address).filter(|_| address < range.end) {
+            while let Some(known) = sanitizer.runtime().allocations.find(address).filter(|_| address < range.end) {
                 address = known.outer_base + known.outer_size;
-                if known.owner == Owner::Piece && range.start <= known.base && address <= range.end {
-                    sanitizer.heap().forget(known.base);
+                if known.owner == Owner::Unbounded && range.start <= known.base && address <= range.end {
+                    sanitizer.runtime().allocations.forget(known.base);
                 }
             }
             Ok(())
@@ -242,7 +242,7 @@ fn end(call: &Call, handle: CUcontext, survives: Option<&dyn Fn() -> bool>) -> S
         session.contexts.all.write().remove(&handle);
         session.look_for_leaks(|| context.sanitizer.report_leaks());
         context.sanitizer.abandon();
-        session.heap.order().ended(&session.heap.order().tail_of_context(Some(handle)));
+        session.runtime.order.synchronize(&session.runtime.order.tail_of_context(Some(handle)));
         session.handles.lock().forget_context(handle);
     };
     context.conclude(session);

@@ -19,7 +19,7 @@ pub enum When {
 
 /// Whether the call returns only once the work is done. Within device memory, not even a synchronous one waits.
 fn waits(call: &Call, spans: &[Span], when: When) -> bool {
-    let memory = |span: &Span| call.session.heap.find(span.address).map(|extent| extent.memory);
+    let memory = |span: &Span| call.session.runtime.allocations.find(span.address).map(|extent| extent.memory);
     match when {
         When::Now => spans.iter().any(|span| memory(span) != Some(Memory::Device)),
         When::Queued(_) => false,
@@ -31,22 +31,22 @@ fn waits(call: &Call, spans: &[Span], when: When) -> bool {
 }
 
 pub fn transfer(call: &Call, spans: &[Span], when: When) -> Status {
-    let heap = &call.session.heap;
+    let runtime = &call.session.runtime;
     let stream = match when {
         When::Now => order::stream(call, CUstream::NULL),
         When::On(stream) | When::Queued(stream) => order::stream(call, stream),
         When::InGraph => None,
     };
-    let point = stream.map(|stream| heap.order().submit(stream));
+    let point = stream.map(|stream| runtime.order.submit(stream));
     for &span in spans.iter().filter(|span| !external_memory::is_covered(call, span.address)) {
         call.session.to_status(match &point {
-            Some(point) => heap.check_span(span, point, Stack::capture),
-            None if heap.is_graph_memory(span.address) => Ok(()),
-            None => heap.check_bytes(span, Stack::capture),
+            Some(point) => runtime.races.check_span(span, point, Stack::capture),
+            None if runtime.allocations.is_graph_memory(span.address) => Ok(()),
+            None => runtime.checks.check_bytes(span, Stack::capture),
         })?;
     }
     if let (When::On(stream), Some(point)) = (when, &point)
-        && spans.iter().any(|span| heap.may_be_flag(span))
+        && spans.iter().any(|span| runtime.races.may_be_flag(span))
     {
         call.session.contexts.of_stream(call, stream)?.sanitizer.expect_flag(call.stream(stream), point);
     }
@@ -59,10 +59,10 @@ pub fn linear(call: &Call, to: (u64, Need), from: (u64, Need), size: usize, when
 
 /// Such a copy comes after all the work of both contexts, and before all that follows.
 pub fn between_contexts(call: &Call, copy: impl FnOnce() -> Status) -> Status {
-    let order = call.session.heap.order();
-    order.ended(&order.tail_of_context(None));
+    let order = &call.session.runtime.order;
+    order.synchronize(&order.tail_of_context(None));
     copy()?;
-    order.ended(&order.tail_of_context(None));
+    order.synchronize(&order.tail_of_context(None));
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use ptxsan_host_rt::{Access, FreeWith, Memory, Need, Owner, Stack};
 use crate::call::{Call, Status, answer};
 
 pub fn is_covered(call: &Call, address: u64) -> bool {
-    call.session.heap.find(address).is_some_and(|extent| extent.owner == Owner::Piece)
+    call.session.runtime.allocations.find(address).is_some_and(|extent| extent.owner == Owner::Unbounded)
 }
 
 pub fn cover(call: &Call, base: u64, size: u64) {
@@ -40,7 +40,13 @@ pub fn driver_range(call: &Call, address: u64) -> (u64, u64) {
 pub fn register(call: &Call, host: *mut c_void, size: usize, flags: c_uint) -> Status {
     let (session, address, size) = (call.session, host as u64, size as u64);
     if !is_covered(call, address) {
-        session.to_status(session.heap.check_range(address, size, Access::None, Need::PlainHost, Stack::capture))?;
+        session.to_status(session.runtime.checks.check_range(
+            address,
+            size,
+            Access::None,
+            Need::PlainHost,
+            Stack::capture,
+        ))?;
     }
     call.forward()?;
     let context = session.contexts.current(session)?;
@@ -58,21 +64,21 @@ pub fn register(call: &Call, host: *mut c_void, size: usize, flags: c_uint) -> S
 
 /// The memory is not poisoned, since it lives on as pageable memory, which some devices can reach.
 pub fn unregister(call: &Call, address: u64) -> Status {
-    let heap = &call.session.heap;
-    match heap.find(address) {
-        Some(extent) if extent.owner == Owner::Piece => call.forward(),
+    let runtime = &call.session.runtime;
+    match runtime.allocations.find(address) {
+        Some(extent) if extent.owner == Owner::Unbounded => call.forward(),
         Some(extent) if extent.owner == Owner::Program && extent.base == address => {
             // SAFETY: the result is valid for a write, and the driver checks the address.
             let view = answer(|view| unsafe { call.driver.cuMemHostGetDevicePointer(view, address as *mut _, 0) });
             call.forward()?;
             call.session.contexts.poll(call.session);
-            heap.give_up(address, Stack::capture());
+            runtime.allocations.forget_freed(address, Stack::capture());
             if let Some(view) = view.ok().filter(|&view| view != address) {
                 call.session.contexts.uncover(call.session, view..view + extent.size);
             }
             Ok(())
         }
-        Some(_) => call.session.to_status(heap.free(address, FreeWith::Unregister, Stack::capture())).map(drop),
+        Some(_) => call.session.to_status(runtime.free(address, FreeWith::Unregister, Stack::capture())).map(drop),
         None => call.forward(),
     }
 }
@@ -80,5 +86,5 @@ pub fn unregister(call: &Call, address: u64) -> Status {
 /// Forwards a call that changes which devices can reach which others' memory.
 pub fn share(call: &Call) -> Status {
     call.forward()?;
-    call.session.to_status(call.session.heap.follow_peers())
+    call.session.to_status(call.session.runtime.heap.update_peer_access())
 }

@@ -26,7 +26,7 @@ pub struct Graphs {
 fn set_capturing(call: &Call, begins: bool) {
     let step = |count: usize| if begins { count.checked_add(1) } else { count.checked_sub(1) };
     let _ = call.session.captures.fetch_update(Ordering::AcqRel, Ordering::Acquire, step);
-    call.session.heap.set_capturing(begins);
+    call.session.runtime.set_capturing(begins);
 }
 
 pub fn begin_capture(call: &Call) -> Status {
@@ -90,7 +90,7 @@ fn with_reader<T>(call: &Call, read: impl FnOnce(&GraphReader) -> T) -> T {
         [node.v1.func.0, node.kern.0].into_iter().find_map(|handle| named(call, handle)).and(Some(node))?;
         kernel_of(call, node)
     };
-    read(&GraphReader { heap: &call.session.heap, kernel: &kernel })
+    read(&GraphReader { runtime: &call.session.runtime, kernel: &kernel })
 }
 
 /// Forwards a call that puts a kernel into a graph. `node` is asked once the driver has accepted it.
@@ -166,7 +166,7 @@ pub fn launch(call: &Call, executable: CUgraphExec, stream: CUstream) -> Status 
     let launch = || {
         let graph = session.graphs.lock().executables.get(&executable).cloned();
         if let Some((graph, stream)) = graph.as_ref().zip(order::stream(call, stream)) {
-            graph.lock().replay(&session.heap, stream, &Stack::capture());
+            graph.lock().replay(&session.runtime, stream, &Stack::capture());
             session.embedder.take_reports(&context, false);
         }
         // SAFETY: the stream is the forwarded call's own.
@@ -174,7 +174,7 @@ pub fn launch(call: &Call, executable: CUgraphExec, stream: CUstream) -> Status 
         session.reporter().count_launch();
         if graph.is_none() {
             call.note_gap("the driver would not describe the graph, so its copies and its order are not checked");
-            session.heap.order().lose_track(call.function.name());
+            session.runtime.order.stop_tracking(call.function.name());
         }
         Ok(())
     };

@@ -295,7 +295,7 @@ pub unsafe fn find_variable(
     let found: (u64, usize) = answer(|found: &mut (u64, usize)| find(&mut found.0, &mut found.1))?;
     // SAFETY: as the caller promises.
     let adopt = |code: Arc<Code>| code.adopt_variable(session, unsafe { CStr::from_ptr(symbol) }, found);
-    if session.heap.find(found.0).is_none() && !code.is_some_and(adopt) {
+    if session.runtime.allocations.find(found.0).is_none() && !code.is_some_and(adopt) {
         session.contexts.cover(session, found.0, found.1 as u64);
     }
     // SAFETY: as the caller promises.

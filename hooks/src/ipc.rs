@@ -23,10 +23,10 @@ static OPEN: Mutex<BTreeMap<u64, u32>> = Mutex::new(BTreeMap::new());
 
 pub unsafe fn export(call: &Call, handle: *mut CUipcMemHandle, address: u64) -> Status {
     let session = call.session;
-    if session.heap.is_quarantined(address) {
+    if session.runtime.allocations.is_quarantined(address) {
         return Err(ptxsan_driver::CUresult::INVALID_VALUE);
     }
-    let Some(extent) = session.heap.find(address).filter(|extent| extent.owner == Owner::Heap) else {
+    let Some(extent) = session.runtime.allocations.find(address).filter(|extent| extent.owner == Owner::Heap) else {
         return call.forward();
     };
     // SAFETY: the program passes a place for the handle.
@@ -36,7 +36,7 @@ pub unsafe fn export(call: &Call, handle: *mut CUipcMemHandle, address: u64) -> 
     let mut place = extent.outer_base + extent.outer_size - LABEL;
     if extent.base != extent.outer_base {
         place = extent.outer_base;
-        session.heap.expect_exports();
+        session.runtime.heap.expect_exports();
         call.note_gap("an importer outside ptxsan gets the redzone in front of this memory; pass --padding 0");
     }
     session.to_status(context.sanitizer.enter().and_then(|entered| entered.upload([(place, &label[..])])))
@@ -48,7 +48,7 @@ pub unsafe fn open(call: &Call, result: *mut u64) -> Status {
     call.forward()?;
     // SAFETY: the driver has just written it.
     let (result, outer_base) = unsafe { (&mut *result, *result) };
-    if let Some(known) = session.heap.find(outer_base).filter(|known| known.owner == Owner::Imported) {
+    if let Some(known) = session.runtime.allocations.find(outer_base).filter(|known| known.owner == Owner::Imported) {
         *open.entry(known.base).or_default() += 1;
         *result = known.base;
         return Ok(());
@@ -73,9 +73,10 @@ pub unsafe fn open(call: &Call, result: *mut u64) -> Status {
 }
 
 pub fn close(call: &Call, address: u64) -> Status {
-    let heap = &call.session.heap;
+    let runtime = &call.session.runtime;
     let mut open = OPEN.lock();
-    let Some(extent) = heap.find(address).filter(|found| found.owner == Owner::Imported && found.base == address)
+    let Some(extent) =
+        runtime.allocations.find(address).filter(|found| found.owner == Owner::Imported && found.base == address)
     else {
         return call.forward();
     };
@@ -84,7 +85,7 @@ pub fn close(call: &Call, address: u64) -> Status {
     call.session.contexts.poll(call.session);
     match open.remove(&address) {
         Some(count @ 2..) => drop(open.insert(address, count - 1)),
-        _ => heap.give_up(address, Stack::capture()),
+        _ => runtime.allocations.forget_freed(address, Stack::capture()),
     }
     Ok(())
 }

@@ -70,7 +70,7 @@ pub fn free(call: &Call, address: u64, with: FreeWith) -> Status {
         return Ok(());
     }
     refuse_in_capture(call)?;
-    match call.session.to_status(call.session.heap.free(address, with, stack))? {
+    match call.session.to_status(call.session.runtime.free(address, with, stack))? {
         Freed::Done => call.session.contexts.poll(call.session),
         Freed::Foreign => call.forward()?,
     }
@@ -84,7 +84,7 @@ pub unsafe fn info(call: &Call, free: *mut usize) -> Status {
     if let Some(free) = unsafe { free.as_mut() } {
         // SAFETY: the result is valid for a write.
         let device = answer(|device| unsafe { call.driver.cuCtxGetDevice(device) })?;
-        *free += call.session.heap.quarantined_on(device) as usize;
+        *free += call.session.runtime.quarantine.bytes_on(device) as usize;
     }
     Ok(())
 }
@@ -92,19 +92,29 @@ pub unsafe fn info(call: &Call, free: *mut usize) -> Status {
 /// Programs also ask these questions to learn whether host memory is pinned, so only device memory is an error.
 pub fn ask_about_pinned(call: &Call, address: u64) -> Status {
     if padded(call, address).is_some() {
-        call.session.to_status(call.session.heap.check_range(address, 1, Access::None, Need::Host, Stack::capture))?;
+        call.session.to_status(call.session.runtime.checks.check_range(
+            address,
+            1,
+            Access::None,
+            Need::Host,
+            Stack::capture,
+        ))?;
     }
     call.forward()
 }
 
 /// The allocation with redzones that holds `address`.
 pub fn padded(call: &Call, address: u64) -> Option<Extent> {
-    call.session.heap.find(address).filter(|extent| matches!(extent.owner, Owner::Heap | Owner::Imported))
+    call.session
+        .runtime
+        .allocations
+        .find(address)
+        .filter(|extent| matches!(extent.owner, Owner::Heap | Owner::Imported))
 }
 
 /// The address to ask the driver about. For memory in quarantine it is one that is never mapped.
 fn as_freed(call: &Call, address: u64) -> u64 {
-    if call.session.heap.is_quarantined(address) { 1 } else { address }
+    if call.session.runtime.allocations.is_quarantined(address) { 1 } else { address }
 }
 
 pub unsafe fn range(call: &Call, base: *mut u64, size: *mut usize, address: u64) -> Status {

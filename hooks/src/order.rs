@@ -3,7 +3,7 @@
 use std::ffi::{c_uint, c_void};
 
 use ptxsan_driver::{CUcontext, CUevent, CUhostFn, CUresult, CUstream, CUstreamCallback};
-use ptxsan_host_rt::{HostFunction, Point, Stream};
+use ptxsan_host_rt::{HostFunction, Stream, Timestamp};
 
 use crate::call::{Call, Status};
 use crate::contexts::{self, current_handle};
@@ -18,37 +18,37 @@ pub fn stream(call: &Call, handle: CUstream) -> Option<Stream> {
 /// Forwards a call that gives a stream work which uses no memory of interest. The legacy stream still orders by it.
 pub fn work(call: &Call, handle: CUstream) -> Status {
     call.forward()?;
-    stream(call, handle).map(|stream| call.session.heap.order().submit(stream));
+    stream(call, handle).map(|stream| call.session.runtime.order.submit(stream));
     Ok(())
 }
 
 /// Forwards a call whose success tells the program that `points` have ended.
-pub fn wait(call: &Call, points: impl IntoIterator<Item = Point>) -> Status {
+pub fn wait(call: &Call, points: impl IntoIterator<Item = Timestamp>) -> Status {
     call.forward()?;
-    points.into_iter().for_each(|point| call.session.heap.order().ended(&point));
+    points.into_iter().for_each(|point| call.session.runtime.order.synchronize(&point));
     call.session.contexts.poll(call.session);
     Ok(())
 }
 
 pub fn wait_for_stream(call: &Call, handle: CUstream) -> Status {
-    wait(call, stream(call, handle).map(|stream| call.session.heap.order().tail(stream)))
+    wait(call, stream(call, handle).map(|stream| call.session.runtime.order.tail(stream)))
 }
 
 pub fn wait_for_events<const N: usize>(call: &Call, events: [CUevent; N]) -> Status {
-    wait(call, events.map(|event| call.session.heap.order().tail_of_event(event)))
+    wait(call, events.map(|event| call.session.runtime.order.tail_of_event(event)))
 }
 
 /// Waits for a whole context; for the current one if `handle` is null.
 pub fn wait_for_context(call: &Call, handle: CUcontext) -> Status {
     let handle = if handle.is_null() { current_handle(call.session).unwrap_or_default() } else { handle };
-    let order = call.session.heap.order();
+    let order = &call.session.runtime.order;
     let tail = order.tail_of_context(Some(handle));
-    contexts::synchronize(call, handle).inspect(|()| order.ended(&tail))
+    contexts::synchronize(call, handle).inspect(|()| order.synchronize(&tail))
 }
 
 /// Notes that `event` has been recorded.
 pub fn recorded(call: &Call, event: CUevent, handle: CUstream) {
-    call.session.heap.order().record(event, stream(call, handle));
+    call.session.runtime.order.record(event, stream(call, handle));
 }
 
 pub fn record(call: &Call, event: CUevent, handle: CUstream) -> Status {
@@ -58,22 +58,22 @@ pub fn record(call: &Call, event: CUevent, handle: CUstream) -> Status {
 pub fn follow_event(call: &Call, handle: CUstream, event: CUevent) -> Status {
     // Asked afterwards, since the call may draw the stream into a capture.
     call.forward()?;
-    stream(call, handle).inspect(|&stream| call.session.heap.order().wait_for(stream, event));
+    stream(call, handle).inspect(|&stream| call.session.runtime.order.wait_for(stream, event));
     Ok(())
 }
 
 /// Forgotten first, since another thread may be given the handle as soon as the driver has it back.
 pub fn destroy_event(call: &Call, event: CUevent) -> Status {
-    call.session.heap.order().record(event, None);
+    call.session.runtime.order.record(event, None);
     call.forward()
 }
 
 pub fn create_stream(call: &Call) -> Status {
-    call.forward().inspect(|()| call.session.heap.order().count_stream())
+    call.forward().inspect(|()| call.session.runtime.order.count_stream())
 }
 
 pub fn destroy_stream(call: &Call, handle: CUstream) -> Status {
-    call.session.heap.order().forget_stream(handle);
+    call.session.runtime.order.forget_stream(handle);
     call.forward()
 }
 
@@ -94,7 +94,7 @@ impl<F> Wrapped<F> {
         submit: impl FnOnce(*mut c_void) -> CUresult,
     ) -> Status {
         let Some((function, stream)) = function.zip(stream(call, handle)) else { return call.forward() };
-        let place = call.session.heap.order().host_function(stream);
+        let place = call.session.runtime.order.host_function(stream);
         let wrapped = Box::into_raw(Box::new(Self { session: call.session, place, function, data }));
         // SAFETY: the driver has refused the function, so it will never be called.
         submit(wrapped.cast()).ok().inspect_err(|_| unsafe { Self::run(wrapped.cast(), |_, _| ()) })
@@ -105,7 +105,7 @@ impl<F> Wrapped<F> {
     unsafe fn run(wrapped: *mut c_void, run: impl FnOnce(F, *mut c_void)) {
         // SAFETY: as the caller promises.
         let Self { session, place, function, data } = *unsafe { Box::from_raw(wrapped.cast::<Self>()) };
-        session.heap.order().run_host_function(place, || run(function, data));
+        session.runtime.order.run_host_function(place, || run(function, data));
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use ptxsan_driver::{DefaultStream, Driver};
-use ptxsan_host_rt::{Heap, Report, Reporter, Settings, driver_code};
+use ptxsan_host_rt::{Report, Reporter, Runtime, Settings, driver_code};
 
 use crate::graphs::Graphs;
 use crate::kernels::Handles;
@@ -61,8 +61,8 @@ pub struct SessionOptions {
 pub struct Session {
     /// The driver for ptxsan's own work.
     pub driver: &'static Driver,
-    /// The process's allocations.
-    pub heap: Arc<Heap>,
+    /// The checks that all contexts share.
+    pub runtime: Arc<Runtime>,
     /// The contexts that are checked.
     pub contexts: Contexts,
     /// Whether a kernel's failure has been dealt with.
@@ -79,17 +79,17 @@ pub struct Session {
 }
 
 impl Session {
-    /// `heap` works through the driver of `tables`.
+    /// `runtime` works through the driver of `tables`.
     pub fn new(
         tables: &'static DriverTables,
-        heap: Arc<Heap>,
+        runtime: Arc<Runtime>,
         options: SessionOptions,
         embedder: &'static dyn Embedder,
     ) -> Self {
-        heap.order().follow();
+        runtime.order.enable();
         Self {
             driver: &tables.legacy,
-            heap,
+            runtime,
             contexts: Contexts::default(),
             has_sticky_error: AtomicBool::new(false),
             tables,
@@ -105,7 +105,7 @@ impl Session {
 
     /// Where findings go.
     pub fn reporter(&self) -> &Reporter {
-        self.heap.reporter()
+        &self.runtime.reporter
     }
 
     /// Whether any stream is being captured.

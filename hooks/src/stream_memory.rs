@@ -42,7 +42,7 @@ pub fn destroy_pool(call: &Call, pool: CUmemoryPool) -> Status {
 
 /// What the program has freed must really be free before a pool can shrink.
 pub fn trim_pool(call: &Call) -> Status {
-    call.session.heap.empty_quarantine();
+    call.session.runtime.quarantine.flush();
     call.forward()
 }
 

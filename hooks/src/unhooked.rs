@@ -40,6 +40,6 @@ pub fn includes(name: &str) -> bool {
 pub fn notice(session: &Session, symbol: &str) {
     if let Some(gap) = find(symbol) {
         gap.inspect(|reason| session.reporter().unchecked_call(symbol, reason));
-        session.heap.order().lose_track(symbol);
+        session.runtime.order.stop_tracking(symbol);
     }
 }

@@ -26,8 +26,8 @@ pub fn free(call: &Call, base: u64) -> Status {
     call.forward()?;
     let stack = Stack::capture();
     call.session.contexts.track(call.session, move |sanitizer| {
-        if sanitizer.heap().find(base).is_some_and(|found| found.owner == Owner::Reserved) {
-            sanitizer.heap().give_up(base, stack);
+        if sanitizer.runtime().allocations.find(base).is_some_and(|found| found.owner == Owner::Reserved) {
+            sanitizer.runtime().allocations.forget_freed(base, stack);
         }
         Ok(())
     });
@@ -41,9 +41,9 @@ pub unsafe fn set_access(call: &Call, base: u64, size: u64, wishes: *const CUmem
     if (0..count).any(|index| unsafe { (*wishes.add(index)).flags } != 0) {
         let stack = Stack::capture();
         call.session.contexts.track(call.session, move |sanitizer| {
-            sanitizer.heap().map(base, size, &stack)?;
+            sanitizer.runtime().allocations.map(base, size, &stack)?;
             // The reservation may have been made where we could not see it.
-            sanitizer.cover(base, size)
+            sanitizer.register_unbounded(base, size)
         });
     }
     Ok(())
@@ -55,6 +55,6 @@ pub fn unmap(call: &Call, base: u64, size: u64) -> Status {
     let (session, stack) = (call.session, Stack::capture());
     session.contexts.poll(session);
     session.contexts.uncover(session, base..base.saturating_add(size));
-    session.contexts.track(session, move |sanitizer| sanitizer.heap().unmap(base, size, &stack));
+    session.contexts.track(session, move |sanitizer| sanitizer.runtime().allocations.unmap(base, size, &stack));
     Ok(())
 }

@@ -25,7 +25,7 @@ fn file(folder: &Path, key: u128) -> PathBuf {
 }
 
 /// The key counts too, so that one module's file cannot pass for another's.
-fn seal(key: u128, table: &str, ptx: &str) -> u128 {
+fn checksum(key: u128, table: &str, ptx: &str) -> u128 {
     hash([&key.to_le_bytes(), table.as_bytes(), ptx.as_bytes()])
 }
 
@@ -33,7 +33,7 @@ fn seal(key: u128, table: &str, ptx: &str) -> u128 {
 pub fn read(folder: &Path, key: u128) -> Option<(String, SiteTable)> {
     let mut text = fs::read_to_string(Some(file(folder, key)).filter(|path| path.is_file())?).ok()?;
     let (stored, rest) = text.split_once('\n')?;
-    let (table, ptx) = rest.split_once('\n').filter(|(table, ptx)| stored.parse() == Ok(seal(key, table, ptx)))?;
+    let (table, ptx) = rest.split_once('\n').filter(|(table, ptx)| stored.parse() == Ok(checksum(key, table, ptx)))?;
     let (table, start) = (serde_json::from_str(table).ok()?, text.len() - ptx.len());
     text.drain(..start);
     Some((text, table))
@@ -42,7 +42,7 @@ pub fn read(folder: &Path, key: u128) -> Option<(String, SiteTable)> {
 /// Replaces what is under `key`.
 pub fn write(folder: &Path, key: u128, ptx: &str, table: &SiteTable) -> io::Result<()> {
     let (table, mut unfinished) = (serde_json::to_string(table)?, tempfile::NamedTempFile::new_in(folder)?);
-    write!(unfinished, "{}\n{table}\n{ptx}", seal(key, &table, ptx))?;
+    write!(unfinished, "{}\n{table}\n{ptx}", checksum(key, &table, ptx))?;
     Ok(unfinished.persist(file(folder, key)).map(drop)?)
 }
 

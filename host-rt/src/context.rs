@@ -2,14 +2,16 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::thread::ThreadId;
 
 use bytemuck::Pod;
 use ptxsan_driver::{
     CU_STREAM_NON_BLOCKING, CUcontext, CUdevice, CUdevice_attribute, CUevent, CUfunction, CUfunction_attribute,
-    CUresult, CUstream, CUstreamCaptureMode, Driver,
+    CUlimit, CUresult, CUstream, CUstreamCaptureMode, Driver,
 };
 
-use crate::{DriverCall, Result, device_attribute};
+use crate::devices::device_attribute;
+use crate::error::{DriverCall, Result};
 
 /// A context, and a private non-blocking stream in it.
 #[derive(Debug)]
@@ -68,6 +70,16 @@ impl Context {
     }
 }
 
+/// Identifies a stream within a context. All threads' per-thread default streams share one handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct StreamKey(CUstream, Option<ThreadId>);
+
+impl StreamKey {
+    pub fn new(stream: CUstream) -> Self {
+        Self(stream, (stream == CUstream::PER_THREAD).then(|| std::thread::current().id()))
+    }
+}
+
 /// A current context. Dropping it puts the thread's context and capture mode back.
 pub struct Entered<'a> {
     context: &'a Context,
@@ -110,13 +122,24 @@ impl Entered<'_> {
         Ok(value as u32)
     }
 
+    pub(crate) fn limit(&self, limit: CUlimit) -> Result<u64> {
+        let mut value = 0;
+        // SAFETY: `value` is valid for a write.
+        unsafe { self.driver().cuCtxGetLimit(&mut value, limit) }.of("cuCtxGetLimit").map(|()| value as u64)
+    }
+
+    pub(crate) fn set_limit(&self, limit: CUlimit, value: u64) -> Result<()> {
+        // SAFETY: the call takes no pointer.
+        unsafe { self.driver().cuCtxSetLimit(limit, value as usize) }.of("cuCtxSetLimit")
+    }
+
     pub(crate) fn allocate(&self, size: u64) -> Result<u64> {
         let mut address = 0;
         // SAFETY: `address` is valid for a write.
         unsafe { self.driver().cuMemAlloc(&mut address, size as usize) }.of("cuMemAlloc").map(|()| address)
     }
 
-    /// Gives back what [`Entered::allocate`] returned. It can only fail in a ruined context, which frees it anyway.
+    /// Gives back what [`Entered::allocate`] returned. It fails only after a sticky error.
     pub(crate) fn release(&self, address: u64) {
         // SAFETY: the driver checks the address.
         let _ = unsafe { self.driver().cuMemFree(address) };

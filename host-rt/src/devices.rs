@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use ptxsan_driver::{CUdevice, CUdevice_attribute, Driver};
 
-use crate::{DriverCall, Error, Result};
+use crate::error::{DriverCall, Error, Result};
 
 /// NVIDIA's driver, initialized, if it has a GPU.
 pub fn find_gpu() -> Result<Driver> {

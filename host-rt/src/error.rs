@@ -2,7 +2,7 @@
 
 use ptxsan_driver::CUresult;
 
-use crate::Report;
+use crate::finding::Report;
 
 /// The result of ptxsan's calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -23,7 +23,7 @@ pub enum Error {
     /// The call was itself a memory error, such as a double free or an over-long copy, and was not carried out.
     #[error("{0}")]
     Reported(Box<Report>),
-    /// A kernel stopped in a way that no check caught. As on any GPU, CUDA is then ruined for the process.
+    /// A kernel stopped in a way that no check caught. The error is sticky: as on any GPU, all later CUDA calls of the process fail.
     #[error("{0}")]
     Fault(String),
     /// A call to the driver failed.

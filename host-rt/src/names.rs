@@ -23,7 +23,7 @@ impl Name {
         Self { symbol: symbol.into(), plain, signature }
     }
 
-    /// The function that `symbol` is, or is one of the instrumenter's variants of: its symbol, a `$` and a word.
+    /// The same, but the instrumenter's copy of a function, such as `NAME$direct`, gets the name of the original.
     pub(crate) fn of_variant(symbol: &str) -> Self {
         let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase());
         Self::new(symbol.rsplit_once('$').filter(|(_, word)| is_word(word)).map_or(symbol, |(name, _)| name))
@@ -48,6 +48,12 @@ impl fmt::Display for Name {
 pub(crate) fn unqualified(plain: &str) -> &str {
     let generic = without_template_arguments(plain);
     generic.rsplit("::").next().unwrap_or(generic)
+}
+
+/// `tile`, for a variable that demangles as `transpose(float*)::tile`.
+pub(crate) fn variable_name(symbol: &str) -> String {
+    let name = Name::new(symbol).signature;
+    name.rsplit_once(")::").map_or(name.as_str(), |(_, local)| local).into()
 }
 
 fn without_template_arguments(plain: &str) -> &str {

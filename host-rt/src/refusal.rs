@@ -2,7 +2,10 @@
 
 use ptxsan_driver::{CUdevice_attribute as OfDevice, CUfunction, CUfunction_attribute as OfKernel};
 
-use crate::{Access, Entered, Kind, Name, Report, Space, Stack};
+use crate::context::Entered;
+use crate::finding::{Access, Kind, Report, Space};
+use crate::names::Name;
+use crate::stack::Stack;
 
 /// What is known of a launch that failed.
 pub struct RefusedLaunch {

@@ -1,10 +1,12 @@
 //! What the library and the commands let a user choose about checking.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::tool::Tool;
 
 /// How accesses in device code are checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -74,5 +76,22 @@ impl Default for Settings {
             timeout: None,
             shows_progress: false,
         }
+    }
+}
+
+impl FromStr for Tool {
+    type Err = Error;
+
+    fn from_str(word: &str) -> Result<Self> {
+        let lacking =
+            |what| format!("ptxsan does not look for {what}; it checks memory accesses only, as memcheck does");
+        Err(Error::Invalid(match word.trim().to_ascii_lowercase().as_str() {
+            "all" => return Ok(Self::All),
+            "memcheck" => return Ok(Self::Memcheck),
+            "racecheck" => lacking("data races"),
+            "initcheck" => lacking("uninitialized reads"),
+            "synccheck" => lacking("misused barriers"),
+            _ => "there is no such tool; expected all or memcheck".into(),
+        }))
     }
 }

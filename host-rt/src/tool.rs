@@ -1,11 +1,8 @@
 //! The tools, as compute-sanitizer calls its kinds of check.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result};
 
 /// A kind of check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -23,23 +20,6 @@ impl fmt::Display for Tool {
             Self::All => "all",
             Self::Memcheck => "memcheck",
         })
-    }
-}
-
-impl FromStr for Tool {
-    type Err = Error;
-
-    fn from_str(word: &str) -> Result<Self> {
-        let lacking =
-            |what| format!("ptxsan does not look for {what}; it checks memory accesses only, as memcheck does");
-        Err(Error::Invalid(match word.trim().to_ascii_lowercase().as_str() {
-            "all" => return Ok(Self::All),
-            "memcheck" => return Ok(Self::Memcheck),
-            "racecheck" => lacking("data races"),
-            "initcheck" => lacking("uninitialized reads"),
-            "synccheck" => lacking("misused barriers"),
-            _ => "there is no such tool; expected all or memcheck".into(),
-        }))
     }
 }
 

@@ -91,7 +91,7 @@ extern "C" fn conclude(_status: c_int, _argument: *mut c_void) {
         }
         process.contexts.settle_all(process);
         crate::frameworks::note(process);
-        process.look_for_leaks(|| process.heap.report_leaks());
+        process.look_for_leaks(|| process.runtime.checks.report_leaks());
         process.contexts.for_each(|context| process.look_for_leaks(|| context.sanitizer.report_device_heap_leaks()));
         process.finish();
     });

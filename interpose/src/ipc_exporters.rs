@@ -19,7 +19,7 @@ pub fn look(process: &CheckedProcess) {
     LOOKED.call_once(|| {
         // A script can reach any function. And `--padding 0` is for the exporters that cannot be told.
         if process.plan.settings.padding == 0 || is_python() || Loaded::all().iter().any(may_export) {
-            process.heap.expect_exports();
+            process.runtime.heap.expect_exports();
         }
     });
 }

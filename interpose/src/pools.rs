@@ -27,7 +27,7 @@ pub fn declare(address: u64, declaration: Declaration) {
     let Some(process) = CheckedProcess::started().filter(|_| address != 0) else { return };
     let declared = catch_unwind(AssertUnwindSafe(|| {
         let stack = Stack::capture();
-        if !process.heap.may_call_the_driver() {
+        if !process.runtime.pools.may_call_the_driver() {
             PUT_OFF.lock().push_back((address, declaration, stack));
             return ANY_PUT_OFF.store(true, Ordering::Release);
         }
@@ -43,7 +43,7 @@ pub fn declare(address: u64, declaration: Declaration) {
 pub fn apply_deferred(process: &CheckedProcess) {
     static TURN: Mutex<()> = Mutex::new(());
     process.contexts.catch_up(process);
-    if !ANY_PUT_OFF.load(Ordering::Acquire) || !process.heap.may_call_the_driver() {
+    if !ANY_PUT_OFF.load(Ordering::Acquire) || !process.runtime.pools.may_call_the_driver() {
         return;
     }
     let _turn = TURN.lock();
@@ -57,7 +57,7 @@ pub fn apply_deferred(process: &CheckedProcess) {
 }
 
 fn apply(process: &CheckedProcess, address: u64, declaration: &Declaration, stack: &Stack) {
-    match process.heap.declare(address, declaration, stack) {
+    match process.runtime.pools.declare(address, declaration, stack) {
         Err(error @ Error::Reported(_)) => drop(process.to_status::<()>(Err(error))),
         Err(error) if driver_code(&error) == ptxsan_driver::CUresult::OUT_OF_MEMORY => {
             process.fail(format!("cannot track a pool's piece at {address:#x}: {error}"));

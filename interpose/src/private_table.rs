@@ -60,7 +60,7 @@ extern "C" fn allocated(base: u64, size: u64, kind: MemoryKind, flags: c_uint) {
 }
 
 extern "C" fn freed(base: u64) {
-    in_process(|process| process.heap.give_up(base, Stack::capture()));
+    in_process(|process| process.runtime.allocations.forget_freed(base, Stack::capture()));
 }
 
 unsafe extern "C" fn submit(finding: *const c_char) -> bool {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use ptxsan_driver::{CUresult, Function, say};
 use ptxsan_hooks::{Call, Context, Embedder, Request, Session, SessionOptions, Status};
-use ptxsan_host_rt::{Drained, Error, Heap, Module};
+use ptxsan_host_rt::{Drained, Error, Module, Runtime};
 use ptxsan_run_protocol::{Journal, Plan};
 
 use crate::backend::Backend;
@@ -61,8 +61,8 @@ impl CheckedProcess {
         // SAFETY: the handler only stores to an atomic, and the library is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_fork)) };
         let plan = &backend.plan;
-        let heap = Heap::new(backend.tables.legacy.clone(), plan.settings, Arc::new(plan.reporter()?))?;
-        let journal = Mutex::new(Some(Journal::create(plan, heap.reporter())?));
+        let runtime = Runtime::new(backend.tables.legacy.clone(), plan.settings, Arc::new(plan.reporter()?))?;
+        let journal = Mutex::new(Some(Journal::create(plan, &runtime.reporter)?));
         let options = SessionOptions {
             settings: plan.settings,
             cache: Some(plan.cache.clone()),
@@ -73,7 +73,7 @@ impl CheckedProcess {
             keeps_code_loaded: false,
             unknown_module: "its module has no PTX, or was loaded through a private interface",
         };
-        let session = Session::new(&backend.tables, heap, options, &Run);
+        let session = Session::new(&backend.tables, runtime, options, &Run);
         Ok(Self { plan, session, selection: Selection::of(&plan.launches)?, journal })
     }
 
@@ -156,7 +156,7 @@ impl Embedder for Run {
         with_process(|process| {
             crate::frameworks::note(process);
             crate::ipc_exporters::look(process);
-            process.heap.check_host_accesses(after_host_access);
+            process.runtime.check_host_accesses(after_host_access);
             watcher::start();
             exit::drain_before_driver_unloads();
         });

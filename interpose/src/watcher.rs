@@ -63,5 +63,5 @@ fn watch() {
 
 fn take_reports(process: &CheckedProcess) {
     process.contexts.poll(process);
-    process.contexts.for_each(|context| drop(context.sanitizer.take_overdue()));
+    process.contexts.for_each(|context| drop(context.sanitizer.flush_pending()));
 }

@@ -24,7 +24,7 @@ unsafe extern "C" fn cuModuleLoadDataEx(
         // SAFETY: PTX ends with a NUL, and cubins and fatbins have one in their headers.
         let text = unsafe { CStr::from_ptr(image.cast()) }.to_string_lossy();
         let Some(device) = call.device.filter(|_| text.contains(".version")) else { return load(call.driver, image) };
-        let suppressions = device.heap().reporter().suppressions();
+        let suppressions = device.runtime().reporter.suppressions();
         let checked = ptxsan_host_rt::instrument(&text, &device.0.options.settings, suppressions).map_err(code_of)?;
         let text = CString::new(checked.ptx).map_err(|_| CUresult::INVALID_PTX)?;
         load(device.0.context.driver(), text.as_ptr().cast())?;
@@ -126,9 +126,9 @@ unsafe extern "C" fn cuLaunchKernel(
             }
             (unchecked, Some(device)) => {
                 let symbol = unchecked.and_then(std::result::Result::err).unwrap_or("an unknown kernel".into());
-                device.heap().reporter().count_launch();
+                device.runtime().reporter.count_launch();
                 device
-                    .heap()
+                    .runtime()
                     .reporter()
                     .unchecked(&symbol, "its module is not PTX, or was loaded before `Device::for_cust`");
                 submit(call.driver, function, params).ok()

@@ -13,7 +13,10 @@ use super::{code_of, hooked};
 fn transfer(spans: impl IntoIterator<Item = Span>, plain: impl FnOnce(&Driver) -> CUresult) -> CUresult {
     hooked(|call| {
         if let Some(device) = &call.device {
-            spans.into_iter().try_for_each(|span| device.heap().check_bytes(span, Stack::capture)).map_err(code_of)?;
+            spans
+                .into_iter()
+                .try_for_each(|span| device.runtime().checks.check_bytes(span, Stack::capture))
+                .map_err(code_of)?;
         }
         plain(call.driver).ok()
     })

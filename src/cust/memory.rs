@@ -54,14 +54,14 @@ fn free(address: u64, with: FreeWith, plain: impl FnOnce(&Driver) -> CUresult) -
             .devices
             .values()
             .map(|shared| &shared.device)
-            .find(|device| device.heap().find(address).is_some())
+            .find(|device| device.runtime().allocations.find(address).is_some())
             .cloned();
         drop(state);
         let Some(device) = owner else { return plain(call.driver).ok() };
         if is_early {
-            return plain(call.driver).ok().map(|()| device.heap().forget(address));
+            return plain(call.driver).ok().map(|()| device.runtime().allocations.forget(address));
         }
-        match device.heap().free(address, with, Stack::capture()).map_err(code_of)? {
+        match device.runtime().free(address, with, Stack::capture()).map_err(code_of)? {
             Freed::Done => Interposer::get().into_iter().for_each(|run| (run.freed)(address)),
             Freed::Foreign => plain(call.driver).ok()?,
         }

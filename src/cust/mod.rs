@@ -114,7 +114,7 @@ struct Call {
 impl Call {
     /// Names a function in the summary, with what is not checked about it.
     fn note_gap(&self, function: &str, reason: &str) {
-        self.device.iter().for_each(|device| device.heap().reporter().unchecked_call(function, reason));
+        self.device.iter().for_each(|device| device.runtime().reporter.unchecked_call(function, reason));
     }
 }
 

@@ -8,17 +8,17 @@ use ptxsan_driver::{
     CU_STREAM_NON_BLOCKING, CUcontext, CUgraph, CUmodule, CUresult, CUstream, CUstreamCaptureMode, Driver,
 };
 use ptxsan_host_rt::{
-    Access, Error, FreeWith, Freed, Heap, Kernel, Kind, Launch, Memory, Need, Output, Reporter, Sanitizer, Settings,
+    Access, Error, FreeWith, Freed, Kernel, Kind, Launch, Memory, Need, Output, Reporter, Runtime, Sanitizer, Settings,
     Space, Stack, Suppressions, instrument,
 };
 use ptxsan_test_toolkit::assemble;
 
 use crate::{FILL_INT, ptx};
 
-fn heap(quarantine: u64) -> Arc<Heap> {
+fn runtime(quarantine: u64) -> Arc<Runtime> {
     let reporter = Arc::new(Reporter::new("cpu", Suppressions::default(), Output::default()));
     let settings = Settings { recover: true, quarantine, ..Settings::default() };
-    Heap::new(Arc::new(ptxsan_cpu_device::driver()), settings, reporter).unwrap()
+    Runtime::new(Arc::new(ptxsan_cpu_device::driver()), settings, reporter).unwrap()
 }
 
 /// A program's context, left current, with a stream and the kernel `fill<int>`.
@@ -30,7 +30,7 @@ struct Program {
 }
 
 impl Program {
-    fn new(heap: &Arc<Heap>) -> Self {
+    fn new(runtime: &Arc<Runtime>) -> Self {
         let settings = Settings { recover: true, ..Settings::default() };
         let checked = instrument(&ptx(), &settings, &Suppressions::default()).unwrap().ptx;
         assemble(&checked);
@@ -42,7 +42,7 @@ impl Program {
             driver.cuCtxCreate(&mut context, 0, 0).ok().unwrap();
             driver.cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING).ok().unwrap();
             driver.cuModuleLoadData(&mut module, text.as_ptr().cast()).ok().unwrap();
-            let sanitizer = Sanitizer::new(heap.clone(), context).unwrap();
+            let sanitizer = Sanitizer::new(runtime.clone(), context).unwrap();
             let module = sanitizer.attach(module, None).unwrap();
             (sanitizer, module)
         };
@@ -55,7 +55,7 @@ impl Program {
     }
 
     fn free(&self, address: u64, with: FreeWith) -> Result<Freed, Error> {
-        self.sanitizer.heap().free(address, with, Stack::capture())
+        self.sanitizer.runtime().free(address, with, Stack::capture())
     }
 
     /// Queues a launch in which each thread writes one `int`.
@@ -99,20 +99,20 @@ fn refused<T: std::fmt::Debug>(result: Result<T, Error>) -> Kind {
 
 #[test]
 fn a_fault_that_comes_again_is_folded_into_the_first() {
-    let heap = heap(1 << 20);
-    let program = Program::new(&heap);
+    let runtime = runtime(1 << 20);
+    let program = Program::new(&runtime);
     let buffer = program.allocate(Memory::Device, 8);
     for threads in [5, 3] {
         program.fill(buffer, threads);
         assert_eq!(program.found(), [(Kind::OutOfBounds, Space::Global, u64::from(threads) - 2)]);
     }
-    let summary = heap.reporter().summary();
+    let summary = runtime.reporter.summary();
     assert_eq!((summary.findings, summary.repeats, summary.launches), (1, 1, 2));
 }
 
 #[test]
 fn a_free_spares_the_kernels_queued_before_it() {
-    let program = Program::new(&heap(1 << 20));
+    let program = Program::new(&runtime(1 << 20));
     let [waited, ordered] = [0, 1].map(|_| program.allocate(Memory::Device, 16));
     // An interior pointer, on its own, is checked against the shadow when the kernel runs.
     program.fill(waited + 4, 2);
@@ -125,10 +125,10 @@ fn a_free_spares_the_kernels_queued_before_it() {
 
 #[test]
 fn pinned_memory_is_known_to_contexts_made_before_and_after_it() {
-    let heap = heap(1 << 20);
-    let early = Program::new(&heap);
+    let runtime = runtime(1 << 20);
+    let early = Program::new(&runtime);
     let pinned = early.allocate(Memory::Pinned(3), 8);
-    let late = Program::new(&heap);
+    let late = Program::new(&runtime);
     late.fill(pinned, 3);
     assert_eq!(late.found(), [(Kind::OutOfBounds, Space::Host, 1)]);
     assert_eq!(early.free(pinned, FreeWith::Host).unwrap(), Freed::Done);
@@ -138,29 +138,29 @@ fn pinned_memory_is_known_to_contexts_made_before_and_after_it() {
 
 #[test]
 fn each_kind_of_memory_has_its_own_free_and_its_own_side_of_a_copy() {
-    let heap = heap(1 << 20);
-    let program = Program::new(&heap);
+    let runtime = runtime(1 << 20);
+    let program = Program::new(&runtime);
     let [device, managed, pinned] =
         [Memory::Device, Memory::Managed(1), Memory::Pinned(0)].map(|memory| program.allocate(memory, 8));
-    let check = |address, need| heap.check_range(address, 8, Access::Read, need, Stack::capture);
+    let check = |address, need| runtime.checks.check_range(address, 8, Access::Read, need, Stack::capture);
     assert!(check(managed, Need::Host).and(check(pinned, Need::Device)).and(check(device, Need::Any)).is_ok());
     assert_eq!([check(device, Need::Host), check(managed, Need::PlainHost)].map(refused), [Kind::WrongPointerKind; 2]);
     let wrong = [program.free(device, FreeWith::Host), program.free(pinned, FreeWith::Device)];
     assert_eq!(wrong.map(refused), [Kind::InvalidFree; 2]);
     // A refused free is not told again as a leak.
-    assert_eq!(heap.report_leaks().iter().map(|leak| leak.address).collect::<Vec<_>>(), [managed]);
+    assert_eq!(runtime.checks.report_leaks().iter().map(|leak| leak.address).collect::<Vec<_>>(), [managed]);
 }
 
 #[test]
 fn the_quarantine_is_bounded_and_gives_way() {
-    let bounded = heap(10_000);
+    let bounded = runtime(10_000);
     let program = Program::new(&bounded);
     for _ in 0..20 {
         let _ = program.free(program.allocate(Memory::Device, 100), FreeWith::Device).unwrap();
     }
-    assert!((8000..=10_000).contains(&bounded.quarantined_bytes()));
+    assert!((8000..=10_000).contains(&bounded.quarantine.bytes()));
 
-    let program = Program::new(&heap(u64::MAX));
+    let program = Program::new(&runtime(u64::MAX));
     let mut total = 0;
     // SAFETY: the result is valid for a write.
     unsafe { program.driver.cuDeviceTotalMem(&mut total, 0) }.ok().unwrap();
@@ -172,10 +172,10 @@ fn the_quarantine_is_bounded_and_gives_way() {
 
 #[test]
 fn our_own_work_leaves_a_capture_intact() {
-    let heap = heap(0);
-    let program = Program::new(&heap);
+    let runtime = runtime(0);
+    let program = Program::new(&runtime);
     let mut graph = CUgraph::NULL;
-    heap.set_capturing(true);
+    runtime.set_capturing(true);
     // SAFETY: the stream is ours.
     unsafe { program.driver.cuStreamBeginCapture(program.stream, CUstreamCaptureMode::THREAD_LOCAL) }.ok().unwrap();
     let buffer = program.allocate(Memory::Device, 8);

@@ -115,8 +115,8 @@ pub fn free_what_is_due(call: &Call) {
     drop(state);
     for DeferredFree { address, with, stack, .. } in due {
         // It fails only if the array's context is ruined or gone, which the call at hand need not mind.
-        if call.session.heap.find(address).is_some() {
-            let _ = call.session.heap.free(address, with, stack);
+        if call.session.runtime.allocations.find(address).is_some() {
+            let _ = call.session.runtime.free(address, with, stack);
         }
     }
 }

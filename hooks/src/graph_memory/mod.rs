@@ -22,7 +22,7 @@ pub type Place = (*mut CUgraphNode, CUgraph, *const CUgraphNode, usize);
 fn set_aside(call: &Call, context: &Context, graph: CUgraph, size: usize) -> Option<(u64, CUDA_MEMSET_NODE_PARAMS)> {
     let (base, hold) = context.sanitizer.allocate_for_graph(size as u64, Stack::capture()).ok()?;
     call.session.graphs.lock().holds.entry(graph).or_default().extend(hold);
-    Some((base, call.session.heap.mark(base, false)?))
+    Some((base, call.session.runtime.allocations.state_memset(base, false)?))
 }
 
 fn capture_mark(call: &Call, mark: CUDA_MEMSET_NODE_PARAMS, stream: CUstream) -> Status {
@@ -46,7 +46,11 @@ pub fn capture_allocation(call: &Call, context: &Context, size: usize, stream: C
 
 /// The driver refuses any memory but a graph's.
 pub fn capture_free(call: &Call, address: u64, stream: CUstream) -> Status {
-    call.session.heap.mark(address, true).map_or_else(|| call.forward(), |mark| capture_mark(call, mark, stream))
+    call.session
+        .runtime
+        .allocations
+        .state_memset(address, true)
+        .map_or_else(|| call.forward(), |mark| capture_mark(call, mark, stream))
 }
 
 unsafe fn add_mark(call: &Call, (node, graph, after, count): Place, mark: CUDA_MEMSET_NODE_PARAMS) -> Status {
@@ -76,7 +80,11 @@ pub unsafe fn add_allocation(call: &Call, place: Place, wish: *mut CUDA_MEM_ALLO
 
 pub unsafe fn add_free(call: &Call, place: Place, address: u64) -> Status {
     // SAFETY: as the caller promises.
-    call.session.heap.mark(address, true).map_or_else(|| call.forward(), |mark| unsafe { add_mark(call, place, mark) })
+    call.session
+        .runtime
+        .allocations
+        .state_memset(address, true)
+        .map_or_else(|| call.forward(), |mark| unsafe { add_mark(call, place, mark) })
 }
 
 /// If the node is a mark: the base of its memory, and whether it frees.
@@ -86,7 +94,10 @@ fn marked(call: &Call, node: CUgraphNode) -> Option<(u64, bool)> {
         answer(|kind| call.driver.cuGraphNodeGetType(node, kind))
             .ok()
             .filter(|&kind| kind == CUgraphNodeType::MEMSET)?;
-        call.session.heap.marked_by(&answer(|fill| call.driver.cuGraphMemsetNodeGetParams(node, fill)).ok()?)
+        call.session
+            .runtime
+            .allocations
+            .decode_state_memset(&answer(|fill| call.driver.cuGraphMemsetNodeGetParams(node, fill)).ok()?)
     }
 }
 
@@ -107,7 +118,7 @@ pub fn describe_free(call: &Call, node: CUgraphNode, address: Option<&mut u64>) 
 
 pub fn describe_allocation(call: &Call, node: CUgraphNode, wish: Option<&mut CUDA_MEM_ALLOC_NODE_PARAMS>) -> Status {
     let Some(((base, false), wish)) = marked(call, node).zip(wish) else { return call.forward() };
-    let (size, id) = call.session.heap.size_and_device(base).ok_or(CUresult::INVALID_VALUE)?;
+    let (size, id) = call.session.runtime.allocations.size_and_device(base).ok_or(CUresult::INVALID_VALUE)?;
     *wish = CUDA_MEM_ALLOC_NODE_PARAMS { bytesize: size as usize, dptr: base, ..Default::default() };
     wish.pool_props.alloc_type = CU_MEM_ALLOCATION_TYPE_PINNED;
     wish.pool_props.location = CUmemLocation { kind: CU_MEM_LOCATION_TYPE_DEVICE, id };

@@ -12,7 +12,7 @@ static PEAKS: Mutex<BTreeMap<(CUdevice, u32), u64>> = Mutex::new(BTreeMap::new()
 
 /// Raises the peaks, and gives the usage now. Call it before a graph or an executable is destroyed.
 pub fn sample(call: &Call) -> BTreeMap<CUdevice, u64> {
-    let (usage, mut peaks) = (call.session.heap.graph_usage(), PEAKS.lock());
+    let (usage, mut peaks) = (call.session.runtime.allocations.graph_usage(), PEAKS.lock());
     for (&device, &now) in &usage {
         for attribute in [CUgraphMem_attribute::USED_MEM_HIGH, CUgraphMem_attribute::RESERVED_MEM_HIGH] {
             let peak = peaks.entry((device, attribute.0)).or_default();

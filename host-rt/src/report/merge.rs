@@ -1,4 +1,4 @@
-//! The JSON Lines of many processes as one account, with equal findings folded together.
+//! The JSON Lines of many processes merged into one report, with equal findings folded together.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::output::SCHEMA;
-use super::text::counted;
-use super::warnings::Origin;
-use super::{Identity, Kind, Process, Report, Summary};
+use super::{Process, Summary};
+use crate::error::Result;
+use crate::finding::{Identity, Kind, Report, WarningKey, counted};
 
 /// The longest line that is read. A summary with a hundred thousand unchecked kernels is shorter.
 const LONGEST_LINE: u64 = 256 << 20;
@@ -75,7 +75,7 @@ impl Folded {
 pub struct Merge {
     /// Beside a fault's identity: its object's name, and the size of a leak.
     findings: BTreeMap<(Identity, Option<String>, u64), Folded>,
-    warnings: BTreeMap<Origin, Folded>,
+    warnings: BTreeMap<WarningKey, Folded>,
     summary: Summary,
     /// Each process, and whether its summary has come.
     writers: BTreeMap<Writer, bool>,
@@ -182,7 +182,7 @@ impl Merge {
     }
 
     fn fold_warning(&mut self, report: Report, writer: Writer) {
-        match self.warnings.entry(report.origin()) {
+        match self.warnings.entry(report.warning_key()) {
             Entry::Vacant(place) => drop(place.insert(Folded { report, writers: [writer].into() })),
             Entry::Occupied(mut known) => {
                 known.get_mut().report.absorb(report);
@@ -221,7 +221,7 @@ impl Merge {
         }
     }
 
-    /// The account of all that was read.
+    /// The merged findings and totals.
     pub fn finish(self) -> Merged {
         let (mut summary, processes) = (self.summary, self.writers.len());
         let unfinished = self.writers.iter().filter(|(_, has_summary)| !**has_summary);
@@ -233,7 +233,7 @@ impl Merge {
         (summary.findings, summary.warnings) = (self.findings.len() as u64, self.warnings.len() as u64);
         let mut findings: Vec<Folded> = self.findings.into_values().collect();
         let mut warnings: Vec<Folded> = self.warnings.into_values().collect();
-        warnings.sort_by_key(|folded| folded.report.precedence());
+        warnings.sort_by_key(|folded| folded.report.sort_key());
         for folded in
             findings.iter_mut().chain(&mut warnings).filter(|folded| processes > 1 || !folded.ranks().is_empty())
         {

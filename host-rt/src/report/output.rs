@@ -7,8 +7,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{Process, Report, Summary, WarningList, stderr_wants_color, suppression_for};
-use crate::status_line;
+use super::{Process, Summary, status_line, suppression_for};
+use crate::finding::{Report, WarningList, stderr_wants_color};
 
 /// Raised when a field of the JSON Lines changes its meaning.
 pub(super) const SCHEMA: u32 = 1;
@@ -26,7 +26,7 @@ enum Line<'a> {
 }
 
 #[derive(Serialize)]
-struct Signed<'a> {
+struct LineWithProcess<'a> {
     #[serde(flatten)]
     line: &'a Line<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -114,6 +114,8 @@ impl Output {
 
     fn record(&mut self, line: &Line) -> io::Result<()> {
         let Some(json) = &mut self.json else { return Ok(()) };
-        json.write_all((serde_json::to_string(&Signed { line, process: self.process.as_ref() })? + "\n").as_bytes())
+        json.write_all(
+            (serde_json::to_string(&LineWithProcess { line, process: self.process.as_ref() })? + "\n").as_bytes(),
+        )
     }
 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::warnings::Warnings;
-use super::{Identity, Kind, Output, Report, RuleUse, Stats, Summary, Suppressions, Unchecked};
-use crate::{LeakCheck, Tool};
+use super::{Gap, Output, RuleUse, Stats, Summary, Suppressions, Unchecked, default_suppression};
+use crate::error::{Error, Result};
+use crate::finding::{Escaped, Identity, Kind, Report, Warnings};
+use crate::settings::LeakCheck;
+use crate::tool::Tool;
 
 /// Counts the findings of a process, or of one library device, and writes each distinct one as it arrives.
 /// Warnings wait for the summary.
@@ -29,7 +31,7 @@ struct State {
     warnings: Warnings,
     /// Findings that wait for their launches to end.
     pending: BTreeMap<Identity, Report>,
-    /// Grows whenever those two change.
+    /// Incremented whenever `warnings` or `pending` changes.
     unwritten_revision: u64,
     summary: Summary,
     stats: Stats,
@@ -68,7 +70,7 @@ impl Reporter {
     /// Takes a finding or a warning, and says whether it counts: false if a suppression hides it.
     pub fn submit(&self, report: &Report) -> bool {
         let rule = self.suppressions.find(report.kind, report.kernel_name.as_ref(), &report.frames);
-        let default = crate::stack::default_suppression(report);
+        let default = default_suppression(report);
         let state = &mut *self.state.lock();
         let rule = rule.or_else(|| default.map(|default| state.listed(default)));
         if let Some(rule) = rule {
@@ -90,6 +92,12 @@ impl Reporter {
             state.summary.repeats += report.count;
         }
         rule.is_none()
+    }
+
+    /// Submits the finding of a host call. The call then fails, unless a suppression hides the finding.
+    pub(crate) fn reject_call(&self, report: Report) -> Result<()> {
+        let rejects = self.submit(&report) && report.kind.properties().stops_program;
+        if rejects { Err(Error::Reported(Box::new(report))) } else { Ok(()) }
     }
 
     /// [`Reporter::submit`], for what [`Report::to_json`] gave, perhaps in another release.
@@ -127,7 +135,7 @@ impl Reporter {
         self.state.lock().listener = Some(listener);
     }
 
-    /// Has findings that equal earlier ones count as new.
+    /// Resets deduplication, so that a finding which equals an earlier one is reported again.
     pub fn forget_findings(&self) {
         self.state.lock().seen.clear();
     }
@@ -166,6 +174,11 @@ impl Reporter {
     /// Lists a host function as called and not wholly checked. The first reason stays.
     pub fn unchecked_call(&self, call: &str, reason: &str) {
         self.state.lock().summary.note_unchecked_call(call, reason);
+    }
+
+    pub(crate) fn note_gap(&self, gap: Gap) {
+        let (call, reason) = gap.describe();
+        self.unchecked_call(&call, &reason);
     }
 
     /// The launches so far, and a number that grows whenever anything else in the summary changes but its counters.
@@ -241,7 +254,7 @@ impl State {
     }
 
     fn fail(&mut self, why: String) {
-        self.tell(format_args!("ptxsan: {}\n", super::Escaped(&why)), false);
+        self.tell(format_args!("ptxsan: {}\n", Escaped(&why)), false);
         if !self.summary.failures.contains(&why) {
             self.summary.failures.push(why);
         }
@@ -253,7 +266,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{Access, Frame, Space};
+    use crate::finding::{Access, Frame, Space};
 
     fn double_free(function: &str) -> Report {
         let frame = Frame { file: Some("a.cu".into()), line: Some(3), ..Frame::in_function(Some(function)) };

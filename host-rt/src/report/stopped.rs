@@ -3,10 +3,8 @@
 use ptxsan_driver::StoppedThreads;
 use rustc_hash::FxHashMap;
 
-use super::text::{counted, short_place};
-use super::{Frame, first_user_frame};
-use crate::Name;
-use crate::findings::frame_of;
+use crate::finding::{Frame, counted, first_user_frame, short_place};
+use crate::names::Name;
 
 /// Places that are listed; the rest are counted.
 const PLACES_SHOWN: usize = 12;
@@ -23,7 +21,7 @@ pub(crate) fn describe_stopped(
     ptxsan_instrument::locate(ptx, groups.iter().flat_map(|group| group.lines.iter().copied()), |line, found| {
         let unvaried = |frame: &ptxsan_instrument::Frame| {
             let function = &Name::of_variant(frame.function).symbol;
-            frame_of(&ptxsan_instrument::Frame { function, ..*frame })
+            Frame::of_device(&ptxsan_instrument::Frame { function, ..*frame })
         };
         frames.insert(line, found.iter().map(unvaried).collect());
     });

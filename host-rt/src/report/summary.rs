@@ -1,12 +1,15 @@
 //! The totals of a run. Like findings, they are the public library's types and the JSON Lines schema.
 
+use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::glob_matches;
-use crate::Tool;
+use crate::error::Result;
+use crate::finding::{Escaped, RED, Styled, counted, grouped};
 use crate::names::Name;
+use crate::tool::Tool;
 
 /// A kernel that ran wholly or partly unchecked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,5 +154,71 @@ impl Summary {
     /// The unchecked kernels whose mangled, plain or full name matches `glob`.
     pub fn unchecked_matching<'a>(&'a self, glob: &'a str) -> impl Iterator<Item = &'a Unchecked> {
         self.unchecked.iter().filter(move |entry| entry.name.spellings().any(|name| glob_matches(glob, name)))
+    }
+}
+
+impl Display for Summary {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        for (name, reason) in self.gaps() {
+            writeln!(f, "ptxsan: not fully checked: {}: {}", Escaped(name), Escaped(reason))?;
+        }
+        for rule in &self.suppressions {
+            writeln!(f, "ptxsan: suppression `{}` hid {}", Escaped(&rule.rule), counted(rule.findings, "finding"))?;
+        }
+        if let Some(stats) = &self.stats {
+            let executed = stats.executed_instructions.map(|number| counted(number, "executed instruction") + ", ");
+            let (allocations, modules) = (counted(stats.allocations, "allocation"), counted(stats.modules, "module"));
+            writeln!(f, "ptxsan: {}{allocations}, {modules} with checks", executed.unwrap_or_default())?;
+            if stats.proved_launches > 0 {
+                writeln!(
+                    f,
+                    "ptxsan: {} of the launches left out checks that their arguments made needless",
+                    stats.proved_launches
+                )?;
+            }
+        }
+        for failure in &self.failures {
+            writeln!(f, "ptxsan: {}", Escaped(failure))?;
+        }
+
+        let launches = counted(self.launches, "launch");
+        f.write_str("ptxsan: ")?;
+        match self.findings {
+            0 if !self.failures.is_empty() => Styled(RED, format!("the check failed after {launches}")).write(f)?,
+            0 => write!(f, "no errors in {launches}")?,
+            number => Styled(RED, format!("{} in {launches}", counted(number, "error"))).write(f)?,
+        }
+        if !self.tools.is_empty() {
+            write!(f, " ({})", Escaped(&self.tools.join(", ")))?;
+        }
+        if self.repeats > 0 {
+            write!(f, ", hit {} later", counted(self.repeats, "more time"))?;
+        }
+        if self.dropped > 0 {
+            write!(f, "; {} dropped (raise --max-reports)", counted(self.dropped, "more report"))?;
+        }
+        if self.warnings > 0 {
+            write!(f, "; {}", counted(self.warnings, "warning"))?;
+        }
+        if self.suppressed > 0 {
+            write!(f, "; {} suppressed", grouped(self.suppressed))?;
+        }
+        if let Some(time) = self.stopped_after {
+            write!(f, "; stopped after {time:?} by --stop-after")?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_check_does_not_read_as_clean() {
+        let mut summary = Summary { launches: 2, ..Summary::default() };
+        assert_eq!(summary.to_string(), "ptxsan: no errors in 2 launches");
+        summary.failures.push("the device faulted".into());
+        assert_eq!(summary.to_string(), "ptxsan: the device faulted\nptxsan: the check failed after 2 launches");
     }
 }

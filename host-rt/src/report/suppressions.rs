@@ -5,9 +5,9 @@
 
 use wildmatch::WildMatch;
 
-use super::{Escaped, Frame, Kind, Report};
+use crate::error::{Error, Result};
+use crate::finding::{Escaped, Frame, Kind, Report};
 use crate::names::Name;
-use crate::{Error, Result};
 
 /// Whether `glob`, in which `*` is any text and `?` any character, matches all of `text`.
 pub fn glob_matches(glob: &str, text: &str) -> bool {
@@ -27,11 +27,14 @@ impl Rule {
         let (kind, glob) = line.split_once(':').ok_or("expected KIND:GLOB")?;
         let kind = match kind.trim() {
             "*" => None,
-            word => Some(Kind::ALL.into_iter().find(|kind| kind.to_string() == word).ok_or_else(|| {
-                format!("the kind must be * or one of {}", Kind::ALL.map(|kind| kind.to_string()).join(", "))
+            word => Some(Kind::ALL.iter().copied().find(|kind| kind.word() == word).ok_or_else(|| {
+                format!(
+                    "the kind must be * or one of {}",
+                    Vec::from_iter(Kind::ALL.iter().map(|kind| kind.word())).join(", ")
+                )
             })?),
         };
-        // ASan's anchors say what holds here anyway.
+        // ASan's `^` and `$` are accepted and ignored, since a glob always matches the whole name.
         let glob = glob.trim().trim_start_matches('^').trim_end_matches('$');
         if glob.is_empty() {
             return Err("expected a kernel, function, file or library after the colon".into());
@@ -108,7 +111,7 @@ pub fn suppression_for(report: &Report) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Access, Space};
+    use crate::finding::{Access, Space};
 
     fn hides(rules: &str, kind: Kind) -> bool {
         let frame = Frame {

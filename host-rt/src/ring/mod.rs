@@ -1,5 +1,8 @@
-//! The memory of one context's ring: the log and the slots in pinned host memory; the control block, notes, tallies and
-//! claims on the device.
+//! One context's *ring*: the buffer in which kernels leave their reports for the host.
+//!
+//! The report slots and the log of uses of stream-ordered memory are in pinned host memory, so that they can be read
+//! after a trap. The control block and the counters that kernels update atomically are in device memory.
+//! [`ptxsan_abi::ring`] and [`ptxsan_abi::uses`] describe the layouts.
 
 pub(crate) mod pinned;
 mod published;
@@ -11,8 +14,10 @@ use ptxsan_abi::ring::{Report, RingHeader, SUPPRESSED_SLOTS, TALLIES, Tally};
 use ptxsan_abi::uses::{Log, NOTES};
 use ptxsan_driver::CUdevice_attribute;
 
-use crate::{Entered, Result, Use, Uses};
 use pinned::{Pinned, acquire, release};
+
+use crate::context::Entered;
+use crate::error::Result;
 
 /// The notes and the counters follow the control block, at an offset that suits any access.
 const NOTES_START: u64 = size_of::<Control>().next_multiple_of(256) as u64;
@@ -60,11 +65,13 @@ impl Ring {
         self.header().wrapping_add(1).cast()
     }
 
+    /// Whether any kernel has published a report.
     pub fn is_raised(&self) -> bool {
         // SAFETY: the header lives as long as the ring.
         unsafe { acquire(&raw const (*self.header()).raised) != 0 }
     }
 
+    /// The report of the thread that trapped, in abort mode.
     pub fn fatal(&self) -> Option<Report> {
         // SAFETY: the header lives as long as the ring.
         unsafe { published::report(&raw mut (*self.header()).fatal) }
@@ -77,15 +84,18 @@ impl Ring {
             .filter_map(|slot| Some((slot, unsafe { published::report(self.first_slot().add(slot as usize)) }?)))
     }
 
-    pub fn take_uses(&mut self) -> Uses {
+    /// Empties the log: the first access of each launch to each stream-ordered allocation, some more than once. Also says
+    /// whether the log has ever overflowed.
+    pub fn take_uses(&mut self) -> (Vec<Report>, bool) {
         let log: *mut Log = self.pinned.host.cast();
         // SAFETY: the log lives as long as the ring, which is borrowed alone.
         unsafe {
-            let new = std::iter::from_fn(|| published::next_use(log)).map(Use).collect();
-            Uses { new, overrun: acquire(&raw const (*log).overrun) != 0 }
+            let new = std::iter::from_fn(|| published::next_use(log)).collect();
+            (new, acquire(&raw const (*log).overrun) != 0)
         }
     }
 
+    /// The hit counters.
     pub fn tallies(&self, entered: &Entered) -> Result<Vec<Tally>> {
         let mut tallies = vec![Tally::default(); TALLIES as usize];
         entered.download(self.control + COUNTERS, &mut tallies).map(|()| tallies)

@@ -7,7 +7,8 @@ use std::sync::atomic::{Ordering, fence};
 
 use ptxsan_driver::CU_MEMHOSTALLOC_DEVICEMAP;
 
-use crate::{DriverCall, Entered, Result};
+use crate::context::Entered;
+use crate::error::{DriverCall, Result};
 
 /// Mapped, pinned memory that starts as zeros.
 pub(crate) struct Pinned {

@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::Frame;
+use crate::finding::Frame;
 use crate::names::Name;
 
 /// Deep enough to get through a framework's frames, and well into the program's.
@@ -29,12 +29,12 @@ type Pointer = *const c_void;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Call {
     line: u32,
-    code: Arc<Code>,
+    code: Arc<CodeNames>,
 }
 
 /// The names in a code object, as code points.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Code {
+struct CodeNames {
     file: Vec<u32>,
     function: Vec<u32>,
 }
@@ -51,15 +51,15 @@ impl Call {
     }
 }
 
-/// What earlier stacks have left for the next.
+/// What is reused from one capture to the next, so that a capture need not allocate.
 #[derive(Default)]
-struct Seen {
+struct Cache {
     /// By the address of the code object. That may have been reused, so the names are compared too.
-    known: FxHashMap<usize, Arc<Code>>,
+    known: FxHashMap<usize, Arc<CodeNames>>,
     recent: VecDeque<Arc<[Call]>>,
     /// Room to read into.
     calls: Vec<Call>,
-    names: Code,
+    names: CodeNames,
 }
 
 /// How a frame's line is found.
@@ -163,8 +163,8 @@ impl Interpreter {
 
     /// The calling thread's frames, innermost first, if it has any. For recent ones this allocates nothing.
     pub(super) fn calls(&self) -> Option<Arc<[Call]>> {
-        static SEEN: LazyLock<Mutex<Seen>> = LazyLock::new(Mutex::default);
-        let (layout, Seen { known, recent, calls, names }) = (&self.layout, &mut *SEEN.lock());
+        static SEEN: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
+        let (layout, Cache { known, recent, calls, names }) = (&self.layout, &mut *SEEN.lock());
         calls.clear();
         if known.len() > MOST_KNOWN {
             known.clear();

@@ -17,13 +17,13 @@ use std::panic::Location;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::Frame;
-use crate::names::Name;
 use cpython::{Call, Interpreter};
-pub(crate) use frameworks::{default_suppression, is_framework};
 use loaded::Loaded;
 pub use loaded::library_at;
 pub(crate) use switch::on_new_stack;
+
+use crate::finding::Frame;
+use crate::names::Name;
 
 /// A host call stack, cheap to capture and to clone. The default is empty.
 #[derive(Clone, Debug, Default)]

@@ -7,7 +7,7 @@ use addr2line::Loader;
 use parking_lot::Mutex;
 
 use super::trim;
-use crate::Frame;
+use crate::finding::Frame;
 
 struct Opened {
     loader: Option<Loader>,

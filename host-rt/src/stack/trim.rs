@@ -3,8 +3,8 @@
 //! Above them lie ptxsan, the driver, the CUDA runtime (perhaps linked statically, so known only by its names) and
 //! the stubs that the compiler writes for a launch. Below them lies the start-up code of the process or thread.
 
-use super::{Stack, frameworks, is_framework, symbolize};
-use crate::Frame;
+use super::{Stack, frameworks, symbolize};
+use crate::finding::{Frame, is_framework};
 use crate::names::{Name, unqualified};
 
 /// `calls` has the frames of each return address, innermost first.

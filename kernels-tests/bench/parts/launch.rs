@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use ptxsan_driver::{CUcontext, CUmodule, CUresult, CUstream};
 use ptxsan_host_rt::{
-    DriverCall, Heap, Launch, Memory, Output, Reporter, Sanitizer, Settings, Stack, Suppressions, instrument,
+    DriverCall, Launch, Memory, Output, Reporter, Runtime, Sanitizer, Settings, Stack, Suppressions, instrument,
 };
 
 use crate::table::Row;
@@ -45,7 +45,7 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
         driver.cuInit(0).of("cuInit")?;
         driver.cuCtxCreate(&mut context, 0, 0).of("cuCtxCreate")?;
         driver.cuModuleLoadData(&mut module, text.as_ptr().cast()).of("cuModuleLoadData")?;
-        let sanitizer = Sanitizer::new(Heap::new(driver, settings, reporter)?, context)?;
+        let sanitizer = Sanitizer::new(Runtime::new(driver, settings, reporter)?, context)?;
         let module = sanitizer.attach(module, None)?;
         (sanitizer, module)
     };

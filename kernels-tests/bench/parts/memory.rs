@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ptxsan_driver::CUcontext;
-use ptxsan_host_rt::{DriverCall, FreeWith, Heap, Memory, Output, Reporter, Sanitizer, Settings, Stack};
+use ptxsan_host_rt::{DriverCall, FreeWith, Memory, Output, Reporter, Runtime, Sanitizer, Settings, Stack};
 
 use crate::table::Row;
 use crate::{Bench, Result};
@@ -20,12 +20,12 @@ const WARM_UP: usize = 40_000;
 fn in_new_context<T>(measure: impl FnOnce(&Sanitizer) -> Result<T>) -> Result<T> {
     let (driver, mut context) = (Arc::new(ptxsan_cpu_device::driver()), CUcontext::NULL);
     let reporter = Reporter::new("cpu", Default::default(), Output::default());
-    let heap = Heap::new(driver.clone(), Settings::default(), Arc::new(reporter))?;
+    let runtime = Runtime::new(driver.clone(), Settings::default(), Arc::new(reporter))?;
     // SAFETY: the result is valid for a write, and the context outlives the sanitizer's last use.
     unsafe {
         driver.cuInit(0).of("cuInit")?;
         driver.cuCtxCreate(&mut context, 0, 0).of("cuCtxCreate")?;
-        let measured = measure(&Sanitizer::new(heap, context)?);
+        let measured = measure(&Sanitizer::new(runtime, context)?);
         driver.cuCtxDestroy(context).of("cuCtxDestroy")?;
         measured
     }
@@ -35,13 +35,13 @@ fn in_new_context<T>(measure: impl FnOnce(&Sanitizer) -> Result<T>) -> Result<T>
 fn overhead(memory: Memory, size: u64) -> Result<f64> {
     const COUNT: u64 = 8;
     in_new_context(|sanitizer| {
-        let (heap, mut taken) = (sanitizer.heap(), 0);
-        let root = heap.shadow_bytes();
+        let (runtime, mut taken) = (sanitizer.runtime(), 0);
+        let root = runtime.allocations.shadow_bytes();
         for _ in 0..COUNT {
             let address = sanitizer.allocate(memory, size, Stack::default())?;
-            taken += heap.find(address).ok_or("an allocation is lost")?.outer_size;
+            taken += runtime.allocations.find(address).ok_or("an allocation is lost")?.outer_size;
         }
-        Ok((taken + heap.shadow_bytes() - root) as f64 / (COUNT * size) as f64 - 1.0)
+        Ok((taken + runtime.allocations.shadow_bytes() - root) as f64 / (COUNT * size) as f64 - 1.0)
     })
 }
 
@@ -66,7 +66,7 @@ fn churn() -> Result<[f64; 2]> {
                 let start = processor_microseconds();
                 for _ in 0..pairs {
                     let victim = &mut live[rng.usize(..count)];
-                    let _done = sanitizer.heap().free(*victim, FreeWith::Device, Stack::capture())?;
+                    let _done = sanitizer.runtime().free(*victim, FreeWith::Device, Stack::capture())?;
                     *victim = allocate(&mut rng)?;
                 }
                 if pairs != WARM_UP {

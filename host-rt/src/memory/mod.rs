@@ -1,0 +1,46 @@
+//! The program's memory: what is allocated where, and the checks that need no kernel.
+//!
+//! | type | its job |
+//! |---|---|
+//! | [`Allocations`] | knows every allocation, and keeps each context's shadow equal to that |
+//! | [`Quarantine`] | holds freed memory back from the driver, and keeps the host and new allocations out of it |
+//! | [`Heap`] | allocates with redzones, registers memory that others allocated, and carries out frees |
+//! | [`Pools`] | divides an allocation into the pieces that its pool declares |
+//! | [`HostChecks`] | reports bad copies, memsets and frees, and leaks |
+//!
+//! The last four use `Allocations`, and `Heap` uses `Quarantine`. The lock of `Allocations` is never held while waiting
+//! for the program's work, so one thread's free does not stall another's launch.
+
+mod allocation;
+mod allocations;
+mod arenas;
+mod captures;
+mod checks;
+mod graph_memory;
+mod guards;
+mod heap;
+mod ids;
+mod pools;
+mod quarantine;
+mod range_map;
+mod reservations;
+mod segments;
+mod segv;
+mod shadow;
+mod table;
+
+pub(crate) use allocation::{Allocation, DeviceBuffer};
+pub use allocation::{Extent, Memory, Owner};
+pub use allocations::Allocations;
+pub(crate) use arenas::ArenaDetector;
+pub(crate) use captures::Captures;
+pub(crate) use checks::is_host_memory;
+pub use checks::{FreeWith, Freed, HostChecks};
+pub use heap::Heap;
+pub use pools::{Declaration, Pools};
+pub use quarantine::{Hold, Quarantine};
+
+/// The alignment that `cuMemAlloc` gives in practice, and that textures need.
+const ALIGNMENT: u64 = 512;
+/// The alignment of large pinned and managed allocations, which direct I/O and page migration count on.
+const PAGE: u64 = 4096;

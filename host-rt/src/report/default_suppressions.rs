@@ -1,0 +1,46 @@
+//! The built-in suppressions, for the memory that frameworks cache and never free.
+
+use std::sync::LazyLock;
+
+use super::Suppressions;
+use crate::finding::{Kind, Report, is_framework};
+
+/// The default suppression that hides `report`. Only the frames above the program's own count, so that what the
+/// program allocates in a callback from a framework is still its own leak.
+pub(crate) fn default_suppression(report: &Report) -> Option<&'static str> {
+    static RULES: LazyLock<Suppressions> =
+        LazyLock::new(|| Suppressions::parse(include_str!("frameworks.supp")).expect("the default suppressions parse"));
+    let frames = Some(&report.frames).filter(|_| report.kind == Kind::Leak)?;
+    let above = frames.iter().take_while(|frame| is_framework(frame)).count();
+    RULES.rules().nth(RULES.find(Kind::Leak, None, frames.get(..above.max(1))?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::finding::{Access, Frame, Space};
+
+    fn rule(kind: Kind, paths: &[&str]) -> Option<&'static str> {
+        let frame = |path: &&str| {
+            let (script, path) = (path.ends_with(".py"), Some(path.to_string()));
+            if script { Frame { file: path, ..Frame::default() } } else { Frame { library: path, ..Frame::default() } }
+        };
+        let frames = paths.iter().map(frame).collect();
+        default_suppression(&Report { frames, ..Report::new(kind, Space::Global, Access::None, 0, 0) })
+    }
+
+    #[test]
+    fn only_a_leak_of_a_frameworks_own_allocator_is_hidden() {
+        let (runtime, pool) = ("/p/cupy_backends/cuda/api/runtime.so", "/p/cupy/cuda/memory.cpython-312.so");
+        let torch = "/v/site-packages/torch/lib/libtorch_cuda.so";
+        assert_eq!(rule(Kind::Leak, &[runtime, pool, "/app.py"]), Some("leak:cupy/cuda/*"));
+        assert_eq!(rule(Kind::Leak, &["/opt/libc10_cuda.so", "/app"]), Some("leak:libc10_cuda.so"));
+        assert!(rule(Kind::Leak, &["/v/site-packages/nvidia/lib/libcublas.so.13", torch, "/app.py"]).is_some());
+
+        assert_eq!(rule(Kind::DoubleFree, &[runtime, pool, "/app.py"]), None);
+        assert_eq!(rule(Kind::Leak, &[runtime, "/app.py"]), None);
+        assert_eq!(rule(Kind::Leak, &["/project/cupy/app.py"]), None);
+        assert_eq!(rule(Kind::Leak, &["/backward.py", torch, "/app.py"]), None);
+        assert_eq!(rule(Kind::Leak, &[]), None);
+    }
+}

@@ -1,0 +1,116 @@
+//! What the host runtime may have to leave unchecked, and how the summary names it.
+
+use crate::error::Error;
+use crate::finding::{counted, grouped};
+use crate::names::Name;
+
+/// A check that was not made, or was made less strictly.
+pub(crate) enum Gap {
+    // Freed memory.
+    AddressesNotReserved { size: u64 },
+    PagesNotProtected,
+    // Pools.
+    PoolChangeBehindLongKernel,
+    PoolChangeInCapture,
+    UndeclaredPool { size: u64, place: Option<String>, kernel: Name },
+    // The order of streams.
+    ConditionalNode,
+    LoadedPointers,
+    OrderedByFlag,
+    TooManyDeferredVerdicts,
+    TooManyStreams { most: usize },
+    UntrackedSynchronization { function: String },
+    UseLogOverflow,
+    // The device heap and the stack.
+    DeviceHeapHasUncheckedUser,
+    DeviceHeapNotEnlarged(Error),
+    DeviceHeapUntrackedBlocks,
+    StackNotEnlarged,
+}
+
+impl Gap {
+    /// The `call` and the `reason` of its entry in `unchecked_calls`. The summary keeps one entry for each `call`.
+    pub(super) fn describe(&self) -> (String, String) {
+        const POOL_CHANGE: &str = "pieces that were freed or poisoned";
+        const DEVICE_HEAP: &str = "the blocks of the device heap are not checked";
+        let (call, reason): (&str, &str) = match self {
+            Self::AddressesNotReserved { size } => (
+                "cuMemFree",
+                &format!(
+                    "a freed allocation of {} did not fit the quarantine, and the driver did not let its addresses be \
+                     reserved, so a use of it is missed once they are allocated again",
+                    counted(*size, "byte")
+                ),
+            ),
+            Self::PagesNotProtected => (
+                "cuMemFreeHost",
+                "the host's own use of some freed pinned or managed memory is not checked, since its pages could not \
+                 be protected",
+            ),
+            Self::PoolChangeBehindLongKernel => (
+                "ptxsan_pool_free",
+                &format!(
+                    "{POOL_CHANGE} behind a kernel that ran on for more than 10 seconds stay usable, and have no bounds"
+                ),
+            ),
+            Self::PoolChangeInCapture => {
+                ("ptxsan_pool_free", &format!("{POOL_CHANGE} during a stream capture stay usable, and have no bounds"))
+            }
+            Self::UndeclaredPool { size, place, kernel } => (
+                &format!(
+                    "the allocation of {}{}",
+                    counted(*size, "byte"),
+                    place.as_ref().map(|place| format!(" at {place}")).unwrap_or_default()
+                ),
+                &format!(
+                    "{} was passed several pointers into it, and an overflow from one's part into another's is not \
+                     seen; if it is a pool, declare its pieces with ptxsan.h",
+                    kernel.plain
+                ),
+            ),
+            Self::ConditionalNode => {
+                ("cuGraphLaunch", "copies and fills in the body of a conditional node are not checked at a replay")
+            }
+            Self::LoadedPointers => (
+                "loaded pointers",
+                "a kernel was not ordered before a free, and whether it reached that memory through a pointer that it \
+                 loaded was not seen",
+            ),
+            Self::OrderedByFlag => (
+                "cuMemFreeAsync",
+                "a use of stream-ordered memory is in order only if a flag that the device sets was polled, and that \
+                 is not checked",
+            ),
+            Self::TooManyDeferredVerdicts => (
+                "cuLaunchHostFunc",
+                "too many uses of stream-ordered memory waited at once for all their races to be found",
+            ),
+            Self::TooManyStreams { most } => (
+                "cuStreamCreate",
+                &format!(
+                    "more than {} streams were busy at once, and races with their work are missed",
+                    grouped(*most as u64)
+                ),
+            ),
+            Self::UntrackedSynchronization { function } => {
+                (function, "races between streams are not looked for after this call")
+            }
+            Self::UseLogOverflow => (
+                "cuMemAllocAsync",
+                "kernels used too many stream-ordered allocations at once for all their races to be found",
+            ),
+            Self::DeviceHeapHasUncheckedUser => {
+                ("malloc", &format!("{DEVICE_HEAP}, nor wild pointers, since an unchecked kernel may use the heap"))
+            }
+            Self::DeviceHeapNotEnlarged(error) => {
+                ("malloc", &format!("{DEVICE_HEAP}, since the heap could not be given room for that: {error}"))
+            }
+            Self::DeviceHeapUntrackedBlocks => ("malloc", "there was no room to track some blocks of the device heap"),
+            Self::StackNotEnlarged => (
+                "cuCtxSetLimit",
+                "the stack could not be given all the room that checks may take, so a deep recursion may overflow it",
+            ),
+        };
+        (call.into(), reason.into())
+    }
+}

@@ -1,0 +1,100 @@
+//! Builds the parts that a process has once, and runs the few operations that involve several of them.
+
+use std::sync::Arc;
+
+use ptxsan_driver::Driver;
+
+use crate::error::{Error, Result};
+use crate::memory::{Allocations, ArenaDetector, Captures, FreeWith, Freed, Heap, HostChecks, Pools, Quarantine};
+use crate::order::StreamOrder;
+use crate::races::RaceDetector;
+use crate::report::Reporter;
+use crate::settings::Settings;
+use crate::stack::Stack;
+
+/// The checks of one process, or of one library device, over all contexts of one driver.
+pub struct Runtime {
+    /// The driver that does the real work.
+    pub driver: Arc<Driver>,
+    /// The user's choices. Each part is given only the values that it needs.
+    pub settings: Settings,
+    /// Where findings go.
+    pub reporter: Arc<Reporter>,
+    /// What is allocated where.
+    pub allocations: Arc<Allocations>,
+    /// Freed memory.
+    pub quarantine: Arc<Quarantine>,
+    /// The allocator.
+    pub heap: Heap,
+    /// The pieces that the program's pools declare.
+    pub pools: Pools,
+    /// The checks of host calls, and for leaks.
+    pub checks: Arc<HostChecks>,
+    /// What happens before what.
+    pub order: Arc<StreamOrder>,
+    /// The checks of stream-ordered memory.
+    pub races: RaceDetector,
+    pub(crate) arenas: ArenaDetector,
+    captures: Arc<Captures>,
+}
+
+impl Runtime {
+    /// It makes no call to the driver.
+    pub fn new(driver: Arc<Driver>, settings: Settings, reporter: Arc<Reporter>) -> Result<Arc<Self>> {
+        settings.validate()?;
+        let Settings { padding, quarantine, recover, .. } = settings;
+        let (captures, order) = (Arc::<Captures>::default(), Arc::<StreamOrder>::default());
+        let allocations = Arc::new(Allocations::new(padding));
+        let quarantine = Arc::new(Quarantine::new(allocations.clone(), captures.clone(), reporter.clone(), quarantine));
+        let checks = Arc::new(HostChecks::new(allocations.clone(), driver.clone(), reporter.clone()));
+        Ok(Arc::new(Self {
+            heap: Heap::new(allocations.clone(), quarantine.clone(), captures.clone(), padding),
+            pools: Pools::new(allocations.clone(), captures.clone(), reporter.clone()),
+            races: RaceDetector::new(allocations.clone(), checks.clone(), order.clone(), reporter.clone(), recover),
+            arenas: ArenaDetector::new(allocations.clone(), reporter.clone()),
+            driver,
+            settings,
+            reporter,
+            allocations,
+            quarantine,
+            checks,
+            order,
+            captures,
+        }))
+    }
+
+    /// Frees as `cuMemFree` does, which waits for the context's work. A bad free is reported, and is an error.
+    pub fn free(&self, address: u64, with: FreeWith, stack: Stack) -> Result<Freed> {
+        let Some(allocation) = self.checks.begin_free(address, with, stack)? else {
+            return Ok(Freed::of_unknown(address));
+        };
+        self.races.note_synchronous_free(&allocation);
+        self.heap.free(&allocation).map(|()| Freed::Done)
+    }
+
+    /// Marks a registered range as freed. It stays so until it is registered again, or leaves the quarantine.
+    pub fn unregister(&self, address: u64, stack: Stack) -> Result<()> {
+        let allocation = self.checks.begin_free(address, FreeWith::Unregister, stack)?;
+        self.heap.unregister(&allocation.ok_or_else(|| Error::Invalid(format!("{address:#x} is not registered")))?)
+    }
+
+    /// Whether any stream is being captured. Nothing may then wait for a whole context.
+    pub fn is_capturing(&self) -> bool {
+        self.captures.any()
+    }
+
+    /// A stream capture begins, or has ended.
+    pub fn set_capturing(&self, begins: bool) {
+        self.captures.count(begins);
+        self.heap.finish_deferred_frees();
+    }
+
+    /// Has the host's uses of freed pinned and managed memory reported, for one runtime of the process. `conclude` gets
+    /// the outcome of each; if it returns, the access goes ahead.
+    pub fn check_host_accesses(&self, conclude: fn(Result<()>)) {
+        let checks = self.checks.clone();
+        self.quarantine.watch_host_accesses(move |address, access, stack| {
+            conclude(checks.report_host_access(address, access, stack));
+        });
+    }
+}

@@ -1,0 +1,125 @@
+//! Takes the reports out of a context's ring.
+
+use ptxsan_abi::ring;
+use ptxsan_driver::CUevent;
+
+use super::in_flight::is_complete;
+use super::{Sanitizer, State};
+use crate::decode::RawReport;
+use crate::finding::Report;
+use crate::report::status_line;
+use crate::ring::Ring;
+
+/// What came out of the ring. The reporter has had it all.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Drained {
+    /// The new reports that no suppression hides, in a stable order.
+    pub reports: Vec<Report>,
+    /// New faults that found no slot.
+    pub dropped: u64,
+    /// Whether a kernel has reported in abort mode, now or earlier. It traps, which is a sticky error.
+    pub aborted: bool,
+    /// Whether that report is of a panic, at which the kernel would have stopped without ptxsan too.
+    pub panicked: bool,
+}
+
+/// The state of a slot that a kernel has published.
+pub(super) enum Slot {
+    /// Its count is final once these events are complete.
+    Waiting(Vec<CUevent>),
+    /// It was reported, with this many hits.
+    Reported(u64),
+}
+
+impl Sanitizer {
+    /// Takes the reports whose launches have ended, and abort mode's report. It waits for none of the program's work,
+    /// and with nothing to take it costs two reads. Call it at launches, after waits, and after any sticky error.
+    pub fn poll(&self) -> Drained {
+        self.collect(false)
+    }
+
+    /// Takes every report, with its count as it stands. Call it once the whole context has been waited for.
+    pub fn drain(&self) -> Drained {
+        status_line::clear_after_wait();
+        self.collect(true)
+    }
+
+    fn collect(&self, all: bool) -> Drained {
+        let mut drained = Drained::default();
+        let mut raws = Vec::new();
+        let mut state = self.state.lock();
+        if state.ring.as_ref().and_then(Ring::fatal).is_none() {
+            self.check_logged_uses(&mut state, all);
+        }
+        state.aborted |= self.runtime.races.has_aborted();
+        let fatal = state.ring.as_ref().and_then(Ring::fatal).filter(|_| !state.aborted);
+        if state.ring.as_ref().is_some_and(Ring::is_raised) && !state.aborted {
+            drained.dropped = self.read_slots(&mut state, all || fatal.is_some(), &mut raws);
+        }
+        raws.extend(fatal.map(|report| state.raw(report, None)));
+        state.aborted |= fatal.is_some();
+        drained.aborted = state.aborted;
+        let is_panic = |report: ring::Report| report.fault == ring::Fault::Panic as u32;
+        drained.panicked = state.aborted && state.ring.as_ref().and_then(Ring::fatal).is_some_and(is_panic);
+        if all {
+            self.list_untracked_blocks(&state);
+            state.launches.clear();
+        }
+        // The lock stays held, so that a thread which learns of an abort finds its report written.
+        if !raws.is_empty() {
+            drained.reports = self.decode_reports(&state, &raws);
+            drained.reports.retain(|report| self.runtime.reporter.submit(report));
+        }
+        if fatal.is_some() && drained.reports.is_empty() {
+            self.runtime.reporter.fail("a kernel aborted at a fault whose report is suppressed; use --recover");
+        }
+        drained
+    }
+
+    /// Adds the slots that are due to `raws`, empties the ring if nothing runs, and returns the newly dropped.
+    fn read_slots(&self, state: &mut State, all: bool, raws: &mut Vec<RawReport>) -> u64 {
+        let Some(ring) = &state.ring else { return 0 };
+        let entered = self.context.enter().ok();
+        // Asked first: what is read after this is then final.
+        let idle = entered.as_ref().is_some_and(|entered| state.in_flight.is_idle(entered));
+        let mut due = Vec::new();
+        for (slot, report) in ring.reports() {
+            if !(all || idle || state.in_flight.submitting > 0 || state.slots.contains_key(&slot)) {
+                let stream =
+                    state.launches.iter().rfind(|launch| launch.id == report.launch).map(|launch| launch.stream);
+                state.slots.insert(slot, Slot::Waiting(state.in_flight.hold(stream)));
+            }
+            let ended = |events: &[CUevent]| {
+                entered.iter().all(|entered| events.iter().all(|&event| is_complete(entered, event)))
+            };
+            if all || idle || matches!(state.slots.get(&slot), Some(Slot::Waiting(events)) if ended(events)) {
+                due.push((slot, report));
+            }
+        }
+        if due.is_empty() && !all && !idle {
+            return 0;
+        }
+
+        // After a trap, device memory can no longer be read.
+        let tallies = entered.as_ref().and_then(|entered| ring.tallies(entered).ok());
+        for (slot, report) in due {
+            let hits = tallies.as_ref().and_then(|tallies| tallies.get(report.tally as usize)).map(|tally| tally.hits);
+            match state.slots.insert(slot, Slot::Reported(hits.unwrap_or(u64::MAX))) {
+                Some(Slot::Reported(before)) => {
+                    self.runtime.reporter.count_repeats(hits.unwrap_or(0).saturating_sub(before))
+                }
+                _ => raws.push(state.raw(report, hits)),
+            }
+        }
+        let dropped = entered.as_ref().and_then(|entered| ring.dropped(entered).ok()).unwrap_or(state.dropped);
+        let newly_dropped = u64::from(dropped.saturating_sub(std::mem::replace(&mut state.dropped, dropped)));
+        self.runtime.reporter.count_dropped(newly_dropped);
+        if idle && entered.is_some_and(|entered| ring.reset(&entered).is_ok()) {
+            state.slots.clear();
+            state.in_flight.clear();
+            state.dropped = 0;
+        }
+        newly_dropped
+    }
+}

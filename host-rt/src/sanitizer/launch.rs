@@ -1,0 +1,131 @@
+//! A checked launch: the choice of entry, the appended bounds, and the record that ties a later report to its launch.
+//!
+//! Nothing here waits for the device or allocates on it. Once a kernel is known, nothing allocates on the host either.
+
+use std::ffi::c_void;
+use std::sync::atomic::Ordering;
+
+use ptxsan_driver::{CUfunction, CUresult, CUstream};
+use ptxsan_instrument::DirectEntry;
+use smallvec::SmallVec;
+
+use super::Sanitizer;
+use crate::module::{Arguments, Kernel, Launch, REMEMBERED_LAUNCHES};
+use crate::races::LaunchUses;
+
+/// Only a kernel with more parameters than this has them listed on the heap.
+const USUAL_PARAMS: usize = 256;
+
+impl Sanitizer {
+    /// Has `submit` launch the kernel, with the function and the argument pointers that it is given.
+    ///
+    /// # Safety
+    /// `launch.params` must be null or as `cuLaunchKernel` takes them for this kernel, and the stream valid.
+    pub unsafe fn launch(
+        &self,
+        launch: Launch,
+        submit: impl FnOnce(CUfunction, *mut *mut c_void) -> CUresult,
+    ) -> CUresult {
+        let Launch { kernel, stream, params, .. } = launch;
+        self.expect_kernel(kernel);
+        self.reserve_stack(kernel.described());
+        // SAFETY: the caller vouches for the stream.
+        let captured = unsafe { self.context.driver().is_captured(stream) };
+        let id = {
+            let state = &mut *self.state.lock();
+            if state.launches.len() == REMEMBERED_LAUNCHES {
+                state.launches.pop_front();
+            }
+            state.launches.reserve_exact(REMEMBERED_LAUNCHES - state.launches.len());
+            state.last_launch += 1;
+            state.launches.push_back(launch.record(state.last_launch));
+            state.last_launch
+        };
+
+        // SAFETY: the caller vouches for the arguments.
+        let arguments = unsafe { Arguments::new(kernel, params) };
+        let direct = if captured { None } else { launch.direct_entry(&self.context, arguments) };
+        self.runtime.arenas.note_launch(&launch, arguments);
+        let is_ordered = !captured && self.runtime.order.is_enabled();
+        let uses = if is_ordered {
+            self.order_launch(id, &launch, arguments, direct.is_some())
+        } else {
+            LaunchUses::default()
+        };
+        let found =
+            |address| self.runtime.allocations.bounds(&self.context, address, |base| uses.may_have_bounds(base));
+        let chosen = direct.map(|direct| launch.proved_entry(&self.context, arguments, found).unwrap_or(direct));
+        let (mut bounds, mut extended) = ([0; DirectEntry::MAX_WORDS], SmallVec::<[*mut c_void; USUAL_PARAMS]>::new());
+        let (function, params) = match &chosen {
+            Some(chosen) => {
+                let pointer = |param, field| arguments.word(param, field).unwrap_or_default();
+                chosen.entry.fill(id, pointer, found, &mut bounds);
+                // SAFETY: the caller passes a pointer for each parameter.
+                extended.extend((0..kernel.params().len()).map(|index| unsafe { params.add(index).read() }));
+                extended.push(bounds.as_mut_ptr().cast());
+                (chosen.function, extended.as_mut_ptr())
+            }
+            None => (kernel.function, params),
+        };
+        let tracked = kernel.module.may_continue && !captured;
+        let status = self.submit(stream, tracked, || submit(function, params));
+        if status == CUresult::SUCCESS {
+            self.runtime.races.commit(uses);
+            self.count_launch(kernel);
+            if chosen.is_some_and(|chosen| chosen.is_proved) {
+                self.runtime.reporter.update_stats(|stats| stats.proved_launches += 1);
+            }
+        }
+        status
+    }
+
+    /// Has `submit` queue work that may hold checked kernels, such as a graph, on `stream`.
+    ///
+    /// # Safety
+    /// `stream` is the one that `submit` gives to the driver.
+    pub unsafe fn launch_opaque(&self, stream: CUstream, submit: impl FnOnce() -> CUresult) -> CUresult {
+        self.raise_stack_limit();
+        let may_continue = {
+            let state = &mut *self.state.lock();
+            self.set_up_device_heap(state);
+            state.may_continue
+        };
+        // SAFETY: as the caller promises.
+        self.submit(stream, may_continue && !unsafe { self.context.driver().is_captured(stream) }, submit)
+    }
+
+    /// Counts a launch of `kernel`, and lists it if it is not wholly checked. [`Sanitizer::launch`] does this itself.
+    pub fn count_launch(&self, kernel: &Kernel) {
+        self.runtime.reporter.count_launch();
+        self.list_gaps(kernel);
+    }
+
+    /// Lists `kernel` if it is not wholly checked.
+    pub fn list_gaps(&self, kernel: &Kernel) {
+        let (reporter, gaps) = (&self.runtime.reporter, &kernel.described().gaps);
+        if kernel.is_listed.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        if !gaps.is_empty() {
+            reporter.unchecked(kernel.symbol(), &gaps.join("; "));
+        } else if !kernel.module.has_runtime {
+            reporter.unchecked(kernel.symbol(), "device checks are turned off");
+        }
+    }
+
+    /// If the work is `tracked`, an event follows it, which tells when its counts of hits are final.
+    fn submit(&self, stream: CUstream, tracked: bool, submit: impl FnOnce() -> CUresult) -> CUresult {
+        if !tracked {
+            return submit();
+        }
+        self.state.lock().in_flight.submitting += 1;
+        let status = submit();
+        let in_flight = &mut self.state.lock().in_flight;
+        in_flight.submitting -= 1;
+        if status == CUresult::SUCCESS {
+            // It fails only after a sticky error, when nothing runs any more.
+            let _ = self.context.enter().and_then(|entered| in_flight.record(&entered, stream));
+        }
+        status
+    }
+}
