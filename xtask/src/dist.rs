@@ -33,13 +33,21 @@ pub fn make(release: bool) -> Result<()> {
     let mut tar = Command::new("tar");
     tar.current_dir(&dist).args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--numeric-owner"]);
     run(tar.args(["--file", &format!("{name}.tar.gz"), &name]))?;
-    let mut wheel = Command::new("python3");
-    run(wheel.arg(repository().join("xtask/src/make_wheel.py")).arg(VERSION).args([&tree, &dist]))?;
+    make_wheel(&tree, &dist)?;
     remove_folder(&tree)?;
     for file in dist.read_dir()? {
         println!("{}", file?.path().display());
     }
     Ok(())
+}
+
+/// Makes `tree` the Python project that `python/pyproject.toml` describes, and has pip build it.
+fn make_wheel(tree: &Path, dist: &Path) -> Result<()> {
+    let project = ["python/pyproject.toml", "python/hatch_build.py", "python/ptxsan"];
+    run(Command::new("cp").current_dir(repository()).arg("--recursive").args(project).args(DOCUMENTS).arg(tree))?;
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir"]).args([dist, tree]);
+    run(pip.env("PTXSAN_VERSION", VERSION))
 }
 
 fn lay_out(command: &Path, tree: &Path) -> Result<()> {
