@@ -23,6 +23,12 @@ pub struct Facts {
     pub blamed: u64,
     /// How far a walk through pieces or allocations has come.
     pub next: u64,
+    /// The term that is being tried, the local address of its list, and how many of that list are left.
+    pub term: u64,
+    pub terms: u32,
+    pub terms_left: u32,
+    /// The largest term so far that does not lead past the allocation that was hit.
+    pub largest_term: u64,
     /// Where the report is to be published.
     pub slot: *mut Report,
 }

@@ -9,7 +9,7 @@ use ptxsan_abi::shadow::{Record, holds};
 use crate::case::{Case, Facts, get, set};
 use crate::context::Context;
 use crate::shadow::{Allocation, Glance};
-use crate::verdict::offset_in_symbol;
+use crate::verdict::{offset_in_symbol, writes_constant};
 use crate::{blocks, machine, uses};
 
 /// The one check. Returns 1 if the access should run, and 0 if it was reported and should be skipped.
@@ -44,13 +44,20 @@ fn examine(case: Case) -> u32 {
     let Some(context) = Context::get() else { return 1 };
     if get!(case, origin) == Origin::WORD {
         set!(case, origin = Origin::UNKNOWN);
-        if case.size() <= 4 && get!(case, base) < case.size() && case.access().operation() != Operation::Write {
+        if case.size() <= 8 && get!(case, base) < case.size() && case.access().operation() != Operation::Write {
             set!(case, report.address = case.address() + get!(case, base));
             set!(case, report.access = case.access().skewed(get!(case, base)).0);
             set!(case, report.size = 1);
         }
     }
-    case.judge(context).is_none_or(|fault| case.report(fault, context)).into()
+    match (case.judge(context), get!(case, report.fault)) {
+        (Some(fault), _) => set!(case, report.fault = fault as u32),
+        (None, 0) => return 1,
+        (None, ambiguity) => {
+            set!(case, report.launch = get!(case, report.launch) | 1 << (Fault::LAUNCH_ID_BITS + ambiguity));
+        }
+    }
+    case.submit(context).into()
 }
 
 /// The quick way to say yes to most accesses.
@@ -62,12 +69,13 @@ fn is_plainly_fine(case: Case, address: u64, size: u64, access: Access, origin: 
     }
     if !origin.needs_lookup() {
         let offset = offset_in_symbol(address, get!(case, base), access.space()) as u64;
-        return origin.as_symbol().is_some_and(|(_, extent)| holds(extent, offset, size));
+        return origin.as_symbol().is_some_and(|(_, extent)| holds(extent, offset, size))
+            && !writes_constant(access, address);
     }
     let is_fine = |found: Glance| {
         let (start, extent) = (found.base(), found.size());
         holds(extent, address.wrapping_sub(start), size)
-            && (origin == Origin::UNKNOWN || get!(case, base).wrapping_sub(start) <= extent)
+            && (origin == Origin::UNKNOWN || get!(case, base).wrapping_sub(start) < extent)
     };
     access.space() == Space::Generic
         && Context::get()
@@ -83,7 +91,8 @@ extern "C" fn __asan_bounds(pointer: u64, base: u64, origin: Origin, alignment: 
         return Bounds::EMPTY;
     }
     if !origin.needs_lookup() {
-        return origin.as_symbol().map_or(Bounds::EMPTY, |(_, size)| of(base, size));
+        let is_read_only = launch & Fault::WRITTEN != 0 && machine::is_constant(base);
+        return origin.as_symbol().filter(|_| !is_read_only).map_or(Bounds::EMPTY, |(_, size)| of(base, size));
     }
     let root = if origin.is_pointer() { base } else { pointer };
     let Some(context) = Context::get() else { return Bounds::EMPTY };

@@ -34,6 +34,8 @@ mod ring;
 #[cfg(feature = "standalone")]
 mod shadow;
 #[cfg(feature = "standalone")]
+mod terms;
+#[cfg(feature = "standalone")]
 mod uses;
 #[cfg(feature = "standalone")]
 mod verdict;

@@ -2,6 +2,7 @@
 
 use core::arch::{asm, global_asm};
 use core::mem::transmute_copy;
+use core::ops::Range;
 
 global_asm!(".extern .shared .align 1 .b8 __ptxsan_dynamic_shared[];");
 
@@ -56,6 +57,13 @@ pub fn shared_end() -> u32 {
     special!("__ptxsan_dynamic_shared").wrapping_add(special!("%dynamic_smem_size"))
 }
 
+/// The offsets in shared memory of the region that the driver reserves. Old targets lack these registers, so the
+/// instrumenter puts 0 in their place in a module that reads none of them itself.
+pub fn reserved_shared() -> Range<u32> {
+    let start = special!("%reserved_smem_offset_begin");
+    start..special!("%reserved_smem_offset_end").max(start.wrapping_add(special!("%reserved_smem_offset_cap")))
+}
+
 pub fn is_global(address: u64) -> bool {
     in_window!("global", address)
 }
@@ -95,6 +103,11 @@ impl Local {
             asm!("cvta.to.local.u64 {}, {};", out(reg64) local, in(reg64) pointer as u64, options(pure, nomem, nostack))
         };
         Self(local as u32)
+    }
+
+    #[inline(always)]
+    pub fn at(address: u32) -> Self {
+        Self(address)
     }
 
     #[inline(always)]

@@ -49,9 +49,15 @@ fn claim(context: Context, start: u32, count: u32) -> Option<NonNull<Report>> {
 
 impl Case {
     /// Reports the fault, and returns whether the access should run. In abort mode only a panic returns.
-    #[inline(never)]
+    #[inline(always)]
     pub fn report(self, fault: Fault, context: Context) -> bool {
         set!(self, report.fault = fault as u32);
+        self.submit(context)
+    }
+
+    /// [`Case::report`], of the code that the report already has.
+    #[inline(never)]
+    pub fn submit(self, context: Context) -> bool {
         if !self.is_suppressed() && !self.access().recovers() {
             self.abort(context);
         } else if self.count(context) {

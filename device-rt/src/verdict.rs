@@ -1,8 +1,10 @@
 //! What is wrong with an access, if anything, and which object to blame.
 
-use ptxsan_abi::check::{Origin, Space};
+use core::ops::Range;
+
+use ptxsan_abi::check::{Access, Origin, Space};
 use ptxsan_abi::heap::BlockId;
-use ptxsan_abi::ring::Fault;
+use ptxsan_abi::ring::{Ambiguity, Fault};
 use ptxsan_abi::shadow::{Record, holds};
 
 use crate::case::{Case, get, set};
@@ -12,8 +14,6 @@ use crate::{blocks, machine};
 
 /// Addresses this close to 0, on either side, count as null.
 const NULL_REACH: u64 = 1 << 16;
-/// The bytes that the driver keeps for itself beside a block's shared memory, with room for their alignment.
-const RESERVED_SHARED: u64 = 2048;
 /// In a cluster, the bits of a shared address above these name the block.
 const SHARED_OFFSET_MASK: u32 = (1 << 24) - 1;
 /// Cooperative groups keep a size and a barrier in the driver's workspace.
@@ -30,8 +30,15 @@ pub fn offset_in_symbol(address: u64, base: u64, space: Space) -> i64 {
     if space == Space::Generic { distance as i64 } else { i64::from(distance as i32) }
 }
 
+/// Whether the access changes constant memory or the kernel's parameters, which no kernel may.
+#[inline(always)]
+pub fn writes_constant(access: Access, address: u64) -> bool {
+    access.is_generic_write() && machine::is_constant(address)
+}
+
 impl Case {
-    /// Returns the fault, and fills in the report's account of the object.
+    /// Returns the fault, and fills in the report's account of the object. With no fault, the report's code is 0 or an
+    /// [`Ambiguity`].
     #[inline(never)]
     pub fn judge(self, context: Context) -> Option<Fault> {
         self.blame_nothing();
@@ -69,6 +76,8 @@ impl Case {
             Some(if space == Space::Local { Fault::UseAfterFree } else { Fault::WildPointer })
         } else if shared.is_some_and(|address| !self.is_in_shared_window(address)) {
             Some(Fault::OutOfBounds)
+        } else if space == Space::Const && self.access().is_generic_write() {
+            Some(Fault::WildPointer)
         } else {
             self.misalignment()
         }
@@ -108,22 +117,29 @@ impl Case {
         set!(self, report.object_size = size);
         set!(self, report.through_root = 1);
         set!(self, report.offset = offset_in_symbol(self.address(), get!(self, base), self.access().space()));
-        self.judge_offset()
+        let fault = self.judge_offset();
+        fault.or(writes_constant(self.access(), self.address()).then_some(Fault::WildPointer))
     }
 
     /// With no symbol to go by, any byte of the block's shared memory will do.
+    #[inline(never)]
     fn is_in_shared_window(self, address: u32) -> bool {
-        let reserved = if self.access().may_use_reserved_shared() { RESERVED_SHARED } else { 0 };
-        let size = u64::from(machine::shared_end() & SHARED_OFFSET_MASK) + reserved;
+        let is_inside = |Range { start, end }: Range<u32>| {
+            let [size, offset] = [end, address].map(|at| u64::from(at.wrapping_sub(start) & SHARED_OFFSET_MASK));
+            holds(size, offset, self.size())
+        };
         let is_elsewhere = self.access().is_brought_home() && (address ^ machine::shared_end()) > SHARED_OFFSET_MASK;
-        !is_elsewhere && holds(size, (address & SHARED_OFFSET_MASK).into(), self.size())
+        !is_elsewhere
+            && (is_inside(0..machine::shared_end())
+                || self.access().may_use_reserved_shared() && is_inside(machine::reserved_shared()))
     }
 
     #[inline(never)]
     fn judge_global(self, context: Context) -> Option<Fault> {
         let hit = context.lookup(self.address());
         set!(self, hit = hit.map_or(0, Allocation::address));
-        self.follow_term(context);
+        self.follow_terms(context);
+        self.note_start_or_end(context);
         let Some(blamed) = self.object(context) else {
             return if self.may_be_unlisted(context) {
                 self.misalignment()
@@ -138,23 +154,13 @@ impl Case {
         self.judge_blamed(context)
     }
 
-    /// Takes the allocation that was hit for the root, if the origin's term moves the root to its very start. A stride
-    /// does so in several steps, from the start of one allocation to that of the next.
+    /// Notes an access to the allocation that ends at the root, if a live one also starts there.
     #[inline(never)]
-    fn follow_term(self, context: Context) -> Option<()> {
-        let step = || get!(self, next).wrapping_add_signed(get!(self, origin).term());
-        set!(self, next = self.root().filter(|_| get!(self, origin).term() != 0)?);
-        // A term that leads to the root's own end is its length.
-        context.lookup(get!(self, next)).filter(|root| root.base() + root.size() != step())?;
-        loop {
-            set!(self, next = step());
-            let start = Allocation::at(get!(self, hit))?.base();
-            if (start ^ get!(self, next)) << Origin::SIZE_SHIFT == 0 {
-                set!(self, base = start);
-                return Some(());
-            }
-            context.lookup(get!(self, next)).filter(|found| found.base() == get!(self, next))?;
-        }
+    fn note_start_or_end(self, context: Context) -> Option<()> {
+        self.inside().filter(|hit| self.root() == Some(hit.base() + hit.size()) && hit.state() != Record::PIECE)?;
+        let next = context.lookup(get!(self, base)).filter(|next| next.base() == get!(self, base))?;
+        matches!(next.state(), Record::LIVE | Record::ORDERED)
+            .then(|| set!(self, report.fault = Ambiguity::StartOrEnd as u32))
     }
 
     #[inline(never)]
@@ -183,7 +189,7 @@ impl Case {
     }
 
     /// The allocation whose bytes hold the address.
-    fn inside(self) -> Option<Allocation> {
+    pub fn inside(self) -> Option<Allocation> {
         Allocation::at(get!(self, hit)).filter(|hit| hit.holds(self.address(), 1))
     }
 
@@ -253,9 +259,18 @@ impl Case {
     /// Whether an address that the shadow does not know may be good all the same.
     #[inline(never)]
     fn may_be_unlisted(self, context: Context) -> bool {
-        !self.is_near_null()
-            && (setting!(context, pageable) != 0 && self.address() >> HOST_ADDRESS_BITS == 0
-                || blocks::may_be_untracked(context, self.address())
-                || self.address().wrapping_sub(machine::grid_workspace()) < GRID_WORKSPACE_SIZE)
+        if self.is_near_null() {
+            return false;
+        }
+        if blocks::may_be_untracked(context, self.address())
+            || self.address().wrapping_sub(machine::grid_workspace()) < GRID_WORKSPACE_SIZE
+        {
+            return true;
+        }
+        let may_be_pageable = setting!(context, pageable) != 0 && self.address() >> HOST_ADDRESS_BITS == 0;
+        if may_be_pageable {
+            set!(self, report.fault = Ambiguity::WildOrPageable as u32);
+        }
+        may_be_pageable
     }
 }

@@ -82,7 +82,8 @@ pub(crate) fn decode(allocations: &Allocations, raw: &RawReport, kind: Kind) -> 
         }
     }
     let alignment = (kind == Kind::Misaligned).then(|| Note::Alignment(packed.alignment()));
-    report.set_notes(alignment.into_iter().chain(note));
+    let read_only = ((kind, report.space) == (Kind::WildPointer, Space::Const)).then_some(Note::WriteToConstant);
+    report.set_notes(alignment.into_iter().chain(read_only).chain(note));
     // Our cuBLAS uses a kernel to read the operands of a batched call. A fault there is reported as the call's.
     if report.launched.first().and_then(|frame| frame.library.as_ref()).is_some_and(|path| path.contains("/libcublas"))
         && kernel.as_ref().is_some_and(|kernel| kernel.plain.starts_with("cublas"))

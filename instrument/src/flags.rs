@@ -1,6 +1,7 @@
 //! Whether a kernel has the instructions by which a flag is set or polled, and so may order work in other streams.
 
-use ptxsan_ptx::Instruction;
+use ptxsan_ptx::op::{Access, AtomicOp, Fence, FenceKind, Scope, Space};
+use ptxsan_ptx::{Instruction, Op};
 use serde::{Deserialize, Serialize};
 
 /// What a kernel may do with flags in global memory.
@@ -22,16 +23,19 @@ impl Flags {
     }
 
     fn of_one(instruction: &Instruction) -> Self {
-        let has = |wanted: &[&str]| {
-            instruction.mnemonic.split('.').any(|part| wanted.contains(&part.split("::").next().unwrap_or(part)))
-        };
-        let is_far = || !has(&["shared", "local", "param", "cta", "cluster", "proxy"]);
-        let is_strong = || has(&["volatile", "relaxed", "acquire", "release"]);
-        let (sets, polls) = match instruction.opcode() {
-            "membar" | "fence" if is_far() => (true, false),
-            "st" if is_strong() && is_far() => (true, false),
-            "ld" if is_strong() && is_far() => (false, true),
-            opcode @ ("atom" | "red") if is_far() => (has(&["exch", "release", "acq_rel", "sys"]), opcode == "atom"),
+        let spans_device = |scope: Option<Scope>| scope >= Some(Scope::Gpu);
+        let is_visible =
+            |access: Access| matches!(access.space, Space::Generic | Space::Global) && spans_device(access.scope);
+        let publishes =
+            |op, access: Access| op == AtomicOp::Exch || access.order.releases() || access.scope == Some(Scope::Sys);
+        let (sets, polls) = match instruction.op() {
+            Op::Fence(Fence { kind: FenceKind::Thread, scope, .. }) => (spans_device(scope), false),
+            Op::Store(access) | Op::AsyncStore(None, access) => (is_visible(access), false),
+            Op::Load(access) => (false, is_visible(access)),
+            Op::Atomic(op, access) if is_visible(access) => (publishes(op, access), true),
+            Op::Reduction(op, access) | Op::AsyncStore(Some(op), access) if is_visible(access) => {
+                (publishes(op, access), false)
+            }
             _ => (false, false),
         };
         Self { sets, polls }

@@ -2,7 +2,8 @@
 //!
 //! All such calls are direct: the assembler lets no one take the address of these functions.
 
-use ptxsan_ptx::{Instruction, Statement};
+use ptxsan_ptx::op::Order;
+use ptxsan_ptx::{Instruction, Op, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::provenance::Root;
@@ -44,13 +45,15 @@ impl Plan {
     }
 }
 
-/// Whether a block that was live before the instruction may be freed after it, by this thread or by one that it meets.
-fn lets_a_free_in(instruction: &Instruction) -> bool {
-    match instruction.opcode() {
-        "call" => instruction.as_call().and_then(|call| call.name()).is_none_or(|name| name == "free"),
-        "bar" | "barrier" | "mbarrier" | "membar" | "fence" | "shfl" | "vote" | "match" | "redux" => true,
-        "ld" | "atom" => ["acquire", "acq_rel", "volatile"].iter().any(|word| instruction.has(word)),
-        _ => false,
+/// Whether a block that was live before the instruction may be freed after it, by this thread or by one that it
+/// synchronizes with.
+fn may_observe_a_free(instruction: &Instruction) -> bool {
+    match instruction.op() {
+        Op::Call => instruction.as_call().and_then(|call| call.name()).is_none_or(|name| name == "free"),
+        Op::Load(access) | Op::Atomic(_, access) => access.order.acquires() || access.order == Order::Volatile,
+        // These tell the thread nothing of what others have done.
+        Op::Store(_) | Op::Reduction(..) | Op::AsyncStore(..) | Op::WaitGroup(_) => false,
+        op => op.synchronizes(),
     }
 }
 
@@ -64,11 +67,11 @@ pub(crate) fn find_fleeting_roots(
     if !beside_free.contains(&true) {
         return;
     }
-    let disturbs = graph.reaches(|id| subjects[id].body.instructions().any(lets_a_free_in));
-    let is_disturbing = |statement: &Statement| {
+    let may_observe = graph.reaches(|id| subjects[id].body.instructions().any(may_observe_a_free));
+    let observes = |statement: &Statement| {
         statement.instruction().is_some_and(|instruction| {
             let callee = instruction.as_call().and_then(|call| graph.id(call.name()?));
-            callee.map_or_else(|| lets_a_free_in(instruction), |callee| disturbs[callee])
+            callee.map_or_else(|| may_observe_a_free(instruction), |callee| may_observe[callee])
         })
     };
     for (subject, plan) in subjects.iter().zip(plans).filter(|(subject, _)| beside_free[subject.id]) {
@@ -81,11 +84,10 @@ pub(crate) fn find_fleeting_roots(
             }
         }
         plan.is_beside_free = true;
-        let disturbing: Vec<usize> = (0..subject.body.statements.len())
-            .filter(|&index| is_disturbing(&subject.body.statements[index]))
-            .collect();
+        let observers: Vec<usize> =
+            (0..subject.body.statements.len()).filter(|&index| observes(&subject.body.statements[index])).collect();
         let is_fleeting =
-            |(root, accesses): (Root, Vec<usize>)| comes_between(subject, &disturbing, root, &accesses).then_some(root);
+            |(root, accesses): (Root, Vec<usize>)| comes_between(subject, &observers, root, &accesses).then_some(root);
         plan.fleeting = accesses.into_iter().filter_map(is_fleeting).collect();
     }
 }

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use ptxsan_ptx::{Body, Instruction, Item, Module, Name, Statement};
+use ptxsan_ptx::{Body, Item, Module, Name, Op, Statement};
 use rustc_hash::FxHashSet;
 
-use crate::analysis::access::{is_param, overwrites};
+use crate::analysis::access::{is_param_store, overwrites};
 use crate::call_graph::{CallGraph, defined};
 
 /// The body to plan checks on, and for each of its statements where it stood in `body`.
@@ -19,12 +19,12 @@ pub(crate) fn for_checks(body: &Body) -> (Cow<'_, Body>, Vec<usize>) {
     for (index, statement) in body.statements.iter().enumerate() {
         let must_follow_held = match statement {
             Statement::Label(label) if !is_target[label.0 as usize] => continue,
-            Statement::Instruction(instruction) if is_param(instruction, "st") => {
+            Statement::Instruction(instruction) if is_param_store(instruction) => {
                 held.push(index);
                 continue;
             }
             Statement::Instruction(instruction) => {
-                matches!(instruction.opcode(), "call" | "ret" | "exit" | "bra" | "brx")
+                matches!(instruction.op(), Op::Call | Op::Return | Op::Exit | Op::Branch | Op::IndexedBranch)
                     || held
                         .iter()
                         .filter_map(|&store| body.statements[store].instruction())
@@ -59,7 +59,8 @@ pub(crate) fn drop_dwarf(module: &mut Module) {
     module.items.retain(|item| !matches!(item, Item::Section(section) if section.name != ".debug_str"));
 }
 
-/// Removes `debug`, which turns the assembler's optimizer off.
+/// Removes `debug`, which turns the assembler's optimizer off. The optimizer must then not contract a multiplication and
+/// an addition into an `fma`, since that changes results.
 pub(crate) fn allow_optimizing(module: &mut Module) {
     if !module.target.iter().any(|word| word == "debug") {
         return;
@@ -68,16 +69,8 @@ pub(crate) fn allow_optimizing(module: &mut Module) {
     for body in module.functions_mut().filter_map(|function| function.body.as_mut()) {
         for statement in &mut body.statements {
             if let Statement::Instruction(instruction) = statement {
-                forbid_fusing(instruction);
+                instruction.mnemonic.forbid_contraction();
             }
         }
-    }
-}
-
-/// The optimizer fuses a multiplication into an addition unless they name their rounding, and that changes results.
-fn forbid_fusing(instruction: &mut Instruction) {
-    let is_plain_float = instruction.modifiers().all(|word| matches!(word, "ftz" | "sat" | "f32" | "f64"));
-    if let (opcode @ ("mul" | "add" | "sub"), true) = (instruction.opcode(), is_plain_float) {
-        instruction.mnemonic = format!("{opcode}.rn{}", &instruction.mnemonic[opcode.len()..]).into();
     }
 }

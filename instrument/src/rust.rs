@@ -11,11 +11,11 @@
 //! module panics by calls, or if nothing shows that it comes from Rust. It is then marked as a call to [`TRAP`].
 
 use ptxsan_abi::check::Operation;
-use ptxsan_ptx::{Body, Instruction, Item, Label, Module, Name, Operand, Statement};
+use ptxsan_ptx::{Body, Instruction, Item, Label, Mnemonic, Module, Name, Op, Operand, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Frame;
-use crate::analysis::access::is_param;
+use crate::analysis::access::is_param_store;
 use crate::call_graph::{CallGraph, defined};
 use crate::runtime::Face;
 
@@ -74,9 +74,9 @@ fn callees(body: &Body) -> impl Iterator<Item = &Name> {
     body.instructions().filter_map(|instruction| instruction.as_call()?.name())
 }
 
-/// Whose source a line is in.
+/// What kind of source file a line is in.
 #[derive(Clone, Copy, PartialEq)]
-enum Author {
+enum SourceKind {
     /// No line is given.
     Unknown,
     /// It is not Rust.
@@ -86,7 +86,7 @@ enum Author {
     Program,
 }
 
-impl Author {
+impl SourceKind {
     fn of(path: &str) -> Self {
         let is_library =
             ["core/src/", "cuda_std"].iter().any(|part| path.contains(part)) && !path.contains("core_arch");
@@ -100,11 +100,11 @@ impl Author {
 
 /// How one module panics.
 struct Panics {
-    authors: FxHashMap<u32, Author>,
+    kinds: FxHashMap<u32, SourceKind>,
     /// The functions of the standard library that always panic, and the handler.
     functions: FxHashSet<Name>,
     /// Whether the handler prints anything.
-    speaks: bool,
+    handler_prints: bool,
     /// Whether anything in the module comes from Rust.
     is_rust: bool,
 }
@@ -112,23 +112,29 @@ struct Panics {
 impl Panics {
     /// `None` if the module has neither Rust nor a trap.
     fn of(module: &Module) -> Option<Self> {
-        let author =
-            |item: &Item| if let Item::File { index, path } = item { Some((*index, Author::of(path))) } else { None };
-        let authors: FxHashMap<u32, Author> = module.items.iter().filter_map(author).collect();
+        let kind = |item: &Item| {
+            if let Item::File { index, path } = item { Some((*index, SourceKind::of(path))) } else { None }
+        };
+        let kinds: FxHashMap<u32, SourceKind> = module.items.iter().filter_map(kind).collect();
         let mut symbols =
             module.functions().map(|found| &found.name).chain(module.variables().map(|found| &found.name));
         let is_handler = |name: &str| name.ends_with("rust_begin_unwind");
-        if authors.values().all(|&author| author == Author::Foreign)
+        if kinds.values().all(|&kind| kind == SourceKind::Foreign)
             && !symbols.any(|name| is_rust_symbol(name) || is_handler(name))
         {
-            let traps = |body: &Body| body.instructions().any(|found| found.opcode() == "trap");
+            let traps = |body: &Body| body.instructions().any(|found| found.op() == Op::Trap);
             let has_trap = module.functions().flat_map(|function| &function.body).any(traps);
-            return has_trap.then(|| Self { authors, functions: FxHashSet::default(), speaks: true, is_rust: false });
+            return has_trap.then(|| Self {
+                kinds,
+                functions: FxHashSet::default(),
+                handler_prints: true,
+                is_rust: false,
+            });
         }
 
-        let endless = defined(module).filter_map(|function| Some((&function.name, function.body.as_ref()?)));
-        let endless: Vec<_> =
-            endless.filter(|(_, body)| body.instructions().all(|found| found.opcode() != "ret")).collect();
+        let diverging = defined(module).filter_map(|function| Some((&function.name, function.body.as_ref()?)));
+        let diverging: Vec<_> =
+            diverging.filter(|(_, body)| body.instructions().all(|found| found.op() != Op::Return)).collect();
         let mut functions = FxHashSet::default();
         loop {
             let panics = |(name, body): &&(&Name, &Body)| {
@@ -136,7 +142,7 @@ impl Panics {
                 let fails = || callees(body).any(|callee| functions.contains(callee));
                 is_handler(name) || is_in("4core9panicking") || (is_in("4core") || is_in("5alloc")) && fails()
             };
-            let found: FxHashSet<Name> = endless.iter().filter(panics).map(|&(name, _)| name.clone()).collect();
+            let found: FxHashSet<Name> = diverging.iter().filter(panics).map(|&(name, _)| name.clone()).collect();
             if found.len() == functions.len() {
                 break;
             }
@@ -145,9 +151,9 @@ impl Panics {
         let (graph, all) = (CallGraph::new(module), defined(module).collect::<Vec<_>>());
         let prints =
             |id: usize| all[id].body.iter().flat_map(callees).any(|name| name == "vprintf" || name == ASSERT_FAIL);
-        let speaks =
+        let handler_prints =
             graph.reaches(prints).into_iter().zip(all).any(|(prints, it)| prints && functions.contains(&it.name));
-        Some(Self { authors, functions, speaks, is_rust: true })
+        Some(Self { kinds, functions, handler_prints, is_rust: true })
     }
 
     /// The functions that can run before any panic.
@@ -163,13 +169,13 @@ impl Panics {
         own
     }
 
-    /// The callee, if the instruction is to be marked; empty for a bare panic. `author` is that of its own block's line.
-    fn callee<'a>(&self, instruction: &'a Instruction, author: Author) -> Option<&'a str> {
-        let is_bare = author == Author::Library || author == Author::Unknown && self.functions.is_empty();
+    /// The callee, if the instruction is to be marked; empty for a bare panic. `kind` is that of its own block's line.
+    fn callee<'a>(&self, instruction: &'a Instruction, kind: SourceKind) -> Option<&'a str> {
+        let is_bare = kind == SourceKind::Library || kind == SourceKind::Unknown && self.functions.is_empty();
         match instruction.as_call().and_then(|call| call.name()) {
-            Some(name) if name == ASSERT_FAIL => (self.is_rust && author != Author::Foreign).then_some(""),
+            Some(name) if name == ASSERT_FAIL => (self.is_rust && kind != SourceKind::Foreign).then_some(""),
             Some(name) => self.functions.contains(name).then_some(name),
-            None => (instruction.opcode() == "trap").then_some(if self.is_rust && is_bare { "" } else { TRAP }),
+            None => (instruction.op() == Op::Trap).then_some(if self.is_rust && is_bare { "" } else { TRAP }),
         }
     }
 
@@ -182,32 +188,32 @@ impl Panics {
             }
         }
         let mut found = Vec::new();
-        // The line that holds, the line that the block itself gives, and the branches straight to this statement.
-        let (mut current, mut own, mut leading) = (Author::Unknown, Author::Unknown, Vec::new());
+        // The kind of the latest `.loc`, that of the latest one in this block, and the branches to this statement.
+        let (mut current, mut own, mut leading) = (SourceKind::Unknown, SourceKind::Unknown, Vec::new());
         let mut is_reached = true;
         for (index, statement) in body.statements.iter().enumerate() {
             match statement {
-                Statement::Loc(loc) if loc.position.line == 0 => own = Author::Unknown,
+                Statement::Loc(loc) if loc.position.line == 0 => own = SourceKind::Unknown,
                 Statement::Loc(loc) => {
-                    own = self.authors.get(&loc.position.file).copied().unwrap_or(Author::Unknown);
+                    own = self.kinds.get(&loc.position.file).copied().unwrap_or(SourceKind::Unknown);
                     current = own;
                 }
                 Statement::Label(label) if branches.contains_key(label) => {
-                    (own, is_reached) = (Author::Unknown, true);
+                    (own, is_reached) = (SourceKind::Unknown, true);
                     leading.extend(&branches[label]);
                 }
                 Statement::Instruction(instruction) => {
-                    let author = if current == Author::Foreign { current } else { own };
-                    let callee = self.callee(instruction, author).filter(|_| is_reached);
+                    let kind = if current == SourceKind::Foreign { current } else { own };
+                    let callee = self.callee(instruction, kind).filter(|_| is_reached);
                     let leading = std::mem::take(&mut leading);
                     if let Some(callee) = callee {
                         // Panics that the compiler has merged are told apart by the branches to them.
-                        if own == Author::Unknown || own == Author::Library && leading.len() > 1 {
+                        if own == SourceKind::Unknown || own == SourceKind::Library && leading.len() > 1 {
                             found.extend(leading.into_iter().map(|branch| (branch, callee.into())));
                         }
                         found.push((index, callee.into()));
                     }
-                    let ends = callee.is_some() || matches!(instruction.opcode(), "exit" | "trap");
+                    let ends = callee.is_some() || matches!(instruction.op(), Op::Exit | Op::Trap);
                     is_reached &= !ends || instruction.guard.is_some();
                 }
                 _ => {}
@@ -221,22 +227,23 @@ impl Panics {
         for (index, callee) in self.find(body).into_iter().rev() {
             let Some(marked) = body.statements[index].instruction().cloned() else { continue };
             let like = |mnemonic: &str, operands| {
-                Statement::Instruction(Instruction { mnemonic: mnemonic.into(), operands, ..marked.clone() })
+                Statement::Instruction(Instruction { mnemonic: Mnemonic::new(mnemonic), operands, ..marked.clone() })
             };
             let mark = format!("{MARK}{callee}").into();
             let mut added = vec![like("call", vec![Operand::Symbol(mark, 0), Operand::List(Vec::new())])];
-            // A handler with nothing to say may well spin for ever, and a second mark would end the thread in silence.
-            if marked.opcode() == "bra" || self.functions.contains(&callee) && !self.speaks {
+            // A handler that prints nothing may loop for ever, and a second mark would end the thread with no trap.
+            if marked.op() == Op::Branch || self.functions.contains(&callee) && !self.handler_prints {
                 added.push(like("trap", Vec::new()));
             }
             // No call may come between another and the stores of its arguments.
             let is_boundary = |before: &Statement| {
-                before.instruction().is_some_and(|found| matches!(found.opcode(), "call" | "bra" | "brx" | "ret"))
+                before
+                    .instruction()
+                    .is_some_and(|found| matches!(found.op(), Op::Call | Op::Branch | Op::IndexedBranch | Op::Return))
             };
             let start = body.statements[..index].iter().rposition(is_boundary).map_or(0, |last| last + 1);
-            let is_store = |before: &mut Statement| {
-                marked.opcode() == "call" && before.instruction().is_some_and(|found| is_param(found, "st"))
-            };
+            let is_store =
+                |before: &mut Statement| marked.op() == Op::Call && before.instruction().is_some_and(is_param_store);
             let stores: Vec<Statement> = body.statements.extract_if(start..index, is_store).collect();
             let at = index - stores.len();
             body.statements.splice(at..at, added.into_iter().chain(stores));

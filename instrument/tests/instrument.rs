@@ -121,9 +121,6 @@ fn what_has_no_check_is_listed() {
         gaps("ld.const.u32 %r0, [%t];"),
         ["no check for a `.const` access whose variable is not known at PTX line 5"]
     );
-    let constant = kernel("cvta.const.u64 %q, c; st.u32 [%q], %t;").replace(".entry", ".const .u32 c; .entry");
-    let written = instrument(&constant, &Options::default()).unwrap().table.kernels.remove(0).gaps;
-    assert_eq!(written, ["no check for what a write to constant memory does at PTX line 5"]);
     assert_eq!(gaps("frob.b32 %r0, %t; prefetch.global.L2 [%q];"), [""; 0]);
 }
 

@@ -40,6 +40,55 @@ KERNEL table_of_bytes(unsigned *first, const long *bytes) {
 
 KERNEL tile(unsigned *origin, int first) { origin[first + int(threadIdx.x)] = 1; }
 
+// The compiler unrolls this, and steps by several strides at once.
+KERNEL batch_by_steps(unsigned *buffer, long stride, int count) {
+  for (int done = 0; done < count; ++done, buffer += stride) buffer[threadIdx.x] = 1 + done;
+}
+
+FUNCTION void put_in(unsigned *const *buffers, long index, unsigned value) {
+  (*buffers)[index] = value; // @put_in
+}
+
+FUNCTION void put_own_in(unsigned *const *buffers, long start) { put_in(buffers, start + threadIdx.x, 1 + blockIdx.x); }
+
+KERNEL batch_of_loaded(unsigned *const *first, long stride, int row) {
+  put_own_in(first, blockIdx.x * stride + row);
+}
+
+FUNCTION void put_by_pointer(unsigned *p, long index, unsigned value) { p[index] = value; }
+__device__ void (*putter)(unsigned *, long, unsigned) = put_by_pointer;
+
+KERNEL batch_by_pointer(unsigned *first, long stride) { putter(first, blockIdx.x * stride + threadIdx.x, 1 + blockIdx.x); }
+
+// The grid covers the whole array, and only the guards know the tile.
+KERNEL guarded_tile(unsigned *origin, int way, int first, int last) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (way == 0 && i >= first && i <= last) origin[i] = 3; // @guarded_tile
+  if (way == 1 && unsigned(i - first) < 4) origin[i] = 4;
+  if (i < first || i > last) return;
+  if (way == 2) put(origin, i, 5);
+}
+
+KERNEL tile_of_blocks(unsigned *origin, unsigned first) { origin[(first + blockIdx.x) * blockDim.x + threadIdx.x] = 6; }
+
+KERNEL difference(unsigned *out, int way, size_t to, size_t from, const size_t *pair) {
+  char *bytes = reinterpret_cast<char *>(out);
+  if (way == 0) bytes[to - from] = 7; // @difference_of_arguments
+  if (way == 1) bytes[pair[0] - pair[1]] = 8; // @difference_of_entries
+  if (way == 2) put(out, long(to - from) / 4, 9); // @difference_before_call
+}
+
+// The kernel is given a pool's block, whose pieces start 16 and 48 bytes on.
+KERNEL pieces_by_offset(char *block, int way, unsigned offset, unsigned more, const unsigned *offsets) {
+  auto piece = [block](size_t offset) { return reinterpret_cast<volatile unsigned *>(block + offset); };
+  if (way == 0) piece(offset)[threadIdx.x] = 10; // @by_offset
+  if (way == 1) piece(size_t(offset) + more)[threadIdx.x] = 11;
+  if (way == 2) piece(48)[threadIdx.x] = 12;
+  if (way == 3) piece(offsets[blockIdx.x])[threadIdx.x] = 13;
+  if (way == 4) put(reinterpret_cast<unsigned *>(block + 16), threadIdx.x, 14);
+  if (way == 5) *piece(offset - 4 * threadIdx.x) = 15; // @reversed
+}
+
 struct Rows {
   unsigned *origin;
   int first, width;
@@ -90,6 +139,7 @@ KERNEL between_variables(unsigned *out) {
 }
 
 FUNCTION unsigned *word_of(void *p) { return reinterpret_cast<unsigned *>(reinterpret_cast<size_t>(p) & ~size_t(3)); }
+FUNCTION char *word_below(char *p) { return p - (reinterpret_cast<size_t>(p) & 3); }
 
 template <int way> __device__ __forceinline__ void add_to_half(unsigned short *half) {
   char *bytes = reinterpret_cast<char *>(half);
@@ -98,7 +148,9 @@ template <int way> __device__ __forceinline__ void add_to_half(unsigned short *h
                : way == 1 ? bytes - address % 4
                : way == 2 ? reinterpret_cast<char *>(address / 4 * 4)
                : way == 3 ? (address & 2 ? bytes - 2 : bytes)
-                          : reinterpret_cast<char *>(word_of(half));
+               : way == 4 ? reinterpret_cast<char *>(word_of(half))
+               : way == 5 ? bytes - long(address) % 4
+                          : word_below(bytes);
   unsigned seen = *static_cast<volatile unsigned *>(word), assumed;
   do {
     assumed = seen;
@@ -111,6 +163,12 @@ KERNEL half_by_remainder(unsigned short *bins, int i) { add_to_half<1>(bins + i)
 KERNEL half_by_division(unsigned short *bins, int i) { add_to_half<2>(bins + i); }
 KERNEL half_by_choice(unsigned short *bins, int i) { add_to_half<3>(bins + i); }
 KERNEL half_by_call(unsigned short *bins, int i) { add_to_half<4>(bins + i); }
+KERNEL half_by_sign(unsigned short *bins, int i) { add_to_half<5>(bins + i); }
+KERNEL half_by_subtracting_call(unsigned short *bins, int i) { add_to_half<6>(bins + i); }
+KERNEL half_by_long_word(unsigned short *bins, int i) {
+  size_t skew = reinterpret_cast<size_t>(bins + i) & 7;
+  atomicAdd(reinterpret_cast<unsigned long long *>(reinterpret_cast<char *>(bins + i) - skew), 1ull << 8 * skew);
+}
 KERNEL half_by_library(unsigned short *bins, int i) {
   cuda::atomic_ref<unsigned short, cuda::thread_scope_device>(bins[i]).fetch_add(1, cuda::memory_order_relaxed);
 }

@@ -1,4 +1,6 @@
 // Accesses to shared memory, by blocks of 32 threads. Tests find a line by its @mark.
+#include <cooperative_groups.h>
+
 #define KERNEL extern "C" __global__ void
 
 KERNEL static_store(unsigned *out, int shift) {
@@ -76,7 +78,13 @@ KERNEL aligned_up(unsigned *out) {
   words[threadIdx.x] = 7; // @aligned_up
 }
 
-KERNEL reserves(unsigned *out) { asm volatile("mov.u32 %0, %%reserved_smem_offset_0;" : "=r"(*out)); }
+// Cooperative groups keep the scratch space of a tile of several warps in the driver's reserved shared memory.
+KERNEL reserves(unsigned *out) {
+  extern __shared__ char raw[];
+  auto *words = reinterpret_cast<volatile unsigned *>((reinterpret_cast<size_t>(raw) + 15) & ~size_t(15));
+  auto tile = cooperative_groups::tiled_partition<64>(cooperative_groups::this_thread_block());
+  words[threadIdx.x] = *out = tile.shfl(threadIdx.x, 40); // @reserves
+}
 
 __device__ __noinline__ long distance(unsigned *from, unsigned *to) {
   asm volatile("" : "+l"(from), "+l"(to));

@@ -128,3 +128,43 @@ KERNEL gather_rows(unsigned *const *rows, const long *columns, int n, unsigned *
   for (int k = 0; k < n; ++k) sum += rows[k][columns[k]]; // @gather_rows
   *out = sum;
 }
+
+struct Totals {
+  unsigned read, count;
+  char tag;
+};
+
+__device__ __noinline__ Totals peek(const View *view, int i, Totals totals) {
+  return {view->data[i], totals.count + 1, totals.tag}; // @peek
+}
+
+__device__ __noinline__ Totals skip(const View *, int, Totals totals) { return totals; }
+
+__device__ Totals (*readers[2])(const View *, int, Totals) = {peek, skip};
+
+// Way 0 calls through a pointer, way 1 does so after a return, and way 2 calls the same function by name.
+KERNEL behind_a_pointer(unsigned *out, int way, int reader, int i) {
+  unsigned first[4], second[4];
+  fill(first, 4, 10), fill(second, 4, 20);
+  View views[2] = {{first}, {second}};
+  if (way == 1) lend_local(views, 9);
+  Totals totals = way == 2 ? peek(views, i, {1, 2, 3}) : readers[reader](views, i, {1, 2, 3});
+  *out = 100 * totals.read + 10 * totals.count + totals.tag;
+}
+
+KERNEL published_behind_a_pointer(const View *view, int reader, unsigned *out) {
+  *out = readers[reader](view, 2, {}).read;
+}
+
+__device__ __noinline__ void clear(unsigned *p, int n) {
+#pragma unroll 1
+  for (int k = 0; k < n; ++k) p[k] = 0; // @clear
+}
+
+KERNEL write_constant(unsigned *out, int way, int which) {
+  View views[2] = {{out}, {high}};
+  if (way == 0) which ? clear(low, which) : clear(out, 1); // @passed
+  if (way == 1) views[which].data[0] = 0; // @loaded
+  if (way == 2) *static_cast<volatile unsigned *>(which ? low : out) = 0; // @chosen
+  if (way == 3) out[0] = low[0] + high[0];
+}

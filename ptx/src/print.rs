@@ -287,7 +287,7 @@ impl Body {
     pub fn write_statement(&self, text: &mut String, statement: &Statement) {
         match statement {
             Statement::Instruction(Instruction { guard, mnemonic, operands, .. }) => {
-                self.write_instruction(text, *guard, &[&mnemonic.text], operands)
+                self.write_instruction(text, *guard, mnemonic, operands)
             }
             Statement::Label(label) => text.extend([self.label(*label), ":\n"]),
             Statement::Loc(at) => loc(text, at),
@@ -308,17 +308,18 @@ impl Body {
     }
 
     /// [`Body::write_statement`] for an instruction whose mnemonic is `words` with dots between.
-    pub fn write_instruction(&self, text: &mut String, guard: Option<Guard>, words: &[&str], operands: &[Operand]) {
+    pub fn write_instruction(
+        &self,
+        text: &mut String,
+        guard: Option<Guard>,
+        mnemonic: &Mnemonic,
+        operands: &[Operand],
+    ) {
         text.push('\t');
         if let Some(Guard { predicate, negated }) = guard {
             text.extend([if negated { "@!" } else { "@" }, &self.register(predicate).name, " "]);
         }
-        for (index, word) in words.iter().enumerate() {
-            if index > 0 {
-                text.push('.');
-            }
-            text.push_str(word);
-        }
+        text.push_str(&mnemonic.text);
         if !operands.is_empty() {
             self.operands(text, ' ', operands);
         }

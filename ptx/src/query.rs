@@ -141,41 +141,6 @@ impl<'a> Call<'a> {
 }
 
 impl Instruction {
-    /// The mnemonic up to its first dot.
-    #[inline]
-    pub fn opcode(&self) -> &str {
-        let mnemonic = self.mnemonic.as_str();
-        &mnemonic[..mnemonic.bytes().position(|byte| byte == b'.').unwrap_or(mnemonic.len())]
-    }
-
-    /// The rest of the mnemonic, word by word and without dots.
-    #[inline]
-    pub fn modifiers(&self) -> impl DoubleEndedIterator<Item = &str> {
-        Words(&self.mnemonic[self.opcode().len()..])
-    }
-
-    /// Whether it has this modifier.
-    #[inline]
-    pub fn has(&self, modifier: &str) -> bool {
-        self.modifiers().any(|word| word == modifier)
-    }
-
-    /// The modifiers that are types, in order.
-    #[inline]
-    pub fn types(&self) -> impl DoubleEndedIterator<Item = Type> {
-        self.modifiers().filter_map(Type::from_name)
-    }
-
-    /// Its first state space; `shared::cluster` counts as shared, and `param::func` as param.
-    pub fn space(&self) -> Option<StateSpace> {
-        self.modifiers().find_map(StateSpace::of_modifier)
-    }
-
-    /// 1, or the N of `.vN`.
-    pub fn vector(&self) -> u32 {
-        self.modifiers().find_map(vector_length).unwrap_or(1)
-    }
-
     /// Its parts, if it is a call.
     #[inline]
     pub fn as_call(&self) -> Option<Call<'_>> {
@@ -188,30 +153,6 @@ impl Instruction {
         };
         let arguments = if let Some(Operand::List(arguments)) = rest.get(1) { arguments.as_slice() } else { &[] };
         Some(Call { results, callee: rest.first()?, arguments })
-    }
-}
-
-/// Words that each follow a dot. They are short, and every pass reads them, so `split` would cost too much to set up.
-struct Words<'a>(&'a str);
-
-impl<'a> Iterator for Words<'a> {
-    type Item = &'a str;
-
-    #[inline]
-    fn next(&mut self) -> Option<&'a str> {
-        let rest = self.0.get(1..)?;
-        let word;
-        (word, self.0) = rest.split_at(rest.bytes().position(|byte| byte == b'.').unwrap_or(rest.len()));
-        Some(word)
-    }
-}
-
-impl DoubleEndedIterator for Words<'_> {
-    #[inline]
-    fn next_back(&mut self) -> Option<Self::Item> {
-        let word;
-        (self.0, word) = self.0.split_at(self.0.bytes().rposition(|byte| byte == b'.')?);
-        word.get(1..)
     }
 }
 

@@ -47,14 +47,6 @@ spelled! {
     StateSpace { Reg "reg" Param "param" Global "global" Shared "shared" Local "local" Const "const" Tex "tex" }
 }
 
-impl StateSpace {
-    /// The space that an instruction's modifier names, such as `global` or `shared::cluster`.
-    #[inline]
-    pub fn of_modifier(word: &str) -> Option<Self> {
-        Self::from_name(&word[..word.bytes().position(|byte| byte == b':').unwrap_or(word.len())])
-    }
-}
-
 impl Type {
     /// Its size in bytes. A predicate counts as 1, and an opaque type as its 8-byte handle.
     #[inline]

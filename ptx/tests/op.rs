@@ -130,17 +130,20 @@ fn synchronization_has_the_manuals_defaults() {
             Op::WaitGroup(WaitGroup { group: AsyncGroup::Bulk, commits: false, is_for_reads: true }),
         ),
     ] {
-        assert_eq!(Op::decode(mnemonic), expected, "{mnemonic}");
+        assert_eq!(Mnemonic::new(mnemonic).op(), expected, "{mnemonic}");
         assert!(expected.synchronizes());
     }
-    assert!(!Op::decode("ld.relaxed.gpu.u32").synchronizes() && Op::decode("ld.acquire.gpu.u32").synchronizes());
+    assert!(
+        !Mnemonic::new("ld.relaxed.gpu.u32").op().synchronizes()
+            && Mnemonic::new("ld.acquire.gpu.u32").op().synchronizes()
+    );
 }
 
 #[test]
 fn an_unknown_modifier_makes_arithmetic_unknown_and_leaves_an_access_known() {
-    assert_eq!(Op::decode("add.sideways.s32"), Op::Unknown(Space::Generic));
+    assert_eq!(Mnemonic::new("add.sideways.s32").op(), Op::Unknown(Space::Generic));
     let load = Mnemonic::new("ld.sideways.u32");
-    assert_eq!((load.op(), load.is_understood()), (Op::decode("ld.u32"), false));
+    assert_eq!((load.op(), load.is_understood()), (Mnemonic::new("ld.u32").op(), false));
     assert_eq!(load.to_string(), "ld.sideways.u32");
 }
 

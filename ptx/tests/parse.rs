@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ptxsan_ptx::{Constant, Initial, Item, Module, Operand, parse};
+use ptxsan_ptx::{Constant, Initial, Item, Module, Op, Operand, parse};
 use ptxsan_test_toolkit::{assemble, files, repository};
 
 const SYNTAX: &str = include_str!("syntax.ptx");
@@ -54,7 +54,7 @@ fn an_inner_scope_has_its_own_registers_and_labels() {
         Operand::Label(label) => label.0,
         _ => panic!("{branch:?}"),
     };
-    let targets: Vec<u32> = body.instructions().filter(|found| found.opcode() == "bra").map(target).collect();
+    let targets: Vec<u32> = body.instructions().filter(|found| found.op() == Op::Branch).map(target).collect();
     assert_eq!(targets, [0, 1, 4]);
 }
 

@@ -11,6 +11,8 @@
 //! **Suppressed faults** go the way of recover mode, whatever the mode, and the access runs. They have
 //! [`SUPPRESSED_SLOTS`] of their own after the others, so that they crowd out nothing, and are never counted as dropped.
 //!
+//! **An [`Ambiguity`]** is published as a suppressed fault is, with its own code in [`Report::fault`].
+//!
 //! **The host** may read `raised` and published reports at any time, also after a trap, when device memory (and so
 //! the tallies) can no longer be read. A report's count is its tally's `hits`, exact once the launches that hit it
 //! have ended. Only while no checked kernel runs in the context may the host start afresh, by zeroing the ring, the
@@ -50,7 +52,7 @@ pub struct RingHeader {
 pub struct Report {
     /// Nonzero once the rest is written.
     pub published: u32,
-    /// A [`Fault`].
+    /// A [`Fault`] or an [`Ambiguity`].
     pub fault: u32,
     /// From the module's [`Link`](crate::control::Link).
     pub module: u64,
@@ -128,6 +130,10 @@ impl Fault {
     /// Set beside the launch id in a request for bounds that a `free` may overtake. A heap block then has none.
     pub const FLEETING: u64 = 1 << 63;
 
+    /// Set beside the launch id in a request for the bounds of a pointer that is written through. Constant memory then
+    /// has none.
+    pub const WRITTEN: u64 = 1 << 62;
+
     /// The launch id, without the bits that travel beside it.
     #[inline(always)]
     pub const fn launch_id(word: u64) -> u64 {
@@ -143,5 +149,24 @@ impl Fault {
     #[inline(always)]
     pub const fn suppression(self) -> u64 {
         1 << (Self::LAUNCH_ID_BITS + self as u32)
+    }
+}
+
+/// Why an access was allowed though it may be wrong. The codes go on from those of [`Fault`].
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ambiguity {
+    /// It lies before its root, which is both the start of one allocation and the end of another.
+    StartOrEnd = 9,
+    /// Its root is both a pool's block and the first piece, and an offset leads from there into another piece.
+    BlockOrPiece = 10,
+    /// The address is in no known memory, on a device that can reach pageable host memory.
+    WildOrPageable = 11,
+}
+
+impl Ambiguity {
+    /// The ambiguity that [`Report::fault`] holds.
+    pub fn from_code(code: u32) -> Option<Self> {
+        [Self::StartOrEnd, Self::BlockOrPiece, Self::WildOrPageable].into_iter().find(|&it| it as u32 == code)
     }
 }

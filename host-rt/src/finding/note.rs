@@ -20,6 +20,7 @@ pub(crate) enum Note {
     MissingCvta { variable: String, space: Space },
     NeedsDeviceMemory,
     NeedsHostMemory,
+    WriteToConstant,
     // About a free.
     FreeHostOfDeviceMemory,
     FreeOfImport,
@@ -60,6 +61,7 @@ impl Display for Note {
             }
             Self::NeedsDeviceMemory => "the call needs device memory here",
             Self::NeedsHostMemory => "the call needs host memory here",
+            Self::WriteToConstant => "a kernel cannot write to constant memory",
             Self::FreeHostOfDeviceMemory => "device and managed memory is freed with cudaFree",
             Self::FreeOfImport => "another process's memory is released with cudaIpcCloseMemHandle",
             Self::FreeOfInterior => "only the address that was allocated can be freed",

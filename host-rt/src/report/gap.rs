@@ -1,11 +1,15 @@
 //! What the host runtime may have to leave unchecked, and how the summary names it.
 
+use ptxsan_abi::ring::Ambiguity;
+
 use crate::error::Error;
 use crate::finding::{counted, grouped};
 use crate::names::Name;
 
 /// A check that was not made, or was made less strictly.
 pub(crate) enum Gap {
+    // An access that a kernel's checks allowed, though it may be wrong.
+    AmbiguousAccess { ambiguity: Ambiguity, place: Option<String> },
     // Freed memory.
     AddressesNotReserved { size: u64 },
     PagesNotProtected,
@@ -33,7 +37,25 @@ impl Gap {
     pub(super) fn describe(&self) -> (String, String) {
         const POOL_CHANGE: &str = "pieces that were freed or poisoned";
         const DEVICE_HEAP: &str = "the blocks of the device heap are not checked";
+        let at = |place: &Option<String>| place.as_ref().map(|place| format!(" at {place}")).unwrap_or_default();
         let (call, reason): (&str, &str) = match self {
+            Self::AmbiguousAccess { ambiguity, place } => (
+                &format!("the access{}", at(place)),
+                match ambiguity {
+                    Ambiguity::StartOrEnd => {
+                        "it lies before its pointer, which is the end of one object and the start of the next, so it may \
+                         be an underflow; a gap between the two would tell"
+                    }
+                    Ambiguity::BlockOrPiece => {
+                        "its pointer is both a pool's block and the first piece, so its offset into another piece may be \
+                         an overflow; a gap before the first piece would tell"
+                    }
+                    Ambiguity::WildOrPageable => {
+                        "its address is in no memory from CUDA, so it may be a wild pointer; this device can reach \
+                         pageable host memory, which has no known bounds"
+                    }
+                },
+            ),
             Self::AddressesNotReserved { size } => (
                 "cuMemFree",
                 &format!(
@@ -57,11 +79,7 @@ impl Gap {
                 ("ptxsan_pool_free", &format!("{POOL_CHANGE} during a stream capture stay usable, and have no bounds"))
             }
             Self::UndeclaredPool { size, place, kernel } => (
-                &format!(
-                    "the allocation of {}{}",
-                    counted(*size, "byte"),
-                    place.as_ref().map(|place| format!(" at {place}")).unwrap_or_default()
-                ),
+                &format!("the allocation of {}{}", counted(*size, "byte"), at(place)),
                 &format!(
                     "{} was passed several pointers into it, and an overflow from one's part into another's is not \
                      seen; if it is a pool, declare its pieces with ptxsan.h",

@@ -1,13 +1,13 @@
 //! Takes the reports out of a context's ring.
 
-use ptxsan_abi::ring;
+use ptxsan_abi::ring::{self, Ambiguity};
 use ptxsan_driver::CUevent;
 
 use super::in_flight::is_complete;
 use super::{Sanitizer, State};
-use crate::decode::RawReport;
-use crate::finding::Report;
-use crate::report::status_line;
+use crate::decode::{RawReport, decode};
+use crate::finding::{Kind, Report};
+use crate::report::{Gap, status_line};
 use crate::ring::Ring;
 
 /// What came out of the ring. The reporter has had it all.
@@ -66,6 +66,7 @@ impl Sanitizer {
             self.list_untracked_blocks(&state);
             state.launches.clear();
         }
+        raws.retain(|raw| !self.list_if_ambiguous(raw));
         // The lock stays held, so that a thread which learns of an abort finds its report written.
         if !raws.is_empty() {
             drained.reports = self.decode_reports(&state, &raws);
@@ -75,6 +76,14 @@ impl Sanitizer {
             self.runtime.reporter.fail("a kernel aborted at a fault whose report is suppressed; use --recover");
         }
         drained
+    }
+
+    /// Whether the record is of an access that was allowed though it may be wrong. The summary then names its place.
+    fn list_if_ambiguous(&self, raw: &RawReport) -> bool {
+        let Some(ambiguity) = Ambiguity::from_code(raw.report.fault) else { return false };
+        let place = decode(&self.runtime.allocations, raw, Kind::OutOfBounds).place();
+        self.runtime.reporter.note_gap(Gap::AmbiguousAccess { ambiguity, place });
+        true
     }
 
     /// Adds the slots that are due to `raws`, empties the ring if nothing runs, and returns the newly dropped.
@@ -106,6 +115,7 @@ impl Sanitizer {
         for (slot, report) in due {
             let hits = tallies.as_ref().and_then(|tallies| tallies.get(report.tally as usize)).map(|tally| tally.hits);
             match state.slots.insert(slot, Slot::Reported(hits.unwrap_or(u64::MAX))) {
+                Some(Slot::Reported(_)) if Ambiguity::from_code(report.fault).is_some() => {}
                 Some(Slot::Reported(before)) => {
                     self.runtime.reporter.count_repeats(hits.unwrap_or(0).saturating_sub(before))
                 }

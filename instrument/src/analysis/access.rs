@@ -1,13 +1,13 @@
-//! What one instruction does to memory and to registers.
+//! The memory accesses of one instruction, in the form that checks take.
 
 use ptxsan_abi::check::Operation;
-use ptxsan_ptx::{Body, Guard, Instruction, Operand, Reg, StateSpace, Statement};
-
-use super::transfers;
+use ptxsan_ptx::op::{Access, AccessKind, Extent, MemoryEffect, Space};
+use ptxsan_ptx::{Body, Instruction, Op, Operand, StateSpace, Statement};
 
 /// No instruction that is checked has more `[address]` operands.
 pub(crate) const MAX_ADDRESSES: usize = 3;
-pub(crate) const WARP_SIZE: u32 = 32;
+/// No access that is checked needs a larger alignment.
+const MAX_WIDTH: u64 = 32;
 
 /// One range of memory that an instruction touches.
 #[derive(Clone, Debug)]
@@ -49,32 +49,44 @@ pub(crate) enum Amount {
 }
 
 impl MemoryAccess {
-    /// `width` bytes at the instruction's address number `position`. `space` is as [`space_of`] gives it.
-    pub fn new(
-        instruction: &Instruction,
-        position: usize,
-        space: Option<(StateSpace, bool)>,
-        operation: Operation,
-        width: u64,
-    ) -> Option<Self> {
-        let (base, offset) = addresses(instruction).nth(position)?;
-        let is_known = matches!(base, Operand::Register(_) | Operand::Symbol(..) | Operand::Constant(_));
-        (is_known && width <= 32).then(|| Self {
-            operation,
-            space: space.map(|(space, _)| space),
-            is_in_cluster: space.is_some_and(|(_, is_in_cluster)| is_in_cluster),
+    /// `effect` is that of the instruction's address number `position`.
+    fn new(position: usize, effect: MemoryEffect<'_>) -> Option<Self> {
+        let MemoryEffect { kind, space, address: Operand::Address(base, offset), width, extent, lanes, .. } = effect
+        else {
+            return None;
+        };
+        let (size, amount) = match extent {
+            Extent::Fixed => (width, Amount::Fixed),
+            Extent::Prefix(size) => (width, Amount::Prefix(size.clone())),
+            Extent::Unless(predicate) => (width, Amount::Unless(predicate.clone())),
+            Extent::Bytes(size) => (width, Amount::Bytes(size.clone())),
+            // The gaps between a tile's lines belong to the same matrix.
+            Extent::Lines { count, length, stride, element_bits } => {
+                let stride = stride.cloned().unwrap_or(Operand::int(length as i64));
+                (length * element_bits / 8, Amount::Lines { stride, bits: count.checked_sub(1)? * element_bits })
+            }
+        };
+        let is_known = matches!(**base, Operand::Register(_) | Operand::Symbol(..) | Operand::Constant(_));
+        (is_known && width <= MAX_WIDTH).then(|| Self {
+            operation: match kind {
+                AccessKind::Read => Operation::Read,
+                AccessKind::Write => Operation::Write,
+                AccessKind::Atomic => Operation::Atomic,
+            },
+            space: space.state_space(),
+            is_in_cluster: space == Space::Cluster,
             position,
-            base: base.clone(),
-            offset,
+            base: (**base).clone(),
+            offset: *offset,
             width,
-            used: 0..width,
-            amount: Amount::Fixed,
-            lanes: WARP_SIZE,
+            used: 0..size,
+            amount,
+            lanes,
         })
     }
 
     /// Works an operand that is known to be a constant into [`MemoryAccess::used`].
-    pub fn settle(&mut self, constant: u32) {
+    pub fn fold_constant(&mut self, constant: u32) {
         let constant = u64::from(constant);
         self.used.end = match self.amount {
             Amount::Prefix(_) => constant.min(self.used.end),
@@ -84,18 +96,6 @@ impl MemoryAccess {
         };
         self.amount = Amount::Fixed;
     }
-}
-
-pub(crate) enum Effect {
-    /// Often none.
-    Accesses(Vec<MemoryAccess>),
-    /// It may touch memory in a way that has no check.
-    Unchecked,
-}
-
-/// The state space that a modifier names, and whether it is the shared memory of the whole cluster.
-pub(crate) fn space_of(modifier: &str) -> Option<(StateSpace, bool)> {
-    Some((StateSpace::of_modifier(modifier)?, modifier == "shared::cluster"))
 }
 
 /// The mask of a `used_bytes_mask` pragma, which must stay right before its load.
@@ -121,150 +121,62 @@ pub(crate) fn address_of(instruction: &Instruction) -> Option<(&Operand, i64)> {
     addresses(instruction).next()
 }
 
-#[inline]
-pub(crate) fn is_param(instruction: &Instruction, opcode: &str) -> bool {
-    instruction.mnemonic.starts_with(opcode)
-        && instruction.opcode() == opcode
-        && instruction.space() == Some(StateSpace::Param)
+/// Whether it is an `ld.param`.
+pub(crate) fn is_param_load(instruction: &Instruction) -> bool {
+    matches!(instruction.op(), Op::Load(Access { space: Space::Param, .. }))
 }
 
-/// Whether a whole warp runs it together.
+/// Whether it is an `st.param`, which passes an argument or a result.
+pub(crate) fn is_param_store(instruction: &Instruction) -> bool {
+    matches!(instruction.op(), Op::Store(Access { space: Space::Param, .. }))
+}
+
+/// Whether it is a `cvta` to or from the parameters' state space.
+pub(crate) fn converts_param_address(instruction: &Instruction) -> bool {
+    matches!(instruction.op(), Op::ToGeneric(Space::Param, _) | Op::FromGeneric(Space::Param, _))
+}
+
+/// Whether it is one of the matrix instructions that a whole warp runs together.
 pub(crate) fn is_matrix_instruction(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode(), "ldmatrix" | "stmatrix" | "movmatrix" | "mma" | "wmma")
+    matches!(instruction.op(), Op::Mma(_) | Op::MatrixTile(_) | Op::MatrixRows(_) | Op::TransposeMatrix)
 }
 
-/// `mask` is that of the pragma before the instruction.
-pub(crate) fn effect(instruction: &Instruction, body: &Body, mask: Option<u64>) -> Effect {
-    let ordinary = |operation| ordinary(instruction, operation, mask).map(|access| vec![access]);
-    let accesses = match instruction.opcode() {
-        _ if is_thread_private(instruction) => Some(Vec::new()),
-        "st" | "red" if instruction.has("async") || instruction.has("bulk") => transfers::accesses(instruction, body),
-        "cp" | "mbarrier" | "ldmatrix" | "stmatrix" | "wmma" => transfers::accesses(instruction, body),
-        "ld" | "ldu" => ordinary(Operation::Read),
-        "st" => ordinary(Operation::Write),
-        "atom" | "red" => ordinary(Operation::Atomic),
-        // These name memory or a space, and touch none.
-        "prefetch" | "prefetchu" | "applypriority" | "createpolicy" | "fence" | "membar" | "isspacep" | "mapa"
-        | "getctarank" | "txq" | "suq" => Some(Vec::new()),
-        // These reach memory through descriptors.
-        "wgmma" | "tcgen05" if instruction.has("mma_async") || instruction.has("mma") => None,
-        _ => {
-            let names_memory = |operand: &Operand| matches!(operand, Operand::Address(..) | Operand::Coordinates(_));
-            (!instruction.operands.iter().any(names_memory) && instruction.space().is_none()).then(Vec::new)
+/// Its accesses, which are often none; `None` if it may touch memory in a way that has no check. `mask` is that of the
+/// pragma before it.
+pub(crate) fn accesses(instruction: &Instruction, body: &Body, mask: Option<u64>) -> Option<Vec<MemoryAccess>> {
+    let effects = instruction.memory_effects(body)?.into_iter().enumerate();
+    let mut accesses: Vec<_> =
+        effects.map(|(position, effect)| MemoryAccess::new(position, effect)).collect::<Option<_>>()?;
+    // An atomic that discards a result still happens.
+    if let (Op::Load(Access { ty, .. }) | Op::Store(Access { ty, .. }), [access]) = (instruction.op(), &mut *accesses) {
+        let mut mask = mask.unwrap_or(u64::MAX) & ((1 << access.width) - 1);
+        for operand in &instruction.operands {
+            let Operand::Vector(elements) = operand else { continue };
+            for (index, _) in elements.iter().enumerate().filter(|(_, element)| **element == Operand::Sink) {
+                mask &= !((1u64 << ty.size()) - 1).unbounded_shl(index as u32 * ty.size() as u32);
+            }
         }
-    };
-    accesses.map_or(Effect::Unchecked, Effect::Accesses)
-}
-
-fn ordinary(instruction: &Instruction, operation: Operation, mask: Option<u64>) -> Option<MemoryAccess> {
-    let ty = instruction.types().next_back()?;
-    let width = ty.size() * u64::from(instruction.vector());
-    let access = MemoryAccess::new(instruction, 0, instruction.modifiers().find_map(space_of), operation, width)?;
-
-    let mut mask = mask.unwrap_or(u64::MAX) & ((1 << width) - 1);
-    for operand in &instruction.operands {
-        let Operand::Vector(elements) = operand else { continue };
-        for (index, _) in elements.iter().enumerate().filter(|(_, element)| **element == Operand::Sink) {
-            mask &= !((1u64 << ty.size()) - 1).unbounded_shl(index as u32 * ty.size() as u32);
+        if mask != 0 {
+            access.used = mask.trailing_zeros().into()..(64 - mask.leading_zeros()).into();
         }
     }
-    // An atomic that discards a result still happens.
-    let whole = mask == 0 || operation == Operation::Atomic;
-    let used = if whole { 0..width } else { mask.trailing_zeros().into()..(64 - mask.leading_zeros()).into() };
-    Some(MemoryAccess { used, ..access })
+    Some(accesses)
 }
 
-/// Whether it only computes registers from its own thread's registers, so that a copy of it can stand in for it.
-pub(crate) fn is_thread_private(instruction: &Instruction) -> bool {
-    matches!(
-        instruction.opcode(),
-        "mov"
-            | "add"
-            | "sub"
-            | "mul"
-            | "mad"
-            | "fma"
-            | "div"
-            | "rem"
-            | "abs"
-            | "neg"
-            | "min"
-            | "max"
-            | "mul24"
-            | "mad24"
-            | "and"
-            | "or"
-            | "xor"
-            | "not"
-            | "shl"
-            | "shr"
-            | "shf"
-            | "lop3"
-            | "prmt"
-            | "bfe"
-            | "bfi"
-            | "popc"
-            | "clz"
-            | "brev"
-            | "cvt"
-            | "cvta"
-            | "setp"
-            | "set"
-            | "selp"
-            | "slct"
-            | "copysign"
-            | "dp4a"
-            | "dp2a"
-            | "rcp"
-            | "sqrt"
-            | "rsqrt"
-            | "sin"
-            | "cos"
-            | "lg2"
-            | "ex2"
-            | "tanh"
-    )
-}
-
-/// The operand that an instruction may write. For an unknown instruction that is its first, as for nearly all; taking a
-/// read for a write only loses what was known of the register. One that `jumps` reads a lone register there.
-pub(crate) fn first_written(operands: &[Operand], jumps: impl FnOnce() -> bool) -> Option<&Operand> {
-    operands.first().filter(|first| match first {
-        Operand::Address(..) | Operand::Coordinates(_) => false,
-        Operand::Register(_) => !jumps(),
-        _ => true,
+/// The operand that gives the size or the stride of one of its accesses.
+pub(crate) fn amount_operand<'a>(instruction: &'a Instruction, body: &Body) -> Option<&'a Operand> {
+    instruction.memory_effects(body)?.into_iter().find_map(|effect| match effect.extent {
+        Extent::Fixed => None,
+        Extent::Prefix(operand) | Extent::Unless(operand) | Extent::Bytes(operand) => Some(operand),
+        Extent::Lines { stride, .. } => stride,
     })
 }
 
-/// Calls `visit` on the registers that it may write.
-pub(crate) fn for_each_written(instruction: &Instruction, visit: impl FnMut(Reg)) {
-    if let Some(first) = first_written(&instruction.operands, || matches!(instruction.opcode(), "call" | "brx")) {
-        for_each_register(first, visit);
-    }
-}
-
-/// Calls `visit` on the registers that an instruction reads. A guarded write may leave the old value, so it reads that too.
-pub(crate) fn for_each_read(guard: Option<Guard>, operands: &[Operand], writes: bool, mut visit: impl FnMut(Reg)) {
-    guard.iter().for_each(|guard| visit(guard.predicate));
-    operands[usize::from(writes && guard.is_none())..]
-        .iter()
-        .for_each(|operand| for_each_register(operand, &mut visit));
-}
-
-#[inline]
-pub(crate) fn for_each_register(operand: &Operand, mut visit: impl FnMut(Reg)) {
-    match operand {
-        Operand::Register(reg) => visit(*reg),
-        Operand::Constant(_) => {}
-        _ => operand.for_each_leaf(&mut |leaf| leaf.register().into_iter().for_each(&mut visit)),
-    }
-}
-
-/// Whether it may write a register that one of `operands` names.
+/// Whether `writer` may write a register that one of `operands` names.
 pub(crate) fn overwrites(writer: &Instruction, operands: &[Operand]) -> bool {
     let mut found = false;
-    for operand in operands {
-        operand.for_each_leaf(&mut |leaf| for_each_written(writer, |reg| found |= leaf.register() == Some(reg)));
-    }
+    writer.for_each_written(|written| {
+        operands.iter().for_each(|operand| operand.for_each_register(&mut |reg| found |= reg == written));
+    });
     found
 }

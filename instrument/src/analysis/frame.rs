@@ -7,7 +7,8 @@
 
 use std::collections::BTreeMap;
 
-use ptxsan_ptx::{Body, Constant, Instruction, Operand, Reg};
+use ptxsan_ptx::op::{Integer, IntegerOp};
+use ptxsan_ptx::{Body, Constant, Instruction, Op, Operand, Reg, Type};
 
 use super::symbols::{Object, Objects};
 use crate::source::StackVariable;
@@ -61,8 +62,8 @@ impl Frame {
             return None;
         };
         let is_generic = Some(base) == self.generic;
-        ((is_generic || Some(base) == self.local) && instruction.mnemonic == "add.u64")
-            .then_some((offset as u64, is_generic))
+        let is_sum = matches!(instruction.op(), Op::Integer(sum @ Integer { op: IntegerOp::Add, ty: Type::U64, .. }) if sum.is_plain());
+        (is_sum && (is_generic || Some(base) == self.local)).then_some((offset as u64, is_generic))
     }
 
     /// Between them, all of the depot whose address is ever taken; none if it could not be divided.

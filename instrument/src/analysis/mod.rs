@@ -1,10 +1,11 @@
 //! What a function does with memory, and where its addresses come from. Nothing here changes the code.
 
 pub(crate) mod access;
+pub(crate) mod conditions;
 pub(crate) mod frame;
+pub(crate) mod mbarriers;
 pub(crate) mod provenance;
 pub(crate) mod symbols;
-pub(crate) mod transfers;
 pub(crate) mod values;
 
 use ptxsan_ptx::cfg::Cfg;

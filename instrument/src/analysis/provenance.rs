@@ -186,6 +186,10 @@ impl Fact {
         }
     }
 
+    pub fn has_subtracted_address(&self) -> bool {
+        self.inputs.0 & Inputs::TAKEN != 0
+    }
+
     pub fn has_loaded_offset(&self) -> bool {
         self.inputs.0 & Inputs::MEMORY != 0
     }
@@ -342,7 +346,7 @@ pub(crate) struct Provenance {
 /// Each round can only find the merges that the roots of the round before run into.
 const MAX_ROUNDS: usize = 8;
 
-fn for_each_input(node: &Node, mut visit: impl FnMut(Value)) {
+pub(crate) fn for_each_input(node: &Node, mut visit: impl FnMut(Value)) {
     match *node {
         Node::Add(a, b) | Node::Subtract(a, b) | Node::Multiply(a, b) | Node::Mixed(a, b) => {
             [a, b].into_iter().for_each(visit)
@@ -441,7 +445,7 @@ impl Provenance {
         Some(match *values.node(value) {
             Node::Undefined | Node::Merge { .. } => return None,
             Node::Unknown => Fact::UNKNOWN,
-            Node::Number => Fact::NUMBER,
+            Node::Number | Node::Dimension(_) => Fact::NUMBER,
             Node::NarrowParameter(_) if !is_kernel => Fact { inputs: Inputs(Inputs::CALL), ..Fact::NUMBER },
             Node::Given | Node::NarrowParameter(_) => Fact { inputs: Inputs(Inputs::GIVEN), ..Fact::NUMBER },
             Node::Received(channel) => Fact { inputs: Inputs(Inputs::of(channel)), ..Fact::NUMBER },

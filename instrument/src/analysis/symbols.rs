@@ -22,6 +22,11 @@ pub(crate) struct Object {
 }
 
 impl Object {
+    /// Whether no kernel may write it.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self.space, StateSpace::Const | StateSpace::Param)
+    }
+
     fn new(variable: &Variable, space: StateSpace) -> Self {
         let kind = match space {
             StateSpace::Shared if variable.is_dynamic_shared() => Some(SymbolKind::DynamicShared),

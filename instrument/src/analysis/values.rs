@@ -5,10 +5,12 @@
 
 use indexmap::IndexSet;
 use ptxsan_ptx::cfg::{BlockId, Cfg};
-use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Operand, Reg, StateSpace, Type};
+use ptxsan_ptx::op::{Access, BitOp, Compare, Comparison, IntegerOp, Logic, Product, Space};
+use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Op, Operand, Reg, Type};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::access::{MAX_ADDRESSES, address_of, addresses, for_each_read, for_each_written};
+use super::access::{MAX_ADDRESSES, address_of, addresses, amount_operand, is_param_store};
+use super::conditions::{Condition, Conditions, Predicate};
 use super::frame::Frame;
 use super::provenance::{Fact, Root};
 use super::symbols::{Object, Objects};
@@ -39,6 +41,8 @@ pub(crate) enum Node {
     Unknown,
     /// A number that owes nothing to any address.
     Number,
+    /// A dimension of the block or of the grid: the special register with this name.
+    Dimension(&'static str),
     /// A number from the kernel's parameters.
     Given,
     /// A value too narrow to be a pointer, from outside the function.
@@ -113,6 +117,8 @@ pub(crate) enum Choice {
     Comparison,
 }
 
+const DIMENSIONS: [&str; 6] = ["%ntid.x", "%ntid.y", "%ntid.z", "%nctaid.x", "%nctaid.y", "%nctaid.z"];
+
 const UNDEFINED: Value = Value(0);
 const UNKNOWN: Value = Value(1);
 const NUMBER: Value = Value(2);
@@ -150,6 +156,7 @@ pub(crate) struct Values {
     pub returned: Vec<Value>,
     /// All parts of what it returns.
     pub results: Vec<Value>,
+    pub(super) conditions: Conditions,
 }
 
 impl Values {
@@ -179,6 +186,7 @@ impl Values {
         for node in [Node::Undefined, Node::Unknown, Node::Number] {
             builder.add(node);
         }
+        builder.values.conditions.of_block = vec![None; cfg.blocks.len()];
         builder.place_merges(cfg);
         builder.walk(cfg);
         builder.values
@@ -279,12 +287,8 @@ impl<'a> Builder<'a> {
         let mut writes: Vec<(Reg, BlockId)> = Vec::new();
         for (id, block) in cfg.blocks.iter().enumerate() {
             for instruction in self.body.statements[block.statements.clone()].iter().filter_map(|s| s.instruction()) {
-                let mut is_writer = false;
-                for_each_written(instruction, |_| is_writer = true);
-                for_each_read(instruction.guard, &instruction.operands, is_writer, |reg| {
-                    crosses[reg.0 as usize] |= written_in[reg.0 as usize] != id;
-                });
-                for_each_written(instruction, |reg| {
+                instruction.for_each_read(|reg| crosses[reg.0 as usize] |= written_in[reg.0 as usize] != id);
+                instruction.for_each_written(|reg| {
                     written_in[reg.0 as usize] = id;
                     writes.extend(std::iter::repeat_n((reg, id), 1 + usize::from(instruction.guard.is_some())));
                 });
@@ -337,6 +341,7 @@ impl<'a> Builder<'a> {
                     self.instruction(index, instruction);
                 }
             }
+            self.note_edges(id, cfg);
             self.stored.clear();
             self.last_result = None;
             for &(reg, merge) in block.successors.iter().flat_map(|&successor| &self.merges[successor]) {
@@ -347,6 +352,52 @@ impl<'a> Builder<'a> {
             }
             stack.extend(cfg.immediately_dominated(id).iter().rev().map(|&below| (below, self.undo.len())));
         }
+    }
+
+    /// Tells the blocks that `id` immediately dominates which condition holds in them.
+    fn note_edges(&mut self, id: BlockId, cfg: &Cfg) {
+        let block = &cfg.blocks[id];
+        let last = self.body.statements[block.statements.clone()].last().and_then(|last| last.instruction());
+        let guard = last.filter(|last| last.op() == Op::Branch).and_then(|last| last.guard);
+        let of_block = &mut self.values.conditions.of_block;
+        for &below in cfg.immediately_dominated(id) {
+            let edge = guard.filter(|_| cfg.blocks[below].predecessors[..] == [id]).map(|guard| {
+                let (predicate, is_taken) = (self.current[guard.predicate.0 as usize], below != id + 1);
+                (Condition { predicate, holds: is_taken != guard.negated }, id)
+            });
+            of_block[below] = edge.or(of_block[id]);
+        }
+    }
+
+    /// The value of what an instruction writes, if that is no integer.
+    fn non_integer(&mut self, instruction: &'a Instruction, sources: &'a [Operand]) -> Value {
+        let predicate = match (instruction.op(), sources) {
+            (Op::Move(Type::Pred, _), [Operand::Register(reg)]) => return self.current[reg.0 as usize],
+            (Op::Move(Type::Pred, _), [Operand::Constant(constant)]) => {
+                Some(Predicate::Constant(*constant != Constant::Int(0)))
+            }
+            (Op::Bits(BitOp::Not, Type::Pred), [a]) => Some(Predicate::Not(self.read(a, 1))),
+            (Op::Bits(BitOp::Logic(Logic::And), Type::Pred), [a, b]) => {
+                Some(Predicate::And(self.read(a, 1), self.read(b, 1)))
+            }
+            (Op::Bits(BitOp::Logic(Logic::Or), Type::Pred), [a, b]) => {
+                Some(Predicate::Or(self.read(a, 1), self.read(b, 1)))
+            }
+            (Op::Compare(Compare { comparison, result: Type::Pred, ty, .. }), [a, b]) if ty.is_integer() => {
+                let sides = match comparison {
+                    Comparison::Lt | Comparison::Le | Comparison::Lo | Comparison::Ls => Some([a, b]),
+                    Comparison::Gt | Comparison::Ge | Comparison::Hi | Comparison::Hs => Some([b, a]),
+                    _ => None,
+                };
+                let sides = sides.map(|sides| sides.map(|side| self.read(side, ty.size())));
+                sides.map(|[low, high]| Predicate::Less { low, high, is_unsigned: !ty.is_signed() })
+            }
+            _ => None,
+        };
+        // Guards are told apart by their values, so each needs one of its own.
+        let value = self.add(Node::Number);
+        self.values.conditions.predicates.extend(predicate.map(|predicate| (value, predicate)));
+        value
     }
 
     fn write(&mut self, reg: Reg, value: Value) {
@@ -372,6 +423,9 @@ impl<'a> Builder<'a> {
             Operand::Symbol(name, offset) => {
                 let sum = Node::Add(self.symbol(name), self.add(Node::Constant(*offset)));
                 self.add(sum)
+            }
+            Operand::Special(name) if let Some(name) = DIMENSIONS.into_iter().find(|known| name == known) => {
+                self.add(Node::Dimension(name))
             }
             Operand::Special(_) | Operand::Constant(_) | Operand::Not(_) | Operand::Sink => NUMBER,
             _ => UNKNOWN,
@@ -399,12 +453,7 @@ impl<'a> Builder<'a> {
         for (value, (base, _)) in bases.iter_mut().zip(addresses(instruction)) {
             *value = self.read(base, 8);
         }
-        let amount = match instruction.opcode() {
-            "cp" => instruction.operands.get(if instruction.has("bulk") { 2 } else { 3 }),
-            "wmma" => instruction.operands.get(2),
-            "st" if instruction.has("bulk") => instruction.operands.get(1),
-            _ => None,
-        };
+        let amount = amount_operand(instruction, self.body);
         let amount = amount.map(|operand| self.read(operand, 8)).and_then(|value| match *self.values.node(value) {
             Node::Constant(constant) => u32::try_from(constant).ok(),
             _ => None,
@@ -429,22 +478,22 @@ impl<'a> Builder<'a> {
     }
 
     fn instruction(&mut self, index: usize, instruction: &'a Instruction) {
-        let ty = instruction.types().next_back();
+        let ty = instruction.ty();
         let address = self.note_uses(index, instruction);
-        let sources = instruction.operands.get(1..).unwrap_or_default();
+        let sources = instruction.sources();
         let is_integer = ty.is_some_and(Type::is_integer);
-        match (instruction.opcode(), address) {
-            ("call", _) => self.call(index, instruction),
-            ("ld", Some(address)) if instruction.space() == Some(StateSpace::Param) => {
+        match (instruction.op(), address) {
+            (Op::Call, _) => self.call(index, instruction),
+            (Op::Load(Access { space: Space::Param, .. }), Some(address)) => {
                 self.load_param(index, instruction, address, ty);
             }
-            ("st" | "red", _) if is_integer => self.store(instruction, ty),
-            ("ld" | "ldu" | "atom", _) if is_integer => {
+            (Op::Store(_) | Op::Reduction(..) | Op::AsyncStore(..), _) if is_integer => self.store(instruction, ty),
+            (Op::Load(_) | Op::Atomic(..), _) if is_integer => {
                 self.store(instruction, ty);
                 let loaded = self.add(Node::Received(Channel::Memory));
                 self.write_fresh(index, instruction, loaded, ty.is_some_and(|ty| ty.size() >= 8));
             }
-            ("mov", _)
+            (Op::Move(..), _)
                 if matches!(
                     (instruction.operands.first(), sources),
                     (Some(Operand::Vector(_)), _) | (_, [Operand::Vector(_)])
@@ -453,8 +502,9 @@ impl<'a> Builder<'a> {
                 let pieces = self.mixture(sources);
                 self.write_fresh(index, instruction, pieces, true);
             }
-            (opcode, _) => {
-                let is_address_arithmetic = is_integer && !matches!(opcode, "setp" | "set");
+            _ if instruction.destinations().is_empty() => {}
+            (op, _) => {
+                let is_address_arithmetic = is_integer && !matches!(op, Op::Compare(_));
                 let value = match ty {
                     Some(ty) if is_address_arithmetic => {
                         match self.arithmetic(index, instruction, sources, ty.size()) {
@@ -462,10 +512,9 @@ impl<'a> Builder<'a> {
                             None => self.mixture(sources),
                         }
                     }
-                    // Guards are told apart by their values, so each needs one of its own.
-                    _ => self.add(Node::Number),
+                    _ => self.non_integer(instruction, sources),
                 };
-                for_each_written(instruction, |reg| {
+                instruction.for_each_written(|reg| {
                     let value = match instruction.operands[0] {
                         Operand::Register(_) => value,
                         _ => self.add(Node::Mixed(value, NUMBER)),
@@ -488,7 +537,7 @@ impl<'a> Builder<'a> {
 
     /// Writes what comes of `from`: where it `may_be_wide`, each 64-bit register holds a root of its own.
     fn write_fresh(&mut self, statement: usize, instruction: &Instruction, from: Value, may_be_wide: bool) {
-        for_each_written(instruction, |reg| {
+        instruction.for_each_written(|reg| {
             let register = self.body.register(reg);
             if may_be_wide && register.ty.is_integer() && register.ty.size() == 8 && register.vector == 1 {
                 let wide = self.add(Node::Wide { statement, reg, from });
@@ -511,35 +560,66 @@ impl<'a> Builder<'a> {
             let array = self.object(array);
             return Some(if is_generic { self.add(Node::Convert { of: array, to_generic: true }) } else { array });
         }
-        if instruction.has("sat") || instruction.has("hi") {
-            return None;
-        }
         let mut read = |index: usize| Some(self.read(sources.get(index)?, bytes));
-        let node = match instruction.opcode() {
-            "mov" => return read(0),
-            "add" => Node::Add(read(0)?, read(1)?),
-            "sub" => Node::Subtract(read(0)?, read(1)?),
-            "mul" => Node::Multiply(read(0)?, read(1)?),
-            "and" => Node::And(read(0)?, read(1)?),
-            "or" => Node::Or(read(0)?, read(1)?),
-            "xor" => Node::Xor(read(0)?, read(1)?),
-            "selp" => Node::Merge { inputs: vec![read(0)?, read(1)?], by: Choice::Select(statement) },
-            "slct" | "min" | "max" => Node::Merge { inputs: vec![read(0)?, read(1)?], by: Choice::Comparison },
-            "mapa" => Node::Remote(read(0)?),
-            "alloca" if instruction.guard.is_none() && bytes == 8 && *sources.first()? != instruction.operands[0] => {
+        let node = match instruction.op() {
+            Op::Move(..) => return read(0),
+            Op::Integer(integer) if integer.is_plain() => return self.integer(integer.op, sources, bytes),
+            Op::Bits(op, _) => return self.bits(op, sources, bytes),
+            Op::Select(_) => Node::Merge { inputs: vec![read(0)?, read(1)?], by: Choice::Select(statement) },
+            Op::SelectBySign(_) => Node::Merge { inputs: vec![read(0)?, read(1)?], by: Choice::Comparison },
+            Op::MapToRank(_) => Node::Remote(read(0)?),
+            Op::Alloca(_)
+                if instruction.guard.is_none() && bytes == 8 && *sources.first()? != instruction.operands[0] =>
+            {
                 Node::Allocated(statement)
             }
-            "cvta" => Node::Convert { of: read(0)?, to_generic: !instruction.has("to") || instruction.has("global") },
-            "cvt" => {
-                let to = instruction.types().next().filter(|to| to.is_integer() && sources.len() == 1)?;
-                Node::Resize { of: read(0)?, to_bytes: to.size() }
+            Op::ToGeneric(..) | Op::FromGeneric(Space::Global, _) => Node::Convert { of: read(0)?, to_generic: true },
+            Op::FromGeneric(..) => Node::Convert { of: read(0)?, to_generic: false },
+            Op::Convert(convert) if !convert.saturates && sources.len() == 1 => {
+                Node::Resize { of: read(0)?, to_bytes: convert.to.ty().filter(|to| to.is_integer())?.size() }
             }
-            "mad" => {
+            _ => return None,
+        };
+        Some(self.add(node))
+    }
+
+    fn integer(&mut self, op: IntegerOp, sources: &'a [Operand], bytes: u64) -> Option<Value> {
+        let mut read = |index: usize| Some(self.read(sources.get(index)?, bytes));
+        let node = match op {
+            IntegerOp::Add => Node::Add(read(0)?, read(1)?),
+            IntegerOp::Sub => Node::Subtract(read(0)?, read(1)?),
+            IntegerOp::Mul(Product::Lo | Product::Wide) => Node::Multiply(read(0)?, read(1)?),
+            IntegerOp::Mad(part @ (Product::Lo | Product::Wide)) => {
                 let product = Node::Multiply(read(0)?, read(1)?);
-                let bytes = if instruction.has("wide") { 2 * bytes } else { bytes };
+                let bytes = if part == Product::Wide { 2 * bytes } else { bytes };
                 Node::Add(self.add(product), self.read(sources.get(2)?, bytes))
             }
-            "shl" => {
+            IntegerOp::Min | IntegerOp::Max => Node::Merge { inputs: vec![read(0)?, read(1)?], by: Choice::Comparison },
+            IntegerOp::Div | IntegerOp::Rem => {
+                let (value, by) = (read(0)?, read(1)?);
+                let divisor = self.values.constant(by).filter(|&divisor| divisor > 0)?;
+                if op == IntegerOp::Div { Node::Quotient(value, divisor) } else { Node::Remainder(value, divisor) }
+            }
+            IntegerOp::Neg => {
+                let value = read(0)?;
+                Node::Subtract(self.add(Node::Constant(0)), value)
+            }
+            _ => return None,
+        };
+        Some(self.add(node))
+    }
+
+    fn bits(&mut self, op: BitOp, sources: &'a [Operand], bytes: u64) -> Option<Value> {
+        let mut read = |index: usize| Some(self.read(sources.get(index)?, bytes));
+        let node = match op {
+            BitOp::Logic(Logic::And) => Node::And(read(0)?, read(1)?),
+            BitOp::Logic(Logic::Or) => Node::Or(read(0)?, read(1)?),
+            BitOp::Logic(Logic::Xor) => Node::Xor(read(0)?, read(1)?),
+            BitOp::Not => {
+                let value = read(0)?;
+                Node::Subtract(self.add(Node::Constant(-1)), value)
+            }
+            BitOp::Shl => {
                 let (value, shift) = (read(0)?, read(1)?);
                 let factor = match *self.values.node(shift) {
                     Node::Constant(shift @ 0..63) => self.add(Node::Constant(1 << shift)),
@@ -547,18 +627,9 @@ impl<'a> Builder<'a> {
                 };
                 Node::Multiply(value, factor)
             }
-            opcode @ ("shr" | "div" | "rem") => {
+            BitOp::Shr => {
                 let (value, by) = (read(0)?, read(1)?);
-                match (opcode, self.values.constant(by)?) {
-                    ("shr", shift @ 0..63) => Node::Quotient(value, 1 << shift),
-                    ("div", divisor @ 1..) => Node::Quotient(value, divisor),
-                    ("rem", divisor @ 1..) => Node::Remainder(value, divisor),
-                    _ => return None,
-                }
-            }
-            opcode @ ("neg" | "not") => {
-                let value = read(0)?;
-                Node::Subtract(self.add(Node::Constant(if opcode == "neg" { 0 } else { -1 })), value)
+                Node::Quotient(value, 1 << self.values.constant(by).filter(|shift| (0..63).contains(shift))?)
             }
             _ => return None,
         };
@@ -606,7 +677,7 @@ impl<'a> Builder<'a> {
             }
             _ if is_result && self.last_call.is_some_and(|(_, name)| name.contains("GetParameterBuffer")) => {
                 let driver = self.add(Node::Driver);
-                for_each_written(instruction, |reg| self.write(reg, driver));
+                instruction.for_each_written(|reg| self.write(reg, driver));
             }
             _ => {
                 self.write_fresh(index, instruction, from, is_wide);
@@ -628,7 +699,7 @@ impl<'a> Builder<'a> {
         let is_address = |operand: &&Operand| matches!(operand, Operand::Address(..));
         let mut operands = instruction.operands.iter().skip_while(|operand| !is_address(operand));
         let Some(Operand::Address(base, offset)) = operands.next() else { return };
-        let is_param = instruction.space() == Some(StateSpace::Param);
+        let is_param = is_param_store(instruction);
         let result = match &**base {
             Operand::Symbol(name, _) if is_param => self.function.results.iter().position(|found| found.name == *name),
             _ => None,

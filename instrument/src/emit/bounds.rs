@@ -1,7 +1,7 @@
 //! Where the inline compares get a pointer's bounds: from the host, from a lookup where the pointer gets its value, or
 //! from the last lookup that a loop made.
 
-use ptxsan_abi::check::{Bounds, Origin};
+use ptxsan_abi::check::{Bounds, Operation, Origin};
 use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Operand, Reg, Statement, Type};
 
@@ -52,11 +52,14 @@ impl Emitter<'_> {
                 if self.distance_from_root(check).is_none() {
                     kept.extend(self.keep(check.lineage));
                 }
+                let writes = check.access.operation != Operation::Read;
+                self.written.extend(check.limits.filter(|_| writes));
                 match check.limits {
                     Some(Limits::Root(Root::Chosen(value))) => {
                         self.track(value, Part::Start);
                         for leaf in self.track(value, Part::End) {
                             if let Lineage::Pointer(Root::Parameter(field)) | Lineage::Inherited(field) = leaf {
+                                self.written.extend(writes.then_some(Limits::Root(Root::Parameter(field))));
                                 let found = self.uses.entry(Root::Parameter(field)).or_default();
                                 found.is_in_a_loop |= analysis.loop_depth(*statement) > 0;
                                 found.is_adrift |= check.is_adrift;
@@ -243,7 +246,9 @@ impl Emitter<'_> {
             lineage = self.resolve(&pointer, 1, lineage);
         }
         let [base, origin] = lineage;
-        let launch = self.launch(if is_fleeting { Fault::FLEETING } else { 0 });
+        let may_write_variable = origin.register().is_some() && self.written.contains(&limits);
+        let flags = [(is_fleeting, Fault::FLEETING), (may_write_variable, Fault::WRITTEN)];
+        let launch = self.launch(flags.into_iter().filter(|&(is_set, _)| is_set).map(|(_, flag)| flag).sum());
         let bounds = self.bounds_registers(limits);
         self.call_for_pair(
             runtime::BOUNDS,

@@ -1,5 +1,6 @@
 //! A body under construction.
 
+use ptxsan_ptx::op::Mnemonics;
 use ptxsan_ptx::{Body, Guard, Label, Name, Operand, Reg, Register, StateSpace, Statement, Type, Variable};
 use smol_str::{SmolStrBuilder, format_smolstr};
 
@@ -19,6 +20,7 @@ pub(super) struct Code {
     /// The size of the local variables that were added.
     pub local_bytes: u64,
     variables: u32,
+    mnemonics: Mnemonics,
 }
 
 /// The unsigned type of a register of `bytes` bytes.
@@ -67,6 +69,7 @@ impl Code {
             needs: Vec::new(),
             local_bytes: 0,
             variables: 0,
+            mnemonics: Mnemonics::default(),
         }
     }
 
@@ -110,7 +113,7 @@ impl Code {
     /// Loads two words from the `result` of a call.
     pub fn load_result(&mut self, pair: [Reg; 2], result: &str) {
         let operands = [Operand::Vector(pair.map(Operand::Register).into()), at(result, 0)];
-        let line = self.sheet.instruction(&self.names, None, &["ld.param.v2.u64"], &operands);
+        let line = self.sheet.instruction(&self.names, None, self.mnemonics.get(&["ld.param.v2.u64"]), &operands);
         self.lines.push(line.with_role(Role::Other));
     }
 
@@ -126,7 +129,7 @@ impl Code {
 
     /// An instruction whose mnemonic is `words` with dots between.
     pub fn dotted(&mut self, guard: Option<Guard>, words: &[&str], operands: &[Operand]) {
-        self.lines.push(self.sheet.instruction(&self.names, guard, words, operands));
+        self.lines.push(self.sheet.instruction(&self.names, guard, self.mnemonics.get(words), operands));
     }
 
     pub fn guarded(&mut self, guard: Option<Guard>, mnemonic: impl AsRef<str>, operands: impl AsRef<[Operand]>) {

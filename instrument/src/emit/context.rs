@@ -16,6 +16,7 @@ use crate::{Checks, SymbolKind};
 
 const TRAIL: &str = "__ptxsan_trail";
 pub(super) const CHAIN: &str = "__ptxsan_chain";
+pub(super) const CALLERS_TERMS: &str = "__ptxsan_terms";
 /// In a direct entry, the launch id is followed by the windows.
 pub(super) const LAUNCH: &str = "__ptxsan_launch";
 
@@ -26,6 +27,7 @@ fn inherited_names(index: usize) -> [Name; 2] {
 /// The parameters that come before an extended function's own.
 pub(crate) fn added_params(plan: &Plan) -> Vec<Variable> {
     let context = [TRAIL, LAUNCH].into_iter().chain(matches!(plan.live, Live::Listed(_)).then_some(CHAIN));
+    let context = context.chain((!plan.index_params.is_empty()).then_some(CALLERS_TERMS));
     let names = context.map(Name::from).chain((0..plan.inherited.len()).flat_map(inherited_names));
     names.map(|name| Variable::scalar(StateSpace::Param, Type::B64, name)).collect()
 }
@@ -46,7 +48,7 @@ impl Emitter<'_> {
     /// The launch id, with the `suppressed` bits added to those of the callers.
     pub(super) fn launch(&mut self, suppressed: u64) -> Operand {
         let suppressed = suppressed as i64;
-        if self.flavor == Flavor::Standalone {
+        if matches!(self.flavor, Flavor::Standalone | Flavor::Chained) {
             return Operand::int(suppressed);
         }
         let launch = self.load_param(LAUNCH, 0);

@@ -1,12 +1,13 @@
 //! The call path: an access behind the runtime's check, and the calls that hand a report's context down.
 
 use ptxsan_abi::check::Access;
+use ptxsan_ptx::op::WARP_SIZE;
 use ptxsan_ptx::{Guard, Instruction, Operand, Reg, Statement, Type};
 
 use super::Emitter;
 use super::code::symbol;
 use super::sheet::Role;
-use crate::analysis::access::{Amount, MemoryAccess, WARP_SIZE};
+use crate::analysis::access::{Amount, MemoryAccess};
 use crate::call_graph::Trail;
 use crate::heap::HeapFunction;
 use crate::plan::{Check, Jump, Lineage};
@@ -148,7 +149,7 @@ impl Emitter<'_> {
         trail: Trail,
         suppressed: u64,
         lineages: &[(Lineage, Jump)],
-        takes_chain: bool,
+        (takes_chain, index_terms): (bool, Option<&Jump>),
     ) {
         self.redirect(call, callee, None, |emitter, own| {
             let trail = match trail {
@@ -161,6 +162,7 @@ impl Emitter<'_> {
             };
             let mut arguments = vec![trail, emitter.launch(suppressed)];
             arguments.extend(takes_chain.then(|| emitter.chain()));
+            arguments.extend(index_terms.map(|jump| emitter.term_list(jump, None)));
             for lineage in lineages {
                 arguments.extend(emitter.handed_down(lineage));
             }

@@ -9,10 +9,11 @@ use super::Emitter;
 use super::code::{at, symbol, unsigned};
 use super::context::LAUNCH;
 use crate::SymbolKind;
-use crate::analysis::access::{Amount, WARP_SIZE};
+use crate::analysis::access::Amount;
 use crate::analysis::provenance::Root;
 use crate::plan::{Check, Limits, Lineage, MAX_COMPARED_OFFSET};
 use crate::runtime::DYNAMIC_SHARED;
+use ptxsan_ptx::op::WARP_SIZE;
 
 /// The bits of a shared address that name a block of the cluster.
 const BLOCK_BITS: i64 = 0xff00_0000;

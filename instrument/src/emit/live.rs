@@ -2,7 +2,7 @@
 
 use ptxsan_abi::check::Origin;
 use ptxsan_abi::check::live::{Chain, Entry, Link};
-use ptxsan_ptx::{Operand, StateSpace, Type};
+use ptxsan_ptx::{Instruction, Operand, StateSpace, Type};
 
 use super::code::{at, symbol};
 use super::context::CHAIN;
@@ -31,8 +31,19 @@ impl Emitter<'_> {
         }
     }
 
+    pub(super) fn chained_call(&mut self, instruction: &Instruction, callee: &str) {
+        let pointer = instruction.as_call().filter(|call| call.name().is_none()).map(|call| call.callee.clone());
+        self.redirect(instruction, callee, None, |emitter, own| {
+            [emitter.chain()].into_iter().chain(pointer).chain(own.iter().cloned()).collect()
+        });
+    }
+
     fn callers(&mut self, listing: &Listing) -> Operand {
-        if self.flavor == Flavor::Extended { self.load_param(CHAIN, 0) } else { end(listing.end) }
+        if matches!(self.flavor, Flavor::Extended | Flavor::Chained) {
+            self.load_param(CHAIN, 0)
+        } else {
+            end(listing.end)
+        }
     }
 
     fn write_link(&mut self, listing: &Listing) -> Operand {

@@ -14,14 +14,15 @@ mod runs;
 mod sheet;
 mod shelter;
 mod terms;
+pub(crate) mod thunks;
 
 use indexmap::IndexSet;
 use ptxsan_ptx::{Body, Guard, Instruction, Operand, Reg, StateSpace, Statement, Variable};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::analysis::access::used_bytes_mask;
+use crate::analysis::mbarriers::is_barrier_wait;
 use crate::analysis::provenance::Root;
-use crate::analysis::transfers::is_barrier_wait;
 use crate::analysis::values::Value;
 use crate::plan::{Limits, Plan, Step, Subject};
 use crate::table::Window;
@@ -42,8 +43,10 @@ const MOST_COUNTED_WORDS: u64 = 48;
 /// What a function is told beyond its own parameters.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Flavor {
-    /// Nothing: a kernel under its own name, or a function that is called through a pointer.
+    /// Nothing: a kernel under its own name, or a function whose address is taken.
     Standalone,
+    /// The chain of live objects: a function whose address is taken, behind its [thunk](thunks).
+    Chained,
     /// The launch id, and bounds for its pointer parameters: a kernel's direct entry.
     Direct { max_windows: usize },
     /// The trail, the launch id, and where its pointer parameters come from.
@@ -51,6 +54,7 @@ pub(crate) enum Flavor {
 }
 
 /// A checked body.
+#[derive(Default)]
 pub(crate) struct Emitted {
     /// What stands between its braces.
     pub text: String,
@@ -85,6 +89,11 @@ struct Emitter<'a> {
     captures: FxHashMap<usize, Vec<(Value, Reg)>>,
     tracking: Tracking,
     bounds: FxHashMap<Limits, [Reg; 2]>,
+    /// The limits that serve a store or an atomic.
+    written: FxHashSet<Limits>,
+    /// The bytes of [`terms::TERMS`] that the current statement has filled, and the most that any has.
+    term_bytes: u64,
+    most_term_bytes: u64,
     /// The roots whose bounds wait in local memory.
     parked: IndexSet<Root, FxBuildHasher>,
     /// Its link in the chain of live objects, once that is written.
@@ -120,6 +129,9 @@ pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, flavor
         captures: FxHashMap::default(),
         tracking: Tracking::default(),
         bounds: FxHashMap::default(),
+        written: FxHashSet::default(),
+        term_bytes: 0,
+        most_term_bytes: 0,
         parked: IndexSet::default(),
         link: None,
         invariants: FxHashMap::default(),
@@ -159,13 +171,21 @@ impl Emitter<'_> {
             self.capture(index);
             return self.follow_choices(index);
         };
-        self.is_carry_live = self.printed.carries[index];
+        (self.is_carry_live, self.term_bytes) = (self.printed.carries[index], 0);
         match self.steps[index] {
             Some(Step::Checks(checks)) if with_exact_check => self.exactly_checked(index, instruction, checks),
             Some(Step::Checks(_)) | None => self.original(index, instruction.guard),
-            Some(Step::Call { name, trail, suppressed, lineages, takes_chain, .. }) => {
-                self.extended_call(instruction, name, *trail, *suppressed, lineages, *takes_chain);
+            Some(Step::Call { name, trail, suppressed, lineages, takes_chain, index_terms, .. }) => {
+                self.extended_call(
+                    instruction,
+                    name,
+                    *trail,
+                    *suppressed,
+                    lineages,
+                    (*takes_chain, index_terms.as_ref()),
+                );
             }
+            Some(Step::ChainedCall(call)) => self.chained_call(instruction, call),
             Some(&Step::Face { face, word, ref lineage, suppressed }) => {
                 self.face_call(instruction, face, word, lineage, suppressed)
             }
@@ -209,6 +229,9 @@ impl Emitter<'_> {
             && !last.is_some_and(|last| matches!(last.role, Role::Branch { is_guarded: false, .. }))
         {
             code.guarded(None, "ret", []);
+        }
+        if self.most_term_bytes > 0 {
+            self.prologue.insert(0, code.local(terms::TERMS, self.most_term_bytes));
         }
         let objects = self.original.statements.iter().zip(&self.printed.lines).filter(|(found, _)| is_object(found));
         code.lines.splice(0..0, objects.map(|(_, line)| line.clone()).chain(self.prologue));

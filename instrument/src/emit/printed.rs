@@ -3,11 +3,11 @@
 //! A kernel is written up to six times: three entries, each with a cold copy. So its own statements are printed once,
 //! and a copy is a list of [`Line`]s that point into that text.
 
-use ptxsan_ptx::{Body, Function, Instruction, Operand, Statement};
+use ptxsan_ptx::{Body, Function, Instruction, Op, Operand, Statement};
 use rustc_hash::FxHashSet;
 
 use super::sheet::{Line, Role, Sheet};
-use crate::analysis::access::{address_of, is_matrix_instruction, is_param, is_thread_private};
+use crate::analysis::access::{address_of, is_matrix_instruction, is_param_load, is_param_store};
 
 /// How a statement stands to the runs that are written twice.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,15 +35,18 @@ impl Printed {
     pub fn new(function: &Function, body: &Body) -> Self {
         let params: FxHashSet<_> = function.params.iter().map(|param| &param.name).collect();
         let loads_result = |instruction: &Instruction| {
-            is_param(instruction, "ld")
+            is_param_load(instruction)
                 && matches!(address_of(instruction), Some((Operand::Symbol(name, _), _)) if !params.contains(name))
         };
         let nature = |statement: &Statement| match statement {
-            Statement::Instruction(instruction) => match instruction.opcode() {
-                "ld" if loads_result(instruction) => Nature::Result,
-                "st" if is_param(instruction, "st") => Nature::Fixed,
-                "ld" | "ldu" | "st" | "atom" | "red" | "cp" | "mbarrier" => Nature::Private,
-                _ if is_thread_private(instruction) => Nature::Private,
+            Statement::Instruction(instruction) => match instruction.op() {
+                _ if loads_result(instruction) => Nature::Result,
+                _ if is_param_store(instruction) => Nature::Fixed,
+                op if op.is_arithmetic() || op.access().is_some() => Nature::Private,
+                Op::ZeroFill(_) | Op::AsyncCopy(_) | Op::BulkCopy(_) | Op::Mbarrier(_) | Op::CacheHint => {
+                    Nature::Private
+                }
+                op @ (Op::CommitGroup(_) | Op::WaitGroup(_)) if !op.is_aligned() => Nature::Private,
                 // Under a guard, it does not show that the whole warp comes this way.
                 _ if is_matrix_instruction(instruction) && instruction.guard.is_none() => Nature::Matrix,
                 _ => Nature::Fixed,
@@ -68,7 +71,7 @@ fn live_carries(body: &Body) -> Vec<bool> {
     for (statement, after) in body.statements.iter().zip(&mut carries).rev() {
         *after = live;
         if let Some(instruction) = statement.instruction() {
-            live = matches!(instruction.opcode(), "addc" | "subc" | "madc") || live && !instruction.has("cc");
+            live = instruction.op().reads_carry() || live && !instruction.op().writes_carry();
         }
     }
     carries

@@ -4,13 +4,14 @@
 //! barrier. Where even that cannot be done, as when the barrier's own address is bad, the cluster is marked as
 //! *stalled*, and from then on its waits on barrier objects return at once.
 
-use ptxsan_ptx::{Guard, Instruction, Operand, Reg, Statement, Type};
+use ptxsan_ptx::op::Space;
+use ptxsan_ptx::{Guard, Instruction, Op, Operand, Reg, Statement, Type};
 use smol_str::format_smolstr;
 
 use super::Emitter;
 use super::code::{symbol, when};
-use crate::analysis::access::{MemoryAccess, for_each_written, is_matrix_instruction, overwrites};
-use crate::analysis::transfers::{Signal, is_barrier_wait, signal};
+use crate::analysis::access::{MemoryAccess, is_matrix_instruction, overwrites};
+use crate::analysis::mbarriers::{Signal, is_barrier_wait, signal};
 use crate::runtime::{STALLED, STALLED_SLOTS};
 
 pub(super) const WHOLE_WARP: i64 = -1;
@@ -43,20 +44,20 @@ impl Emitter<'_> {
             None => when(runs, false),
         };
         match (signal(instruction), passes.last()) {
-            (Signal::Bytes { barrier, count }, _) => {
-                let space = instruction.modifiers().find(|word| word.starts_with("shared"));
-                let space = space.map(|space| format_smolstr!(".{space}")).unwrap_or_default();
-                let address =
-                    instruction.operands.iter().filter(|found| matches!(found, Operand::Address(..))).nth(barrier);
+            (Signal::Bytes { barrier, space, count }, _) => {
+                let space = match space {
+                    Space::Shared => ".shared::cta",
+                    Space::Cluster => ".shared::cluster",
+                    _ => "",
+                };
+                let address = instruction.addresses().nth(barrier);
                 let operands: Vec<Operand> = address.cloned().into_iter().chain([count]).collect();
                 let guard = skipped_beside(self, barrier);
                 self.code.guarded(guard, format_smolstr!("mbarrier.complete_tx.relaxed.cluster{space}.b64"), operands);
                 passing(barrier).into_iter().for_each(|good| self.stall_unless(good));
             }
             (Signal::Other, _) => self.stall_unless(runs),
-            (Signal::None, Some((from, _)))
-                if instruction.opcode() == "cp" && !instruction.has("bulk") && from.position == 1 =>
-            {
+            (Signal::None, Some((from, _))) if matches!(instruction.op(), Op::AsyncCopy(_)) && from.position == 1 => {
                 let words = from.width as usize / 4;
                 let zero = self.code.compute(Type::U32, "mov", [Operand::int(0)]);
                 let (mnemonic, zeros) = match words {
@@ -79,7 +80,7 @@ impl Emitter<'_> {
     /// Zeroes what the instruction writes. A wait on a barrier is over.
     fn stand_in_results(&mut self, instruction: &Instruction, guard: Option<Guard>) {
         let mut written: Vec<Reg> = Vec::new();
-        for_each_written(instruction, |reg| written.push(reg));
+        instruction.for_each_written(|reg| written.push(reg));
         for reg in written {
             let register = self.code.names.register(reg);
             let parts: Vec<Operand> = match &instruction.operands[0] {
@@ -140,7 +141,7 @@ impl Emitter<'_> {
     /// Follows a wait on a barrier, and ends it if the cluster has stalled.
     pub(super) fn give_up_if_stalled(&mut self, wait: &Instruction) {
         let mut is_over = None;
-        for_each_written(wait, |reg| is_over = is_over.or(Some(reg)));
+        wait.for_each_written(|reg| is_over = is_over.or(Some(reg)));
         let Some(is_over) = is_over else { return };
         self.with_stall_slot(is_over, |emitter, slot, key| {
             let last = emitter.code.compute(Type::U64, "ld.volatile.global", [slot]);

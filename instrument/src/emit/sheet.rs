@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use ptxsan_ptx::{Body, Guard, Instruction, Label, Operand, Reg, Statement};
-
-use crate::analysis::access::{first_written, for_each_read, for_each_register};
+use ptxsan_ptx::op::{Access, Space};
+use ptxsan_ptx::{Body, Guard, Instruction, Label, Mnemonic, Op, Operand, Reg, Statement};
 
 /// What kind of statement a line is.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,17 +56,15 @@ impl Line {
     }
 }
 
-fn role(guard: Option<Guard>, mnemonic: &str, operands: &[Operand]) -> Role {
-    let (opcode, modifiers) =
-        mnemonic.split_at(mnemonic.bytes().position(|byte| byte == b'.').unwrap_or(mnemonic.len()));
-    let is_of_parameter = || modifiers.contains(".param");
-    match (opcode, operands) {
-        ("bra" | "brx", [.., Operand::Label(to)]) => Role::Branch { to: Some(*to), is_guarded: guard.is_some() },
-        ("bra" | "brx" | "ret" | "exit", _) => Role::Branch { to: None, is_guarded: guard.is_some() },
-        ("call", _) => Role::Call,
-        ("mov" | "cvta", _) => Role::Copy,
-        ("ld", _) if is_of_parameter() || modifiers.contains(".const") => Role::Copy,
-        ("st", _) if is_of_parameter() => Role::Argument,
+fn role(guard: Option<Guard>, op: Op, operands: &[Operand]) -> Role {
+    let is_guarded = guard.is_some();
+    match (op, operands) {
+        (Op::Branch | Op::IndexedBranch, [.., Operand::Label(to)]) => Role::Branch { to: Some(*to), is_guarded },
+        (Op::Branch | Op::IndexedBranch | Op::Return | Op::Exit, _) => Role::Branch { to: None, is_guarded },
+        (Op::Call, _) => Role::Call,
+        (Op::Move(..) | Op::ToGeneric(..) | Op::FromGeneric(..), _) => Role::Copy,
+        (Op::Load(Access { space: Space::Param | Space::Const, .. }), _) => Role::Copy,
+        (Op::Store(Access { space: Space::Param, .. }), _) => Role::Argument,
         _ => Role::Other,
     }
 }
@@ -86,7 +83,7 @@ impl Sheet {
     pub fn statement(&mut self, names: &Body, statement: &Statement) -> Line {
         let role = match statement {
             Statement::Instruction(Instruction { guard, mnemonic, operands, line }) => {
-                return Line { origin: line.0, ..self.instruction(names, *guard, &[mnemonic], operands) };
+                return Line { origin: line.0, ..self.instruction(names, *guard, mnemonic, operands) };
             }
             Statement::Label(label) => Role::Label(*label),
             Statement::Pragma(_) => Role::Pragma,
@@ -95,15 +92,20 @@ impl Sheet {
         self.verbatim(role, |text| names.write_statement(text, statement))
     }
 
-    /// Prints an instruction whose mnemonic is `words` with dots between. The first has its opcode and state space.
-    pub fn instruction(&mut self, names: &Body, guard: Option<Guard>, words: &[&str], operands: &[Operand]) -> Line {
-        let role = role(guard, words[0], operands);
-        let line = self.verbatim(role, |text| names.write_instruction(text, guard, words, operands));
+    pub fn instruction(
+        &mut self,
+        names: &Body,
+        guard: Option<Guard>,
+        mnemonic: &Mnemonic,
+        operands: &[Operand],
+    ) -> Line {
+        let op = mnemonic.op();
+        let line =
+            self.verbatim(role(guard, op, operands), |text| names.write_instruction(text, guard, mnemonic, operands));
         let registers = &mut self.registers;
-        let written = first_written(operands, || matches!(role, Role::Call | Role::Branch { .. }));
-        written.into_iter().for_each(|operand| for_each_register(operand, |reg| registers.push(reg)));
+        op.for_each_written(operands, |reg| registers.push(reg));
         let writes = (registers.len() - line.registers.start) as u32;
-        for_each_read(guard, operands, writes > 0, |reg| registers.push(reg));
+        op.for_each_read(guard, operands, |reg| registers.push(reg));
         Line { registers: line.registers.start..registers.len(), writes, ..line }
     }
 

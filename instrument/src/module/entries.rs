@@ -1,12 +1,13 @@
 //! The forms of one function: itself with checks, and for a kernel its faster copies for direct launches.
 
+use ptxsan_abi::check::Operation;
 use ptxsan_ptx::{Function, Linkage, Operand, StateSpace};
 
 use super::output::Checked;
 use crate::analysis::access::Amount;
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Objects;
-use crate::emit::{self, Flavor, Printed};
+use crate::emit::{self, Emitted, Flavor, Printed, thunks};
 use crate::plan::{Check, Lineage, Plan, Subject, extended_name};
 use crate::proof::{self, Anchor, Obligation, Proof};
 use crate::table::DirectEntry;
@@ -30,15 +31,24 @@ fn head_of(function: &Function) -> Function {
     }
 }
 
-/// The function itself. One that `is_extended` has more parameters, and so another name.
+/// The function itself. One that `is_extended` or is chained has more parameters, and so another name.
 pub(super) fn own(subject: &Subject<'_>, printed: &Printed, plan: &Plan, is_extended: bool) -> Checked {
+    let (flavor, added) = match () {
+        () if is_extended => (Flavor::Extended, emit::added_params(plan)),
+        () if plan.is_chained => (Flavor::Chained, vec![thunks::chain_param()]),
+        () => (Flavor::Standalone, Vec::new()),
+    };
     let mut head = head_of(subject.function);
-    if is_extended {
+    if flavor != Flavor::Standalone {
         (head.name, head.linkage) = (extended_name(&head.name), Linkage::Internal);
-        head.params.splice(0..0, emit::added_params(plan));
+        head.params.splice(0..0, added);
     }
-    let flavor = if is_extended { Flavor::Extended } else { Flavor::Standalone };
     Checked { head, body: emit::emit(subject, printed, plan, flavor) }
+}
+
+/// What keeps the name and the signature of a chained function.
+pub(super) fn thunk(function: &Function) -> Checked {
+    Checked { head: head_of(function), body: Emitted { text: thunks::thunk(function), ..Emitted::default() } }
 }
 
 /// The copy that takes its bounds from the host.
@@ -87,6 +97,9 @@ fn obligation(subject: &Subject<'_>, statement: usize, check: &Check) -> Option<
         Lineage::Pointer(Root::Parameter(field)) => Anchor::Parameter(field),
         Lineage::Symbol { object, .. } => {
             let object = &subject.analysis.values.objects[object as usize];
+            if object.is_read_only() && access.operation != Operation::Read {
+                return None;
+            }
             let part = (object.kind == Some(SymbolKind::Local)).then_some(object.offset..object.offset + object.size);
             Anchor::Symbol { name: object.name.clone(), part }
         }

@@ -3,19 +3,24 @@
 //! Its PTX is copied, not parsed, which would take longer than all else for a small module. `cargo xtask regen` writes it
 //! for that: an empty line parts one item from the next, and an item's name comes before its first `(`, `[` or `;`.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::sync::LazyLock;
 
 use ptxsan_abi::control::{LINK_SYMBOL, VARIABLE_ALIGNMENT};
-use ptxsan_ptx::{Item, Module, StateSpace, Variable};
+use ptxsan_ptx::{Item, Module, Variable};
 use rustc_hash::FxHashSet;
 
+use super::reads_special;
+use crate::analysis::access::converts_param_address;
+use crate::call_graph::defined;
 use crate::runtime::{CHECK, DYNAMIC_SHARED, STALLED, STALLED_SLOTS};
 
 const TEXT: &str = include_str!("../../../device-rt/device-rt.ptx");
 /// The least `.version` that has all of its instructions.
 const VERSION: (u32, u32) = (4, 1);
 const PARAM_TEST: &str = "isspacep.param inside";
+pub(super) const RESERVED_SHARED: &str = "%reserved_smem_offset_";
 const ENTRY_POINTS: &str = "__ptxsan_entry_points";
 
 /// A variable, a function or a declaration of one.
@@ -23,7 +28,8 @@ struct Part {
     name: &'static str,
     text: &'static str,
     callees: Vec<&'static str>,
-    has_param_test: bool,
+    /// Whether it has anything that old targets lack.
+    is_target_specific: bool,
 }
 
 static PARTS: LazyLock<Vec<Part>> = LazyLock::new(|| TEXT.split("\n\n").skip(1).map(Part::new).collect());
@@ -38,25 +44,25 @@ impl Part {
     fn new(text: &'static str) -> Self {
         let (_, rest) = text.split_once(".func ").or_else(|| text.split_once(".b8 ")).unwrap_or_default();
         let callees = text.split("call.uni ").skip(1).map(first_name).collect();
-        Self { name: first_name(rest), text: text.trim_end(), callees, has_param_test: text.contains(PARAM_TEST) }
+        let is_target_specific = text.contains(PARAM_TEST) || text.contains(RESERVED_SHARED);
+        Self { name: first_name(rest), text: text.trim_end(), callees, is_target_specific }
     }
 
     fn is_function(&self) -> bool {
         self.text.ends_with('}')
     }
 
-    fn write(&self, text: &mut String, has_generic_params: bool) {
+    /// Each of `absent` is replaced, up to the end of its instruction.
+    fn write(&self, text: &mut String, absent: &[(&str, &str)]) {
         let own = self.text.strip_prefix(".visible ").filter(|rest| rest.starts_with(".func")).unwrap_or(self.text);
-        if has_generic_params || !self.has_param_test {
-            return text.extend([own, "\n"]);
+        let mut own = Cow::Borrowed(own);
+        for (old, new) in absent.iter().filter(|_| self.is_target_specific) {
+            while let Some(start) = own.find(old) {
+                let end = own[start..].find(';').map_or(own.len(), |length| start + length);
+                own.to_mut().replace_range(start..end, new);
+            }
         }
-        let mut pieces = own.split(PARAM_TEST);
-        text.extend(pieces.next());
-        // Old targets lack the instruction, and without `cvta.param` the answer is no.
-        for (_, rest) in pieces.filter_map(|piece| piece.split_once(';')) {
-            text.extend(["mov.pred inside, 0;", rest]);
-        }
-        text.push('\n');
+        text.extend([&own, "\n"]);
     }
 }
 
@@ -88,14 +94,18 @@ pub(super) fn link<'a>(module: &mut Module, needs: impl Iterator<Item = &'a str>
     let parts = || PARTS.iter().filter(|part| needed.contains(part.name));
 
     let bodies = || module.functions().flat_map(|function| &function.body);
-    let has_generic_params = (bodies().flat_map(|body| body.instructions()))
-        .any(|instruction| instruction.opcode() == "cvta" && instruction.space() == Some(StateSpace::Param));
+    let has_generic_params = (bodies().flat_map(|body| body.instructions())).any(converts_param_address);
+    let uses_reserved_shared = defined(module).any(|function| reads_special(function, RESERVED_SHARED));
+    // Old targets lack these, and a module that does not use them has no address for which they matter.
+    let absent =
+        [(has_generic_params, (PARAM_TEST, "mov.pred inside, 0")), (uses_reserved_shared, (RESERVED_SHARED, "0"))];
+    let absent: Vec<_> = absent.into_iter().filter(|(is_used, _)| !is_used).map(|(_, texts)| texts).collect();
     // Arrays of dynamic shared memory must all start at one address, whatever alignment they ask for.
     let variables = module.variables().chain(bodies().flat_map(|body| body.variables()));
     let alignment = variables.filter(|variable| variable.is_dynamic_shared()).map(Variable::alignment).max();
 
     let mut before = format!(".extern .shared .align {} .b8 {DYNAMIC_SHARED}[];\n", alignment.unwrap_or(1));
-    parts().for_each(|part| part.write(&mut before, has_generic_params));
+    parts().for_each(|part| part.write(&mut before, &absent));
     if may_stall {
         writeln!(before, ".global .align {VARIABLE_ALIGNMENT} .u64 {STALLED}[{STALLED_SLOTS}];")
             .expect("a string takes any text");

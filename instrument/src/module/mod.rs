@@ -7,13 +7,14 @@ mod registers;
 mod rewrite;
 mod stack;
 
-use ptxsan_ptx::{Body, Function, Item, Linkage, Module, Name, Operand, StateSpace};
+use ptxsan_ptx::{Body, Function, Item, Linkage, Module, Name, Op, Operand, StateSpace};
 
 use crate::analysis::Analysis;
 use crate::analysis::symbols;
 use crate::call_graph::{CallGraph, defined};
 use crate::catalog::Catalog;
-use crate::plan::{Distances, Planner, Subject, plain_formats};
+use crate::emit::thunks;
+use crate::plan::{Distances, Planner, Signature, Subject, plain_formats};
 use crate::runtime::Face;
 use crate::source::Sources;
 use crate::workers::Workers;
@@ -75,15 +76,22 @@ pub(crate) fn instrument(mut module: Module, mut options: Options<'_>) -> Result
     }
 
     crate::rust::mark_panics(&mut module);
-    let (table, replacements) = check_functions(&module, options)?;
+    let (table, replacements, dispatchers) = check_functions(&module, options)?;
     prepare::drop_dwarf(&mut module);
-    let linked =
+    let mut linked =
         link::link(&mut module, replacements.values().flatten().flat_map(|checked| &checked.body.needs).copied());
+    for (head, body) in dispatchers {
+        linked.before.push_str(&format!("{head}\n"));
+        linked.after.push_str(&format!("{}\n{{\n{body}}}\n", head.head()));
+    }
     embed::write(&mut module, &table);
     Ok(output::replaced(module, table, &linked, replacements))
 }
 
-fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, Replacements), Error> {
+/// The head and the body of each [dispatcher](thunks).
+type Dispatchers = Vec<(Function, String)>;
+
+fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, Replacements, Dispatchers), Error> {
     let workers = Workers::for_module(module);
     let functions: Vec<(usize, &Function)> = (module.items.iter().enumerate())
         .filter_map(|(item, found)| if let Item::Function(function) = found { Some((item, function)) } else { None })
@@ -120,8 +128,9 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         graph: &graph,
         subjects: &subjects,
         distances: Distances::of(&graph, &subjects),
-        uses_reserved_shared: graph.beside(|id| reads_special(functions[id].1, "%reserved_smem")),
-        maps_addresses: graph.beside(|id| subjects[id].body.instructions().any(|found| found.opcode() == "mapa")),
+        uses_reserved_shared: graph.beside(|id| reads_special(functions[id].1, link::RESERVED_SHARED)),
+        maps_addresses: graph
+            .beside(|id| subjects[id].body.instructions().any(|found| matches!(found.op(), Op::MapToRank(_)))),
         has_clusters: module.sm().is_some_and(|sm| sm >= 90),
         plain_formats: plain_formats(module),
         catalog: Catalog::default(),
@@ -133,7 +142,14 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         plans.push(planner.plan(subject, checks_itself[subject.id], |statement| locator.frames(origins[statement]))?);
     }
     planner.hand_down_lineages(&subjects, &mut plans);
-    planner.list_live_objects(module, &objects, &subjects, &mut plans);
+    planner.hand_down_index_terms(&subjects, &mut plans);
+    let dispatchers = planner.list_live_objects(module, &objects, &subjects, &mut plans);
+    let dispatchers = dispatchers.iter().map(|(name, signature)| {
+        let chained = graph.pointed_to.iter().filter(|&&id| plans[id].is_chained).map(|&id| functions[id].1);
+        let targets = chained.filter(|function| Signature::of(function).as_ref() == Some(signature));
+        thunks::dispatcher(name, signature, targets.map(|function| &function.name))
+    });
+    let dispatchers: Dispatchers = dispatchers.collect();
     let may_be_left_waiting = graph.beside(|id| plans[id].may_stall(subjects[id].body));
     plans.iter_mut().zip(may_be_left_waiting).for_each(|(plan, may_be)| plan.may_be_left_waiting = may_be);
     plans.iter_mut().zip(graph.may_recur()).for_each(|(plan, may_recur)| plan.may_recur = may_recur);
@@ -158,5 +174,9 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
 
     let (kernels, replacements) = rewrite::rewrite(&subjects, &plans, &graph, &objects, workers);
     let Options { checks, recover, .. } = options;
-    Ok((SiteTable { checks, recover, kernels, variables, functions: entries, ..catalog.finish() }, replacements))
+    Ok((
+        SiteTable { checks, recover, kernels, variables, functions: entries, ..catalog.finish() },
+        replacements,
+        dispatchers,
+    ))
 }

@@ -53,11 +53,14 @@ pub(super) fn replaced(
                 }
             }
             // A declaration must say what the definition now says.
-            (Some([Checked { head, .. }, ..]), None) => {
-                let mut head = head.clone();
-                head.directives
-                    .retain(|directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg"));
-                write_line(&mut ptx, head);
+            (Some(all), None) => {
+                // No code names a kernel's copies.
+                for Checked { head, .. } in all.iter().take(if function.is_kernel { 1 } else { all.len() }) {
+                    let mut head = head.clone();
+                    head.directives
+                        .retain(|directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg"));
+                    write_line(&mut ptx, head);
+                }
             }
             (_, body) => {
                 write_line(&mut ptx, function);

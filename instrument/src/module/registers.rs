@@ -4,7 +4,8 @@
 //! itself, ptxas spreads code with calls over more registers than it needs. But it also takes a cap as leave to use that
 //! many, so the cap is the least that is unlikely to make it spill.
 
-use ptxsan_ptx::{Directive, Instruction};
+use ptxsan_ptx::op::{Element, Mma};
+use ptxsan_ptx::{Directive, Instruction, Op};
 
 use super::output::Checked;
 
@@ -40,12 +41,12 @@ pub(super) enum Code {
 
 /// Whether ptxas refuses it under a cap below [`FOR_ANY_BLOCK`].
 pub(super) fn needs_many(instruction: &Instruction) -> bool {
-    instruction.opcode() == "mma" && instruction.has("f64") && !instruction.has("m8n8k4")
+    matches!(instruction.op(), Op::Mma(Mma { shape, elements: [Element::F64, ..], .. }) if shape.m > 8)
 }
 
 /// Whether it may need more than any cap gives. Its kernel then never ran in large blocks.
 pub(super) fn takes_no_cap(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode(), "wgmma" | "tcgen05" | "setmaxnreg")
+    matches!(instruction.op(), Op::Wgmma(_) | Op::TensorMemory(_) | Op::SetMaxRegisters)
 }
 
 /// What ptxas needs for so many words that are live in the PTX; fitted to its results for sm_90.

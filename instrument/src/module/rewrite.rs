@@ -111,6 +111,7 @@ pub(super) fn rewrite(
                 registers::cap(entry, launches, code);
             }
         }
+        checked.extend(plans[subject.id].is_chained.then(|| entries::thunk(subject.function)));
         replacements.insert(subject.function.name.clone(), checked);
     }
     (kernels, replacements)

@@ -5,6 +5,8 @@
 
 use ptxsan_ptx::StateSpace;
 
+use ptxsan_ptx::Op;
+
 use crate::call_graph::{CallGraph, FunctionId};
 use crate::plan::Subject;
 use crate::table::StackGrowth;
@@ -27,6 +29,12 @@ pub(super) struct Frames {
 impl Frames {
     /// `added` gives the bytes of the local variables that checks gave a function.
     pub fn new(graph: &CallGraph, subjects: &[Subject<'_>], added: impl Fn(FunctionId) -> u64) -> Self {
+        // A call through a pointer may pass through a dispatcher and a thunk, each with a copy of the arguments.
+        let added = |id: FunctionId| {
+            let (node, function) = (&graph.nodes[id], subjects[id].function);
+            let copies = 2 * (LEAST_FRAME + function.param_layout().1);
+            added(id) + if node.is_address_taken && !function.is_kernel { copies } else { 0 }
+        };
         let (may_recur, order) = (graph.may_recur(), graph.top_down());
         let mut added_below = vec![0; subjects.len()];
         // The second pass knows what a call through a pointer may reach.
@@ -45,7 +53,9 @@ impl Frames {
             if may_recur[*id] { 1 + (SAVED + added(*id)).div_ceil(plain) } else { 1 }
         };
         let is_unbounded = |Subject { id, body, .. }: &Subject<'_>| {
-            may_recur[*id] || graph.nodes[*id].calls_indirectly || body.instructions().any(|it| it.opcode() == "alloca")
+            may_recur[*id]
+                || graph.nodes[*id].calls_indirectly
+                || body.instructions().any(|it| matches!(it.op(), Op::Alloca(_)))
         };
         Self {
             added_below,

@@ -84,7 +84,7 @@ impl Planner<'_> {
         unchecked: &mut Option<String>,
     ) -> Option<Check> {
         let uses = subject.analysis.values.uses(statement);
-        uses.amount.into_iter().for_each(|constant| access.settle(constant));
+        uses.amount.into_iter().for_each(|constant| access.fold_constant(constant));
         let (address, provenance) = (uses.addresses[access.position], &subject.analysis.provenance);
         let mut fact = provenance.fact(address);
         let may_be_widened = access.operation != Operation::Write
@@ -107,16 +107,16 @@ impl Planner<'_> {
         });
         let object = fact.root.and_then(|root| subject.object(root));
 
-        if access.operation != Operation::Read && object.is_some_and(|object| object.space == StateSpace::Const) {
-            *unchecked = Some("what a write to constant memory does".into());
-        }
+        let writes = access.operation != Operation::Read;
+        let writes_constant = writes && object.is_some_and(Object::is_read_only);
 
         // The baseline checks every access, but the stack's and the parameters' are the compiler's own.
         let may_be_dropped = |object: &Object| {
             self.options.checks == Checks::Inline || matches!(object.kind, Some(SymbolKind::Local | SymbolKind::Const))
         };
         if access.used.is_empty()
-            || object.is_some_and(|object| may_be_dropped(object) && is_always_inside(&access, fact, object))
+            || !writes_constant
+                && object.is_some_and(|object| may_be_dropped(object) && is_always_inside(&access, fact, object))
         {
             return None;
         }
@@ -124,7 +124,7 @@ impl Planner<'_> {
         let (mut lineage, jump) = match rounding {
             // The word may start before the object.
             Some(Rounding { remainder: None, .. }) => (Lineage::Unknown, Jump::default()),
-            _ => self.access_lineage(subject, plan, address, fact),
+            _ => self.access_lineage(subject, plan, statement, &access, fact),
         };
         let full_lineage = lineage;
         let is_named = plan.names_its_object(lineage);
@@ -153,7 +153,11 @@ impl Planner<'_> {
 
         let frames = frames();
         let site = self.site(subject, &frames, lineage, (access.operation, access.width, space, access.position));
-        let limits = self.limits(subject, plan, (statement, site), &access, fact.root, lineage);
+        let may_write_constant = writes_constant
+            || writes
+                && matches!(lineage, Lineage::Pointer(Root::Chosen(value)) if plan.candidates[&value].may_be_read_only);
+        let limits =
+            self.limits(subject, plan, (statement, site), &access, fact.root, lineage).filter(|_| !may_write_constant);
         let is_aligned_with_root =
             matches!(limits, Some(Limits::Root(Root::Symbol(_) | Root::Parameter(_) | Root::Loaded(_))))
                 && 1 << fact.zeros.min(access.offset.trailing_zeros()) >= access.width
@@ -168,6 +172,12 @@ impl Planner<'_> {
         }
         if access.space == Some(StateSpace::Global) {
             word = word.global();
+        }
+        if matches!(lineage, Lineage::Pointer(_) | Lineage::Inherited(_))
+            && !is_named
+            && let Some(bytes) = subject.displacement(address, access.offset, matches!(lineage, Lineage::Inherited(_)))
+        {
+            word = word.indexed(bytes);
         }
         let suppressed = self.suppressed(&frames);
         Some(Check {

@@ -131,6 +131,11 @@ impl Distances {
         (if is_inherited { own.in_results } else { own.in_results.max(own.in_arguments) }, own.subtracts_variable)
     }
 
+    /// Whether a call may bring the function a distance.
+    pub fn may_receive_one(&self, subject: &Subject<'_>, is_inherited: bool) -> bool {
+        self.received(subject, is_inherited).0 != Distance::None
+    }
+
     /// What a number may be that is added to a root.
     pub fn of_number(&self, subject: &Subject<'_>, fact: Fact, is_inherited: bool) -> Distance {
         let (received, subtracts_variable) = self.received(subject, is_inherited);

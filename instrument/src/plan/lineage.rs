@@ -1,12 +1,15 @@
 //! What the exact check is told of where an address comes from, within a function and across calls.
 
 use indexmap::IndexSet;
+use ptxsan_ptx::StateSpace;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::terms::Summand;
-use super::{Jump, Plan, Planner, Rounding, Step, Subject};
+use super::{Jump, Plan, Planner, Rounding, Source, Step, Subject, Term};
 use crate::Checks;
+use crate::analysis::access::MemoryAccess;
 use crate::analysis::provenance::{Distance, Fact, Root};
+use crate::analysis::symbols::Object;
 use crate::analysis::values::{Field, Node, Value};
 
 /// A root that comes of more choices than this is not followed: each costs registers.
@@ -43,6 +46,23 @@ pub(crate) struct Candidates {
     pub are_pointers: bool,
     /// None was loaded, so the bounds of each can be had without a lookup of its own.
     pub are_at_hand: bool,
+    /// One is in constant memory.
+    pub may_be_read_only: bool,
+}
+
+/// What went into an address besides its root.
+struct Offset {
+    /// The statement that uses the address.
+    statement: usize,
+    distance: Distance,
+    /// Whether any of the function's arguments went into it.
+    has_arguments: bool,
+    /// What to take terms from.
+    sum: Vec<Summand>,
+    /// The address, and whatever a callee may add to it.
+    parts: Vec<Value>,
+    /// Whether the address is known to be in global memory.
+    is_global: bool,
 }
 
 impl Plan {
@@ -88,6 +108,48 @@ impl Planner<'_> {
         }
     }
 
+    /// Gives each call the terms of the arguments that are its callee's [`Plan::index_params`].
+    pub fn hand_down_index_terms(&self, subjects: &[Subject<'_>], plans: &mut [Plan]) {
+        let order = self.graph.top_down();
+        // In a recursion a callee may get its first index parameter after its caller's turn.
+        loop {
+            let count = |plans: &[Plan]| plans.iter().filter(|plan| !plan.index_params.is_empty()).count();
+            let before = count(plans);
+            for &id in order.iter().rev() {
+                let (subject, mut steps) = (&subjects[id], std::mem::take(&mut plans[id].steps));
+                for (statement, step) in &mut steps {
+                    if let Step::Call { callee, index_terms: index_terms @ None, .. } = step
+                        && !plans[*callee].index_params.is_empty()
+                    {
+                        let sum = summands(subject, *statement, &plans[*callee].index_params).collect();
+                        let mut jump = self.jump(subject, *statement, None, sum, Vec::new());
+                        self.ask_callers(subject, &mut plans[id], &mut jump);
+                        *index_terms = Some(jump);
+                    }
+                }
+                plans[id].steps = steps;
+            }
+            if count(plans) == before {
+                return;
+            }
+        }
+    }
+
+    /// A parameter that is a term may itself be a sum, whose terms only the callers know. Where they cannot be asked,
+    /// it may be any distance.
+    fn ask_callers(&self, subject: &Subject<'_>, plan: &mut Plan, jump: &mut Jump) {
+        let mut parameters = jump.terms.iter().filter_map(|term| Some((term.parameter()?, term.scale))).peekable();
+        if subject.function.is_kernel || parameters.peek().is_none() {
+            return;
+        }
+        if self.graph.nodes[subject.id].is_extended {
+            plan.index_params.extend(parameters);
+            jump.has_callers_terms = true;
+        } else {
+            *jump = Jump::FREE;
+        }
+    }
+
     /// The lineage of what a call passes in `field`, with the callee's [`Plan::indices`] for it.
     pub(super) fn argument_lineage(
         &mut self,
@@ -103,46 +165,66 @@ impl Planner<'_> {
         if let Some(rounding) = self.rounding(subject, value) {
             return (Lineage::Word(rounding), Jump::default());
         }
-        let index = |&(field, scale): &(Field, i64)| Some(Summand::index(values.argument(statement, field)?, scale));
-        let sum = [Summand::address(value)].into_iter().chain(indices.iter().flatten().filter_map(index)).collect();
+        let sum =
+            [Summand::address(value)].into_iter().chain(indices.iter().flat_map(|it| summands(subject, statement, it)));
+        let (sum, mut parts) = (sum.collect(), vec![value]);
         let root = fact.root.filter(|_| !fact.is_in_space);
         let mut distance = self.distances.of_offset(subject, fact, self.is_inherited(subject, root), true);
         let mut has_arguments = fact.has_received_offset();
         if indices.is_some() {
             for &(_, other) in values.arguments[&statement].iter().filter(|&&(other, _)| other != field) {
+                parts.push(other);
                 let other = subject.analysis.provenance.fact(other);
                 distance = distance.max(self.distances.of_number(subject, other, self.is_inherited(subject, root)));
                 has_arguments = true;
             }
         }
-        self.lineage(subject, plan, root, (distance, has_arguments), sum)
+        let offset = Offset { statement, distance, has_arguments, sum, parts, is_global: false };
+        let (lineage, mut jump) = self.lineage(subject, plan, root, offset);
+        if subject.function.is_kernel
+            && self.options.checks == Checks::Inline
+            && let Lineage::Pointer(Root::Parameter(_)) = lineage
+            && let Some(Ok(constant @ 1..)) = subject.displacement(value, 0, true).map(i64::try_from)
+        {
+            jump.terms.push(Term { source: Source::Constant(constant), subtrahend: None, factor: None, scale: 1 });
+        }
+        (lineage, jump)
     }
 
     fn is_inherited(&self, subject: &Subject<'_>, root: Option<Root>) -> bool {
         matches!(root, Some(Root::Parameter(_))) && self.graph.nodes[subject.id].is_extended
     }
 
-    /// The lineage of what an access makes of `address`, whose `fact` may lack its root.
+    /// The lineage of an access's address, whose `fact` may lack its root.
     pub(super) fn access_lineage(
         &mut self,
         subject: &Subject<'_>,
         plan: &mut Plan,
-        address: Value,
+        statement: usize,
+        access: &MemoryAccess,
         fact: Fact,
     ) -> (Lineage, Jump) {
+        let address = subject.analysis.values.uses(statement).addresses[access.position];
         let distance = self.distances.of_offset(subject, fact, self.is_inherited(subject, fact.root), false);
-        self.lineage(subject, plan, fact.root, (distance, fact.has_received_offset()), vec![Summand::address(address)])
+        let offset = Offset {
+            statement,
+            distance,
+            has_arguments: fact.has_received_offset(),
+            sum: vec![Summand::address(address)],
+            parts: vec![address],
+            is_global: access.space == Some(StateSpace::Global),
+        };
+        self.lineage(subject, plan, fact.root, offset)
     }
 
-    /// `distance` is what the offset may be, and `has_arguments` whether any of the function's went into it.
     fn lineage(
         &mut self,
         subject: &Subject<'_>,
         plan: &mut Plan,
         root: Option<Root>,
-        (distance, has_arguments): (Distance, bool),
-        sum: Vec<Summand>,
+        offset: Offset,
     ) -> (Lineage, Jump) {
+        let Offset { statement, distance, has_arguments, sum, parts, is_global } = offset;
         let unknown = (Lineage::Unknown, Jump::default());
         let Some(root) = root.filter(|_| distance != Distance::OfVariables) else { return unknown };
         let is_extended = self.graph.nodes[subject.id].is_extended;
@@ -151,12 +233,24 @@ impl Planner<'_> {
             Root::Parameter(_) => is_extended,
             Root::Loaded(_) | Root::Driver => false,
         };
+        // `None` if the offset may be a distance, and the exact check cannot be shown whether it is.
+        let subtrahends = match distance {
+            Distance::None => Some(Vec::new()),
+            _ if has_arguments && self.distances.may_receive_one(subject, self.is_inherited(subject, Some(root))) => {
+                None
+            }
+            _ => subject.subtrahends(&parts).filter(|found| !found.is_empty()),
+        };
+        // Only the shadow can tell what a subtrahend points into, so the root must be in global memory.
+        let is_decided_at_run_time = |root: &Root| {
+            subtrahends.is_some() && (is_global || subject.function.is_kernel && matches!(root, Root::Parameter(_)))
+        };
         let is_held = distance == Distance::None
             || match root {
-                Root::Chosen(value) => {
-                    unfold(subject, value).is_some_and(|(_, roots)| roots.iter().any(may_be_variable))
-                }
-                _ => may_be_variable(&root),
+                Root::Chosen(value) => unfold(subject, value).is_some_and(|(_, roots)| {
+                    roots.iter().any(may_be_variable) || roots.iter().all(is_decided_at_run_time)
+                }),
+                _ => may_be_variable(&root) || is_decided_at_run_time(&root),
             };
         if !is_held || matches!(root, Root::Chosen(value) if !self.follow(subject, plan, value)) {
             return unknown;
@@ -170,14 +264,17 @@ impl Planner<'_> {
         if !is_pointer || self.options.checks != Checks::Inline {
             return (lineage, Jump::default());
         }
-        if distance != Distance::None {
-            return (lineage, Jump { terms: Vec::new(), is_free: true });
-        }
-        let mut jump = self.jump(subject, root, sum);
+        let Some(subtrahends) = subtrahends else { return (lineage, Jump::FREE) };
+        let mut jump = self.jump(subject, statement, Some(root), sum, subtrahends);
         if let Lineage::Inherited(pointer) = lineage {
-            for term in jump.terms.extract_if(.., |term| term.parameter().is_some()) {
-                plan.indices.entry(pointer).or_default().extend(term.parameter().map(|field| (field, term.scale)));
+            let parameters = jump.terms.iter().filter_map(|term| Some((term.parameter()?, term.scale)));
+            parameters.for_each(|parameter| _ = plan.indices.entry(pointer).or_default().insert(parameter));
+            // The callers list those with the pointer. A subtrahend is not among them, so it stays.
+            if distance == Distance::None {
+                jump.terms.retain(|term| term.parameter().is_none());
             }
+        } else {
+            self.ask_callers(subject, plan, &mut jump);
         }
         (lineage, jump)
     }
@@ -213,6 +310,7 @@ impl Planner<'_> {
                 inputs: inputs(subject, choice).map(|root| self.lineage_of_root(subject, root)).collect(),
                 are_objects: leaves.iter().all(is_object),
                 are_pointers: leaves.iter().all(is_pointer),
+                may_be_read_only: leaves.iter().any(|&root| subject.object(root).is_some_and(Object::is_read_only)),
                 are_at_hand: !leaves.iter().any(|root| matches!(root, Root::Loaded(_))),
             };
             if candidates.inputs.is_empty() {
@@ -222,6 +320,12 @@ impl Planner<'_> {
         }
         true
     }
+}
+
+/// What the call at `statement` passes for `indices`.
+fn summands(subject: &Subject<'_>, statement: usize, indices: &Indices) -> impl Iterator<Item = Summand> {
+    let argument = move |field| subject.analysis.values.argument(statement, field);
+    indices.iter().filter_map(move |&(field, scale)| Some(Summand::index(argument(field)?, scale)))
 }
 
 /// The root of each input of a choice; `None` for a null pointer.

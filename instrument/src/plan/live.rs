@@ -2,10 +2,11 @@
 
 use indexmap::IndexSet;
 use ptxsan_abi::check::live::Chain;
-use ptxsan_ptx::{Initial, Module, Name, Operand, StateSpace};
+use ptxsan_ptx::{Function, Initial, Instruction, Module, Name, Op, Operand, StateSpace, Statement, Type, Variable};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::{Lineage, Plan, Planner, Step, Subject};
+use super::{Lineage, Plan, Planner, Step, Subject, extended_name};
+use crate::analysis::access::converts_param_address;
 use crate::analysis::frame::DEPOT_PREFIX;
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::{Object, Objects};
@@ -34,6 +35,29 @@ pub(crate) struct Listing {
     pub end: Chain,
 }
 
+/// The results and parameters of a function, without their names and with types that only give a size.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Signature {
+    pub results: Vec<Variable>,
+    pub params: Vec<Variable>,
+}
+
+impl Signature {
+    /// `None` if it takes a variable number of arguments.
+    pub fn of(function: &Function) -> Option<Self> {
+        let plain = |prefix: &str, variables: &[Variable]| -> Option<Vec<Variable>> {
+            let plain = |(index, variable): (usize, &Variable)| {
+                let untyped = [Type::B8, Type::B16, Type::B32, Type::B64].into_iter();
+                let untyped = untyped.filter(|_| variable.ty != Type::Pred).find(|ty| ty.size() == variable.ty.size());
+                let (name, ty) = (format!("__ptxsan_{prefix}{index}").into(), untyped.unwrap_or(variable.ty));
+                (!variable.dimensions.contains(&0)).then(|| Variable { name, ty, pointer: None, ..variable.clone() })
+            };
+            variables.iter().enumerate().map(plain).collect()
+        };
+        Some(Self { results: plain("result", &function.results)?, params: plain("param", &function.params)? })
+    }
+}
+
 /// The objects that one function names, and that a pointer from anywhere may stand for.
 #[derive(Default)]
 struct Named<'a> {
@@ -45,9 +69,9 @@ struct Named<'a> {
 impl Planner<'_> {
     fn named<'a>(&self, subject: &Subject<'a>, module_objects: &Objects) -> Named<'a> {
         let (mut taken, mut named, mut has_generic_params) = (FxHashSet::default(), Named::default(), false);
-        for instruction in subject.body.instructions().filter(|instruction| instruction.opcode() != "call") {
-            named.is_partial |= instruction.opcode() == "alloca";
-            has_generic_params |= instruction.opcode() == "cvta" && instruction.has("param");
+        for instruction in subject.body.instructions().filter(|instruction| instruction.op() != Op::Call) {
+            named.is_partial |= matches!(instruction.op(), Op::Alloca(_));
+            has_generic_params |= converts_param_address(instruction);
             let name = |operand: &'a Operand| if let Operand::Symbol(name, _) = operand { Some(name) } else { None };
             taken.extend(instruction.operands.iter().filter_map(name));
         }
@@ -70,14 +94,15 @@ impl Planner<'_> {
         named
     }
 
-    /// Fills in [`Plan::live`], and tells each call whether its callee takes a chain.
+    /// Fills in [`Plan::live`], and makes each call pass a chain if its callee takes one. Returns the name and signature
+    /// of each dispatcher that the calls need.
     pub fn list_live_objects(
         &mut self,
         module: &Module,
         module_objects: &Objects,
         subjects: &[Subject<'_>],
         plans: &mut [Plan],
-    ) {
+    ) -> Vec<(Name, Signature)> {
         let graph = self.graph;
         let named: Vec<Named<'_>> = subjects.iter().map(|subject| self.named(subject, module_objects)).collect();
         let is_curious: Vec<bool> =
@@ -93,13 +118,17 @@ impl Planner<'_> {
             let variables = reachable.iter().flat_map(|&id| &named[id].of_module).chain(&initialized);
             let variables: IndexSet<&Object, FxBuildHasher> = variables.copied().collect();
             let has_own = reachable.iter().any(|&id| !named[id].own.is_empty() || named[id].is_partial);
-            let lists = (has_own || !variables.is_empty()) && reachable.iter().any(|&id| is_curious[id]);
+            // A function whose address is taken learns only from a chain that there are no objects.
+            let has_pointed_to = reachable.iter().any(|&id| id != kernel.id && graph.nodes[id].is_address_taken);
+            let lists =
+                (has_own || has_pointed_to || !variables.is_empty()) && reachable.iter().any(|&id| is_curious[id]);
             for &id in &reachable {
                 may_have_objects[id] |= has_own;
                 is_listed[id] |= lists;
             }
             let any = |habit: fn(&Habits) -> bool| reachable.iter().any(|&id| habit(&habits[id]));
-            let is_untidy = any(|it| it.keeps_biased) || any(|it| it.passes_biased) && any(|it| it.keeps_arguments);
+            let loses_roots = has_pointed_to || any(|it| it.keeps_arguments);
+            let is_untidy = any(|it| it.keeps_biased) || any(|it| it.passes_biased) && loses_roots;
             let end = if is_untidy { Chain::CLOSED } else { Chain::TIDY };
             of_kernel[kernel.id] = Some((variables, end));
         }
@@ -120,7 +149,55 @@ impl Planner<'_> {
                 objects.filter_map(|object| Some((object.clone(), self.catalog.symbol(object, object.kind?))));
             plan.live = Live::Listed(Listing { objects: objects.collect(), is_partial: named[id].is_partial, end });
         }
+        self.chain_calls(module, plans)
     }
+
+    /// Makes the calls that may reach a function whose address is taken pass a chain.
+    fn chain_calls(&self, module: &Module, plans: &mut [Plan]) -> Vec<(Name, Signature)> {
+        let is_listed = |plan: &Plan| matches!(plan.live, Live::Listed(_));
+        let mut signatures = Vec::new();
+        for &id in &self.graph.pointed_to {
+            let signature = Signature::of(self.subjects[id].function).filter(|_| is_listed(&plans[id]));
+            plans[id].is_chained = signature.is_some();
+            signatures.extend(signature);
+        }
+        let mut dispatchers: Vec<(Name, Signature)> = Vec::new();
+        for subject in self.subjects.iter().filter(|_| !signatures.is_empty()) {
+            let mut calls = Vec::new();
+            for (index, statement) in
+                subject.body.statements.iter().enumerate().filter(|_| is_listed(&plans[subject.id]))
+            {
+                let Some(instruction) = statement.instruction().filter(|it| it.as_call().is_some()) else { continue };
+                let name = match self.callee(subject, index) {
+                    Some(callee) => plans[callee.id].is_chained.then(|| extended_name(&callee.function.name)),
+                    None => {
+                        prototype(module, subject, instruction).filter(|it| signatures.contains(it)).map(|signature| {
+                            let known = dispatchers.iter().position(|(_, known)| *known == signature);
+                            let name: Name = format!("__ptxsan_dispatch{}", known.unwrap_or(dispatchers.len())).into();
+                            dispatchers.extend(known.is_none().then(|| (name.clone(), signature)));
+                            name
+                        })
+                    }
+                };
+                calls.extend(name.map(|name| (index, Step::ChainedCall(name))));
+            }
+            plans[subject.id].steps.append(&mut calls);
+            plans[subject.id].steps.sort_by_key(|&(statement, _)| statement);
+        }
+        dispatchers
+    }
+}
+
+/// The signature that a call through a pointer expects.
+fn prototype(module: &Module, subject: &Subject<'_>, call: &Instruction) -> Option<Signature> {
+    let Operand::Label(wanted) = call.operands.last()? else { return None };
+    subject.body.statements.iter().find_map(|statement| match statement {
+        Statement::Prototype(label, prototype) if label == wanted => Signature::of(prototype),
+        Statement::CallTargets(label, targets) if label == wanted => {
+            Signature::of(module.functions().find(|function| targets.contains(&function.name))?)
+        }
+        _ => None,
+    })
 }
 
 /// Whether a pointer of its own, which it uses or passes on, may stand for a listed object.

@@ -1,6 +1,7 @@
 //! What to check in one function, and against what. The plan is the same for a kernel and for its direct entry.
 
 mod check;
+mod displacement;
 mod distances;
 mod formats;
 mod lineage;
@@ -18,10 +19,10 @@ use ptxsan_ptx::{Body, Call, Function, Instruction, Name, Operand};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::analysis::Analysis;
-use crate::analysis::access::{Effect, address_of, effect, is_param, used_bytes_mask};
+use crate::analysis::access::{accesses, address_of, is_param_load, is_param_store, used_bytes_mask};
+use crate::analysis::mbarriers::{Signal, signal};
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Object;
-use crate::analysis::transfers::{Signal, signal};
 use crate::analysis::values::{Field, Value};
 use crate::call_graph::{CallGraph, FunctionId, Trail};
 use crate::catalog::Catalog;
@@ -34,7 +35,7 @@ pub(crate) use distances::Distances;
 pub(crate) use formats::plain_formats;
 use lineage::Indices;
 pub(crate) use lineage::{Candidates, Lineage};
-pub(crate) use live::{Listing, Live};
+pub(crate) use live::{Listing, Live, Signature};
 pub(crate) use rounding::{Remainder, Rounding};
 pub(crate) use terms::{Jump, Scalar, Source, Term};
 
@@ -51,7 +52,12 @@ pub(crate) enum Step {
         suppressed: u64,
         lineages: Vec<(Lineage, Jump)>,
         takes_chain: bool,
+        /// The terms of the arguments that are its [`Plan::index_params`], if it has any.
+        index_terms: Option<Jump>,
     },
+    /// A call that passes the chain of live objects to a function whose address is taken. It goes to this function
+    /// instead: the callee's form that takes a chain, or for a call through a pointer a dispatcher.
+    ChainedCall(Name),
     Face {
         face: Face,
         word: Access,
@@ -76,6 +82,8 @@ pub(crate) struct Plan {
     /// Those to which it adds other parameters, and of these the terms, each with its scale. Only its callers know what
     /// went into them.
     indices: FxHashMap<Field, Indices>,
+    /// The parameters that it adds to any other pointer, each with its scale. Its callers pass their terms.
+    pub index_params: Indices,
     /// The roots that a `free` may overtake before their last access, so that a heap block's bounds cannot be kept.
     pub fleeting: FxHashSet<Root>,
     /// Whether it can run under a kernel that calls `free`.
@@ -85,6 +93,8 @@ pub(crate) struct Plan {
     /// The index in the site table that the blocks of its `alloca`s have.
     pub stack_block: u32,
     pub live: Live,
+    /// Whether its address is taken, and it has a form that takes its callers' chain of live objects.
+    pub is_chained: bool,
     /// Whether a skipped instruction may leave its waits on barrier objects with nothing to wait for.
     pub may_be_left_waiting: bool,
     /// Whether it may be on the stack more than once.
@@ -160,7 +170,7 @@ impl Step {
         match self {
             Self::Face { lineage, .. } => std::slice::from_ref(lineage),
             Self::Call { lineages, .. } => lineages,
-            Self::Checks(_) | Self::Heap { .. } => &[],
+            Self::Checks(_) | Self::Heap { .. } | Self::ChainedCall(_) => &[],
         }
     }
 
@@ -175,7 +185,8 @@ impl Step {
             Lineage::Word(rounding) => (Some(rounding), jump),
             _ => (None, jump),
         });
-        own.chain(passed).flat_map(|(rounding, jump)| {
+        let indices = if let Self::Call { index_terms, .. } = self { index_terms.as_ref() } else { None };
+        own.chain(passed).chain(indices.map(|jump| (None, jump))).flat_map(|(rounding, jump)| {
             jump.terms.iter().flat_map(|term| term.loaded()).chain(rounding.and_then(|it| Some(it.remainder?.value)))
         })
     }
@@ -230,8 +241,8 @@ impl Planner<'_> {
             } else if checks_itself || self.options.checks == Checks::None || is_argument_passing(instruction) {
                 None
             } else {
-                match effect(instruction, subject.body, mask) {
-                    Effect::Accesses(accesses) => {
+                match accesses(instruction, subject.body, mask) {
+                    Some(accesses) => {
                         let mut known = None;
                         let check = |access| {
                             let frames = || known.get_or_insert_with(|| frames(index)).clone();
@@ -240,10 +251,8 @@ impl Planner<'_> {
                         let checks: Vec<Check> = accesses.into_iter().filter_map(check).collect();
                         (!checks.is_empty()).then_some(Step::Checks(checks))
                     }
-                    Effect::Unchecked => {
-                        let words = if instruction.has("bulk") { 4 } else { 2 };
-                        let name: Vec<&str> = instruction.mnemonic.split('.').take(words).collect();
-                        unchecked = Some(format!("`{}`", name.join(".")));
+                    None => {
+                        unchecked = Some(format!("`{}`", instruction.mnemonic.family()));
                         None
                     }
                 }
@@ -308,6 +317,7 @@ impl Planner<'_> {
             suppressed: self.suppressed(frames),
             lineages: Vec::new(),
             takes_chain: false,
+            index_terms: None,
         })
     }
 
@@ -366,6 +376,6 @@ impl Planner<'_> {
 
 /// Whether it moves an argument or a result by name, which the assembler checks.
 fn is_argument_passing(instruction: &Instruction) -> bool {
-    is_param(instruction, "st")
-        || is_param(instruction, "ld") && matches!(address_of(instruction), Some((Operand::Symbol(..), _)))
+    is_param_store(instruction)
+        || is_param_load(instruction) && matches!(address_of(instruction), Some((Operand::Symbol(..), _)))
 }

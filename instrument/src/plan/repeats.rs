@@ -9,8 +9,9 @@ use ptxsan_ptx::cfg::BlockId;
 use rustc_hash::FxHashMap;
 
 use super::{Check, Limits, Lineage, Plan, Planner, Step, Subject};
-use crate::analysis::access::{Amount, WARP_SIZE};
+use crate::analysis::access::Amount;
 use crate::analysis::provenance::Root;
+use ptxsan_ptx::op::WARP_SIZE;
 
 /// Only so many earlier checks of one address are remembered, so that the time stays linear.
 const REMEMBERED: usize = 8;

@@ -8,7 +8,7 @@ use super::{Planner, Subject};
 use crate::analysis::values::{Node, Value, Values};
 
 /// The widest access that stands in for a narrow one.
-pub(crate) const WORD: u64 = 4;
+pub(crate) const WORD: u64 = 8;
 /// How far the search goes up an expression.
 const MAX_DEPTH: u32 = 6;
 
@@ -21,7 +21,7 @@ pub(crate) struct Remainder {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rounding {
-    /// The address lost less than this: 2 or [`WORD`].
+    /// The address lost less than this: a power of two up to [`WORD`].
     pub unit: u64,
     /// Without one, the word's first byte is checked.
     pub remainder: Option<Remainder>,
@@ -31,16 +31,34 @@ pub(crate) struct Rounding {
 
 impl Rounding {
     fn by(unit: i64, value: Value, scale: i64) -> Self {
-        let unit = if unit > 2 { WORD } else { 2 };
+        let unit = (unit as u64).next_power_of_two().max(2);
         Self { unit, remainder: Some(Remainder { value, scale }), masked: None }
     }
 
     fn of_pointer(unit: i64, pointer: Value) -> Option<Self> {
-        matches!(unit, 2 | 4).then(|| Self { masked: Some(pointer), ..Self::by(unit, pointer, 1) })
+        matches!(unit, 2 | 4 | 8).then(|| Self { masked: Some(pointer), ..Self::by(unit, pointer, 1) })
     }
 
     fn untraced(self) -> Self {
         Self { remainder: None, masked: None, ..self }
+    }
+}
+
+/// The number to a multiple of which `rounded` rounds `value` down, as compilers spell that in a signed remainder. They
+/// first add a bias that comes of shifting the sign, and is 0 for an address.
+fn rounds_down(values: &Values, rounded: Value, value: Value) -> Option<i64> {
+    let Node::And(biased, mask) = *values.node(rounded) else { return None };
+    let is_value = biased == value
+        || matches!(*values.node(biased), Node::Add(a, bias) if a == value && matches!(values.node(bias), Node::Quotient(..)));
+    values.constant(mask)?.checked_neg().filter(|&unit| is_value && unit > 0)
+}
+
+/// The value that has the same low bits, and of which `value` keeps only those.
+fn source_of_low_bits(values: &Values, value: Value) -> Value {
+    match *values.node(value) {
+        Node::And(of, _) | Node::Remainder(of, _) | Node::Resize { of, .. } => source_of_low_bits(values, of),
+        Node::Subtract(of, rounded) if rounds_down(values, rounded, of).is_some() => of,
+        _ => value,
     }
 }
 
@@ -53,6 +71,7 @@ fn range(values: &Values, value: Value, depth: u32) -> Option<RangeInclusive<i64
         Node::And(a, b) => (0, values.constant(a).or(values.constant(b)).filter(|&mask| mask >= 0)?),
         Node::Remainder(_, divisor) => (0, divisor - 1),
         Node::Resize { of: from, .. } => of(from)?,
+        Node::Subtract(a, b) if let Some(unit) = rounds_down(values, b, a) => (0, unit - 1),
         Node::Subtract(a, b) => of(a).zip(of(b)).map(|(a, b)| (a.0 - b.1, a.1 - b.0))?,
         Node::Add(a, b) => of(a).zip(of(b)).map(|(a, b)| (a.0 + b.0, a.1 + b.1))?,
         Node::Multiply(a, b) => {
@@ -78,7 +97,7 @@ fn by_subtraction(values: &Values, value: Value, scale: i64, depth: u32) -> Opti
     match *values.node(value) {
         Node::Add(a, b) => within(b, scale).or_else(|| within(a, scale)),
         Node::Subtract(a, b) => within(b, -scale).or_else(|| within(a, scale)),
-        Node::Multiply(a, b) if values.constant(b) == Some(2) => within(a, 2 * scale),
+        Node::Multiply(a, b) if let Some(factor @ (2 | 4)) = values.constant(b) => within(a, factor * scale),
         Node::Resize { of, .. } | Node::Convert { of, .. } => within(of, scale),
         _ => None,
     }
@@ -102,7 +121,7 @@ impl Planner<'_> {
                 .find_map(|(pointer, mask)| Rounding::of_pointer(values.constant(mask)?.wrapping_neg(), pointer)),
             Node::Xor(a, b) => [(a, b), (b, a)].into_iter().find_map(|(pointer, bits)| {
                 let Node::And(of, _) = *values.node(bits) else { return None };
-                let unit = if *range(values, bits, MAX_DEPTH)?.end() > 1 { 4 } else { 2 };
+                let unit = (*range(values, bits, MAX_DEPTH)?.end() as u64 + 1).next_power_of_two() as i64;
                 Rounding::of_pointer(unit, pointer).filter(|_| of == pointer && is_pointer(pointer))
             }),
             Node::Multiply(quotient, factor) => match *values.node(quotient) {
@@ -116,9 +135,10 @@ impl Planner<'_> {
                 Some(0) => within(argument),
                 _ => self.callee(subject, call).and_then(|callee| {
                     let found = self.of_merge(callee, &callee.analysis.values.returned, depth)?;
-                    let is_of_argument = found
-                        .masked
-                        .is_some_and(|pointer| matches!(callee.analysis.values.node(pointer), Node::Parameter { .. }));
+                    let theirs = &callee.analysis.values;
+                    let is_of_argument = found.remainder.is_some_and(|Remainder { value, scale }| {
+                        scale == 1 && matches!(theirs.node(source_of_low_bits(theirs, value)), Node::Parameter { .. })
+                    });
                     Some(if is_of_argument { Rounding::by(found.unit as i64, argument, 1) } else { found.untraced() })
                 }),
             },

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use ptxsan_ptx::cfg::{BlockId, Cfg};
-use ptxsan_ptx::{Body, Function, Guard, Operand, Reg, Statement};
+use ptxsan_ptx::{Body, Function, Guard, Op as PtxOp, Operand, Reg, Statement};
 use rustc_hash::FxHashMap;
 
 use super::layout::Layout;
 use super::program::{Block, Code, Exit, Goal, Input, MAX_CARRIED, Op, Proof, Slot};
-use super::translate::{FIRST_INPUT, Translator, for_each_destination, space_of};
+use super::translate::{FIRST_INPUT, Translator, space_of};
 use super::{Anchor, Obligation};
 use crate::analysis::symbols::Objects;
 
@@ -37,7 +37,7 @@ impl<'a> Slicer<'a> {
             statement
                 .instruction()
                 .into_iter()
-                .for_each(|found| for_each_destination(found, |reg| writes.push((reg, index))));
+                .for_each(|found| found.for_each_written(|reg| writes.push((reg, index))));
         }
         writes.sort_unstable();
         Self { kernel, body, cfg, scopes, writes }
@@ -142,9 +142,9 @@ impl<'a> Slicer<'a> {
         let statements = &self.body.statements[self.cfg.blocks[block].statements.clone()];
         let successors = self.cfg.blocks[block].successors.as_slice();
         let last = statements.last().and_then(Statement::instruction);
-        let condition = |index: usize| match (last.map(|last| (last.opcode(), last.guard)), successors.len()) {
-            (Some(("bra", Some(guard))), 2) => (guard.predicate.0, (index == 0) != guard.negated),
-            (Some(("ret" | "exit", Some(guard))), 1) => (guard.predicate.0, guard.negated),
+        let condition = |index: usize| match (last.map(|last| (last.op(), last.guard)), successors.len()) {
+            (Some((PtxOp::Branch, Some(guard))), 2) => (guard.predicate.0, (index == 0) != guard.negated),
+            (Some((PtxOp::Return | PtxOp::Exit, Some(guard))), 1) => (guard.predicate.0, guard.negated),
             (_, 1) => (FIRST_INPUT, true),
             _ => (unknown, true),
         };

@@ -1,13 +1,13 @@
 //! One PTX instruction as ops of a proof. Whatever is not known exactly becomes [`Code::Unknown`].
 
 use indexmap::IndexSet;
-use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Operand, Reg, StateSpace, Type};
+use ptxsan_ptx::op::{self, BitOp, Compare, Comparison, Convert, Integer, IntegerOp, Logic, Product, Warp, WarpOp};
+use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Op as PtxOp, Operand, Reg, StateSpace, Type};
 use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
 
 use super::program::{Code, Input, Op, Slot, Space};
 use crate::SymbolKind;
-use crate::analysis::access::for_each_written;
 use crate::analysis::symbols::Objects;
 
 /// Until slots are numbered, a register's is its index, and an input's is its index plus this.
@@ -41,22 +41,8 @@ pub(super) fn space_of(space: StateSpace) -> Option<Space> {
     })
 }
 
-/// Calls `visit` on each register that it may write. The loads of tensor memory can have two destinations.
-pub(super) fn for_each_destination(instruction: &Instruction, mut visit: impl FnMut(Reg)) {
-    for_each_written(instruction, &mut visit);
-    if let (true, Some(Operand::Register(reg))) =
-        (instruction.mnemonic.starts_with("tcgen05.ld"), instruction.operands.get(1))
-    {
-        visit(*reg);
-    }
-}
-
 fn bits_of(ty: Type) -> u8 {
     if ty == Type::Pred { 1 } else { 8 * ty.size() as u8 }
-}
-
-fn is_signed(ty: Type) -> bool {
-    matches!(ty, Type::S8 | Type::S16 | Type::S32 | Type::S64)
 }
 
 fn integer(operand: &Operand) -> Option<i64> {
@@ -156,13 +142,12 @@ impl<'a> Translator<'a> {
             self.ops.truncate(start);
             Few::new()
         });
-        for_each_destination(instruction, |reg| {
+        instruction.for_each_written(|reg| {
             if let (Some(bits), false) = (self.width(reg), results.iter().any(|&(known, _)| known == reg)) {
                 // A narrow load extends what it gets.
-                let is_load = matches!(instruction.opcode(), "ld" | "ldu");
-                let loaded =
-                    instruction.types().next_back().filter(|ty| is_load && ty.is_integer() && bits_of(*ty) < bits);
-                let (bits, is_signed) = loaded.map_or((bits, true), |ty| (bits_of(ty), is_signed(ty)));
+                let loaded = if let PtxOp::Load(access) = instruction.op() { Some(access.ty) } else { None };
+                let loaded = loaded.filter(|ty| ty.is_integer() && ty.size() <= 8 && bits_of(*ty) < bits);
+                let (bits, is_signed) = loaded.map_or((bits, true), |ty| (bits_of(ty), ty.is_signed()));
                 results.push((reg, self.op(Code::Unknown, bits, is_signed, &[])));
             }
         });
@@ -183,12 +168,12 @@ impl<'a> Translator<'a> {
     /// The destinations whose values are known. Where there are several, each value is in a temporary.
     fn results(&mut self, instruction: &Instruction, is_uniform: bool) -> Option<Few<(Reg, Slot)>> {
         let (destination, sources) = instruction.operands.split_first()?;
-        let ty = instruction.types().next_back().filter(|ty| ty.size() <= 8)?;
+        let ty = instruction.ty().filter(|ty| ty.size() <= 8 && instruction.mnemonic.is_understood())?;
         let (bits, mut leaves) = (bits_of(ty), Few::new());
         destination.for_each_leaf(&mut |leaf| leaves.push(leaf));
         let register = |leaf: &Operand| if let Operand::Register(reg) = leaf { Some(*reg) } else { None };
-        let values = match (instruction.opcode(), destination) {
-            ("ld", _) if instruction.space() == Some(StateSpace::Param) => {
+        let values = match (instruction.op(), destination) {
+            (PtxOp::Load(access), _) if access.space == op::Space::Param => {
                 let Operand::Address(base, offset) = sources.first()? else { return None };
                 let (param, start) = self.param_place(base, *offset, 4)?;
                 let mut values = Few::new();
@@ -199,24 +184,24 @@ impl<'a> Translator<'a> {
                         return None;
                     }
                     let argument = self.input(Input::Argument { param: param as u32, offset, bytes: ty.size() as u8 });
-                    let extends = is_signed(ty) && width > bits;
+                    let extends = ty.is_signed() && width > bits;
                     values
                         .push((if extends { self.op(Code::Extend, bits, true, &[argument]) } else { argument }, width));
                 }
                 values
             }
             _ if !ty.is_integer() && ty != Type::Pred => return None,
-            ("setp", _) => {
-                let truth = self.comparison(instruction, ty, sources)?;
+            (PtxOp::Compare(Compare { comparison, result: Type::Pred, combine, .. }), _) => {
+                let truth = self.comparison(comparison, ty, sources)?;
                 let mut values: Few<Slot> = smallvec![truth];
                 values.extend((leaves.len() == 2).then(|| self.op(Code::Not, 1, false, &[truth])));
                 if let Some(other) = sources.get(2) {
-                    let (code, other) = (instruction.modifiers().find_map(logical)?, self.read(other, 1)?);
+                    let (code, other) = (logical(combine?), self.read(other, 1)?);
                     values.iter_mut().for_each(|value| *value = self.op(code, 1, false, &[*value, other]));
                 }
                 values.into_iter().map(|value| (value, 1)).collect()
             }
-            ("mov", Operand::Vector(parts)) if matches!(parts.len(), 2 | 4) && instruction.vector() == 1 => {
+            (PtxOp::Move(_, 1), Operand::Vector(parts)) if matches!(parts.len(), 2 | 4) => {
                 let (whole, each) = (self.read(sources.first()?, bits)?, bits / parts.len() as u8);
                 let part = |index: u8| {
                     let by = self.constant((index * each).into());
@@ -224,7 +209,7 @@ impl<'a> Translator<'a> {
                 };
                 (0..parts.len() as u8).map(part).collect()
             }
-            ("shfl", _)
+            (PtxOp::Warp(Warp { op: WarpOp::Shuffle(_), .. }), _)
                 if is_uniform
                     && instruction.guard.is_none()
                     && matches!(sources.get(3).and_then(integer), Some(-1 | 0xffff_ffff)) =>
@@ -232,20 +217,21 @@ impl<'a> Translator<'a> {
                 let value = self.read(sources.first()?, 32)?;
                 smallvec![(self.op(Code::AnyLane, 32, false, &[value]), 32)]
             }
-            ("cvt", &Operand::Register(reg)) if instruction.modifiers().count() == 2 && sources.len() == 1 => {
-                let (to, width) = (instruction.types().next().filter(|to| to.is_integer())?, self.width(reg)?);
+            (
+                PtxOp::Convert(Convert { to, from, saturates: false, saturates_to_finite: false, relu: false, .. }),
+                &Operand::Register(reg),
+            ) if from.ty() == Some(ty) && sources.len() == 1 => {
+                let (to, width) = (to.ty().filter(|to| to.is_integer())?, self.width(reg)?);
                 let mut value = self.read(&sources[0], bits)?;
                 if bits_of(to) > bits {
-                    value = self.op(Code::Extend, bits, is_signed(ty), &[value]);
+                    value = self.op(Code::Extend, bits, ty.is_signed(), &[value]);
                 }
                 if width > bits_of(to) {
-                    value = self.op(Code::Extend, bits_of(to), is_signed(to), &[value]);
+                    value = self.op(Code::Extend, bits_of(to), to.is_signed(), &[value]);
                 }
                 smallvec![(value, width)]
             }
-            (_, Operand::Register(_)) if instruction.modifiers().all(is_understood) => {
-                smallvec![self.arithmetic(instruction, ty, sources)?]
-            }
+            (op, Operand::Register(_)) => smallvec![self.arithmetic(op, ty, sources)?],
             _ => return None,
         };
         let known = leaves.into_iter().zip(values).filter_map(|(leaf, (value, bits))| {
@@ -266,79 +252,110 @@ impl<'a> Translator<'a> {
         let mut writers = self.writers(reg);
         let (Some(writer), None) = (writers.next(), writers.next()) else { return None };
         let writer = self.body.statements[writer].instruction().filter(|writer| writer.guard.is_none())?;
-        match (writer.opcode(), writer.operands.as_slice()) {
-            ("mov", [Operand::Register(_), from]) => self.param_place(from, offset, steps.checked_sub(1)?),
-            ("add", [_, from, more]) => {
+        match (writer.op(), writer.operands.as_slice()) {
+            (PtxOp::Move(_, 1), [Operand::Register(_), from]) => self.param_place(from, offset, steps.checked_sub(1)?),
+            (PtxOp::Integer(add @ Integer { op: IntegerOp::Add, .. }), [_, from, more]) if add.is_plain() => {
                 self.param_place(from, offset.checked_add(integer(more)?)?, steps.checked_sub(1)?)
             }
             _ => None,
         }
     }
 
-    fn comparison(&mut self, instruction: &Instruction, ty: Type, sources: &[Operand]) -> Option<Slot> {
-        let (how, bits) = (instruction.modifiers().next()?, bits_of(ty));
+    fn comparison(&mut self, comparison: Comparison, ty: Type, sources: &[Operand]) -> Option<Slot> {
+        use Comparison::*;
+        let bits = bits_of(ty);
         let (a, b) = (self.read(sources.first()?, bits)?, self.read(sources.get(1)?, bits)?);
-        let (code, from, is_negated) = match how {
-            "eq" => (Code::Equal, [a, b], false),
-            "ne" => (Code::Equal, [a, b], true),
-            "lt" | "lo" => (Code::Less, [a, b], false),
-            "ge" | "hs" => (Code::Less, [a, b], true),
-            "gt" | "hi" => (Code::Less, [b, a], false),
-            "le" | "ls" => (Code::Less, [b, a], true),
+        let (code, from, is_negated) = match comparison {
+            Eq => (Code::Equal, [a, b], false),
+            Ne => (Code::Equal, [a, b], true),
+            Lt | Lo => (Code::Less, [a, b], false),
+            Ge | Hs => (Code::Less, [a, b], true),
+            Gt | Hi => (Code::Less, [b, a], false),
+            Le | Ls => (Code::Less, [b, a], true),
             _ => return None,
         };
-        let truth = self.op(code, bits, is_signed(ty) && matches!(how, "lt" | "le" | "gt" | "ge"), &from);
+        let truth = self.op(code, bits, ty.is_signed() && matches!(comparison, Lt | Le | Gt | Ge), &from);
         Some(if is_negated { self.op(Code::Not, 1, false, &[truth]) } else { truth })
     }
 
     /// The result and its width.
-    fn arithmetic(&mut self, instruction: &Instruction, ty: Type, sources: &[Operand]) -> Option<(Slot, u8)> {
-        let (opcode, bits, signed) = (instruction.opcode(), bits_of(ty), is_signed(ty));
-        if let ("mov", [Operand::Vector(parts)]) = (opcode, sources) {
-            let [low, high] = parts.as_slice() else { return None };
-            let (low, high, by) =
-                (self.read(low, bits / 2)?, self.read(high, bits / 2)?, self.constant((bits / 2).into()));
-            let from =
-                [self.op(Code::Extend, (bits / 2).max(2), false, &[low]), self.op(Code::Shl, bits, false, &[high, by])];
-            return Some((self.op(Code::Add, bits, false, &from), bits));
-        }
-        let a = self.read(sources.first()?, bits)?;
-        let code = match opcode {
-            "add" => Some(Code::Add),
-            "sub" => Some(Code::Sub),
-            "div" => Some(Code::Div),
-            "rem" => Some(Code::Rem),
-            "min" => Some(Code::Min),
-            "max" => Some(Code::Max),
-            "shl" => Some(Code::Shl),
-            "shr" => Some(Code::Shr),
-            _ => logical(opcode),
-        };
-        let value = match (opcode, sources) {
-            ("mov", [_]) => a,
-            (_, [_, b]) if let Some(code) = code => {
-                let b = self.read(b, if matches!(code, Code::Shl | Code::Shr) { 32 } else { bits })?;
-                self.op(code, bits, signed, &[a, b])
+    fn arithmetic(&mut self, op: PtxOp, ty: Type, sources: &[Operand]) -> Option<(Slot, u8)> {
+        let bits = bits_of(ty);
+        let value = match (op, sources) {
+            (PtxOp::Integer(integer), _) if integer.is_plain() => return self.integer(integer.op, ty, sources),
+            (PtxOp::Bits(op, _), _) => self.bitwise(op, ty, sources)?,
+            (PtxOp::Move(_, 1), [Operand::Vector(parts)]) => {
+                let [low, high] = parts.as_slice() else { return None };
+                let (low, high, by) =
+                    (self.read(low, bits / 2)?, self.read(high, bits / 2)?, self.constant((bits / 2).into()));
+                let low = self.op(Code::Extend, (bits / 2).max(2), false, &[low]);
+                let high = self.op(Code::Shl, bits, false, &[high, by]);
+                self.op(Code::Add, bits, false, &[low, high])
             }
-            ("not", [_]) if bits == 1 => self.op(Code::Not, 1, false, &[a]),
-            ("not" | "neg" | "abs", [_]) => {
-                let from = self.constant(if opcode == "not" { -1 } else { 0 });
-                let negated = self.op(Code::Sub, bits, false, &[from, a]);
-                if opcode == "abs" { self.op(Code::Max, bits, true, &[a, negated]) } else { negated }
-            }
-            ("selp", [_, b, choice]) => {
-                let from = [a, self.read(b, bits)?, self.read(choice, 1)?];
+            (PtxOp::Move(_, 1), [a]) => self.read(a, bits)?,
+            (PtxOp::Select(_), [a, b, choice]) => {
+                let from = [self.read(a, bits)?, self.read(b, bits)?, self.read(choice, 1)?];
                 self.op(Code::Select, bits, false, &from)
             }
-            ("cvta", [_]) if bits == 64 => self.convert(a, space_of(instruction.space()?)?, !instruction.has("to")),
-            ("mul" | "mul24", [_, b]) | ("mad" | "mad24", [_, b, _]) => {
+            (PtxOp::ToGeneric(space, _) | PtxOp::FromGeneric(space, _), [a])
+                if bits == 64 && space != op::Space::Cluster =>
+            {
+                let address = self.read(a, bits)?;
+                self.convert(address, space_of(space.state_space()?)?, matches!(op, PtxOp::ToGeneric(..)))
+            }
+            _ => return None,
+        };
+        Some((value, bits))
+    }
+
+    /// The result and its width.
+    fn integer(&mut self, op: IntegerOp, ty: Type, sources: &[Operand]) -> Option<(Slot, u8)> {
+        use IntegerOp::*;
+        let bits = bits_of(ty);
+        let a = self.read(sources.first()?, bits)?;
+        let (code, b) = match (op, sources) {
+            (Add, [_, b]) => (Code::Add, b),
+            (Sub, [_, b]) => (Code::Sub, b),
+            (Div, [_, b]) => (Code::Div, b),
+            (Rem, [_, b]) => (Code::Rem, b),
+            (Min, [_, b]) => (Code::Min, b),
+            (Max, [_, b]) => (Code::Max, b),
+            (Neg | Abs, [_]) => {
+                let zero = self.constant(0);
+                let negated = self.op(Code::Sub, bits, false, &[zero, a]);
+                return Some((if op == Abs { self.op(Code::Max, bits, true, &[a, negated]) } else { negated }, bits));
+            }
+            (Mul(part) | Mul24(part), [_, b]) | (Mad(part) | Mad24(part), [_, b, _]) => {
                 let b = self.read(b, bits)?;
-                let (product, bits) = self.product(instruction, ty, [a, b])?;
+                let (product, bits) = self.product(part, matches!(op, Mul24(_) | Mad24(_)), ty, [a, b])?;
                 let Some(addend) = sources.get(2) else { return Some((product, bits)) };
                 let addend = self.read(addend, bits)?;
                 return Some((self.op(Code::Add, bits, false, &[product, addend]), bits));
             }
-            ("bfe", [_, start, length]) => {
+            _ => return None,
+        };
+        let b = self.read(b, bits)?;
+        Some((self.op(code, bits, ty.is_signed(), &[a, b]), bits))
+    }
+
+    fn bitwise(&mut self, op: BitOp, ty: Type, sources: &[Operand]) -> Option<Slot> {
+        let (bits, signed) = (bits_of(ty), ty.is_signed());
+        let a = self.read(sources.first()?, bits)?;
+        Some(match (op, sources) {
+            (BitOp::Logic(logic), [_, b]) => {
+                let b = self.read(b, bits)?;
+                self.op(logical(logic), bits, signed, &[a, b])
+            }
+            (BitOp::Shl | BitOp::Shr, [_, by]) => {
+                let by = self.read(by, 32)?;
+                self.op(if op == BitOp::Shl { Code::Shl } else { Code::Shr }, bits, signed, &[a, by])
+            }
+            (BitOp::Not, [_]) if bits == 1 => self.op(Code::Not, 1, false, &[a]),
+            (BitOp::Not, [_]) => {
+                let ones = self.constant(-1);
+                self.op(Code::Sub, bits, false, &[ones, a])
+            }
+            (BitOp::Bfe, [_, start, length]) => {
                 let (start, length) = (integer(start)? & 0xff, integer(length)? & 0xff);
                 if length < 1 || start + length > bits.into() || signed && length < 2 {
                     return None;
@@ -351,7 +368,7 @@ impl<'a> Translator<'a> {
                     self.op(Code::And, bits, false, &[field, mask])
                 }
             }
-            ("bfi", [_, into, start, length]) => {
+            (BitOp::Bfi, [_, into, start, length]) => {
                 let (start, length) = (integer(start)? & 0xff, integer(length)? & 0xff);
                 if length < 1 || start + length > bits.into() {
                     return None;
@@ -364,14 +381,13 @@ impl<'a> Translator<'a> {
                 self.op(Code::Add, bits, false, &from)
             }
             _ => return None,
-        };
-        Some((value, bits))
+        })
     }
 
-    fn product(&mut self, instruction: &Instruction, ty: Type, factors: [Slot; 2]) -> Option<(Slot, u8)> {
-        let (bits, signed, is_24) = (bits_of(ty), is_signed(ty), instruction.opcode().ends_with("24"));
-        let is_double = instruction.has("wide") || instruction.has("hi");
-        if bits == 64 && instruction.has("hi") {
+    /// That `part` of a product, and its width. `is_24` if only the low 24 bits of each factor count.
+    fn product(&mut self, part: Product, is_24: bool, ty: Type, factors: [Slot; 2]) -> Option<(Slot, u8)> {
+        let (bits, signed, is_double) = (bits_of(ty), ty.is_signed(), part != Product::Lo);
+        if bits == 64 && part == Product::Hi {
             return Some((self.op(Code::MulHigh, bits, signed, &factors), bits));
         } else if is_double && (is_24 || bits > 32) {
             return None;
@@ -381,7 +397,7 @@ impl<'a> Translator<'a> {
             .map(|factor| if is_double || is_24 { self.op(Code::Extend, own, signed, &[factor]) } else { factor });
         let width = if is_double { 2 * bits } else { bits };
         let product = self.op(Code::Mul, width, false, &factors);
-        if !instruction.has("hi") {
+        if part != Product::Hi {
             return Some((product, width));
         }
         let by = self.constant(bits.into());
@@ -389,18 +405,10 @@ impl<'a> Translator<'a> {
     }
 }
 
-fn logical(word: &str) -> Option<Code> {
-    match word {
-        "and" => Some(Code::And),
-        "or" => Some(Code::Or),
-        "xor" => Some(Code::Xor),
-        _ => None,
+fn logical(logic: Logic) -> Code {
+    match logic {
+        Logic::And => Code::And,
+        Logic::Or => Code::Or,
+        Logic::Xor => Code::Xor,
     }
-}
-
-/// Any other modifier, such as `sat` or `relu`, may change a result in a way that no op does.
-fn is_understood(modifier: &str) -> bool {
-    matches!(modifier, "lo" | "hi" | "wide" | "cc" | "to")
-        || Type::from_name(modifier).is_some()
-        || StateSpace::from_name(modifier.strip_suffix("::cta").unwrap_or(modifier)).is_some()
 }

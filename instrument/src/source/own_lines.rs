@@ -29,7 +29,7 @@ impl<'a> OwnLines<'a> {
         let statements = &self.body.statements;
         let falls_into = |index: usize| {
             let last = statements[..index].iter().rev().find_map(Statement::instruction);
-            last.is_none_or(|last| last.guard.is_some() || !matches!(last.opcode(), "bra" | "ret" | "exit" | "trap"))
+            last.is_none_or(|last| last.guard.is_some() || !last.op().is_terminator())
         };
         let previous = |&index: &usize| match &statements[index] {
             Statement::Label(label) if self.branches.contains_key(label) && !falls_into(index) => {

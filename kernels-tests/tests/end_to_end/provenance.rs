@@ -9,6 +9,8 @@ use crate::rig::Rig;
 use crate::source::PROVENANCE;
 
 cases!([inline_recover, inline_recover_debug, inline_abort]: distances_between_allocations, stray_indices);
+cases!([inline_recover, inline_recover_debug]: origin_at_the_start_of_another_buffer, differences);
+cases!([inline_recover, inline_recover_debug, inline_abort]: block_of_a_pool, underflow_into_an_adjacent_piece);
 cases!([inline_recover, inline_recover_debug]: pieces_of_a_pool, constant_through_a_pointer_from_the_host);
 cases!([inline_recover, inline_recover_debug, calls_recover]: subtraction_in_the_index_of_a_variable, widened_atomics);
 cases!([inline_recover, inline_recover_debug]: string_that_is_printed);
@@ -32,6 +34,10 @@ fn distances_between_allocations(mode: Mode) {
         fills("batch_in_a_loop", one, args![first, distance as i32, 2], [1, 2]);
         fills("batch_by_call", two, args![first, distance], [1, 2]);
         fills("batch_by_result", two, args![first, distance], [1, 2]);
+        fills("batch_by_steps", one, args![first, distance, 2], [1, 2]);
+        let pointer = t.buffer(&[first.address()]);
+        fills("batch_of_loaded", two, args![pointer, distance, 0], [1, 2]);
+        fills("batch_by_pointer", two, args![first, distance], [1, 2]);
         fills("table", two, args![first, words], [1, 2]);
         fills("table_by_call", two, args![first, words], [1, 2]);
         fills("table_of_bytes", two, args![first, bytes], [1, 2]);
@@ -67,9 +73,57 @@ fn stray_indices(mode: Mode) {
         t.faults("batch", Shape::linear(2, 1), args![out, distance + 1, 0], jump(distance + 1).at("batch"));
         let (entry, row) = (t.buffer(&[distance + 1]), t.buffer(&[distance / 64]));
         t.faults("table", 1, args![out, entry], jump(distance + 1).at("table"));
+        let pointer = t.buffer(&[out.address()]);
+        let reports = t.launch("batch_of_loaded", Shape::linear(2, 1), args![pointer, distance + 1, 0]);
+        assert_eq!(Vec::from_iter(reports.iter().map(|it| it.kind)), [Kind::OutOfBounds]);
         assert_eq!(distance % 64, 0);
         t.faults("scatter_rows", 1, args![out, row], jump(distance).at("scatter_rows"));
         assert_eq!(t.read(&other), [0; 64]);
+    }
+}
+
+fn origin_at_the_start_of_another_buffer(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (block, pool) = (t.buffer(&[0u32; 24]), Pool::of(&t.device));
+    let (origin, tile) = (block.address(), block.address() + 64);
+    pool.poison(origin, 96).unwrap();
+    [origin, tile].into_iter().for_each(|piece| pool.alloc(piece, 16).unwrap());
+    let fills = |kernel, shape, args: &[_], expected: u32| {
+        t.passes(kernel, shape, args);
+        let mut found = [0u32; 4];
+        t.device.read(tile, &mut found).unwrap();
+        assert_eq!(found, [expected; 4], "{kernel}");
+    };
+    let grid = Shape::linear(3, 8);
+    (0..3).for_each(|way: u32| fills("guarded_tile", grid, args![origin, way, 16, 19], 3 + way));
+    fills("tile_of_blocks", Shape::linear(2, 2), args![origin, 8], 6);
+    // A guard whose lower bound is not the tile's start explains nothing.
+    t.faults("guarded_tile", grid, args![origin, 0, 17, 17], out_of_bounds(Write, 4, 68, 16).at("guarded_tile"));
+}
+
+fn differences(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (out, other) = (t.buffer(&[0u32; 4]), t.buffer(&[0u32; 4]));
+    let distance = other.address().wrapping_sub(out.address());
+    let jump = |size| out_of_bounds(Write, size, distance as i64 + 8, 16);
+    let faults = [
+        jump(1).at("difference_of_arguments"),
+        jump(1).at("difference_of_entries"),
+        jump(4).at("put").at("difference_before_call"),
+    ];
+    for (way, fault) in (0u32..).zip(faults) {
+        // Two pointers; two offsets from some third place; and two indices.
+        let pairs = [
+            [other.address() + 8, out.address()],
+            [distance.wrapping_add(1000), 1000],
+            [distance.wrapping_add(1008), 1000],
+        ];
+        let [pointers, offsets, indices] = pairs.map(|pair| (pair[0], pair[1], t.buffer(&pair)));
+        for (to, from, pair) in [pointers, offsets] {
+            t.passes("difference", 1, args![out, way, to, from, pair]);
+        }
+        assert_eq!(t.read(&other), [7 + way, 0, 7 + way, 0]);
+        t.faults("difference", 1, args![out, way, indices.0, indices.1, indices.2], fault);
     }
 }
 
@@ -96,6 +150,54 @@ fn pieces_of_a_pool(mode: Mode) {
         t.device.read(at(word), &mut found).map(|()| found[0]).unwrap()
     };
     assert_eq!(Vec::from_iter((0..16).map(word)), [1, 1, 0, 0, 2, 2, 0, 0, 3, 3, 0, 0, 0, 1, 1, 1]);
+}
+
+/// The reasons for which the summary lists accesses.
+fn ambiguities(t: &Rig) -> Vec<String> {
+    let listed = t.device.summary().unchecked_calls.into_iter();
+    listed.filter(|it| it.call.starts_with("the access at ")).map(|it| it.reason).collect()
+}
+
+fn block_of_a_pool(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (block, pool, offsets) = (t.buffer(&[0u32; 16]), Pool::of(&t.device), t.buffer(&[48u32]));
+    let (kernel, start) = ("pieces_by_offset", block.address());
+    pool.poison(start, 64).unwrap();
+    for (offset, size) in [(0, 16), (16, 24), (48, 16)] {
+        pool.alloc(start + offset, size).unwrap();
+    }
+    t.passes(kernel, 4, args![start, 0, 0, 0, offsets]);
+    assert_eq!(ambiguities(&t), [""; 0]);
+    for (way, offset) in (0u32..).zip([16, 48, 48, 48, 16]) {
+        t.passes(kernel, 4, args![start, way, 16, 32, offsets]);
+        let mut found = [0u32; 4];
+        t.device.read(start + offset, &mut found).unwrap();
+        assert_eq!(found, [10 + way; 4]);
+    }
+    assert!(ambiguities(&t)[0].contains("both a pool's block and the first piece"));
+
+    // An index alone does not lead out of the first piece, and no offset leads into a gap.
+    t.faults(kernel, 5, args![start, 0, 0, 0, offsets], out_of_bounds(Write, 4, 16, 16).at("by_offset"));
+    if mode.recover {
+        t.faults(kernel, 4, args![start, 5, 16, 0, offsets], out_of_bounds(Write, 4, 16, 16).at("reversed"));
+        t.faults(kernel, 7, args![start, 0, 16, 0, offsets], out_of_bounds(Write, 4, 40, 16).at("by_offset"));
+    }
+}
+
+fn underflow_into_an_adjacent_piece(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (block, pool) = (t.buffer(&[0u32; 16]), Pool::of(&t.device));
+    let second = block.address() + 32;
+    pool.poison(block.address(), 64).unwrap();
+    pool.alloc(second - 16, 16).unwrap();
+    t.passes("tile", 2, args![second, -2]);
+    assert_eq!(ambiguities(&t), [""; 0]);
+    pool.alloc(second, 16).unwrap();
+    // This index leads to the very start of the first piece, so the pointer is that one's end.
+    t.passes("tile", 4, args![second, -4]);
+    assert_eq!(ambiguities(&t), [""; 0]);
+    t.passes("tile", 4, args![second, -1]);
+    assert!(matches!(&ambiguities(&t)[..], [only] if only.contains("may be an underflow")));
 }
 
 fn subtraction_in_the_index_of_a_variable(mode: Mode) {
@@ -127,14 +229,16 @@ fn widened_atomics(mode: Mode) {
         let reports = t.launch(kernel, 1, args);
         assert!(!reports.is_empty() && reports.iter().all(|it| it.kind == Kind::OutOfBounds), "{kernel}: {reports:#?}");
     };
-    for way in ["subtraction", "remainder", "division", "choice", "call", "library"] {
+    for way in
+        ["subtraction", "remainder", "division", "choice", "call", "sign", "subtracting_call", "long_word", "library"]
+    {
         let kernel = format!("half_by_{way}");
         [0, 1].into_iter().for_each(|index| t.passes(&kernel, 3, args![bins, index]));
         [-1, 2].into_iter().for_each(|index| overflows(&kernel, args![bins, index]));
     }
     let mut counts = [0u16; 2];
     t.device.read(bins, &mut counts).unwrap();
-    assert_eq!(counts, [18, 18]);
+    assert_eq!(counts, [27, 27]);
 
     let out = t.buffer(&[0u32]);
     t.device.write(flags, &[0u8, 1]).unwrap();

@@ -10,7 +10,7 @@ use crate::source::SHARED;
 
 cases!(every_mode: write_past_a_static_array, into_a_neighbouring_array, dynamic_one_byte_short);
 cases!(recover: read_on_either_side, atomic, misaligned, dynamic_beside_static, dynamic_without_a_size);
-cases!(recover: index_from_a_wide_difference, aligned_up_pointer, distance_from_a_call);
+cases!(recover: index_from_a_wide_difference, aligned_up_pointer, beside_cooperative_groups, distance_from_a_call);
 
 fn write_past_a_static_array(mode: Mode) {
     let t = Rig::new(mode, SHARED);
@@ -112,6 +112,15 @@ fn aligned_up_pointer(mode: Mode) {
     t.passes(kernel, Shape::linear(1, 32).shared(144), args![out]);
     let expected = fault(Kind::OutOfBounds, Write, 4).shared().at(kernel).by_thread(31);
     t.faults(kernel, Shape::linear(1, 32).shared(140), args![out], expected);
+}
+
+fn beside_cooperative_groups(mode: Mode) {
+    let t = Rig::new(mode, SHARED);
+    let (kernel, out) = ("reserves", t.buffer(&[0u32]));
+    t.passes(kernel, Shape::linear(1, 64).shared(256), args![out]);
+    assert_eq!(t.read(&out), [40]);
+    let expected = fault(Kind::OutOfBounds, Write, 4).shared().at(kernel).by_thread(63);
+    t.faults(kernel, Shape::linear(1, 64).shared(252), args![out], expected);
 }
 
 fn distance_from_a_call(mode: Mode) {

@@ -11,11 +11,42 @@ use crate::source::SPACES;
 
 cases!(every_mode: local_array_into_its_neighbour, use_after_return, swapped_shared_buffers);
 cases!(recover: stack_block, local_of_an_earlier_kernel, pointers_from_a_table, ends_and_one_based_pointers, list);
+cases!(recover: behind_a_function_pointer, write_to_constant_memory);
 cases!([inline_recover_debug, calls_recover_debug]: debug_data_gives_name_and_size);
 cases!([inline_recover, inline_recover_debug]: jump_from_a_chosen_buffer, jump_into_the_row_before);
 
 fn name(report: &Report) -> Option<&str> {
     report.object.as_ref()?.name.as_deref()
+}
+
+fn behind_a_function_pointer(mode: Mode) {
+    let t = Rig::new(mode, SPACES);
+    let (kernel, out) = ("behind_a_pointer", t.buffer(&[0u32]));
+    for (way, reader, result) in [(0, 0, 1333), (0, 1, 123), (2, 0, 1333)] {
+        t.passes(kernel, 1, args![out, way, reader, 3]);
+        assert_eq!(t.read(&out), [result]);
+    }
+    for way in [0, 2] {
+        t.faults(kernel, 1, args![out, way, 0, 4], out_of_bounds(Read, 4, 16, 16).space(Space::Local).at("peek"));
+    }
+    let stale = || fault(Kind::UseAfterFree, Read, 4).space(Space::Local).at("peek");
+    t.faults(kernel, 1, args![out, 1, 0, 2], stale());
+    let view = t.buffer(&[0u64]);
+    t.passes("publish_local", 1, args![view]);
+    t.faults("published_behind_a_pointer", 1, args![view, 0, out], stale());
+}
+
+fn write_to_constant_memory(mode: Mode) {
+    let t = Rig::new(mode, SPACES);
+    let out = t.buffer(&[0u32]);
+    let write = || fault(Kind::WildPointer, Write, 4).space(Space::Const).in_object(16, 0..=0);
+    for (way, fault) in (0..).zip([write().at("clear").at("passed"), write().at("loaded"), write().at("chosen")]) {
+        t.passes("write_constant", 1, args![out, way, 0]);
+        let report = t.faults("write_constant", 1, args![out, way, 1], fault);
+        assert_eq!(report.note.as_deref(), Some("a kernel cannot write to constant memory"));
+    }
+    t.passes("write_constant", 1, args![out, 3, 0]);
+    assert_eq!(t.read(&out), [30]);
 }
 
 fn local_array_into_its_neighbour(mode: Mode) {

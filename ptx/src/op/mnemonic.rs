@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use smol_str::format_smolstr;
+use rustc_hash::FxHashMap;
+use smol_str::{SmolStrBuilder, format_smolstr};
 
 use super::modifiers::Modifiers;
 use super::{Float, FloatOp, Op, Space, decode};
@@ -67,11 +68,19 @@ impl fmt::Display for Mnemonic {
     }
 }
 
-impl Op {
-    /// What a mnemonic means, for code that writes PTX as text.
-    pub fn decode(mnemonic: &str) -> Self {
-        let (opcode, modifiers) = Modifiers::split(mnemonic);
-        decode::decode(opcode, modifiers).0
+/// Decodes each text once, for code that writes PTX.
+#[derive(Default)]
+pub struct Mnemonics(FxHashMap<Name, Mnemonic>);
+
+impl Mnemonics {
+    /// The mnemonic that is `words` with dots between.
+    pub fn get(&mut self, words: &[&str]) -> &Mnemonic {
+        let mut text = SmolStrBuilder::new();
+        for (index, word) in words.iter().enumerate() {
+            text.push_str(if index > 0 { "." } else { "" });
+            text.push_str(word);
+        }
+        self.0.entry(text.finish()).or_insert_with_key(|text| Mnemonic::new(text.clone()))
     }
 }
 
@@ -86,23 +95,5 @@ impl Instruction {
     #[inline]
     pub fn ty(&self) -> Option<Type> {
         self.mnemonic.ty
-    }
-}
-
-// While the other crates move to `Op`.
-impl std::ops::Deref for Mnemonic {
-    type Target = Name;
-    fn deref(&self) -> &Name {
-        &self.text
-    }
-}
-impl<T: Into<Name>> From<T> for Mnemonic {
-    fn from(text: T) -> Self {
-        Self::new(text)
-    }
-}
-impl PartialEq<&str> for Mnemonic {
-    fn eq(&self, text: &&str) -> bool {
-        self.text == *text
     }
 }

@@ -36,7 +36,7 @@ pub use effects::*;
 pub use element::*;
 pub use matrix::*;
 pub use memory::*;
-pub use mnemonic::Mnemonic;
+pub use mnemonic::{Mnemonic, Mnemonics};
 pub use sync::*;
 pub use texture::*;
 pub use video::*;

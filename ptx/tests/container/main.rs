@@ -29,7 +29,10 @@ fn function<'a>(module: &'a Module, name: &str) -> &'a Function {
 /// The file and line of the first such instruction, and the line at which it was inlined.
 fn place(module: &Module, name: &str, mnemonic: &str) -> (String, u32, Option<u32>) {
     let statements = &function(module, name).body.as_ref().unwrap().statements;
-    let at = statements.iter().position(|s| s.instruction().is_some_and(|i| i.mnemonic.starts_with(mnemonic))).unwrap();
+    let at = statements
+        .iter()
+        .position(|s| s.instruction().is_some_and(|i| i.mnemonic.to_string().starts_with(mnemonic)))
+        .unwrap();
     let loc = statements[..at].iter().rev().find_map(|s| if let Statement::Loc(loc) = s { Some(loc) } else { None });
     let loc = loc.unwrap();
     let file = module.items.iter().find_map(|item| match item {

@@ -42,8 +42,8 @@ impl Space {
 /// All that is known of an access before it runs.
 ///
 /// ```text
-/// bits   0..32   32..34      34..36   36..39           39..44   44        45                46             47
-///        site    operation   space    log2 alignment   skew     recover   reserved shared   brought home   global
+/// bits   0..32   32..34      34..36   36..39           39..44   44        45                46             47       48..64
+///        site    operation   space    log2 alignment   skew     recover   reserved shared   brought home   global   index
 /// ```
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +93,22 @@ impl Access {
         Self(self.0 | 1 << 47)
     }
 
+    /// The same, where the address is its root plus an index that varies, plus a `displacement` in bytes.
+    pub const fn indexed(self, displacement: u64) -> Self {
+        let field = displacement.div_ceil(4) + 1;
+        Self(self.0 | if field < 0xffff { field } else { 0xffff } << 48)
+    }
+
+    /// What [`Access::indexed`] was given, rounded up to 4 bytes; `u64::MAX` for one of about 256 KiB or more.
+    #[inline(always)]
+    pub const fn displacement(self) -> Option<u64> {
+        match self.0 >> 48 {
+            0 => None,
+            0xffff => Some(u64::MAX),
+            field => Some(4 * (field - 1)),
+        }
+    }
+
     /// The site's number in its module's table.
     #[inline(always)]
     pub const fn site(self) -> u32 {
@@ -119,6 +135,12 @@ impl Access {
     #[inline(always)]
     pub const fn space(self) -> Space {
         Space::from_code((self.0 >> 34) as u32)
+    }
+
+    /// Whether it is a store or an atomic at a generic address.
+    #[inline(always)]
+    pub const fn is_generic_write(self) -> bool {
+        matches!((self.0 >> 32) as u32 & 15, 1..=3)
     }
 
     /// The alignment that the access needs.
@@ -168,7 +190,7 @@ pub struct Origin(pub u64);
 impl Origin {
     /// Nothing is known; the base is ignored, and the address alone decides.
     pub const UNKNOWN: Self = Self(0);
-    /// The base is the pointer that the address was derived from. The bits above the tag may hold a [`Origin::term`].
+    /// The base is the pointer that the address was derived from. The bits above the tag hold [`Origin::terms`].
     pub const POINTER: Self = Self(1);
     /// The driver supplied the pointer, and no shadow describes its memory.
     pub const DRIVER: Self = Self(2);
@@ -195,10 +217,10 @@ impl Origin {
         self.0 as u32 & (Self::TAG_MASK - 1) as u32 == 0
     }
 
-    /// Of a pointer's, the low 40 bits of a term of the address, which may be the distance to another allocation; or 0.
+    /// Of a pointer's, the local address of a [`TermList`], or 0.
     #[inline(always)]
-    pub const fn term(self) -> i64 {
-        self.0 as i64 >> Self::SIZE_SHIFT
+    pub const fn terms(self) -> u32 {
+        (self.0 >> Self::SIZE_SHIFT) as u32
     }
 
     /// The base is the address of the site table's symbol `index`, which has `size` bytes.
@@ -216,6 +238,17 @@ impl Origin {
             None
         }
     }
+}
+
+/// The head of a list of the terms of an address, in local memory. `count` numbers of 64 bits follow it. Each may be the
+/// distance in bytes to another allocation, or a pointer that was subtracted. Only the device reads these.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug)]
+pub struct TermList {
+    /// The local address of a caller's list with more terms of the same address, or 0.
+    pub next: u32,
+    /// The number of terms that follow.
+    pub count: u32,
 }
 
 /// The bytes in which an inline check lets an access pass. Compared as signed numbers.
@@ -244,6 +277,8 @@ mod tests {
         assert!(access.recovers() && !access.may_use_reserved_shared());
         assert!(access.is_aligned(36) && !access.is_aligned(32));
         assert_eq!(access.doing(Operation::Write).operation(), Operation::Write);
+        assert_eq!(access.displacement(), None);
+        assert_eq!([0, 7, 1 << 20].map(|bytes| access.indexed(bytes).displacement()), [0, 8, u64::MAX].map(Some));
     }
 
     #[test]

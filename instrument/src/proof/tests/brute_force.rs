@@ -1,6 +1,6 @@
 //! Runs each thread of a launch, one integer instruction at a time, and notes what each access reaches.
 //!
-//! It shares no code with the proof. Loads and floating-point instructions give noise.
+//! It shares no code with the proof, and reads each printed mnemonic itself, so that a mistake of the decoder shows. Loads and floating-point instructions give noise.
 
 use std::collections::BTreeMap;
 
@@ -31,10 +31,32 @@ pub struct Launch<'a> {
     pub arguments: &'a [Vec<u64>],
 }
 
-pub fn width(instruction: &Instruction) -> Option<u64> {
-    let is_access = matches!(instruction.opcode(), "ld" | "st" | "atom" | "red");
-    let ty = instruction.types().next_back().filter(|_| is_access && instruction.space() != Some(StateSpace::Param))?;
-    Some(ty.size() * u64::from(instruction.vector()))
+/// The words of a mnemonic.
+pub struct Words(Vec<String>);
+
+impl Words {
+    pub fn of(instruction: &Instruction) -> Self {
+        Self(instruction.mnemonic.to_string().split('.').map(String::from).collect())
+    }
+
+    fn has(&self, word: &str) -> bool {
+        self.0.iter().any(|own| own == word)
+    }
+
+    fn types(&self) -> impl DoubleEndedIterator<Item = Type> {
+        self.0.iter().filter_map(|word| Type::from_name(word))
+    }
+
+    pub fn space(&self) -> Option<StateSpace> {
+        self.0.iter().find_map(|word| StateSpace::from_name(word.split(':').next()?))
+    }
+
+    /// The bytes of an access to anything but a parameter.
+    pub fn width(&self) -> Option<u64> {
+        let is_access = matches!(&*self.0[0], "ld" | "st" | "atom" | "red") && self.space() != Some(StateSpace::Param);
+        let vector = self.0.iter().find_map(|word| word.strip_prefix('v')?.parse().ok()).unwrap_or(1);
+        self.types().next_back().filter(|_| is_access).map(|ty| ty.size() * vector)
+    }
 }
 
 fn typed(value: u64, ty: Type) -> i128 {
@@ -46,13 +68,13 @@ fn typed(value: u64, ty: Type) -> i128 {
     }
 }
 
-fn compute(instruction: &Instruction, ty: Type, raw: &[u64]) -> Option<i128> {
+fn compute(words: &Words, ty: Type, raw: &[u64]) -> Option<i128> {
     let [a, b] = [0, 1].map(|index| typed(raw.get(index).copied().unwrap_or(0), ty));
     let bits = 8 * ty.size() as u32;
-    let product = || a.wrapping_mul(b) >> if instruction.has("hi") { bits } else { 0 };
-    Some(match instruction.opcode() {
+    let product = || a.wrapping_mul(b) >> if words.has("hi") { bits } else { 0 };
+    Some(match &*words.0[0] {
         "mov" | "cvta" => a,
-        "cvt" => typed(a as u64, instruction.types().next().filter(|to| to.is_integer())?),
+        "cvt" => typed(a as u64, words.types().next().filter(|to| to.is_integer())?),
         "add" => a + b,
         "sub" => a - b,
         "mul" => product(),
@@ -78,7 +100,7 @@ fn compute(instruction: &Instruction, ty: Type, raw: &[u64]) -> Option<i128> {
             let mask = ((1 << raw[3]) - 1) << raw[2];
             a << raw[2] & mask | b & !mask
         }
-        "setp" => i128::from(match instruction.modifiers().next()? {
+        "setp" => i128::from(match &*words.0[1] {
             "eq" => a == b,
             "ne" => a != b,
             "lt" => a < b,
@@ -95,13 +117,22 @@ impl Launch<'_> {
     pub fn run(&self) -> BTreeMap<usize, Reach> {
         let (mut reached, mut noise) = (BTreeMap::new(), Rng::with_seed(1));
         let places = |[x, y, z]: [u32; 3]| (0..x * y * z).map(move |at| [at % x, at / x % y, at / x / y]);
+        let statements = self.kernel.body.iter().flat_map(|body| &body.statements);
+        let words: Vec<_> = statements.map(|statement| statement.instruction().map(Words::of)).collect();
         for block in places(self.shape.grid) {
-            places(self.shape.block).for_each(|thread| self.thread(block, thread, &mut reached, &mut noise));
+            places(self.shape.block).for_each(|thread| self.thread(&words, block, thread, &mut reached, &mut noise));
         }
         reached
     }
 
-    fn thread(&self, block: [u32; 3], thread: [u32; 3], reached: &mut BTreeMap<usize, Reach>, noise: &mut Rng) {
+    fn thread(
+        &self,
+        words: &[Option<Words>],
+        block: [u32; 3],
+        thread: [u32; 3],
+        reached: &mut BTreeMap<usize, Reach>,
+        noise: &mut Rng,
+    ) {
         let body = self.kernel.body.as_ref().unwrap();
         let (mut registers, mut next) = (vec![0u64; body.registers.len()], 0);
         for _ in 0..MAX_STEPS {
@@ -111,6 +142,7 @@ impl Launch<'_> {
                 found.guard.is_none_or(|on| (registers[on.predicate.0 as usize] & 1 == 1) != on.negated)
             };
             let Some(instruction) = statement.instruction().filter(runs) else { continue };
+            let words = words[next - 1].as_ref().unwrap();
             let read = |operand: &Operand| match operand {
                 Operand::Register(reg) => registers[reg.0 as usize],
                 Operand::Constant(Constant::Int(value)) => *value as u64,
@@ -134,7 +166,7 @@ impl Launch<'_> {
                 Operand::Address(base, offset) => Some((&**base, *offset)),
                 _ => None,
             });
-            if let Some(((base, offset), width)) = address.zip(width(instruction)) {
+            if let Some(((base, offset), width)) = address.zip(words.width()) {
                 let ty = base.register().map_or(Type::U64, |reg| body.register(reg).ty);
                 let start = typed(read(base).wrapping_add_signed(offset), ty) as u64;
                 let reach = reached.entry(next - 1).or_insert(Reach { start, end: 0, is_misaligned: false });
@@ -142,15 +174,15 @@ impl Launch<'_> {
                 reach.is_misaligned |= !start.is_multiple_of(width);
             }
             let raw: Vec<u64> = instruction.operands.iter().skip(1).map(read).collect();
-            let ty = instruction.types().next_back().filter(|&ty| ty.is_integer() || ty == Type::Pred);
-            match (instruction.opcode(), instruction.operands.first()) {
+            let ty = words.types().next_back().filter(|&ty| ty.is_integer() || ty == Type::Pred);
+            match (&*words.0[0], instruction.operands.first()) {
                 ("ret" | "exit" | "trap", _) => return,
                 ("bra", Some(Operand::Label(label))) => {
                     next = body.statements.iter().position(|found| *found == Statement::Label(*label)).unwrap();
                 }
                 ("st" | "red" | "bar", _) | (_, None) => {}
                 (_, Some(destination)) => {
-                    let mut place = address.filter(|_| instruction.space() == Some(StateSpace::Param));
+                    let mut place = address.filter(|_| words.space() == Some(StateSpace::Param));
                     destination.for_each_leaf(&mut |leaf| {
                         let value = ty.and_then(|ty| match &mut place {
                             Some((Operand::Symbol(name, _), offset)) => {
@@ -160,7 +192,7 @@ impl Launch<'_> {
                                 Some(typed(word, ty))
                             }
                             _ if address.is_some() => Some(typed(noise.u64(..), ty)),
-                            _ => compute(instruction, ty, &raw),
+                            _ => compute(words, ty, &raw),
                         });
                         let value = value.map_or_else(|| noise.u64(..), |value| value as u64);
                         leaf.register().into_iter().for_each(|reg| registers[reg.0 as usize] = value);

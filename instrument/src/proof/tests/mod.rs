@@ -54,10 +54,11 @@ impl<'a> Case<'a> {
     fn obligation(&self, statement: usize, anchor: Anchor) -> Obligation {
         let instruction = self.kernel.body.as_ref().unwrap().statements[statement].instruction().unwrap();
         let address = instruction.operands.iter().find(|operand| matches!(operand, Operand::Address(..)));
-        let (Some(Operand::Address(base, offset)), Some(width)) = (address, brute_force::width(instruction)) else {
+        let words = brute_force::Words::of(instruction);
+        let (Some(Operand::Address(base, offset)), Some(width)) = (address, words.width()) else {
             panic!("{instruction:?} is no access")
         };
-        let (base, offset, space) = ((**base).clone(), *offset, instruction.space());
+        let (base, offset, space) = ((**base).clone(), *offset, words.space());
         Obligation { statement, base, offset, alignment: width, bytes: 0..width, touches_if: None, space, anchor }
     }
 

@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use ptxsan_ptx::cfg::Cfg;
 
+use super::brute_force::Words;
 use super::{Case, POINTER_SPACING, pointer};
 use crate::analysis::symbols::Objects;
 use crate::analysis::values::Field;
@@ -251,7 +252,7 @@ fn a_witness_shows_only_accesses_that_brute_force_makes() {
         let (body, objects) = (case.kernel.body.as_ref().unwrap(), Objects::default());
         let cfg = Cfg::new(body);
         let slicer = Slicer::new(case.kernel, body, &cfg, [&objects; 2]);
-        let is_access = |&at: &usize| body.statements[at].instruction().and_then(super::brute_force::width).is_some();
+        let is_access = |&at: &usize| body.statements[at].instruction().and_then(|it| Words::of(it).width()).is_some();
         for statement in (0..body.statements.len()).filter(is_access) {
             let obligation = case.obligation(statement, Anchor::Parameter(Field { param: 0, offset: 0 }));
             let Some((proof, _)) = slicer.slice(&[obligation], &[true]) else { continue };
