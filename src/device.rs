@@ -23,7 +23,7 @@ use crate::{DeviceChoice, Error, LeakCheck, Options, Outcome, Report, Result, Su
 pub struct Device(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
-    pub sanitizer: Sanitizer,
+    pub sanitizer: Arc<Sanitizer>,
     /// Its stream carries the user's copies and launches.
     pub context: Context,
     pub options: Options,
@@ -108,7 +108,7 @@ impl Device {
         let reporter = reporter.with_tools(&options.tools).with_leak_check(options.leak_check);
         let runtime = Runtime::new(driver.clone(), options.settings, Arc::new(reporter))?;
         // SAFETY: both callers keep the context alive for as long as the device.
-        let (sanitizer, context) = unsafe { (Sanitizer::new(runtime, handle)?, Context::new(driver, handle)?) };
+        let (sanitizer, context) = unsafe { (Sanitizer::new(runtime, handle)?.into(), Context::new(driver, handle)?) };
         let name = device_name(context.driver(), context.enter()?.device()?)?;
         let (options, turn) = (options.clone(), Mutex::new(()));
         Ok(Self(Arc::new(Shared { sanitizer, context, options, turn, name, no_gpu, _owned: owned })))

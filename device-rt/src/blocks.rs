@@ -2,16 +2,16 @@
 
 use core::ptr::NonNull;
 
-use ptxsan_abi::heap::{BlockId, Books, END_SHIFT, LEVELS, Level, outer_size, point_shift};
+use ptxsan_abi::heap::{BlockId, END_SHIFT, HeapMetadata, LEVELS, Level, outer_size, point_shift};
 use ptxsan_abi::shadow::Record;
 
 use crate::context::{Context, setting};
 use crate::shadow::Allocation;
 use crate::{machine, memory};
 
-/// The books of a context whose heap is checked. The host keeps them for as long as any module runs.
+/// The metadata of a context whose heap is checked. The host keeps it for as long as any module runs.
 #[derive(Clone, Copy)]
-pub struct Heap(pub NonNull<Books>);
+pub struct Heap(pub NonNull<HeapMetadata>);
 
 /// Whether `address` is between the lowest and the highest byte that checked code has had from `malloc`.
 #[inline(always)]
@@ -63,7 +63,7 @@ fn first_point(level: u32, base: u64) -> u64 {
 impl Heap {
     #[inline(always)]
     pub fn of(context: Context) -> Option<Self> {
-        NonNull::new(setting!(context, heap) as *mut Books).map(Self)
+        NonNull::new(setting!(context, heap) as *mut HeapMetadata).map(Self)
     }
 
     #[inline(always)]

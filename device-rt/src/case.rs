@@ -107,17 +107,17 @@ impl Case {
         facts: &mut MaybeUninit<Facts>,
         address: u64,
         access: Access,
-        trail: u64,
+        call_path: u64,
         launch: u64,
     ) -> Self {
         let case = Self::new(facts);
         set!(case, report.address = address);
         set!(case, report.access = access.0);
-        set!(case, report.trail = trail);
+        set!(case, report.call_path = call_path);
         set!(case, report.launch = launch);
         set!(case, report.size = 0);
         set!(case, report.space = 0);
-        set!(case, report.tally = 0);
+        set!(case, report.counter = 0);
         set!(case, origin = Origin::UNKNOWN);
         case.blame_nothing();
         case
@@ -127,8 +127,8 @@ impl Case {
         get!(self, report.address)
     }
 
-    pub fn trail(self) -> u64 {
-        get!(self, report.trail)
+    pub fn call_path(self) -> u64 {
+        get!(self, report.call_path)
     }
 
     /// Clears the report's account of the object.

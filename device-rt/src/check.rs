@@ -1,4 +1,4 @@
-//! What instrumented code calls. `trail` and `launch` are handed down from the kernel, for the report.
+//! What instrumented code calls. `call_path` and `launch` are handed down from the kernel, for the report.
 
 use core::mem::MaybeUninit;
 
@@ -8,7 +8,7 @@ use ptxsan_abi::shadow::{Record, holds};
 
 use crate::case::{Case, Facts, get, set};
 use crate::context::Context;
-use crate::shadow::{Allocation, Glance};
+use crate::shadow::{Allocation, CachedRecord};
 use crate::verdict::{offset_in_symbol, writes_constant};
 use crate::{blocks, machine, uses};
 
@@ -21,12 +21,12 @@ pub extern "C" fn __asan_check(
     access: Access,
     base: u64,
     origin: Origin,
-    trail: u64,
+    call_path: u64,
     launch: u64,
 ) -> u32 {
     let mut facts = MaybeUninit::<Facts>::uninit();
     let case = Case::new(&mut facts);
-    set!(case, report.trail = trail);
+    set!(case, report.call_path = call_path);
     set!(case, report.access = access.0);
     set!(case, base = base);
     set!(case, origin = origin);
@@ -72,14 +72,14 @@ fn is_plainly_fine(case: Case, address: u64, size: u64, access: Access, origin: 
         return origin.as_symbol().is_some_and(|(_, extent)| holds(extent, offset, size))
             && !writes_constant(access, address);
     }
-    let is_fine = |found: Glance| {
+    let is_fine = |found: CachedRecord| {
         let (start, extent) = (found.base(), found.size());
         holds(extent, address.wrapping_sub(start), size)
             && (origin == Origin::UNKNOWN || get!(case, base).wrapping_sub(start) < extent)
     };
     access.space() == Space::Generic
         && Context::get()
-            .and_then(|context| context.glance(address))
+            .and_then(|context| context.lookup_cached(address))
             .is_some_and(|found| found.is_plain() && is_fine(found))
 }
 
@@ -96,10 +96,10 @@ extern "C" fn __asan_bounds(pointer: u64, base: u64, origin: Origin, alignment: 
     }
     let root = if origin.is_pointer() { base } else { pointer };
     let Some(context) = Context::get() else { return Bounds::EMPTY };
-    match context.glance(root) {
+    match context.lookup_cached(root) {
         Some(found) if found.is_plain() => of(found.base(), found.size()),
         Some(found) => ordered_bounds(found.0, launch),
-        None if launch & Fault::FLEETING == 0 => block_bounds(root),
+        None if launch & Fault::MAY_BE_FREED == 0 => block_bounds(root),
         None => Bounds::EMPTY,
     }
 }
@@ -133,17 +133,17 @@ fn live_block(address: u64) -> Option<Allocation> {
 /// Reports a panic as abort mode would, and leaves the trap to the program. Of many threads, one returns.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn __asan_panic(access: Access, trail: u64, launch: u64) {
+extern "C" fn __asan_panic(access: Access, call_path: u64, launch: u64) {
     let Some(context) = Context::get().filter(|_| launch & Fault::Panic.suppression() == 0) else { return };
     let mut facts = MaybeUninit::<Facts>::uninit();
-    let case = Case::about_no_access(&mut facts, 0, Access(access.site().into()), trail, launch);
+    let case = Case::about_no_access(&mut facts, 0, Access(access.site().into()), call_path, launch);
     case.report(Fault::Panic, context);
 }
 
 /// [`__asan_check`] of an address of unknown origin.
 #[inline(always)]
-pub fn permits(address: u64, size: u64, access: Access, trail: u64, launch: u64) -> bool {
-    __asan_check(address, size, access, 0, Origin::UNKNOWN, trail, launch) != 0
+pub fn permits(address: u64, size: u64, access: Access, call_path: u64, launch: u64) -> bool {
+    __asan_check(address, size, access, 0, Origin::UNKNOWN, call_path, launch) != 0
 }
 
 /// A checked `memmove`, which copies nothing if either side is bad.
@@ -157,11 +157,11 @@ pub unsafe extern "C" fn __asan_move(
     from: *const u8,
     size: u64,
     access: Access,
-    trail: u64,
+    call_path: u64,
     launch: u64,
 ) -> *mut u8 {
-    let readable = permits(from as u64, size, access.doing(Operation::Read), trail, launch);
-    if permits(to as u64, size, access.doing(Operation::Write), trail, launch) && readable {
+    let readable = permits(from as u64, size, access.doing(Operation::Read), call_path, launch);
+    if permits(to as u64, size, access.doing(Operation::Write), call_path, launch) && readable {
         // SAFETY: checked above, or else the caller's promise.
         unsafe { to.copy_from(from, size as usize) };
     }
@@ -179,10 +179,10 @@ pub unsafe extern "C" fn __asan_fill(
     byte: i32,
     size: u64,
     access: Access,
-    trail: u64,
+    call_path: u64,
     launch: u64,
 ) -> *mut u8 {
-    if permits(to as u64, size, access.doing(Operation::Write), trail, launch) {
+    if permits(to as u64, size, access.doing(Operation::Write), call_path, launch) {
         // SAFETY: checked above, or else the caller's promise.
         unsafe { to.write_bytes(byte as u8, size as usize) };
     }

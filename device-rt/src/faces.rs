@@ -11,21 +11,21 @@ const fn siteless(operation: Operation, alignment: u64, recover: bool) -> Access
     Access::new(Access::NO_SITE, operation, Space::Generic, alignment, recover)
 }
 
-macro_rules! sized_faces {
+macro_rules! sized_entry_points {
     ($($operation:ident $size:literal $abort:ident $recover:ident;)*) => {$(
-        sized_faces!(@one $operation $size $abort false);
-        sized_faces!(@one $operation $size $recover true);
+        sized_entry_points!(@one $operation $size $abort false);
+        sized_entry_points!(@one $operation $size $recover true);
     )*};
     (@one $operation:ident $size:literal $name:ident $recover:literal) => {
         #[doc = concat!("Checks ", $size, " bytes at a generic address.")]
         #[unsafe(no_mangle)]
         pub extern "C" fn $name(address: u64) {
-            permits(address, $size, siteless(Operation::$operation, Access::face_alignment($size), $recover), 0, 0);
+            permits(address, $size, siteless(Operation::$operation, Access::asan_alignment($size), $recover), 0, 0);
         }
     };
 }
 
-sized_faces! {
+sized_entry_points! {
     Read 1 __asan_load1 __asan_load1_noabort;
     Read 2 __asan_load2 __asan_load2_noabort;
     Read 4 __asan_load4 __asan_load4_noabort;
@@ -38,7 +38,7 @@ sized_faces! {
     Write 16 __asan_store16 __asan_store16_noabort;
 }
 
-macro_rules! range_faces {
+macro_rules! range_entry_points {
     ($($operation:ident $name:ident $recover:literal;)*) => {$(
         /// Checks `size` bytes at a generic address of any alignment.
         #[unsafe(no_mangle)]
@@ -48,7 +48,7 @@ macro_rules! range_faces {
     )*};
 }
 
-range_faces! {
+range_entry_points! {
     Read __asan_loadN false;
     Read __asan_loadN_noabort true;
     Write __asan_storeN false;

@@ -29,7 +29,7 @@ unsafe extern "C" {
     fn free(block: u64);
 }
 
-/// The address of a field of the books.
+/// The address of a field of the metadata.
 macro_rules! book {
     ($heap:expr, $field:ident) => {
         &raw mut (*$heap.0.as_ptr()).$field
@@ -38,27 +38,27 @@ macro_rules! book {
 
 /// Takes the place of `malloc`.
 #[unsafe(no_mangle)]
-extern "C" fn __asan_malloc(size: u64, access: Access, trail: u64, _launch: u64) -> u64 {
-    allocate(size, access, trail, |size| malloc(size))
+extern "C" fn __asan_malloc(size: u64, access: Access, call_path: u64, _launch: u64) -> u64 {
+    allocate(size, access, call_path, |size| malloc(size))
 }
 
 /// Takes the place of what `__nv_aligned_device_malloc` and an over-aligned `new` call.
 #[unsafe(no_mangle)]
-extern "C" fn __asan_aligned_malloc(size: u64, alignment: u64, access: Access, trail: u64, _launch: u64) -> u64 {
-    allocate(size, access, trail, |size| __cuda_syscall_aligned_malloc(size, alignment))
+extern "C" fn __asan_aligned_malloc(size: u64, alignment: u64, access: Access, call_path: u64, _launch: u64) -> u64 {
+    allocate(size, access, call_path, |size| __cuda_syscall_aligned_malloc(size, alignment))
 }
 
 #[inline(always)]
-fn allocate(size: u64, access: Access, trail: u64, obtain: impl Fn(u64) -> u64) -> u64 {
+fn allocate(size: u64, access: Access, call_path: u64, obtain: impl Fn(u64) -> u64) -> u64 {
     let Some(context) = Context::get() else { return obtain(size) };
     let Some(heap) = Heap::of(context) else { return untracked(context, obtain(size), size) };
-    let id = BlockId::new(heap.caller(context, access, trail));
+    let id = BlockId::new(heap.caller(context, access, call_path));
     if !heap.charge(size) {
         return 0;
     }
     let mut block = 0;
     for _ in machine::rolled(ATTEMPTS) {
-        // SAFETY: the books outlive the module.
+        // SAFETY: the metadata outlives the module.
         let could_give_way = unsafe { memory::load(book!(heap, quarantined)) } != 0;
         block = obtain(outer_size(size));
         if block != 0 || !could_give_way {
@@ -101,20 +101,20 @@ fn widen_reach(context: Context, block: u64, size: u64) {
 /// # Safety
 /// The block must be the driver's wherever the checks cannot tell.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __asan_free(block: u64, access: Access, trail: u64, launch: u64) {
+unsafe extern "C" fn __asan_free(block: u64, access: Access, call_path: u64, launch: u64) {
     let checked = Context::get().filter(|_| block != 0).and_then(|context| Some((context, Heap::of(context)?)));
     // SAFETY: the caller's promise.
     let pass_on = || unsafe { free(block) };
     let Some((context, heap)) = checked else { return pass_on() };
     let mut facts = MaybeUninit::uninit();
-    let case = Case::about_no_access(&mut facts, block, access, trail, launch);
+    let case = Case::about_no_access(&mut facts, block, access, call_path, launch);
     let found = context.lookup(block);
     let fault = match found {
         Some(head) if BlockId::of(head.id()).is_some() && head.base() == case.address() => {
             // SAFETY: the head is a slot. Only the thread that finds it live goes on to write it.
             unsafe {
                 if memory::or(&raw mut (*head.0.as_ptr()).state, Record::FREED) & Record::FREED == 0 {
-                    let freer = heap.caller(context, case.access(), case.trail());
+                    let freer = heap.caller(context, case.access(), case.call_path());
                     memory::store(&raw mut (*head.0.as_ptr()).id, BlockId(head.id()).freed_by(freer).0);
                     return heap.quarantine(head);
                 }
@@ -132,7 +132,7 @@ impl Heap {
     /// Counts a block against the program's limit. False if it does not fit.
     #[inline(never)]
     fn charge(self, size: u64) -> bool {
-        // SAFETY: the books outlive the module.
+        // SAFETY: the metadata outlives the module.
         unsafe {
             let limit = memory::load(book!(self, limit));
             for _ in machine::rolled(if size <= limit { ATTEMPTS } else { 0 }) {
@@ -149,14 +149,14 @@ impl Heap {
 
     #[inline(always)]
     fn refund(self, size: u64) {
-        // SAFETY: the books outlive the module.
+        // SAFETY: the metadata outlives the module.
         unsafe { memory::add(book!(self, charged), charge(size).wrapping_neg()) };
     }
 
     /// The caller's number in a [`BlockId`].
     #[inline(never)]
-    fn caller(self, context: Context, access: Access, trail: u64) -> u32 {
-        let hash = (mix(mix(mix(0, context.module()), access.site().into()), trail) | 1 << 63) & !WRITTEN;
+    fn caller(self, context: Context, access: Access, call_path: u64) -> u32 {
+        let hash = (mix(mix(mix(0, context.module()), access.site().into()), call_path) | 1 << 63) & !WRITTEN;
         for probe in machine::rolled(MAX_PROBES) {
             let index = ((hash >> 1) as u32).wrapping_add(probe) % CALLERS;
             // SAFETY: the index is inside both tables. Threads that write one caller at once write the same.
@@ -170,7 +170,7 @@ impl Heap {
                     let caller = (memory::load(book!(self, callers)) as *mut Caller).add(index as usize);
                     memory::store(&raw mut (*caller).module, context.module());
                     memory::store(&raw mut (*caller).site, access.site().into());
-                    memory::store(&raw mut (*caller).trail, trail);
+                    memory::store(&raw mut (*caller).call_path, call_path);
                     memory::fence_system();
                     memory::store(place, hash | WRITTEN);
                 } else if found != hash | WRITTEN {
@@ -186,7 +186,7 @@ impl Heap {
     #[inline(never)]
     fn quarantine(self, head: Allocation) {
         self.refund(head.size());
-        // SAFETY: the books outlive the module.
+        // SAFETY: the metadata outlives the module.
         unsafe {
             memory::add(book!(self, quarantined), outer_size(head.size()));
             let number = memory::add(book!(self, joined), 1);

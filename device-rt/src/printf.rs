@@ -16,9 +16,9 @@ unsafe extern "C" {
 /// # Safety
 /// `arguments` must hold what the format asks for, and the strings be valid wherever the checks cannot tell.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __asan_printf(format: u64, arguments: u64, access: Access, trail: u64, launch: u64) -> i32 {
+unsafe extern "C" fn __asan_printf(format: u64, arguments: u64, access: Access, call_path: u64, launch: u64) -> i32 {
     // SAFETY: the caller's promise, here and below.
-    let is_string = |address, limit| unsafe { is_string(address, limit, access, trail, launch) };
+    let is_string = |address, limit| unsafe { is_string(address, limit, access, call_path, launch) };
     // SAFETY: as above. The format is read once it has been checked.
     unsafe {
         let is_good = is_string(format, u32::MAX) && (format == 0 || all_strings(format as _, arguments, is_string));
@@ -31,9 +31,9 @@ unsafe extern "C" fn __asan_printf(format: u64, arguments: u64, access: Access, 
 /// # Safety
 /// They must be valid wherever the checks cannot tell.
 #[inline(never)]
-unsafe fn is_string(mut address: u64, mut limit: u32, access: Access, trail: u64, launch: u64) -> bool {
+unsafe fn is_string(mut address: u64, mut limit: u32, access: Access, call_path: u64, launch: u64) -> bool {
     while address != 0 && limit > 0 {
-        if !permits(address, 1, access, trail, launch) {
+        if !permits(address, 1, access, call_path, launch) {
             return false;
         }
         // SAFETY: checked above, or else the caller's promise.

@@ -2,15 +2,15 @@
 
 use core::ptr::NonNull;
 
-use ptxsan_abi::ring::{Fault, Report, RingHeader, SUPPRESSED_SLOTS, TALLIES, Tally};
+use ptxsan_abi::ring::{Fault, HIT_COUNTERS, HitCounter, Report, RingHeader, SUPPRESSED_SLOTS};
 
 use crate::case::{Case, get, set};
 use crate::context::{Context, setting};
 use crate::{machine, memory};
 
-/// How many tallies a thread tries before it takes the table for full.
+/// How many counters a thread tries before it takes the table for full.
 const MAX_PROBES: u32 = 256;
-const NO_TALLY: u32 = u32::MAX;
+const NO_COUNTER: u32 = u32::MAX;
 
 #[inline(always)]
 pub fn mix(hash: u64, value: u64) -> u64 {
@@ -90,7 +90,7 @@ impl Case {
     fn deliver(self, context: Context) {
         let slots = setting!(context, slots);
         let (start, count) = if self.is_suppressed() { (slots, SUPPRESSED_SLOTS) } else { (0, slots) };
-        let count = if get!(self, report.tally) == NO_TALLY { 0 } else { count };
+        let count = if get!(self, report.counter) == NO_COUNTER { 0 } else { count };
         // SAFETY: this thread alone has the slot, and the host keeps the control block.
         unsafe {
             match claim(context, start, count) {
@@ -101,28 +101,28 @@ impl Case {
         raise(context);
     }
 
-    /// Adds a hit to the fault's tally, and says whether it is the first, or the table has no room for it.
+    /// Adds a hit to the fault's counter, and says whether it is the first, or the table has no room for it.
     #[inline(never)]
     fn count(self, context: Context) -> bool {
         let access = self.access();
         let kind = get!(self, report.fault) | (access.operation() as u32) << 8 | u32::from(self.is_suppressed()) << 16;
         let key = mix(mix(0, context.module()), u64::from(kind) << 32 | u64::from(access.site()));
-        let key = mix(key, get!(self, report.trail)) | 1 << 63;
+        let key = mix(key, get!(self, report.call_path)) | 1 << 63;
         for probe in machine::rolled(MAX_PROBES) {
-            let index = (key as u32).wrapping_add(probe) % TALLIES;
-            let tallies = setting!(context, tallies) as *mut Tally;
+            let index = (key as u32).wrapping_add(probe) % HIT_COUNTERS;
+            let counters = setting!(context, counters) as *mut HitCounter;
             // SAFETY: the index is inside the table.
             let (owner, hits) = unsafe {
-                let tally = tallies.add(index as usize);
-                (memory::exchange(&raw mut (*tally).key, 0, key), &raw mut (*tally).hits)
+                let counter = counters.add(index as usize);
+                (memory::exchange(&raw mut (*counter).key, 0, key), &raw mut (*counter).hits)
             };
             if owner == 0 || owner == key {
-                set!(self, report.tally = index);
+                set!(self, report.counter = index);
                 // SAFETY: as above.
                 return unsafe { memory::add(hits, 1) } == 0;
             }
         }
-        set!(self, report.tally = NO_TALLY);
+        set!(self, report.counter = NO_COUNTER);
         true
     }
 

@@ -29,8 +29,8 @@ impl Context {
     /// The host's allocation whose bytes or redzones may hold `address`, read through the caches. They may miss what the
     /// host allocated while the kernel ran, so this is good only for letting an access pass.
     #[inline(always)]
-    pub fn glance(self, address: u64) -> Option<Glance> {
-        self.walk(address, machine::load_cached::<0>).map(|record| Glance(Allocation(record)))
+    pub fn lookup_cached(self, address: u64) -> Option<CachedRecord> {
+        self.walk(address, machine::load_cached::<0>).map(|record| CachedRecord(Allocation(record)))
     }
 
     /// The allocation or heap block whose bytes or redzones hold `address`, read past the caches. Nothing is reported on
@@ -46,9 +46,9 @@ impl Context {
 
 /// A record in the shadow, read through the caches.
 #[derive(Clone, Copy)]
-pub struct Glance(pub Allocation);
+pub struct CachedRecord(pub Allocation);
 
-impl Glance {
+impl CachedRecord {
     #[inline(always)]
     fn field<const OFFSET: usize>(self) -> u64 {
         // SAFETY: a tagged entry points to a record, which the host wrote first, and records never move.

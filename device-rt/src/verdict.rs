@@ -43,7 +43,7 @@ impl Case {
     pub fn judge(self, context: Context) -> Option<Fault> {
         self.blame_nothing();
         set!(self, report.fault = 0);
-        set!(self, report.tally = 0);
+        set!(self, report.counter = 0);
         set!(self, report.space = self.access().space() as u32);
         if self.size() == 0 || get!(self, origin) == Origin::DRIVER {
             return None;
@@ -66,7 +66,7 @@ impl Case {
             },
             Space::Generic if machine::is_global(address) => return self.judge_global(context),
             // All that is left is the shared memory of another block of the cluster.
-            Space::Generic if self.access().is_brought_home() => (Space::Shared, Some(u32::MAX)),
+            Space::Generic if self.access().is_mapped_to_own_cta() => (Space::Shared, Some(u32::MAX)),
             Space::Generic => (Space::Shared, None),
             space => (space, None),
         };
@@ -128,7 +128,8 @@ impl Case {
             let [size, offset] = [end, address].map(|at| u64::from(at.wrapping_sub(start) & SHARED_OFFSET_MASK));
             holds(size, offset, self.size())
         };
-        let is_elsewhere = self.access().is_brought_home() && (address ^ machine::shared_end()) > SHARED_OFFSET_MASK;
+        let is_elsewhere =
+            self.access().is_mapped_to_own_cta() && (address ^ machine::shared_end()) > SHARED_OFFSET_MASK;
         !is_elsewhere
             && (is_inside(0..machine::shared_end())
                 || self.access().may_use_reserved_shared() && is_inside(machine::reserved_shared()))

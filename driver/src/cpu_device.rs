@@ -1,39 +1,70 @@
-//! What the CPU device can tell of kernels that run long, or never end.
+//! What the CPU device can tell of kernels that fail, run long, or never end.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString};
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{CUcontext, Driver};
 
-/// Threads that were at one instruction, by the same calls, when the CPU device stopped their kernel.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StoppedThreads {
-    /// How many.
-    pub threads: u64,
-    /// `%ctaid` of the first.
+/// What caused a context's sticky error. It crosses the C interface as JSON, since the CPU device may be a library of
+/// another release.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceFault {
+    /// What happened, in words that name no place.
+    pub cause: String,
+    /// The kernel that it happened in; `None` for a copy or a fill.
+    pub kernel: Option<StoppedKernel>,
+}
+
+/// A kernel that did not run to its end.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoppedKernel {
+    /// As the PTX spells it.
+    pub symbol: String,
+    /// The text of its module.
+    pub ptx: String,
+    /// The thread at fault.
+    pub at_fault: ThreadLocation,
+    /// After a deadlock or a timeout, where its threads were that had started and not exited.
+    pub threads: Vec<StoppedThreads>,
+}
+
+/// A thread, and where it is in the code.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ThreadLocation {
+    /// `%ctaid`
     pub block: [u32; 3],
-    /// `%tid` of the first.
+    /// `%tid`
     pub thread: [u32; 3],
     /// The instruction's PTX line, and then that of each call which led there.
     pub lines: Vec<u32>,
+}
+
+/// Threads that were at one instruction, by the same calls, when the CPU device stopped their kernel.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoppedThreads {
+    /// How many.
+    pub count: u64,
+    /// The first of them.
+    pub first: ThreadLocation,
     /// What they were doing, in words.
     pub activity: String,
 }
 
-impl StoppedThreads {
-    /// As it crosses the C interface: numbers, a colon and the words.
-    pub fn to_line(&self) -> String {
-        let numbers = self.block.iter().chain(&self.thread).chain(&self.lines).map(|number| format!(" {number}"));
-        format!("{}{}:{}\n", self.threads, numbers.collect::<String>(), self.activity)
+impl DeviceFault {
+    /// One that is no kernel's.
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), kernel: None }
     }
 
-    fn from_line(line: &str) -> Option<Self> {
-        let (numbers, activity) = line.split_once(':')?;
-        let (threads, numbers) = numbers.split_once(' ')?;
-        let numbers: Vec<u32> = numbers.split(' ').map(|number| number.parse().ok()).collect::<Option<_>>()?;
-        let [x, y, z, i, j, k, ref lines @ ..] = numbers[..] else { return None };
-        let (block, thread) = ([x, y, z], [i, j, k]);
-        Some(Self { threads: threads.parse().ok()?, block, thread, lines: lines.into(), activity: activity.into() })
+    /// As it crosses the C interface.
+    pub fn to_json(&self) -> CString {
+        CString::new(serde_json::to_vec(self).expect("it has no map")).expect("JSON escapes NUL")
     }
 }
 
@@ -54,17 +85,14 @@ impl Driver {
         Some((CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned(), done, blocks))
     }
 
-    /// After a deadlock or a timeout in the context: the kernel's symbol, its module's PTX, and where its threads were.
+    /// What caused the sticky error of the context (null: the current one). Only the CPU device knows.
     ///
     /// # Safety
     /// The context must live until this returns.
-    pub unsafe fn stopped_threads(&self, context: CUcontext) -> Option<(String, String, Vec<StoppedThreads>)> {
-        let mut texts = [std::ptr::null::<c_char>(); 3];
-        // SAFETY: the device writes three C strings, which last as long as the context.
-        let [kernel, ptx, places] = unsafe {
-            self.ptxsanCtxGetStoppedThreads(texts.as_mut_ptr(), context).ok().ok()?;
-            texts.map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())
-        };
-        Some((kernel, ptx, places.lines().filter_map(StoppedThreads::from_line).collect()))
+    pub unsafe fn last_fault(&self, context: CUcontext) -> Option<DeviceFault> {
+        let mut json = std::ptr::null();
+        // SAFETY: the device writes a C string, which lasts as long as the context.
+        let json = unsafe { self.ptxsanCtxGetFault(&mut json, context).ok().map(|()| CStr::from_ptr(json)) }.ok()?;
+        serde_json::from_slice(json.to_bytes()).ok()
     }
 }

@@ -16,7 +16,7 @@ mod table;
 mod texture;
 mod types;
 
-pub use cpu_device::StoppedThreads;
+pub use cpu_device::{DeviceFault, StoppedKernel, StoppedThreads, ThreadLocation};
 pub use enums::*;
 pub use function::{DefaultStream, Function, Variant};
 pub use interposer::{Interposer, MemoryKind};

@@ -382,6 +382,14 @@ macro_rules! for_each_function {
                 = cuMemsetD32 3020 cuMemsetD32_v2, 7000 cuMemsetD32_v2_ptds;
             fn cuMemsetD32Async(dst_device: CUdeviceptr, ui: c_uint, n: usize, stream: CUstream)
                 = cuMemsetD32Async 3020 cuMemsetD32Async, 7000 cuMemsetD32Async_ptsz;
+            fn cuStreamWriteValue32_v1(stream: CUstream, addr: CUdeviceptr, value: u32, flags: c_uint)
+                = cuStreamWriteValue32 8000 cuStreamWriteValue32, 8000 cuStreamWriteValue32_ptsz;
+            fn cuStreamWriteValue32(stream: CUstream, addr: CUdeviceptr, value: u32, flags: c_uint)
+                = cuStreamWriteValue32 11070 cuStreamWriteValue32_v2, 11070 cuStreamWriteValue32_v2_ptsz;
+            fn cuStreamWriteValue64_v1(stream: CUstream, addr: CUdeviceptr, value: u64, flags: c_uint)
+                = cuStreamWriteValue64 9000 cuStreamWriteValue64, 9000 cuStreamWriteValue64_ptsz;
+            fn cuStreamWriteValue64(stream: CUstream, addr: CUdeviceptr, value: u64, flags: c_uint)
+                = cuStreamWriteValue64 11070 cuStreamWriteValue64_v2, 11070 cuStreamWriteValue64_v2_ptsz;
             fn cuMemsetD2D8(dst_device: CUdeviceptr, dst_pitch: usize, uc: u8, width: usize, height: usize)
                 = cuMemsetD2D8 3020 cuMemsetD2D8_v2, 7000 cuMemsetD2D8_v2_ptds;
             fn cuMemsetD2D8Async(dst_device: CUdeviceptr, dst_pitch: usize, uc: u8, width: usize, height: usize,
@@ -805,14 +813,11 @@ macro_rules! for_each_function {
             // context), and answers after a sticky error too. Use `Driver::executed_instructions` and `last_fault`.
             fn ptxsanCtxGetExecutedInstructions(count: *mut u64, ctx: CUcontext)
                 = ptxsanCtxGetExecutedInstructions 0 ptxsanCtxGetExecutedInstructions;
-            fn ptxsanCtxGetLastFault(text: *mut c_char, capacity: usize, ctx: CUcontext)
-                = ptxsanCtxGetLastFault 0 ptxsanCtxGetLastFault;
+            fn ptxsanCtxGetFault(json: *mut *const c_char, ctx: CUcontext) = ptxsanCtxGetFault 0 ptxsanCtxGetFault;
             // Also its own, and they wait for nothing: see `cpu_device.rs`.
             fn ptxsanCtxSetTimeout(nanoseconds: u64, ctx: CUcontext) = ptxsanCtxSetTimeout 0 ptxsanCtxSetTimeout;
             fn ptxsanGetRunningKernel(name: *mut c_char, capacity: usize, blocks_done: *mut u64, blocks: *mut u64)
                 = ptxsanGetRunningKernel 0 ptxsanGetRunningKernel;
-            fn ptxsanCtxGetStoppedThreads(three_texts: *mut *const c_char, ctx: CUcontext)
-                = ptxsanCtxGetStoppedThreads 0 ptxsanCtxGetStoppedThreads;
             // Also its own: a library above it says what a program asked for that needs a GPU.
             fn ptxsanNoteUnsupported(what: *const c_char) = ptxsanNoteUnsupported 0 ptxsanNoteUnsupported;
             // Also its own, for a library that computes on the host in place of a kernel. This copy never waits, not

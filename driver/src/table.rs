@@ -123,15 +123,6 @@ impl Driver {
         // SAFETY: `count` is valid for a write, and the CPU device checks the handle.
         unsafe { self.ptxsanCtxGetExecutedInstructions(&mut count, context) }.ok().ok().map(|()| count)
     }
-
-    /// What caused the sticky error of the context (null: the current one). Only the CPU device knows.
-    pub fn last_fault(&self, context: CUcontext) -> Option<String> {
-        let mut text = [0u8; 4096];
-        // SAFETY: `text` is as long as we say, and the CPU device checks the handle.
-        unsafe { self.ptxsanCtxGetLastFault(text.as_mut_ptr().cast(), text.len(), context) }.ok().ok()?;
-        let text = CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy();
-        (!text.is_empty()).then(|| text.into_owned())
-    }
 }
 
 impl fmt::Debug for Driver {

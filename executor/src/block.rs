@@ -5,9 +5,10 @@
 
 use super::context::{BlockState, ClusterState, GridState};
 use super::mapping_cache::MappingCache;
+use super::observer::Observing;
 use super::registers::{Mask, each};
 use super::stopped_threads::StoppedThreads;
-use super::warp::{Arrival, Failure, Outcome, Tally, Warp};
+use super::warp::{Arrival, Failure, Outcome, Votes, Warp};
 
 /// Named barriers in a block.
 pub const BARRIERS: usize = 16;
@@ -19,7 +20,7 @@ type Warps = Mask;
 pub struct Workspace<'m> {
     pub mappings: MappingCache,
     pub executed: u64,
-    #[expect(clippy::vec_box, reason = "warps move between here and their seats")]
+    #[expect(clippy::vec_box, reason = "warps move between here and their slots")]
     idle_warps: Vec<Box<Warp<'m>>>,
 }
 
@@ -35,22 +36,22 @@ struct Barrier {
     expected: u32,
     arrived: u32,
     waiting: Warps,
-    tally: Tally,
+    votes: Votes,
 }
 
 /// A block's part in `barrier.cluster`.
 #[derive(Clone, Copy, Default)]
 struct ClusterBarrier {
     arrived: Warps,
-    /// Those whose arrival was answered, and which have yet to wait for it.
-    answered: Warps,
+    /// Those whose barrier has completed, and which have yet to wait for it.
+    completed: Warps,
     waiting: Warps,
 }
 
 pub struct Block<'m> {
     pub state: BlockState,
     /// Empty before a warp starts and after it exits.
-    seats: Vec<Option<Box<Warp<'m>>>>,
+    slots: Vec<Option<Box<Warp<'m>>>>,
     barriers: [Barrier; BARRIERS],
     cluster_barrier: ClusterBarrier,
     alive: Warps,
@@ -61,7 +62,7 @@ impl<'m> Block<'m> {
     pub fn new(grid: &GridState<'m>, rank: u32) -> Self {
         Self {
             state: BlockState { id: [0; 3], rank },
-            seats: grid.thread_ids.iter().map(|_| None).collect(),
+            slots: grid.thread_ids.iter().map(|_| None).collect(),
             barriers: Default::default(),
             cluster_barrier: ClusterBarrier::default(),
             alive: 0,
@@ -73,7 +74,7 @@ impl<'m> Block<'m> {
     pub fn start(&mut self, id: [u32; 3]) {
         self.state.id = id;
         (self.barriers, self.cluster_barrier) = Default::default();
-        self.alive = Warps::MAX >> (Warps::BITS as usize - self.seats.len());
+        self.alive = Warps::MAX >> (Warps::BITS as usize - self.slots.len());
         self.ready = self.alive;
     }
 
@@ -90,13 +91,14 @@ impl<'m> Block<'m> {
         &mut self,
         grid: &GridState<'m>,
         cluster: &mut ClusterState,
+        observer: &mut Observing<'m>,
         workspace: &mut Workspace<'m>,
     ) -> Result<bool, Box<Failure>> {
         let mut yielded = false;
         while !yielded && self.ready != 0 {
-            for index in 0..self.seats.len() {
+            for index in 0..self.slots.len() {
                 if self.ready & 1 << index != 0 {
-                    yielded |= self.run_warp(index, grid, cluster, workspace)?;
+                    yielded |= self.run_warp(index, grid, cluster, observer, workspace)?;
                 }
             }
         }
@@ -109,67 +111,70 @@ impl<'m> Block<'m> {
         index: usize,
         grid: &GridState<'m>,
         cluster: &mut ClusterState,
+        observer: &mut Observing<'m>,
         workspace: &mut Workspace<'m>,
     ) -> Result<bool, Box<Failure>> {
-        let warp = self.seats[index].get_or_insert_with(|| {
+        let warp = self.slots[index].get_or_insert_with(|| {
             let mut warp = workspace.idle_warps.pop().unwrap_or_else(|| Box::new(Warp::new(grid)));
             warp.start(grid, index);
             warp
         });
         let own = 1 << index;
-        match warp.run(grid, (&self.state, cluster), &mut workspace.mappings, &mut workspace.executed)? {
+        match warp.run(grid, (&self.state, cluster, observer), &mut workspace.mappings, &mut workspace.executed)? {
             Outcome::Yielded => return Ok(true),
             Outcome::Stuck => return Err(warp.deadlock()),
             Outcome::Exited => {
-                workspace.idle_warps.extend(self.seats[index].take());
+                workspace.idle_warps.extend(self.slots[index].take());
                 self.alive &= !own;
                 self.ready &= !own;
                 cluster.has_progressed = true;
+                observer.iter_mut().for_each(|observer| observer.warp_exited(self.state.rank, index));
                 if self.ready != self.alive {
-                    (0..BARRIERS).for_each(|id| self.complete_if_due(id));
+                    (0..BARRIERS).for_each(|id| self.complete_if_due(id, observer));
                 }
             }
-            Outcome::Arrived(Arrival { id: Some(id), threads, waits, tally }) => {
+            Outcome::Arrived(Arrival { id: Some(id), threads, waits, votes }) => {
                 let barrier = &mut self.barriers[id];
                 barrier.expected = threads.div_ceil(32);
                 barrier.arrived += 1;
-                barrier.tally.ayes += tally.ayes;
-                barrier.tally.noes += tally.noes;
+                barrier.votes.true_count += votes.true_count;
+                barrier.votes.false_count += votes.false_count;
                 if waits {
                     barrier.waiting |= own;
                     self.ready &= !own;
                 } else {
-                    warp.release(tally);
+                    warp.release(votes);
                 }
-                self.complete_if_due(id);
+                self.complete_if_due(id, observer);
             }
-            Outcome::Arrived(Arrival { id: None, waits: false, tally, .. }) => {
+            Outcome::Arrived(Arrival { id: None, waits: false, votes, .. }) => {
                 self.cluster_barrier.arrived |= own;
-                warp.release(tally);
+                warp.release(votes);
             }
             Outcome::Arrived(Arrival { id: None, .. }) => {
                 self.cluster_barrier.waiting |= own;
                 self.ready &= !own;
-                self.release_answered();
+                self.release_waiters(observer);
             }
         }
         Ok(false)
     }
 
     /// A barrier does not wait for warps that have exited, but does for those that the block never had.
-    fn complete_if_due(&mut self, id: usize) {
-        let Barrier { expected, arrived, waiting, tally } = self.barriers[id];
-        if (expected != 0 && arrived >= expected) || (waiting == self.alive && expected as usize <= self.seats.len()) {
+    fn complete_if_due(&mut self, id: usize, observer: &mut Observing<'m>) {
+        let Barrier { expected, arrived, waiting, votes } = self.barriers[id];
+        if (expected != 0 && arrived >= expected) || (waiting == self.alive && expected as usize <= self.slots.len()) {
             self.barriers[id] = Barrier::default();
-            self.release(waiting, tally);
+            observer.iter_mut().for_each(|observer| observer.barrier_completed(self.state.rank, Some(id), waiting));
+            self.release(waiting, votes);
         }
     }
 
-    fn release(&mut self, warps: Warps, tally: Tally) {
+    fn release(&mut self, warps: Warps, votes: Votes) {
         self.ready |= warps;
         for index in each(warps) {
-            if let Some(warp) = &mut self.seats[index] {
-                warp.release(tally);
+            if let Some(warp) = &mut self.slots[index] {
+                warp.release(votes);
             }
         }
     }
@@ -180,22 +185,25 @@ impl<'m> Block<'m> {
     }
 
     /// Completes the cluster's barrier.
-    pub fn answer(&mut self) {
-        self.cluster_barrier.answered |= std::mem::take(&mut self.cluster_barrier.arrived);
-        self.release_answered();
+    pub fn complete_cluster_barrier(&mut self, observer: &mut Observing<'m>) {
+        self.cluster_barrier.completed |= std::mem::take(&mut self.cluster_barrier.arrived);
+        self.release_waiters(observer);
     }
 
-    fn release_answered(&mut self) {
+    fn release_waiters(&mut self, observer: &mut Observing<'m>) {
         let barrier = &mut self.cluster_barrier;
-        let due = barrier.answered & barrier.waiting;
-        barrier.answered &= !due;
+        let due = barrier.completed & barrier.waiting;
+        barrier.completed &= !due;
         barrier.waiting &= !due;
-        self.release(due, Tally::default());
+        if let Some(observer) = observer.as_mut().filter(|_| due != 0) {
+            observer.barrier_completed(self.state.rank, None, due);
+        }
+        self.release(due, Votes::default());
     }
 
     /// The warps that have started and not exited.
     pub fn warps(&mut self) -> impl Iterator<Item = &mut Warp<'m>> {
-        self.seats.iter_mut().flatten().map(|warp| &mut **warp)
+        self.slots.iter_mut().flatten().map(|warp| &mut **warp)
     }
 
     pub fn count_threads(&mut self, stopped: &mut StoppedThreads) {

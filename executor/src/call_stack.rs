@@ -2,7 +2,7 @@
 //! rows and the same local addresses, each in its own lanes.
 
 use super::FaultKind;
-use super::code::{Call, Code};
+use super::code::{Call, LoweredFunction};
 use super::context::Context;
 use super::memory::{LOCAL_END, STACK_HEADROOM};
 use super::registers::{Mask, Registers, Row, Span, each};
@@ -13,7 +13,7 @@ const RETURN_ADDRESS_SIZE: u32 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Frame<'m> {
-    pub code: &'m Code,
+    pub code: &'m LoweredFunction,
     pub depth: u32,
     caller: Option<Caller<'m>>,
     /// Where it starts among the warp's rows and predicates.
@@ -43,7 +43,7 @@ pub struct CallStack<'m> {
 
 impl<'m> CallStack<'m> {
     /// Starts over, with the kernel's frame as frame 0. The kernel is the same every time, and its rows are kept.
-    pub fn reset(&mut self, code: &'m Code) {
+    pub fn reset(&mut self, code: &'m LoweredFunction) {
         self.frames.truncate(1);
         self.unused.clear();
         if let Some(kernel) = self.frames.first_mut() {
@@ -92,7 +92,7 @@ impl<'m> CallStack<'m> {
     }
 
     /// Makes `frame` the one that instructions see.
-    pub fn enter(&mut self, frame: usize, context: &mut Context<'_>) -> &'m Code {
+    pub fn enter(&mut self, frame: usize, context: &mut Context<'_>) -> &'m LoweredFunction {
         context.registers = self.registers(frame);
         context.local_base = self.frames[frame].local_base;
         self.frames[frame].code
@@ -103,7 +103,7 @@ impl<'m> CallStack<'m> {
         &mut self,
         (frame, resume): (usize, usize),
         call: &'m Call,
-        code: &'m Code,
+        code: &'m LoweredFunction,
         lanes: Mask,
         context: &Context<'_>,
     ) -> Result<usize, FaultKind> {
@@ -155,12 +155,10 @@ impl<'m> CallStack<'m> {
         Some((caller.frame, caller.resume))
     }
 
-    /// The function and the line of each call that led to `frame`, innermost first.
-    pub fn calls(&self, frame: usize) -> impl Iterator<Item = (usize, u32)> {
-        std::iter::successors(self.frames[frame].caller, |caller| self.frames[caller.frame].caller).map(|caller| {
-            let code = self.frames[caller.frame].code;
-            (code.function, code.ops[caller.resume - 1].line)
-        })
+    /// The line of each call that led to `frame`, innermost first.
+    pub fn calls(&self, frame: usize) -> impl Iterator<Item = u32> {
+        std::iter::successors(self.frames[frame].caller, |caller| self.frames[caller.frame].caller)
+            .map(|caller| self.frames[caller.frame].code.ops[caller.resume - 1].line)
     }
 
     fn pass(&mut self, from: (usize, &[Span]), to: (usize, &[Span]), lanes: Mask) {
@@ -174,6 +172,6 @@ impl<'m> CallStack<'m> {
 }
 
 /// Where the local variables of `code` start, if they must end by `top`.
-fn below(top: u32, code: &Code) -> u32 {
+fn below(top: u32, code: &LoweredFunction) -> u32 {
     top.saturating_sub(code.local_size) & !(code.local_alignment - 1)
 }

@@ -5,6 +5,7 @@
 use super::block::{Block, Workspace};
 use super::context::{ClusterState, GridState};
 use super::memory::{Bytes, SHARED_GRANULE};
+use super::observer::Observing;
 use super::stall::{Stall, Stalls};
 use super::stopped_threads::StoppedThreads;
 use super::warp::Failure;
@@ -13,6 +14,7 @@ pub struct Cluster<'m> {
     state: ClusterState,
     blocks: Vec<Block<'m>>,
     stall: Stall,
+    observer: Observing<'m>,
 }
 
 /// How a turn ended.
@@ -35,12 +37,14 @@ pub fn coordinates(index: u64, shape: [u32; 3]) -> [u32; 3] {
 
 impl<'m> Cluster<'m> {
     pub fn new(grid: &GridState<'m>) -> Self {
-        let shared = (grid.needs.dynamic_shared_start + grid.launch.dynamic_shared).next_multiple_of(SHARED_GRANULE);
+        let shared =
+            (grid.resources.dynamic_shared_start + grid.launch.dynamic_shared).next_multiple_of(SHARED_GRANULE);
         let ranks = 0..grid.launch.cluster_shape().iter().product();
         Self {
             state: ClusterState::new(ranks.clone().map(|_| Bytes::zeroed(shared as usize)).collect()),
             blocks: ranks.map(|rank| Block::new(grid, rank)).collect(),
             stall: Stall::default(),
+            observer: None,
         }
     }
 
@@ -48,6 +52,7 @@ impl<'m> Cluster<'m> {
     pub fn start(&mut self, grid: &GridState<'m>, index: u64) {
         let (id, shape) = (coordinates(index, grid.clusters), grid.launch.cluster_shape());
         (self.state.exited, self.stall) = Default::default();
+        self.observer = grid.launch.observer.map(|observer| observer.start_cluster(index));
         for block in &mut self.blocks {
             let within = coordinates(block.state.rank.into(), shape);
             block.start([0, 1, 2].map(|axis| id[axis] * shape[axis] + within[axis]));
@@ -65,41 +70,45 @@ impl<'m> Cluster<'m> {
         self.state.has_polled = false;
         while !yielded {
             for block in &mut self.blocks {
-                yielded |= block.run(grid, &mut self.state, workspace).map_err(|failure| (failure, block.state.id))?;
+                yielded |= block
+                    .run(grid, &mut self.state, &mut self.observer, workspace)
+                    .map_err(|failure| (failure, block.state.id))?;
                 self.state.exited |= u32::from(block.has_ended()) << block.state.rank;
             }
             if self.state.exited.count_ones() as usize == self.blocks.len() {
                 stalls.note_end();
+                self.observer = None;
                 return Ok(Turn::Ended);
             }
             if self.blocks.iter().all(Block::has_arrived) {
-                self.blocks.iter_mut().for_each(Block::answer);
+                self.blocks.iter_mut().for_each(|block| block.complete_cluster_barrier(&mut self.observer));
             }
             if !self.blocks.iter().any(Block::can_run) {
-                self.blame()?;
+                self.fail_at_first_waiter()?;
             }
         }
-        if self.is_hopeless(stalls) {
-            self.blame()?;
+        if self.is_deadlocked(stalls) {
+            self.fail_at_first_waiter()?;
         }
         Ok(if self.state.has_polled { Turn::Polling } else { Turn::Working })
     }
 
-    fn is_hopeless(&mut self, stalls: &Stalls) -> bool {
+    fn is_deadlocked(&mut self, stalls: &Stalls) -> bool {
         let has_progressed = std::mem::take(&mut self.state.has_progressed);
-        let is_vain = !has_progressed && self.blocks.iter_mut().flat_map(Block::warps).all(|warp| warp.only_waits());
-        if has_progressed || is_vain {
+        let is_only_spinning =
+            !has_progressed && self.blocks.iter_mut().flat_map(Block::warps).all(|warp| warp.only_waits());
+        if has_progressed || is_only_spinning {
             self.blocks.iter_mut().flat_map(Block::warps).for_each(|warp| warp.forget_waits());
         }
         if has_progressed {
             (self.stall, self.state.waits_for_grid) = Default::default();
             stalls.note_progress();
         }
-        is_vain && self.stall.is_final(stalls, self.state.waits_for_grid)
+        is_only_spinning && self.stall.is_final(stalls, self.state.waits_for_grid)
     }
 
     /// The deadlock of its first thread that waits.
-    fn blame(&mut self) -> Result<(), BlockFailure> {
+    fn fail_at_first_waiter(&mut self) -> Result<(), BlockFailure> {
         self.blocks.iter_mut().try_for_each(|block| {
             let id = block.state.id;
             block.warps().next().map_or(Ok(()), |warp| Err((warp.deadlock(), id)))

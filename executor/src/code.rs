@@ -12,9 +12,7 @@ use super::registers::{Mask, Predicate, Registers, Row, Slot, Span};
 /// The work of an op that neither branches nor waits. It is called with at least one lane.
 pub type Step = Box<dyn Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + Sync>;
 
-pub struct Code {
-    /// Its index among the module's functions.
-    pub function: usize,
+pub struct LoweredFunction {
     pub ops: Vec<MicroOp>,
     /// For a kernel, what fills the registers that are the same in every warp (see `lower/invariants.rs`).
     pub preamble: Vec<Step>,
@@ -85,7 +83,7 @@ pub struct Collective {
     /// Only operations of one kind meet. `None` is the wait before an `.aligned` instruction.
     pub kind: Option<Discriminant<WarpOp>>,
     pub members: Slot,
-    pub offer: Offer,
+    pub contribution: Contribution,
     /// Writes the results of the given lanes.
     pub finish: Finish,
 }
@@ -93,7 +91,7 @@ pub struct Collective {
 pub type Finish = Box<dyn Fn(&mut Registers, Mask, &Exchange) + Send + Sync>;
 
 /// What each lane brings to a [`Collective`].
-pub enum Offer {
+pub enum Contribution {
     Nothing,
     Words(Span),
     Predicate(Predicate),

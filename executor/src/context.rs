@@ -1,10 +1,12 @@
 //! All that an instruction can see and change: the state of its warp, its block, its cluster and its grid.
 
+use super::code::LoweredFunction;
 use super::mapping_cache::MappingCache;
 use super::memory::Bytes;
+use super::observer::{ClusterObserver, Event, Threads};
 use super::program::Program;
-use super::reach::Needs;
 use super::registers::{Mask, Registers, Row};
+use super::resources::KernelResources;
 use super::{Activity, AddressSpace, Environment, FaultKind, Launch};
 
 /// A fault, and the lane that met it.
@@ -28,19 +30,26 @@ pub struct Context<'a> {
     pub warp: &'a mut WarpState,
     pub block: &'a BlockState,
     pub cluster: &'a mut ClusterState,
+    pub observer: Option<&'a mut dyn ClusterObserver>,
     pub grid: &'a GridState<'a>,
     pub mappings: &'a mut MappingCache,
 }
 
 impl Context<'_> {
+    /// Tells the observer that `lanes` are about to run the instruction at `line`.
+    pub fn tell(&mut self, lanes: Mask, line: u32, event: &Event<'_>) {
+        let threads = Threads { block: self.block.id, rank: self.block.rank, warp: self.warp.index, lanes };
+        self.observer.iter_mut().for_each(|observer| observer.instruction(threads, line, event));
+    }
+
     /// Notes that the running lanes may be waiting for another thread.
     pub fn poll(&mut self) {
-        self.warp.toll = FUEL / POLLS;
+        self.warp.poll_cost = FUEL / POLLS;
         self.cluster.has_polled = true;
     }
 
     /// Notes that `lanes` have found a barrier in memory incomplete.
-    pub fn wait_in_vain(&mut self, lanes: Mask, activity: Activity) {
+    pub fn spin_on_barrier(&mut self, lanes: Mask, activity: Activity) {
         self.poll();
         self.warp.waited |= lanes;
         self.warp.awaited = activity;
@@ -53,8 +62,8 @@ pub struct WarpState {
     pub index: usize,
     pub fuel: i64,
     /// What the current loop iteration will cost beyond its length.
-    pub toll: i64,
-    /// The lanes that have waited in vain in this round and in the one before, and what the last of them waited for.
+    pub poll_cost: i64,
+    /// The lanes that have found a barrier incomplete in this round and in the one before, and what the last of them waited for.
     pub waited: Mask,
     pub has_waited: Mask,
     pub awaited: Activity,
@@ -92,7 +101,7 @@ impl ClusterState {
 pub struct GridState<'a> {
     pub program: &'a Program,
     pub kernel: usize,
-    pub needs: &'a Needs,
+    pub resources: &'a KernelResources,
     pub launch: Launch<'a>,
     pub environment: &'a dyn Environment,
     pub memory: &'a AddressSpace,
@@ -107,7 +116,13 @@ pub struct GridState<'a> {
     pub clusters: [u32; 3],
 }
 
-impl GridState<'_> {
+impl<'a> GridState<'a> {
+    /// What the function with this index runs as in this launch.
+    #[inline]
+    pub fn code(&self, function: usize) -> &'a LoweredFunction {
+        self.program.code(function, self.launch.observer.is_some())
+    }
+
     /// `%tid`
     pub fn thread_id(&self, warp: usize, lane: usize) -> [u32; 3] {
         self.thread_ids.get(warp).map_or([0; 3], |ids| ids.map(|row| row.0[lane]))

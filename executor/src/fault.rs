@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 /// What stopped a launch, and where. On a GPU each of these ruins the context.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{kind}, at PTX line {line} in {function}, block {block:?}, thread {thread:?}")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fault {
     /// What happened.
     pub kind: FaultKind,
-    /// The name of the function that was running, as the PTX spells it.
-    pub function: String,
-    /// The line of the PTX text, from 1.
-    pub line: u32,
+    /// The instruction's line in the PTX text, from 1, and then that of each call which led there.
+    pub lines: Vec<u32>,
     /// `%ctaid` of the thread at fault.
     pub block: [u32; 3],
     /// `%tid` of the thread at fault.
@@ -27,8 +24,8 @@ pub struct Fault {
 pub struct ThreadGroup {
     /// What they were doing there.
     pub activity: Activity,
-    /// The function and the PTX line, and then those of each call that led there.
-    pub stack: Vec<(String, u32)>,
+    /// The instruction's line, and then that of each call which led there.
+    pub lines: Vec<u32>,
     /// How many there were.
     pub threads: u64,
     /// `%ctaid` of the first.

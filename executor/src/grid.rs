@@ -14,11 +14,11 @@ use super::block::Workspace;
 use super::cluster::{Cluster, Turn};
 use super::context::GridState;
 use super::cores::enlist;
-use super::dealer::{Dealer, Hand};
 use super::memory::{Bytes, LOCAL_END, PARAM_END, STACK_HEADROOM};
 use super::program::Program;
-use super::reach::Needs;
 use super::registers::{LANES, Row};
+use super::resources::KernelResources;
+use super::scheduler::{Chunk, Scheduler};
 use super::stall::Stalls;
 use super::stopped_threads::StoppedThreads;
 use super::warp::Failure;
@@ -31,7 +31,7 @@ const SOLO_TIME: Duration = Duration::from_micros(200);
 const LONG_TURNS: u32 = 64;
 
 /// Blocks that a thread ends before it adds them to [`Launch::blocks_done`].
-const UNTOLD_BLOCKS: u64 = 16;
+const PROGRESS_STEP: u64 = 16;
 
 /// What one multiprocessor holds at once.
 const RESIDENT_BLOCKS: usize = 32;
@@ -44,7 +44,7 @@ static LAUNCHES: AtomicU64 = AtomicU64::new(1);
 
 struct Run<'a> {
     grid: GridState<'a>,
-    dealer: Dealer,
+    scheduler: Scheduler,
     started: Instant,
     stalls: Stalls,
     /// The threads that a deadlock or a timeout has stopped.
@@ -58,14 +58,15 @@ struct Run<'a> {
 pub fn launch(
     program: &Program,
     kernel: usize,
-    needs: &Needs,
+    resources: &KernelResources,
     launch: &Launch<'_>,
     environment: &dyn Environment,
 ) -> Result<u64, Box<Fault>> {
-    let mut parameters = Bytes::zeroed(launch.parameters.len().max(needs.parameter_size as usize).max(PARAMETER_BANK));
+    let mut parameters =
+        Bytes::zeroed(launch.parameters.len().max(resources.parameter_size as usize).max(PARAMETER_BANK));
     parameters.bytes_mut()[..launch.parameters.len()].copy_from_slice(launch.parameters);
-    let stack_size = if needs.uses_stack {
-        needs.stack.saturating_add(launch.stack_size).saturating_add(STACK_HEADROOM).min(LOCAL_END - PARAM_END)
+    let stack_size = if resources.uses_stack {
+        resources.stack.saturating_add(launch.stack_size).saturating_add(STACK_HEADROOM).min(LOCAL_END - PARAM_END)
     } else {
         0
     };
@@ -75,7 +76,7 @@ pub fn launch(
         grid: GridState {
             program,
             kernel,
-            needs,
+            resources,
             launch: *launch,
             environment,
             memory: environment.memory(),
@@ -85,7 +86,7 @@ pub fn launch(
             id: LAUNCHES.fetch_add(1, Relaxed),
             clusters: shape,
         },
-        dealer: Dealer::new(clusters),
+        scheduler: Scheduler::new(clusters),
         started: Instant::now(),
         stalls: Stalls::new(clusters, launch.grid_workspace.is_some()),
         stopped: Mutex::default(),
@@ -103,7 +104,7 @@ pub fn launch(
         let mut started = Some(run.started);
         run.work(&mut || {
             if started.take_if(|started| started.elapsed() > SOLO_TIME).is_some() {
-                enlist(scope, run.dealer.undealt() as usize, || run.work(&mut || {}));
+                enlist(scope, run.scheduler.unassigned() as usize, || run.work(&mut || {}));
             }
         });
     });
@@ -134,13 +135,13 @@ impl Run<'_> {
         };
         let mut workspace = Workspace::new();
         let (mut resident, mut idle) = (Vec::new(), Vec::new());
-        let (mut hand, mut turn, mut untold) = (Hand::default(), 0, 0);
+        let (mut chunk, mut turn, mut unreported) = (Chunk::default(), 0, 0);
         // Grows while no cluster ends; another is taken on when it reaches `LONG_TURNS`.
-        let mut impatience = 0;
+        let mut turns_since_end = 0;
         while self.fault.get().is_none() {
             if turn == resident.len() {
-                if (impatience >= LONG_TURNS && resident.len() * blocks < capacity) || resident.is_empty() {
-                    if let Some(index) = self.dealer.next(&mut hand) {
+                if (turns_since_end >= LONG_TURNS && resident.len() * blocks < capacity) || resident.is_empty() {
+                    if let Some(index) = self.scheduler.next(&mut chunk) {
                         let mut cluster = idle.pop().unwrap_or_else(|| Box::new(Cluster::new(grid)));
                         cluster.start(grid, index);
                         resident.push(cluster);
@@ -149,7 +150,7 @@ impl Run<'_> {
                     } else {
                         thread::yield_now();
                     }
-                    impatience = 0;
+                    turns_since_end = 0;
                 }
                 turn = 0;
             }
@@ -160,10 +161,10 @@ impl Run<'_> {
             match resident[turn].run(grid, &mut workspace, &self.stalls) {
                 Ok(Turn::Ended) => {
                     idle.push(resident.remove(turn));
-                    (impatience, untold) = (0, untold + blocks as u64);
+                    (turns_since_end, unreported) = (0, unreported + blocks as u64);
                 }
-                Ok(Turn::Working) => (turn, impatience) = (turn + 1, impatience.saturating_add(1)),
-                Ok(Turn::Polling) => (turn, impatience) = (turn + 1, LONG_TURNS),
+                Ok(Turn::Working) => (turn, turns_since_end) = (turn + 1, turns_since_end.saturating_add(1)),
+                Ok(Turn::Polling) => (turn, turns_since_end) = (turn + 1, LONG_TURNS),
                 Err((failure, block)) => {
                     let mut cluster = resident.remove(turn);
                     let is_deadlock = failure.kind == FaultKind::Deadlock;
@@ -173,8 +174,8 @@ impl Run<'_> {
                     }
                 }
             }
-            if let Some(done) = grid.launch.blocks_done.filter(|_| untold >= UNTOLD_BLOCKS || impatience > 0) {
-                done.fetch_add(std::mem::take(&mut untold), Relaxed);
+            if let Some(done) = grid.launch.blocks_done.filter(|_| unreported >= PROGRESS_STEP || turns_since_end > 0) {
+                done.fetch_add(std::mem::take(&mut unreported), Relaxed);
             }
             between();
         }
@@ -195,20 +196,19 @@ impl Run<'_> {
     }
 
     fn fail_launch(&self, kind: FaultKind) {
-        let (function, counts_all) = (self.grid.kernel, matches!(kind, FaultKind::Timeout(_)));
-        let line = self.grid.program.function(function).line.0;
-        self.fail(Failure { kind, function, line, warp: 0, lane: 0 }, [0; 3], counts_all);
+        let (lines, counts_all) =
+            (vec![self.grid.program.function(self.grid.kernel).line.0], matches!(kind, FaultKind::Timeout(_)));
+        self.fail(Failure { kind, lines, warp: 0, lane: 0 }, [0; 3], counts_all);
     }
 
     /// The first fault is the launch's. Says whether this is it.
-    fn fail(&self, Failure { kind, function, line, warp, lane }: Failure, block: [u32; 3], counts_all: bool) -> bool {
+    fn fail(&self, Failure { kind, lines, warp, lane }: Failure, block: [u32; 3], counts_all: bool) -> bool {
         let mut is_first = false;
         self.fault.get_or_init(|| {
             is_first = true;
             self.counts_all.store(counts_all, Relaxed);
-            let function = self.grid.program.function(function).name.to_string();
             let thread = self.grid.thread_id(warp, lane);
-            Fault { kind, function, line, block, thread, executed: 0, thread_groups: Vec::new() }
+            Fault { kind, lines, block, thread, executed: 0, thread_groups: Vec::new() }
         });
         is_first
     }

@@ -1,4 +1,4 @@
-//! The heap behind a kernel's `malloc` and `free`. Its books are kept on the host, out of reach of a stray store.
+//! The heap behind a kernel's `malloc` and `free`. Its metadata is kept on the host, out of reach of a stray store.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 const ALIGNMENT: u64 = 16;
 
 /// Hands out pieces of one mapped device range, from the smallest hole that fits.
-pub struct Heap(Mutex<Books>);
+pub struct Heap(Mutex<Metadata>);
 
 #[derive(Default)]
-struct Books {
+struct Metadata {
     /// This and `live` map a start to an end.
     free: BTreeMap<u64, u64>,
     live: BTreeMap<u64, u64>,
@@ -19,7 +19,7 @@ struct Books {
     by_size: BTreeSet<(u64, u64)>,
 }
 
-impl Books {
+impl Metadata {
     fn add_hole(&mut self, hole: Range<u64>) {
         if !hole.is_empty() {
             self.free.insert(hole.start, hole.end);
@@ -38,9 +38,9 @@ impl Books {
 impl Heap {
     /// A heap over `range`, which the caller keeps mapped and which starts on a multiple of 16.
     pub fn new(range: Range<u64>) -> Self {
-        let mut books = Books::default();
-        books.add_hole(range);
-        Self(Mutex::new(books))
+        let mut metadata = Metadata::default();
+        metadata.add_hole(range);
+        Self(Mutex::new(metadata))
     }
 
     /// A piece with `malloc`'s alignment; `None` if there is no room.
@@ -58,12 +58,12 @@ impl Heap {
 
     /// Hands out this very piece, if it is free.
     pub fn allocate_at(&self, piece: Range<u64>) -> Option<()> {
-        let mut books = self.0.lock();
-        let (&first, _) = books.free.range(..=piece.start).next_back().filter(|&(_, &end)| piece.end <= end)?;
-        let end = books.take_hole(first)?;
-        books.add_hole(first..piece.start);
-        books.add_hole(piece.end..end);
-        books.live.insert(piece.start, piece.end);
+        let mut metadata = self.0.lock();
+        let (&first, _) = metadata.free.range(..=piece.start).next_back().filter(|&(_, &end)| piece.end <= end)?;
+        let end = metadata.take_hole(first)?;
+        metadata.add_hole(first..piece.start);
+        metadata.add_hole(piece.end..end);
+        metadata.live.insert(piece.start, piece.end);
         Some(())
     }
 
@@ -77,26 +77,26 @@ impl Heap {
     /// A piece that is not listed, for a caller who remembers its size, a multiple of 16.
     pub fn take(&self, size: u64, alignment: u64) -> Option<u64> {
         let alignment = alignment.is_power_of_two().then_some(alignment)?;
-        let mut books = self.0.lock();
+        let mut metadata = self.0.lock();
         let fit = |&(room, first): &(u64, u64)| {
             let start = first.checked_next_multiple_of(alignment)?;
             (start - first <= room - size).then_some((first, start))
         };
-        let (first, start) = books.by_size.range((size, 0)..).find_map(fit)?;
-        let end = books.take_hole(first)?;
-        books.add_hole(first..start);
-        books.add_hole(start + size..end);
+        let (first, start) = metadata.by_size.range((size, 0)..).find_map(fit)?;
+        let end = metadata.take_hole(first)?;
+        metadata.add_hole(first..start);
+        metadata.add_hole(start + size..end);
         Some(start)
     }
 
     /// Undoes [`Self::take`].
     pub fn restore(&self, piece: Range<u64>) {
-        let mut books = self.0.lock();
-        let end = books.take_hole(piece.end).unwrap_or(piece.end);
-        let before = books.free.range(..piece.start).next_back().filter(|&(_, &end)| end == piece.start);
+        let mut metadata = self.0.lock();
+        let end = metadata.take_hole(piece.end).unwrap_or(piece.end);
+        let before = metadata.free.range(..piece.start).next_back().filter(|&(_, &end)| end == piece.start);
         let start = before.map_or(piece.start, |(&start, _)| start);
-        books.take_hole(start);
-        books.add_hole(start..end);
+        metadata.take_hole(start);
+        metadata.add_hole(start..end);
     }
 }
 

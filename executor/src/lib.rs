@@ -6,6 +6,7 @@
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+mod address_pattern;
 mod address_space;
 mod block;
 mod call_stack;
@@ -13,7 +14,6 @@ mod cluster;
 mod code;
 mod context;
 mod cores;
-mod dealer;
 mod descriptors;
 mod fault;
 mod float;
@@ -23,13 +23,14 @@ mod lower;
 mod mapping_cache;
 mod memory;
 mod module;
+pub mod observer;
 mod printf;
 mod program;
-mod reach;
 mod registers;
+mod resources;
+mod scheduler;
 mod stall;
 mod stopped_threads;
-mod survey;
 mod variables;
 mod warp;
 
@@ -61,7 +62,7 @@ pub trait Environment: Sync {
 }
 
 /// One launch, already checked against the device's and the kernel's limits.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Launch<'a> {
     /// Blocks in the grid.
     pub grid: [u32; 3],
@@ -82,6 +83,8 @@ pub struct Launch<'a> {
     pub timeout: Option<Duration>,
     /// Raised now and then by the number of blocks that have ended.
     pub blocks_done: Option<&'a AtomicU64>,
+    /// Who is told of its accesses and its synchronization.
+    pub observer: Option<&'a dyn observer::Observer>,
 }
 
 impl Launch<'_> {

@@ -17,9 +17,10 @@ use std::ptr::with_exposed_provenance_mut;
 
 use ptxsan_ptx::op::{AccessKind, Space};
 
+use super::address_pattern::{Bounds, Pattern, classify};
 use super::context::{Context, Stop, stop};
+use super::observer::Location;
 use super::registers::{Mask, Row, Slot};
-use super::survey::{Bounds, Pattern, survey};
 use super::{Activity, FaultKind, GRID_WORKSPACE_SIZE, Mapping, WINDOWS};
 
 pub const SHARED_WINDOW: u64 = WINDOWS.start + (1 << 32);
@@ -150,7 +151,7 @@ impl Context<'_> {
         let bounds =
             Bounds { offset: at.offset as u32, start, last: (len - u64::from(size)) as u32, size, stride, high };
         let high = at.wide.then(|| self.registers.row(at.base.word(1)));
-        let (sound, pattern) = survey(self.registers.row(at.base), high, &bounds, &mut place.offsets);
+        let (sound, pattern) = classify(self.registers.row(at.base), high, &bounds, &mut place.offsets);
         (place.host, place.lanes, place.pattern, place.global) = (host, lanes & sound, pattern, global);
         Ok(())
     }
@@ -249,7 +250,7 @@ impl Context<'_> {
             self.poll();
         } else if self.grid.launch.grid_workspace.is_some_and(|start| address.wrapping_sub(start) < GRID_WORKSPACE_SIZE)
         {
-            self.wait_in_vain(lanes, Activity::GridBarrier);
+            self.spin_on_barrier(lanes, Activity::GridBarrier);
         } else {
             self.poll();
             // What the host can store to, it may store to at any time.
@@ -268,19 +269,21 @@ impl Context<'_> {
         Some(Region { start, ..private(shared.0.as_mut_ptr(), shared.len(), true) })
     }
 
+    /// The byte that an address names, whether or not there is one.
+    pub fn location(&self, space: Space, address: u64) -> Location {
+        let (named, offset) = (address as u32 >> RANK_SHIFT, in_block(address as u32, 0));
+        match resolve_space(space, address) {
+            Space::Cluster if address as u32 >= RESERVED_SHARED => Location::Shared { rank: named, offset },
+            Space::Shared | Space::Cluster => Location::Shared { rank: self.block.rank, offset },
+            Space::Local => Location::Local(address as u32),
+            Space::Param | Space::Const => Location::ReadOnly,
+            Space::Global | Space::Generic => Location::Global(address),
+        }
+    }
+
     #[inline(always)]
     fn region(&mut self, space: Space, address: u64) -> Option<Region> {
-        let space = match space {
-            Space::Generic => match address & !u64::from(u32::MAX) {
-                SHARED_WINDOW => Space::Cluster,
-                LOCAL_WINDOW => Space::Local,
-                PARAM_WINDOW => Space::Param,
-                _ => Space::Global,
-            },
-            Space::Global if address >> 32 == PARAM_WINDOW >> 32 => Space::Param,
-            Space::Param if address as u32 >= PARAM_END => Space::Local,
-            space => space,
-        };
+        let space = resolve_space(space, address);
         Some(match space {
             // The special registers that point into reserved memory have no rank in them.
             Space::Shared | Space::Cluster => {
@@ -311,6 +314,22 @@ impl Context<'_> {
                 }
             }
         })
+    }
+}
+
+/// The state space in which an address of `space` really lies.
+#[inline(always)]
+fn resolve_space(space: Space, address: u64) -> Space {
+    match space {
+        Space::Generic => match address & !u64::from(u32::MAX) {
+            SHARED_WINDOW => Space::Cluster,
+            LOCAL_WINDOW => Space::Local,
+            PARAM_WINDOW => Space::Param,
+            _ => Space::Global,
+        },
+        Space::Global if address >> 32 == PARAM_WINDOW >> 32 => Space::Param,
+        Space::Param if address as u32 >= PARAM_END => Space::Local,
+        space => space,
     }
 }
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::memory::PARAM_END;
 use super::program::Program;
-use super::reach::{CallGraph, Needs};
+use super::resources::{CallGraph, KernelResources};
 use super::{AddressSpace, Environment, Fault, Launch, grid, variables};
 
 /// Why a module did not load.
@@ -77,7 +77,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    fn new(index: usize, function: &Function, needs: &Needs) -> Self {
+    fn new(index: usize, function: &Function, resources: &KernelResources) -> Self {
         let offsets = function.param_layout().0.into_iter().zip(&function.params);
         let narrow = |value: &u64| u32::try_from(*value).unwrap_or(u32::MAX);
         let shape = |name| function.tuning(name).map(|given| [0, 1, 2].map(|axis| given.get(axis).map_or(1, narrow)));
@@ -87,8 +87,8 @@ impl Kernel {
             parameters: offsets
                 .map(|(offset, param)| Parameter { offset: offset as u32, size: param.size() as u32 })
                 .collect(),
-            static_shared: needs.static_shared,
-            local_size: needs.stack,
+            static_shared: resources.static_shared,
+            local_size: resources.stack,
             max_threads: shape("maxntid"),
             required_threads: shape("reqntid"),
             required_cluster: shape("reqnctapercluster"),
@@ -110,14 +110,14 @@ pub struct Module {
     program: Program,
     kernels: Vec<Kernel>,
     /// One for each kernel.
-    needs: Vec<Needs>,
+    resources: Vec<KernelResources>,
     variables: FxHashMap<Name, Variable>,
     target: u32,
     text: Box<str>,
 }
 
 impl Module {
-    /// Parses `text`, and places and initializes its variables. A function is decoded when it first runs.
+    /// Parses `text`, and places and initializes its variables. A function is lowered when it first runs.
     ///
     /// `allocate(storage, size, alignment)` is called at most once for each kind of storage. It gives the address of
     /// zeroed bytes, mapped in `memory`, which the caller frees after the module.
@@ -134,18 +134,18 @@ impl Module {
         let (mut program, declared) = Program::new(tree.items);
         let variables = variables::place(&mut program, &declared, memory, allocate)?;
         let graph = CallGraph::new(&program, &declared);
-        let (mut kernels, mut all_needs) = (Vec::new(), Vec::new());
+        let (mut kernels, mut all_resources) = (Vec::new(), Vec::new());
         for (index, function) in program.functions().enumerate().filter(|(_, it)| it.is_kernel && it.body.is_some()) {
             let too_much =
                 |what| LoadError::Invalid(format!("line {}: `{}` has too much {what}", function.line.0, function.name));
             if function.param_layout().1 > PARAM_END.into() {
                 return Err(too_much("parameter space"));
             }
-            let needs = graph.needs(&program, index).ok_or_else(|| too_much("shared memory"))?;
-            kernels.push(Kernel::new(index, function, &needs));
-            all_needs.push(needs);
+            let resources = graph.resources(&program, index).ok_or_else(|| too_much("shared memory"))?;
+            kernels.push(Kernel::new(index, function, &resources));
+            all_resources.push(resources);
         }
-        Ok(Self { program, kernels, needs: all_needs, variables, target, text: text.into() })
+        Ok(Self { program, kernels, resources: all_resources, variables, target, text: text.into() })
     }
 
     /// Every entry point, in the order of the text.
@@ -175,7 +175,7 @@ impl Module {
 
     /// Runs `self.kernels()[kernel]` to its end. Gives the instructions issued, once for each active thread.
     pub fn launch(&self, kernel: usize, launch: &Launch<'_>, environment: &dyn Environment) -> Result<u64, Box<Fault>> {
-        grid::launch(&self.program, self.kernels[kernel].function, &self.needs[kernel], launch, environment)
+        grid::launch(&self.program, self.kernels[kernel].function, &self.resources[kernel], launch, environment)
     }
 }
 
@@ -201,15 +201,18 @@ mod tests {
         };
         let program = Module::load(text, &memory, &mut allocate).unwrap().program;
         let defined = program.functions().enumerate().filter(|(_, function)| function.body.is_some());
-        let lacks = defined.flat_map(|(index, _)| &program.code(index).ops).filter_map(|op| match &op.action {
-            Action::Fail(kind) if let FaultKind::Unsupported(name) = &**kind => Some(name.clone()),
-            _ => None,
-        });
+        let lacks = defined
+            .flat_map(|(index, _)| [false, true].map(|is_observed| &program.code(index, is_observed).ops))
+            .flatten()
+            .filter_map(|op| match &op.action {
+                Action::Fail(kind) if let FaultKind::Unsupported(name) = &**kind => Some(name.clone()),
+                _ => None,
+            });
         lacks.collect()
     }
 
     #[test]
-    fn every_instruction_of_the_corpus_decodes() {
+    fn every_instruction_of_the_corpus_is_lowered() {
         for source in corpus("clean") {
             for build in Build::ALL {
                 assert_eq!(unsupported(&build.compile(&source)), BTreeSet::new(), "{}", source.display());

@@ -1,11 +1,11 @@
-//! A module's functions, what its symbols stand for, and the code decoded so far.
+//! A module's functions, what its symbols stand for, and the code lowered so far.
 
 use std::sync::OnceLock;
 
 use ptxsan_ptx::{self as ptx, Function, Item, Name};
 use rustc_hash::FxHashMap;
 
-use super::code::Code;
+use super::code::LoweredFunction;
 use super::{FaultKind, Mapping, lower};
 
 /// A function's address is its index, scaled and moved clear of null.
@@ -27,7 +27,8 @@ pub enum Symbol {
 pub type Scope = Option<usize>;
 
 pub struct Program {
-    functions: Vec<(Function, OnceLock<Code>)>,
+    /// Each with its code for launches without an observer, and with one.
+    functions: Vec<(Function, [OnceLock<LoweredFunction>; 2])>,
     symbols: FxHashMap<(Scope, Name), Symbol>,
     pub shared: Vec<ptx::Variable>,
     /// The global address and the bytes of the `.const` bank.
@@ -52,7 +53,7 @@ impl Program {
                         !matches!(variable.space, ptx::StateSpace::Param | ptx::StateSpace::Local)
                     };
                     variables.extend(inner.filter(is_static).map(|variable| (Some(index), variable.clone())));
-                    program.functions.push((function, OnceLock::new()));
+                    program.functions.push((function, Default::default()));
                 }
                 Item::Variable(variable) => variables.push((None, variable)),
                 Item::Alias { alias, aliasee } => aliases.push((alias, aliasee)),
@@ -85,8 +86,8 @@ impl Program {
     }
 
     #[inline]
-    pub fn code(&self, index: usize) -> &Code {
-        self.functions[index].1.get_or_init(|| lower::function(self, index))
+    pub fn code(&self, index: usize, is_observed: bool) -> &LoweredFunction {
+        self.functions[index].1[usize::from(is_observed)].get_or_init(|| lower::function(self, index, is_observed))
     }
 
     pub fn address_of(&self, index: usize) -> u32 {
@@ -94,10 +95,10 @@ impl Program {
     }
 
     /// What an indirect call to `address` runs.
-    pub fn code_at(&self, address: u32) -> Result<&Code, FaultKind> {
+    pub fn function_at(&self, address: u32) -> Result<usize, FaultKind> {
         let index = (address.wrapping_sub(FIRST_FUNCTION) / FUNCTION_SPACING) as usize;
         match self.functions.get(index) {
-            Some((function, _)) if !function.is_kernel && self.address_of(index) == address => Ok(self.code(index)),
+            Some((function, _)) if !function.is_kernel && self.address_of(index) == address => Ok(index),
             _ => Err(FaultKind::InvalidPc(address.into())),
         }
     }

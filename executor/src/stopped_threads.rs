@@ -6,8 +6,8 @@ use super::context::GridState;
 use super::registers::Mask;
 use super::{Activity, ThreadGroup};
 
-/// A function's index and a PTX line, for an instruction and then for each call that led to it.
-pub type Stack = Vec<(usize, u32)>;
+/// The PTX line of an instruction, and then that of each call that led to it.
+pub type Stack = Vec<u32>;
 
 /// `%ctaid` from z to x, a warp and a lane: threads in the order of the grid.
 type Thread = ([u32; 3], usize, usize);
@@ -28,15 +28,9 @@ impl StoppedThreads {
     pub fn thread_groups(self, grid: &GridState<'_>) -> Vec<ThreadGroup> {
         let mut all = Vec::from_iter(self.0);
         all.sort_by_key(|&(_, (_, first))| first);
-        let frame = |(function, line)| (grid.program.function(function).name.to_string(), line);
-        let thread_groups =
-            all.into_iter().map(|((stack, activity), (threads, ([z, y, x], warp, lane)))| ThreadGroup {
-                activity,
-                stack: stack.into_iter().map(frame).collect(),
-                threads,
-                block: [x, y, z],
-                thread: grid.thread_id(warp, lane),
-            });
+        let thread_groups = all.into_iter().map(|((stack, activity), (threads, ([z, y, x], warp, lane)))| {
+            ThreadGroup { activity, lines: stack, threads, block: [x, y, z], thread: grid.thread_id(warp, lane) }
+        });
         thread_groups.collect()
     }
 }

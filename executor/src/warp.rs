@@ -5,20 +5,21 @@
 //! post-dominator or sooner.
 //!
 //! That rule alone would let a lane that spins on a lock starve the lane that holds it. So loops burn fuel, much faster
-//! when they poll memory, and lanes that sat out a whole tank go first on the next.
+//! when they poll memory, and lanes that did not run in one time slice go first in the next.
 
 use std::cmp::Reverse;
 
 use super::call_stack::CallStack;
-use super::code::{Action, Barrier, Callee, Code, Collective, Exchange, MicroOp, Offer, Reduction};
+use super::code::{Action, Barrier, Callee, Collective, Contribution, Exchange, LoweredFunction, MicroOp, Reduction};
 use super::context::{BlockState, ClusterState, Context, FUEL, GridState, Stop, WarpState, stop};
 use super::mapping_cache::MappingCache;
 use super::memory::Bytes;
+use super::observer::{ClusterObserver, Observing};
 use super::registers::{LANES, Mask, Registers, Row, Slot, each, lanes_where};
 use super::stopped_threads::StoppedThreads;
 use super::{Activity, FaultKind};
 
-/// Tanks of fuel that a warp may spend on sorting out its own lanes before other warps get a turn.
+/// Time slices that a warp may spend on sorting out its own lanes before other warps get a turn.
 const DIVERGENT_TURNS: u32 = 128;
 
 /// Why a warp stopped running.
@@ -28,7 +29,7 @@ pub enum Outcome {
     Yielded,
     /// All its lanes reached a barrier. It goes on after [`Warp::release`].
     Arrived(Arrival),
-    /// Its lanes wait for each other in vain.
+    /// Its lanes wait for each other, and none can go on.
     Stuck,
 }
 
@@ -38,21 +39,21 @@ pub struct Arrival {
     /// Threads that the barrier waits for; 0 for all.
     pub threads: u32,
     pub waits: bool,
-    pub tally: Tally,
+    pub votes: Votes,
 }
 
 /// The predicates given to a barrier's reduction.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub ayes: u32,
-    pub noes: u32,
+pub struct Votes {
+    pub true_count: u32,
+    pub false_count: u32,
 }
 
 /// A fault, and where in the code and the block it was met.
 pub struct Failure {
     pub kind: FaultKind,
-    pub function: usize,
-    pub line: u32,
+    /// The instruction's line, and then that of each call which led there.
+    pub lines: Vec<u32>,
     pub warp: usize,
     pub lane: usize,
 }
@@ -75,7 +76,7 @@ enum Wait<'m> {
 
 impl Group<'_> {
     /// The op that it waits at, or runs next.
-    fn op<'c>(&self, code: &'c Code) -> &'c MicroOp {
+    fn op<'c>(&self, code: &'c LoweredFunction) -> &'c MicroOp {
         &code.ops[self.pc - usize::from(!self.is_ready())]
     }
 
@@ -110,7 +111,7 @@ impl<'m> Warp<'m> {
             state: WarpState {
                 index: 0,
                 fuel: 0,
-                toll: 0,
+                poll_cost: 0,
                 waited: 0,
                 has_waited: 0,
                 awaited: Activity::Running,
@@ -129,7 +130,7 @@ impl<'m> Warp<'m> {
         (self.state.index, self.state.fuel) = (index, FUEL);
         (self.state.waited, self.state.has_waited) = (0, 0);
         let lanes = &mut self.lanes;
-        lanes.stack.reset(grid.program.code(grid.kernel));
+        lanes.stack.reset(grid.code(grid.kernel));
         (lanes.alive, lanes.served, lanes.starved) = (alive, 0, 0);
         lanes.park(alive, 0, 0, Wait::Ready);
     }
@@ -138,16 +139,18 @@ impl<'m> Warp<'m> {
     pub fn run(
         &mut self,
         grid: &GridState<'m>,
-        (block, cluster): (&BlockState, &mut ClusterState),
+        (block, cluster, observer): (&BlockState, &mut ClusterState, &mut Observing<'m>),
         mappings: &mut MappingCache,
         executed: &mut u64,
     ) -> Result<Outcome, Box<Failure>> {
         let registers = self.lanes.stack.registers(0);
-        let mut context = Context { registers, local_base: 0, warp: &mut self.state, block, cluster, grid, mappings };
+        let observer = observer.as_mut().map(|observer| &mut **observer as &mut dyn ClusterObserver);
+        let mut context =
+            Context { registers, local_base: 0, warp: &mut self.state, block, cluster, observer, grid, mappings };
         if self.prepared_for.replace(block.rank) != Some(block.rank) {
             let code = self.lanes.stack.enter(0, &mut context);
             for step in &code.preamble {
-                step(&mut context, !0).map_err(|stop| failure(*stop, code, &code.ops[0], context.warp.index))?;
+                step(&mut context, !0).map_err(|stop| failure(*stop, code.ops[0].line, context.warp.index))?;
             }
         }
         let outcome = self.lanes.run(grid, &mut context);
@@ -156,15 +159,15 @@ impl<'m> Warp<'m> {
     }
 
     /// Lets it pass the barrier at which it arrived.
-    pub fn release(&mut self, tally: Tally) {
+    pub fn release(&mut self, votes: Votes) {
         for group in &mut self.lanes.groups {
             if let Wait::Barrier(Barrier { reduction: Some((_, reduction)), .. }) = group.wait {
                 let mut registers = self.lanes.stack.registers(group.frame);
                 let all_if = |truth: bool| if truth { !0 } else { 0 };
                 match *reduction {
-                    Reduction::Count(slot) => registers.write(slot, &Row::splat(tally.ayes), group.lanes),
-                    Reduction::All(to) => registers.set_predicate(to, all_if(tally.noes == 0), group.lanes),
-                    Reduction::Any(to) => registers.set_predicate(to, all_if(tally.ayes > 0), group.lanes),
+                    Reduction::Count(slot) => registers.write(slot, &Row::splat(votes.true_count), group.lanes),
+                    Reduction::All(to) => registers.set_predicate(to, all_if(votes.false_count == 0), group.lanes),
+                    Reduction::Any(to) => registers.set_predicate(to, all_if(votes.true_count > 0), group.lanes),
                 }
             }
             group.wait = Wait::Ready;
@@ -175,10 +178,12 @@ impl<'m> Warp<'m> {
     pub fn deadlock(&self) -> Box<Failure> {
         let group = self.lanes.groups[0];
         let code = self.lanes.stack.frames[group.frame].code;
-        failure((first(group.lanes), FaultKind::Deadlock), code, group.op(code), self.state.index)
+        let mut failure = failure((first(group.lanes), FaultKind::Deadlock), group.op(code).line, self.state.index);
+        failure.lines.extend(self.lanes.stack.calls(group.frame));
+        failure
     }
 
-    /// Whether each lane is blocked, or has waited in vain since [`Self::forget_waits`].
+    /// Whether each lane is blocked, or has found a barrier incomplete since [`Self::forget_waits`].
     pub fn only_waits(&self) -> bool {
         self.lanes.groups.iter().all(|group| !group.is_ready() || group.lanes & !self.state.waited == 0)
     }
@@ -199,7 +204,7 @@ impl<'m> Warp<'m> {
                     .map_or(Activity::ClusterBarrier, |id| Activity::Barrier(id as u32)),
             };
             let code = stack.frames[group.frame].code;
-            let place = [(code.function, group.op(code).line)].into_iter().chain(stack.calls(group.frame));
+            let place = [group.op(code).line].into_iter().chain(stack.calls(group.frame));
             stopped.add(place.collect(), activity, block, self.state.index, group.lanes);
         }
     }
@@ -210,8 +215,8 @@ fn first(lanes: Mask) -> usize {
 }
 
 #[cold]
-fn failure((lane, kind): (usize, FaultKind), code: &Code, op: &MicroOp, warp: usize) -> Box<Failure> {
-    Box::new(Failure { kind, function: code.function, line: op.line, warp, lane })
+fn failure((lane, kind): (usize, FaultKind), line: u32, warp: usize) -> Box<Failure> {
+    Box::new(Failure { kind, lines: vec![line], warp, lane })
 }
 
 /// Takes from `lanes` those whose word in `row` is that of the lowest.
@@ -308,7 +313,7 @@ impl<'m> Lanes<'m> {
     ) -> Result<bool, Box<Failure>> {
         let mut code = self.stack.enter(frame, context);
         let mut issued = 0;
-        let result = 'ops: loop {
+        let mut result = 'ops: loop {
             if pc >= limit {
                 self.park(lanes, frame, pc, Wait::Ready);
                 break Ok(true);
@@ -328,10 +333,7 @@ impl<'m> Lanes<'m> {
                 for part in parts {
                     if let Err(stop) = (part.step)(context, active) {
                         issued -= u64::from(op.issued - part.issued);
-                        break 'ops Err(Box::new(Failure {
-                            line: part.line,
-                            ..*failure(*stop, code, op, context.warp.index)
-                        }));
+                        break 'ops Err(failure(*stop, part.line, context.warp.index));
                     }
                 }
                 continue;
@@ -340,16 +342,16 @@ impl<'m> Lanes<'m> {
                 &Action::Branch { taken, .. } if active == lanes => pc = taken,
                 &Action::Repeat(head, cost) => {
                     pc = head;
-                    context.warp.fuel -= cost + std::mem::take(&mut context.warp.toll);
+                    context.warp.fuel -= cost + std::mem::take(&mut context.warp.poll_cost);
                     if context.warp.fuel < 0 {
                         self.park(lanes, frame, pc, Wait::Ready);
                         break Ok(false);
                     }
                 }
                 Action::Call(call) if let (Callee::Direct(function), true) = (&call.callee, active == lanes) => {
-                    match self.stack.call((frame, pc), call, grid.program.code(*function), lanes, context) {
+                    match self.stack.call((frame, pc), call, grid.code(*function), lanes, context) {
                         Ok(callee) => (frame, pc, limit) = (callee, 0, usize::MAX),
-                        Err(kind) => break Err(failure((first(lanes), kind), code, op, context.warp.index)),
+                        Err(kind) => break Err(failure((first(lanes), kind), op.line, context.warp.index)),
                     }
                     code = self.stack.enter(frame, context);
                 }
@@ -367,16 +369,19 @@ impl<'m> Lanes<'m> {
                 }
                 Action::Collective(collective) if self.are_gathered(context, collective.members, active, lanes) => {
                     let mut exchange = Exchange::default();
-                    offer(&mut exchange, collective, &context.registers, active);
+                    contribute(&mut exchange, collective, &context.registers, active);
                     (collective.finish)(&mut context.registers, active, &exchange);
                 }
                 _ => {
                     let split = self.split(op, Group { lanes, frame, pc, wait: Wait::Ready }, active, grid, context);
-                    break split.map(|()| true).map_err(|stop| failure(*stop, code, op, context.warp.index));
+                    break split.map(|()| true).map_err(|stop| failure(*stop, op.line, context.warp.index));
                 }
             }
         };
         self.executed += issued * u64::from(lanes.count_ones());
+        if let Err(failure) = &mut result {
+            failure.lines.extend(self.stack.calls(frame));
+        }
         result
     }
 
@@ -409,7 +414,7 @@ impl<'m> Lanes<'m> {
                     Callee::Indirect(slot) => *context.registers.row(slot),
                 };
                 while let Some((address, alike)) = take_alike(&mut left, &addresses) {
-                    let code = grid.program.code_at(address);
+                    let code = grid.program.function_at(address).map(|function| grid.code(function));
                     let callee = code.and_then(|code| self.stack.call((frame, pc), call, code, alike, context));
                     self.park(alike, callee.map_err(|kind| stop(first(alike), kind))?, 0, Wait::Ready);
                 }
@@ -448,7 +453,7 @@ impl<'m> Lanes<'m> {
         for group in &self.groups {
             let Wait::Collective(collective) = group.wait else { continue };
             let registers = self.stack.registers(group.frame);
-            offer(&mut exchange, collective, &registers, group.lanes);
+            contribute(&mut exchange, collective, &registers, group.lanes);
             waiting |= group.lanes;
             for lane in each(group.lanes) {
                 wanted[lane] = (collective.kind, registers.row(collective.members).0[lane] & self.alive);
@@ -481,8 +486,8 @@ impl<'m> Lanes<'m> {
                 return None;
             }
             if let Some((vote, _)) = barrier.reduction {
-                arrival.tally.ayes += (group.lanes & registers.test(vote)).count_ones();
-                arrival.tally.noes += (group.lanes & !registers.test(vote)).count_ones();
+                arrival.votes.true_count += (group.lanes & registers.test(vote)).count_ones();
+                arrival.votes.false_count += (group.lanes & !registers.test(vote)).count_ones();
             }
         }
         arrival
@@ -496,18 +501,18 @@ fn barrier_id(barrier: &Barrier, registers: &Registers, lanes: Mask) -> Option<u
 #[inline(always)]
 fn arrival_at(barrier: &Barrier, registers: &Registers, lanes: Mask) -> Arrival {
     let (id, threads) = (barrier_id(barrier, registers, lanes), registers.row(barrier.threads).0[first(lanes)]);
-    Arrival { id, threads, waits: barrier.waits, tally: Tally::default() }
+    Arrival { id, threads, waits: barrier.waits, votes: Votes::default() }
 }
 
-fn offer(exchange: &mut Exchange, collective: &Collective, registers: &Registers, lanes: Mask) {
+fn contribute(exchange: &mut Exchange, collective: &Collective, registers: &Registers, lanes: Mask) {
     exchange.present |= lanes;
-    match collective.offer {
-        Offer::Nothing => {}
-        Offer::Predicate(predicate) => exchange.predicate |= lanes & registers.test(predicate),
-        Offer::Words(span) => {
+    match collective.contribution {
+        Contribution::Nothing => {}
+        Contribution::Predicate(predicate) => exchange.predicate |= lanes & registers.test(predicate),
+        Contribution::Words(span) => {
             for (word, row) in exchange.words[..span.words].iter_mut().enumerate() {
-                let offered = registers.row(span.slot.word(word));
-                *row = if lanes == !0 { *offered } else { offered.blend(lanes, row) };
+                let given = registers.row(span.slot.word(word));
+                *row = if lanes == !0 { *given } else { given.blend(lanes, row) };
             }
         }
     }

@@ -4,6 +4,7 @@
 //! against the one list and are never declared twice.
 #![allow(non_camel_case_types)]
 
+use std::any::Any;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -61,7 +62,7 @@ pub fn answer<T: Default>(ask: impl FnOnce(&mut T) -> CUresult) -> Status<T> {
 
 /// A function of the Driver API, as a type.
 pub trait Signature: Sized {
-    type Arguments: Copy + Debug;
+    type Arguments: Copy + Debug + 'static;
     const FUNCTION: Function;
 
     /// # Safety
@@ -105,17 +106,26 @@ unsafe fn dispatch<E: Embedder, S: Signature, H: Hook<S>>(per_thread: bool, argu
     })
 }
 
+trait Arguments: Any + Debug {}
+
+impl<T: Any + Debug> Arguments for T {}
+
 /// A call to a hooked function, which an [`Embedder`] has yet to answer.
 pub struct Request<'a> {
     /// The function that was called.
     pub function: Function,
     default_stream: DefaultStream,
-    arguments: &'a dyn Debug,
+    arguments: &'a dyn Arguments,
     forward: &'a dyn Fn(&Driver) -> CUresult,
     hook: &'a dyn Fn(&Call) -> Status,
 }
 
 impl Request<'_> {
+    /// The arguments, if it is a call to `S`.
+    pub fn arguments<S: Signature>(&self) -> Option<S::Arguments> {
+        (self.arguments as &dyn Any).downcast_ref().copied().filter(|_| self.function == S::FUNCTION)
+    }
+
     /// Passes the call on to `next`, unchecked.
     pub fn forward(&self, next: &DriverTables) -> CUresult {
         (self.forward)(next.get(self.default_stream))

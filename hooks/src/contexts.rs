@@ -15,7 +15,8 @@ use crate::trace;
 
 /// A context that is checked.
 pub struct Context {
-    pub(crate) handle: CUcontext,
+    /// The driver's handle.
+    pub handle: CUcontext,
     /// Its shadow memory and its ring of reports.
     pub sanitizer: Arc<Sanitizer>,
     /// The driver's id, which tells this context from a later one under the same handle.
@@ -29,6 +30,13 @@ pub struct Context {
 }
 
 impl Context {
+    fn new(session: &Session, handle: CUcontext, sanitizer: Arc<Sanitizer>) -> Arc<Self> {
+        // SAFETY: the context lives as long as its sanitizer, and the result is valid for a write.
+        let id = answer(|id| unsafe { session.driver.cuCtxGetId(handle, id) }).ok();
+        let [launches, settled, executed_instructions] = Default::default();
+        Arc::new(Self { handle, sanitizer, id, ending: false.into(), launches, settled, executed_instructions })
+    }
+
     pub(crate) fn is_ending(&self) -> bool {
         self.ending.load(Ordering::Acquire)
     }
@@ -154,10 +162,8 @@ impl Contexts {
             return Ok(known.clone());
         }
         // SAFETY: the program is using the context, and each way to destroy it is hooked.
-        let (sanitizer, id) = unsafe {
-            (Sanitizer::new(session.runtime.clone(), handle), answer(|id| session.driver.cuCtxGetId(handle, id)).ok())
-        };
-        trace!("set up {handle:x?}, id {id:?}: {:?}", sanitizer.as_ref().map(drop));
+        let sanitizer = unsafe { Sanitizer::new(session.runtime.clone(), handle) };
+        trace!("set up {handle:x?}: {:?}", sanitizer.as_ref().map(drop));
         let sanitizer = sanitizer.map(Arc::new).map_err(|error| {
             let code = driver_code(&error);
             let unusable = [CUresult::CONTEXT_IS_DESTROYED, CUresult::INVALID_CONTEXT, CUresult::DEINITIALIZED];
@@ -168,11 +174,14 @@ impl Contexts {
         })?;
         self.early.lock().drain(..).for_each(|change| apply(session, &sanitizer, change));
         session.embedder.context_added();
-        let [launches, settled, executed_instructions] = Default::default();
-        let context =
-            Arc::new(Context { handle, sanitizer, id, ending: false.into(), launches, settled, executed_instructions });
+        let context = Context::new(session, handle, sanitizer);
         all.insert(handle, context.clone());
         Ok(context)
+    }
+
+    /// Adds a context whose checks the embedder has set up itself.
+    pub fn adopt(&self, session: &Session, handle: CUcontext, sanitizer: Arc<Sanitizer>) {
+        self.all.write().insert(handle, Context::new(session, handle, sanitizer));
     }
 
     /// Changes the heap for every context, now and later. Pools and mappings belong to none, so there may be none yet.
@@ -218,7 +227,7 @@ impl Contexts {
         self.for_each(|context| session.embedder.take_reports(context, false));
     }
 
-    /// Waits for every context, takes its reports and its counters, and surveys its device heap.
+    /// Waits for every context, takes its reports and its counters, and scans its device heap for leaks.
     pub fn settle_all(&self, session: &Session) {
         self.for_each(|context| context.conclude(session));
         session.embedder.publish();

@@ -75,3 +75,9 @@ pub fn fill(call: &Call, dst: u64, element_size: u32, [width, height, pitch]: [u
     let fill = CUDA_MEMSET_NODE_PARAMS { dst, pitch, value: 0, element_size, width, height };
     transfer(call, &[Span::of_fill(&fill)], when)
 }
+
+/// Anyone may be waiting for the value, so it may order work in ways that are not followed.
+pub fn write_value(call: &Call, to: u64, size: u32, stream: CUstream) -> Status {
+    call.session.runtime.order.stop_tracking(call.function.name());
+    fill(call, to, size, [1, 1, 0], When::On(stream))
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ptxsan_driver::{CUcontext, CUresult, Function};
+use ptxsan_driver::{CUcontext, CUmodule, CUresult, Function};
 use ptxsan_host_rt::{Error, Module};
 
 use crate::{Call, Context, Request, Status};
@@ -27,6 +27,9 @@ pub trait Embedder: Sync {
 
     /// The checks of a new context have been set up.
     fn context_added(&self) {}
+
+    /// The calling thread has loaded a module with checks.
+    fn module_loaded(&self, _module: CUmodule) {}
 
     /// The context may have reports. `is_idle` says that all its work has ended.
     fn take_reports(&self, _context: &Context, _is_idle: bool) {}

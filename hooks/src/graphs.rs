@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::call::{Call, Status};
 use crate::frameworks::deferred_frees;
-use crate::graph_memory::{self, Place};
+use crate::graph_memory::{self, NodePosition};
 use crate::kernels::{expect_unchecked_heap_user, list_unchecked, named};
 use crate::{launch, order};
 
@@ -101,7 +101,7 @@ pub fn kernel_node(call: &Call, node: impl FnOnce() -> CUDA_KERNEL_NODE_PARAMS) 
 }
 
 /// Forwards a call that adds a node of any kind at `place`, or changes one.
-pub unsafe fn any_node(call: &Call, place: Option<Place>, node: *mut CUgraphNodeParams) -> Status {
+pub unsafe fn any_node(call: &Call, place: Option<NodePosition>, node: *mut CUgraphNodeParams) -> Status {
     // SAFETY: the program passes null or a node, whose kind says which structure its parameters are.
     unsafe {
         match (node.as_ref().map(|node| node.kind), place) {

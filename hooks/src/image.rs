@@ -31,7 +31,7 @@ pub enum Loaded {
     Library(CUlibrary),
 }
 
-pub struct Code {
+pub struct LoadedImage {
     pub loaded: Loaded,
     /// The table of the checked PTX that was loaded, or why the image was loaded as it came.
     pub table: Result<Arc<SiteTable>, Reason>,
@@ -60,7 +60,7 @@ struct Attached {
     kernels: FxHashMap<String, Arc<Kernel>>,
 }
 
-impl Code {
+impl LoadedImage {
     pub fn new(loaded: Loaded, table: Result<Arc<SiteTable>, Refusal>) -> Arc<Self> {
         let uses_heap_unchecked = table.as_ref().is_err_and(|refusal| refusal.uses_heap);
         let table = table.map_err(|refusal| refusal.why);
@@ -284,7 +284,7 @@ fn dump(session: &Session, key: u128, ptx: &str) {
 /// `address` and `size` are null or valid for a write, and `symbol` is a C string if `find` succeeds.
 pub unsafe fn find_variable(
     session: &Session,
-    (code, symbol): (Option<Arc<Code>>, *const c_char),
+    (code, symbol): (Option<Arc<LoadedImage>>, *const c_char),
     address: *mut u64,
     size: *mut usize,
     find: impl FnOnce(*mut u64, *mut usize) -> CUresult,
@@ -294,7 +294,7 @@ pub unsafe fn find_variable(
     }
     let found: (u64, usize) = answer(|found: &mut (u64, usize)| find(&mut found.0, &mut found.1))?;
     // SAFETY: as the caller promises.
-    let adopt = |code: Arc<Code>| code.adopt_variable(session, unsafe { CStr::from_ptr(symbol) }, found);
+    let adopt = |code: Arc<LoadedImage>| code.adopt_variable(session, unsafe { CStr::from_ptr(symbol) }, found);
     if session.runtime.allocations.find(found.0).is_none() && !code.is_some_and(adopt) {
         session.contexts.cover(session, found.0, found.1 as u64);
     }

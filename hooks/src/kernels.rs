@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 
 use crate::call::{Call, Status};
 use crate::contexts::{Context, current_handle};
-use crate::image::{Code, Loaded};
+use crate::image::{Loaded, LoadedImage};
 use crate::libraries::Library;
 
 pub struct Named {
-    pub code: Arc<Code>,
+    pub code: Arc<LoadedImage>,
     pub symbol: String,
     /// `None` for a `CUkernel`, which runs in the context of its stream.
     pub context: Option<CUcontext>,
@@ -21,7 +21,7 @@ pub struct Named {
 #[derive(Default)]
 pub struct Handles {
     pub libraries: FxHashMap<CUlibrary, Arc<Library>>,
-    pub modules: FxHashMap<CUmodule, (Arc<Code>, CUcontext)>,
+    pub modules: FxHashMap<CUmodule, (Arc<LoadedImage>, CUcontext)>,
     pub kernels: FxHashMap<usize, Arc<Named>>,
 }
 
@@ -29,7 +29,10 @@ impl Handles {
     pub fn forget_context(&mut self, context: CUcontext) {
         self.modules.retain(|_, (_, owner)| *owner != context);
         self.kernels.retain(|_, kernel| kernel.context != Some(context));
-        self.libraries.values().flat_map(|library| library.twins()).for_each(|code| code.forget_context(context));
+        self.libraries
+            .values()
+            .flat_map(|library| library.instrumented_copies())
+            .for_each(|code| code.forget_context(context));
     }
 
     pub fn forget_code(&mut self, loaded: Loaded) {
@@ -47,7 +50,7 @@ pub fn named(call: &Call, handle: usize) -> Option<Arc<Named>> {
 pub unsafe fn remember(
     call: &Call,
     handle: usize,
-    code: &Arc<Code>,
+    code: &Arc<LoadedImage>,
     symbol: *const c_char,
     context: Option<CUcontext>,
 ) {

@@ -88,7 +88,10 @@ pub unsafe fn kernel(
     around(call, &context, shape.stream, || {
         let Some(Named { code, symbol, .. }) = named.as_deref().filter(|named| named.code.table.is_ok()) else {
             expect_unchecked_heap_user(&context, named.as_deref());
-            order::work(call, shape.stream)?;
+            if !call.is_captured(shape.stream) {
+                context.sanitizer.expect_unchecked_kernel(call.stream(shape.stream));
+            }
+            call.forward()?;
             session.reporter().count_launch();
             list_unchecked(call, handle.0, named.as_deref());
             return Ok(());

@@ -1,10 +1,10 @@
 //! Libraries, which is how the CUDA runtime loads code: all of a program's at its start, few of them ever used.
 //!
 //! So the image goes to the driver as it came, where it costs next to nothing, and the program gets that handle. Only
-//! when something is first asked of the library is its checked twin made, which then answers every question.
+//! when something is first asked of the library is its instrumented copy made, which then answers every question.
 //!
 //! A large image is spared that for as long as the program asks only for kernels that can do without the rest of it:
-//! each of those gets a small twin of its own.
+//! each of those gets a small copy of its own.
 
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::sync::{Arc, OnceLock};
@@ -15,30 +15,30 @@ use ptxsan_host_rt::Source;
 use rustc_hash::FxHashMap;
 
 use crate::call::{Call, Status, answer};
-use crate::image::{Code, Jit, Loaded, Options, find_variable, listed};
+use crate::image::{Jit, Loaded, LoadedImage, Options, find_variable, listed};
 use crate::instrumentation::{self, Reason, Separable};
 use crate::kernels::remember;
 use crate::modules::{explain_look_up, explain_refusal};
 
 pub struct Library {
-    /// Taken when the twin is made.
+    /// Taken when the copy is made.
     source: Mutex<Result<Source, Reason>>,
     jit: Mutex<Jit>,
-    code: OnceLock<Arc<Code>>,
-    /// Held while a single kernel's twin is made.
+    code: OnceLock<Arc<LoadedImage>>,
+    /// Held while a single kernel's copy is made.
     separable: Mutex<Option<Separable>>,
-    /// The twins of single kernels, by symbol.
-    singles: Mutex<FxHashMap<String, Arc<Code>>>,
+    /// The copies of single kernels, by symbol.
+    singles: Mutex<FxHashMap<String, Arc<LoadedImage>>>,
 }
 
 impl Library {
     /// The code that has been made for it so far.
-    pub fn twins(&self) -> Vec<Arc<Code>> {
+    pub fn instrumented_copies(&self) -> Vec<Arc<LoadedImage>> {
         self.singles.lock().values().chain(self.code.get()).cloned().collect()
     }
 
-    /// The twin that has only this kernel, if it is to have one.
-    fn single(&self, call: &Call, symbol: &str) -> Option<Arc<Code>> {
+    /// The copy that has only this kernel, if it is to have one.
+    fn single(&self, call: &Call, symbol: &str) -> Option<Arc<LoadedImage>> {
         let (session, mut separable) = (call.session, self.separable.lock());
         if let Some(known) = self.singles.lock().get(symbol) {
             return Some(known.clone());
@@ -49,7 +49,9 @@ impl Library {
             *separable = Separable::new(session, source);
         }
         let checked = separable.as_ref()?.checked(session, source, symbol)?;
-        let code = Code::load(session, checked, |ptx| load_twin(call, ptx, self.jit.lock().as_options())).ok()?;
+        let code =
+            LoadedImage::load(session, checked, |ptx| load_instrumented(call, ptx, self.jit.lock().as_options()))
+                .ok()?;
         self.singles.lock().insert(symbol.into(), code.clone());
         Some(code)
     }
@@ -105,61 +107,79 @@ unsafe fn load_source(
     Ok(())
 }
 
-fn load_twin(call: &Call, ptx: &CStr, (count, names, values): Options<CUjit_option>) -> Status<Loaded> {
+fn load_instrumented(call: &Call, ptx: &CStr, (count, names, values): Options<CUjit_option>) -> Status<Loaded> {
     let (driver, null) = (call.driver, std::ptr::null_mut::<c_void>());
     let context = call.session.contexts.current(call.session).ok();
     let _entered = context.as_ref().map(|context| context.sanitizer.enter());
     // SAFETY: the text is a C string, the arrays are as long as we say, and the results are valid for a write.
     unsafe {
-        let twin = answer(|twin| {
-            driver.cuLibraryLoadData(twin, ptx.as_ptr().cast(), names, values, count, null.cast(), null.cast(), 0)
+        let instrumented_copy = answer(|instrumented_copy| {
+            driver.cuLibraryLoadData(
+                instrumented_copy,
+                ptx.as_ptr().cast(),
+                names,
+                values,
+                count,
+                null.cast(),
+                null.cast(),
+                0,
+            )
         })?;
         // Compiling it now leaves the way back to the image open.
-        let compiled =
-            context.as_ref().map_or(Ok(()), |_| answer(|module| driver.cuLibraryGetModule(module, twin)).map(drop));
-        compiled.map(|()| Loaded::Library(twin)).inspect_err(|_| _ = driver.cuLibraryUnload(twin))
+        let compiled = context
+            .as_ref()
+            .map_or(Ok(()), |_| answer(|module| driver.cuLibraryGetModule(module, instrumented_copy)).map(drop));
+        compiled
+            .map(|()| Loaded::Library(instrumented_copy))
+            .inspect_err(|_| _ = driver.cuLibraryUnload(instrumented_copy))
     }
 }
 
 /// The code that answers for the program's library.
-fn code(call: &Call, handle: CUlibrary) -> Option<Arc<Code>> {
+fn code(call: &Call, handle: CUlibrary) -> Option<Arc<LoadedImage>> {
     let library = call.session.handles.lock().libraries.get(&handle).cloned()?;
     let make = || {
         let source = std::mem::replace(&mut *library.source.lock(), Err(Reason::new()));
-        Code::load_checked(call.session, source, |ptx| load_twin(call, ptx, library.jit.lock().as_options()))
-            .unwrap_or_else(|refusal| Code::new(Loaded::Library(handle), Err(refusal)))
+        LoadedImage::load_checked(call.session, source, |ptx| {
+            load_instrumented(call, ptx, library.jit.lock().as_options())
+        })
+        .unwrap_or_else(|refusal| LoadedImage::new(Loaded::Library(handle), Err(refusal)))
     };
     Some(library.code.get_or_init(make).clone())
 }
 
 /// The library that answers for the program's.
 pub fn in_use(call: &Call, handle: CUlibrary) -> CUlibrary {
-    twin_or(handle, code(call, handle).as_ref())
+    instrumented_or(handle, code(call, handle).as_ref())
 }
 
-fn twin_or(handle: CUlibrary, code: Option<&Arc<Code>>) -> CUlibrary {
+fn instrumented_or(handle: CUlibrary, code: Option<&Arc<LoadedImage>>) -> CUlibrary {
     match code.map(|code| code.loaded) {
-        Some(Loaded::Library(twin)) => twin,
+        Some(Loaded::Library(instrumented_copy)) => instrumented_copy,
         _ => handle,
     }
 }
 
 /// Asks the library that answers for the program's, after tying it to the thread's context if there is one.
-fn ask(call: &Call, handle: CUlibrary, question: impl FnOnce(CUlibrary) -> CUresult) -> Status<Option<Arc<Code>>> {
+fn ask(
+    call: &Call,
+    handle: CUlibrary,
+    question: impl FnOnce(CUlibrary) -> CUresult,
+) -> Status<Option<Arc<LoadedImage>>> {
     ask_of(call, handle, code(call, handle), question)
 }
 
 fn ask_of(
     call: &Call,
     handle: CUlibrary,
-    code: Option<Arc<Code>>,
+    code: Option<Arc<LoadedImage>>,
     question: impl FnOnce(CUlibrary) -> CUresult,
-) -> Status<Option<Arc<Code>>> {
+) -> Status<Option<Arc<LoadedImage>>> {
     let session = call.session;
     if let Some((code, context)) = code.as_ref().zip(session.contexts.current(session).ok()) {
         code.attach(session, &context)?;
     }
-    explain_look_up(call, question(twin_or(handle, code.as_ref())).ok(), code.as_ref())?;
+    explain_look_up(call, question(instrumented_or(handle, code.as_ref())).ok(), code.as_ref())?;
     Ok(code)
 }
 
@@ -168,14 +188,14 @@ pub fn unload(call: &Call, handle: CUlibrary) -> Status {
         return Ok(());
     }
     let library = call.session.handles.lock().libraries.remove(&handle);
-    for code in library.iter().flat_map(|library| library.twins()) {
+    for code in library.iter().flat_map(|library| library.instrumented_copies()) {
         code.detach(call.session);
         call.session.handles.lock().forget_code(code.loaded);
-        if let Loaded::Library(twin) = code.loaded
-            && twin != handle
+        if let Loaded::Library(instrumented_copy) = code.loaded
+            && instrumented_copy != handle
         {
-            // SAFETY: the twin is ours. It fails only where the call below does too.
-            let _ = unsafe { call.driver.cuLibraryUnload(twin) };
+            // SAFETY: the copy is ours. It fails only where the call below does too.
+            let _ = unsafe { call.driver.cuLibraryUnload(instrumented_copy) };
         }
     }
     call.forward()
@@ -236,14 +256,15 @@ pub unsafe fn variable(
     unsafe { find_variable(call.session, (code(call, handle), name), address, size, ask) }
 }
 
-/// Gives the program its own handle back, not the twin's.
+/// Gives the program its own handle back, not the copy's.
 pub unsafe fn of_kernel(call: &Call, result: *mut CUlibrary) -> Status {
     call.forward()?;
     // SAFETY: the driver has just written it.
     let result = unsafe { &mut *result };
     let handles = call.session.handles.lock();
-    let is_twin = |library: &Library| library.twins().iter().any(|code| code.loaded == Loaded::Library(*result));
-    if let Some((&handle, _)) = handles.libraries.iter().find(|(_, library)| is_twin(library)) {
+    let is_instrumented =
+        |library: &Library| library.instrumented_copies().iter().any(|code| code.loaded == Loaded::Library(*result));
+    if let Some((&handle, _)) = handles.libraries.iter().find(|(_, library)| is_instrumented(library)) {
         *result = handle;
     }
     Ok(())

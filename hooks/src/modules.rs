@@ -7,7 +7,7 @@ use ptxsan_driver::{CUcontext, CUfunction, CUjit_option, CUmodule, CUresult};
 use ptxsan_host_rt::Source;
 
 use crate::call::{Call, Status, answer};
-use crate::image::{Code, Jit, Loaded, Options, find_variable, listed};
+use crate::image::{Jit, Loaded, LoadedImage, Options, find_variable, listed};
 use crate::instrumentation::{self, Reason};
 use crate::kernels::{Named, remember};
 use crate::session::Session;
@@ -41,7 +41,7 @@ unsafe fn load_source(
     unsafe {
         let given = jit.map(|jit| listed(jit)).unwrap_or_default();
         let mut kept = Jit::kept_of(&given);
-        let checked = Code::load_checked(session, source, |ptx| {
+        let checked = LoadedImage::load_checked(session, source, |ptx| {
             let (count, names, values) = kept.as_options();
             call.driver.cuModuleLoadDataEx(result, ptx.as_ptr().cast(), count, names, values).ok()?;
             Ok(Loaded::Module(*result))
@@ -49,11 +49,12 @@ unsafe fn load_source(
         let code = match checked {
             Ok(code) => {
                 clear_logs(&given);
+                session.embedder.module_loaded(*result);
                 code
             }
             Err(refusal) => {
                 call.forward().inspect_err(|&code| explain_refusal(call, code, &refusal.why))?;
-                Code::new(Loaded::Module(*result), Err(refusal))
+                LoadedImage::new(Loaded::Module(*result), Err(refusal))
             }
         };
         session.handles.lock().modules.insert(*result, (code.clone(), context.handle));
@@ -83,14 +84,14 @@ pub fn explain_refusal(call: &Call, code: CUresult, why: &str) {
 }
 
 /// The same, for a module that was loaded lazily and is refused only when something is looked up in it.
-pub fn explain_look_up(call: &Call, status: Status, code: Option<&Arc<Code>>) -> Status {
+pub fn explain_look_up(call: &Call, status: Status, code: Option<&Arc<LoadedImage>>) -> Status {
     if let (Err(status), Some(Err(why))) = (status, code.map(|code| &code.table)) {
         explain_refusal(call, status, why);
     }
     status
 }
 
-fn known(call: &Call, module: CUmodule) -> Option<(Arc<Code>, CUcontext)> {
+fn known(call: &Call, module: CUmodule) -> Option<(Arc<LoadedImage>, CUcontext)> {
     call.session.handles.lock().modules.get(&module).cloned()
 }
 
@@ -110,8 +111,8 @@ pub fn unload(call: &Call, module: CUmodule) -> Status {
 pub fn leave_to_library(session: &Session, module: CUmodule) {
     let Some((code, context)) = session.handles.lock().modules.get(&module).cloned() else { return };
     code.detach(session);
-    let unchecked = Code::load_checked(session, Err("ptxsan's library checks it".into()), |_| Ok(code.loaded));
-    let unchecked = unchecked.unwrap_or_else(|refusal| Code::new(code.loaded, Err(refusal)));
+    let unchecked = LoadedImage::load_checked(session, Err("ptxsan's library checks it".into()), |_| Ok(code.loaded));
+    let unchecked = unchecked.unwrap_or_else(|refusal| LoadedImage::new(code.loaded, Err(refusal)));
     let handles = &mut *session.handles.lock();
     handles.modules.insert(module, (unchecked.clone(), context));
     for kernel in handles.kernels.values_mut().filter(|kernel| Arc::ptr_eq(&kernel.code, &code)) {

@@ -6,7 +6,7 @@ const COPY: Option<&str> = Some("the ranges of this kind of copy are not checked
 const LAUNCH: Option<&str> = Some("kernels that are launched this way are not counted, and may run unchecked");
 
 /// Each by the start of its name, with what else goes unchecked if it moves memory or runs kernels.
-const UNHOOKED: [(&str, Option<&str>); 17] = [
+const UNHOOKED: [(&str, Option<&str>); 16] = [
     ("cuCtxRecordEvent", None),
     ("cuCtxWaitEvent", None),
     ("cuGraphicsUnmapResources", None),
@@ -22,7 +22,6 @@ const UNHOOKED: [(&str, Option<&str>); 17] = [
     ("cuSignalExternalSemaphoresAsync", None),
     ("cuStreamBatchMemOp", COPY),
     ("cuStreamWaitValue", None),
-    ("cuStreamWriteValue", COPY),
     ("cuWaitExternalSemaphoresAsync", None),
 ];
 

@@ -56,7 +56,7 @@ pub(crate) fn decode(allocations: &Allocations, raw: &RawReport, kind: Kind) -> 
         check::Space::Local => Space::Local,
         check::Space::Const => Space::Const,
     };
-    let stack = raw.table.as_ref().map(|table| table.stack(packed.site(), found.trail)).unwrap_or_default();
+    let stack = raw.table.as_ref().map(|table| table.stack(packed.site(), found.call_path)).unwrap_or_default();
     let mut report = Report {
         count: raw.hits.unwrap_or(1).max(1),
         block: Some(found.block),

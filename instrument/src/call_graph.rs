@@ -1,7 +1,8 @@
-//! Who calls whom, and the *trails* that let a report name the whole chain of calls.
+//! Who calls whom, and the numbering of call paths that lets a report name the whole chain of calls.
 //!
 //! The chains that lead to a function are numbered from 1, and 0 means that the chain is not known. A call adds a
-//! constant to its own function's number to get the callee's, so passing the chain along costs one addition.
+//! constant to its own function's number to get the callee's, so passing the chain along costs one addition. This is
+//! Ball and Larus's path numbering, on the call graph.
 
 use ptxsan_ptx::cfg::reverse_postorder;
 use ptxsan_ptx::{Function, Initial, Item, Module, Name, Operand, Statement};
@@ -10,9 +11,9 @@ use rustc_hash::FxHashMap;
 /// An index among the functions that the module defines.
 pub(crate) type FunctionId = usize;
 
-/// The trail that a call passes.
+/// The call path that a call passes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Trail {
+pub(crate) enum CallPath {
     /// The caller's, plus this.
     Longer(u64),
     /// The caller's: a function that calls itself shows once.
@@ -25,8 +26,8 @@ pub(crate) enum Trail {
 pub(crate) struct Node {
     /// The callee of each direct call to a function of the module, in order.
     pub callees: Vec<FunctionId>,
-    /// The trail that each of them passes.
-    pub trails: Vec<Trail>,
+    /// The call path that each of them passes.
+    pub call_paths: Vec<CallPath>,
     pub calls_indirectly: bool,
     pub is_address_taken: bool,
     /// Whether all its calls are known, so that it can take more parameters.
@@ -91,7 +92,7 @@ impl CallGraph {
         let (kernels, others): (Vec<_>, Vec<_>) = (0..nodes.len()).partition(|&id| functions[id].is_kernel);
         let pointed_to = others.into_iter().filter(|&id| nodes[id].is_address_taken).collect();
         let mut graph = Self { nodes, pointed_to, kernels, ids };
-        graph.number_trails();
+        graph.number_call_paths();
         graph
     }
 
@@ -106,19 +107,19 @@ impl CallGraph {
         reverse_postorder(self.nodes.len(), entries.chain(all), |id| &self.nodes[id].callees)
     }
 
-    fn number_trails(&mut self) {
+    fn number_call_paths(&mut self) {
         let mut counts = vec![1u64; self.nodes.len()];
         let mut is_done = vec![false; self.nodes.len()];
         for caller in self.top_down() {
             is_done[caller] = true;
-            let trail = |&callee: &FunctionId| match counts[callee].checked_add(counts[caller]) {
-                _ if callee == caller => Trail::Same,
+            let call_path = |&callee: &FunctionId| match counts[callee].checked_add(counts[caller]) {
+                _ if callee == caller => CallPath::Same,
                 Some(count) if self.nodes[callee].is_extended && !is_done[callee] => {
-                    Trail::Longer(std::mem::replace(&mut counts[callee], count))
+                    CallPath::Longer(std::mem::replace(&mut counts[callee], count))
                 }
-                _ => Trail::Lost,
+                _ => CallPath::Lost,
             };
-            self.nodes[caller].trails = self.nodes[caller].callees.iter().map(trail).collect();
+            self.nodes[caller].call_paths = self.nodes[caller].callees.iter().map(call_path).collect();
         }
     }
 

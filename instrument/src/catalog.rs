@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 use smol_str::format_smolstr;
 
 use crate::analysis::symbols::Object;
-use crate::table::{Place, Site};
+use crate::table::{InlinedFrame, Site};
 use crate::{Frame, SiteTable, Symbol, SymbolKind};
 
 type Set<T> = IndexSet<T, FxBuildHasher>;
@@ -20,7 +20,7 @@ fn intern<T: Hash + Eq>(set: &mut Set<T>, item: T) -> u32 {
 #[derive(Default)]
 pub(crate) struct Catalog {
     strings: Set<String>,
-    places: Set<Place>,
+    places: Set<InlinedFrame>,
     /// With a hash of what else tells two accesses of one place apart.
     sites: Set<(Site, u64)>,
     symbols: Set<(Name, SymbolKind, u64)>,
@@ -35,7 +35,10 @@ impl Catalog {
     pub fn place(&mut self, frames: &[Frame<'_>]) -> u32 {
         let place = frames.iter().rev().fold(None, |inlined_at, frame| {
             let (function, file) = (self.string(frame.function), frame.file.map(|file| self.string(file)));
-            Some(intern(&mut self.places, Place { function, file, line: frame.line, column: frame.column, inlined_at }))
+            Some(intern(
+                &mut self.places,
+                InlinedFrame { function, file, line: frame.line, column: frame.column, inlined_at },
+            ))
         });
         place.unwrap_or(0)
     }

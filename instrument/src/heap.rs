@@ -10,7 +10,7 @@ use crate::analysis::provenance::Root;
 use crate::call_graph::CallGraph;
 use crate::plan::{Limits, Plan, Step, Subject};
 
-/// A function that the driver supplies, and the runtime's stand-in, which also takes an access, a trail and a launch.
+/// A function that the driver supplies, and the runtime's stand-in, which also takes an access, a call path and a launch.
 #[derive(Debug, PartialEq)]
 pub(crate) struct HeapFunction {
     pub name: &'static str,
@@ -57,8 +57,8 @@ fn may_observe_a_free(instruction: &Instruction) -> bool {
     }
 }
 
-/// Fills in [`Plan::fleeting`] for the functions that can run `beside_free`.
-pub(crate) fn find_fleeting_roots(
+/// Fills in [`Plan::freeable_roots`] for the functions that can run `beside_free`.
+pub(crate) fn find_freeable_roots(
     subjects: &[Subject<'_>],
     plans: &mut [Plan],
     graph: &CallGraph,
@@ -86,9 +86,9 @@ pub(crate) fn find_fleeting_roots(
         plan.is_beside_free = true;
         let observers: Vec<usize> =
             (0..subject.body.statements.len()).filter(|&index| observes(&subject.body.statements[index])).collect();
-        let is_fleeting =
+        let may_be_freed =
             |(root, accesses): (Root, Vec<usize>)| comes_between(subject, &observers, root, &accesses).then_some(root);
-        plan.fleeting = accesses.into_iter().filter_map(is_fleeting).collect();
+        plan.freeable_roots = accesses.into_iter().filter_map(may_be_freed).collect();
     }
 }
 

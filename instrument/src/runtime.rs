@@ -18,7 +18,7 @@ pub(crate) const STALLED_SLOTS: u64 = 1 << 13;
 
 /// One of the functions that LLVM's AddressSanitizer pass calls, or that stand for the runtime in Rust kernels.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Face {
+pub(crate) enum AsanEntryPoint {
     /// With no size, the call gives it.
     Access {
         operation: Operation,
@@ -34,7 +34,7 @@ pub(crate) enum Face {
     Print,
 }
 
-impl Face {
+impl AsanEntryPoint {
     pub fn named(name: &str) -> Option<Self> {
         let name = name.strip_prefix("__asan_")?;
         let (name, recovers) = name.strip_suffix("_noabort").map_or((name, false), |name| (name, true));

@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Frame;
 use crate::analysis::access::is_param_store;
 use crate::call_graph::{CallGraph, defined};
-use crate::runtime::Face;
+use crate::runtime::AsanEntryPoint;
 
 /// How a mark's name starts. The symbol of the function that panics follows, if there is one.
 const MARK: &str = "__ptxsan_panic$";
@@ -26,11 +26,11 @@ pub const TRAP: &str = "trap";
 const ASSERT_FAIL: &str = "__assertfail";
 
 /// What a call to a check of device-rt's kernel API, or to a mark, stands for.
-pub(crate) fn face(name: &str) -> Option<Face> {
+pub(crate) fn entry_point(name: &str) -> Option<AsanEntryPoint> {
     match name {
-        "__ptxsan_check_read" => Some(Face::Asked(Operation::Read)),
-        "__ptxsan_check_write" => Some(Face::Asked(Operation::Write)),
-        _ => name.starts_with(MARK).then_some(Face::Panic),
+        "__ptxsan_check_read" => Some(AsanEntryPoint::Asked(Operation::Read)),
+        "__ptxsan_check_write" => Some(AsanEntryPoint::Asked(Operation::Write)),
+        _ => name.starts_with(MARK).then_some(AsanEntryPoint::Panic),
     }
 }
 
@@ -44,7 +44,7 @@ pub(crate) fn frames_of_call<'a>(name: &'a str, frames: &[Frame<'a>]) -> Vec<Fra
 /// Leaves the kernel API's checks to the runtime, and says whether the module has any.
 pub(crate) fn remove_stand_ins(module: &mut Module) -> bool {
     let before = module.items.len();
-    module.items.retain(|item| !matches!(item, Item::Function(function) if face(&function.name).is_some()));
+    module.items.retain(|item| !matches!(item, Item::Function(function) if entry_point(&function.name).is_some()));
     module.items.len() < before
 }
 

@@ -33,7 +33,7 @@ pub struct SiteTable {
     pub variables: Vec<u32>,
     pub(crate) sites: Vec<Site>,
     pub(crate) functions: Vec<Function>,
-    pub(crate) places: Vec<Place>,
+    pub(crate) places: Vec<InlinedFrame>,
     pub(crate) strings: Vec<String>,
 }
 
@@ -190,21 +190,22 @@ pub(crate) struct Function {
     /// An index into the strings.
     pub name: u32,
     pub is_kernel: bool,
-    /// In rising order of `first_trail`.
+    /// In rising order of `first_call_path`.
     pub callers: Vec<Caller>,
 }
 
-/// A call, which adds `first_trail` to its own function's trail to make the callee's.
+/// A call, which adds `first_call_path` to its own function's call path to make the callee's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Caller {
-    pub first_trail: u64,
+    #[serde(rename = "first_trail")]
+    pub first_call_path: u64,
     pub function: u32,
     pub place: u32,
 }
 
 /// A frame, and the earlier place at which it was inlined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct InlinedFrame {
     /// Indices into the strings.
     pub function: u32,
     pub file: Option<u32>,
@@ -282,21 +283,23 @@ impl SiteTable {
         self.symbols.get(self.sites.get((site as usize).wrapping_sub(1))?.symbol? as usize)
     }
 
-    /// The stack of a report's site and trail.
-    pub fn stack(&self, site: u32, mut trail: u64) -> Stack<'_> {
+    /// The stack of a report's site and call path.
+    pub fn stack(&self, site: u32, mut call_path: u64) -> Stack<'_> {
         let mut stack = Stack::default();
         let Some(site) = self.sites.get((site as usize).wrapping_sub(1)) else { return stack };
         stack.param = site.param;
         let (mut function, mut place) = (site.function, site.place);
-        // A trail passes through no function twice.
+        // A call path passes through no function twice.
         for _ in 0..self.functions.len() {
             stack.frames.extend(self.frames(place));
             let Some(current) = self.functions.get(function as usize) else { break };
             if current.is_kernel {
                 stack.kernel = self.string(current.name);
             }
-            let Some(caller) = current.callers.iter().rfind(|caller| caller.first_trail <= trail) else { break };
-            (function, place, trail) = (caller.function, caller.place, trail - caller.first_trail);
+            let Some(caller) = current.callers.iter().rfind(|caller| caller.first_call_path <= call_path) else {
+                break;
+            };
+            (function, place, call_path) = (caller.function, caller.place, call_path - caller.first_call_path);
         }
         stack
     }
@@ -305,7 +308,7 @@ impl SiteTable {
     fn frames(&self, place: u32) -> impl Iterator<Item = Frame<'_>> {
         let outer = |&inner: &u32| self.places.get(inner as usize)?.inlined_at.filter(|&outer| outer < inner);
         std::iter::successors(Some(place), outer).filter_map(|place| {
-            let Place { function, file, line, column, .. } = *self.places.get(place as usize)?;
+            let InlinedFrame { function, file, line, column, .. } = *self.places.get(place as usize)?;
             Some(Frame {
                 function: self.string(function)?,
                 file: file.and_then(|file| self.string(file)),

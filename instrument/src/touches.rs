@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::provenance::Root;
 use crate::analysis::values::Field;
-use crate::call_graph::{FunctionId, Trail};
-use crate::plan::{Lineage, Plan, Step};
+use crate::call_graph::{CallPath, FunctionId};
+use crate::plan::{BasePointer, Plan, Step};
 
 /// The first access in a kernel's text through one of its pointers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,7 +20,8 @@ pub struct Touch {
     /// The bits of the [`Access`](ptxsan_abi::check::Access).
     pub access: u64,
     /// The chain of calls that leads to it.
-    pub trail: u64,
+    #[serde(rename = "trail")]
+    pub call_path: u64,
     /// The bytes accessed.
     pub size: u64,
 }
@@ -34,19 +35,21 @@ pub(crate) fn of(plans: &[Plan], kernel: FunctionId) -> Vec<Touch> {
 
 /// Whether the function dereferences or passes on a pointer that it has loaded from memory.
 pub(crate) fn loads_pointers(plan: &Plan) -> bool {
-    let is_loaded = |lineage| match lineage {
-        Lineage::Pointer(Root::Loaded(_)) => true,
-        Lineage::Pointer(Root::Chosen(value)) => plan.candidates.get(&value).is_some_and(|roots| !roots.are_at_hand),
+    let is_loaded = |base_pointer| match base_pointer {
+        BasePointer::Pointer(Root::Loaded(_)) => true,
+        BasePointer::Pointer(Root::Chosen(value)) => {
+            plan.candidates.get(&value).is_some_and(|roots| !roots.are_at_hand)
+        }
         _ => false,
     };
     plan.steps.iter().any(|(_, step)| {
-        step.checks().iter().any(|check| is_loaded(check.full_lineage)) || step.lineages().any(is_loaded)
+        step.checks().iter().any(|check| is_loaded(check.full_base_pointer)) || step.base_pointers().any(is_loaded)
     })
 }
 
-fn parameter(lineage: Lineage) -> Option<Field> {
-    match lineage {
-        Lineage::Pointer(Root::Parameter(field)) | Lineage::Inherited(field) => Some(field),
+fn parameter(base_pointer: BasePointer) -> Option<Field> {
+    match base_pointer {
+        BasePointer::Pointer(Root::Parameter(field)) | BasePointer::Inherited(field) => Some(field),
         _ => None,
     }
 }
@@ -61,24 +64,24 @@ fn in_function(
         return touches.clone();
     }
     let (mut touches, mut seen) = (Vec::new(), FxHashSet::default());
-    let mut add = |lineage, access, trail, size| {
-        let first = parameter(lineage).filter(|&root| seen.insert(root));
-        touches.extend(first.map(|root| Touch { param: root.param, field: root.offset, access, trail, size }));
+    let mut add = |base_pointer, access, call_path, size| {
+        let first = parameter(base_pointer).filter(|&root| seen.insert(root));
+        touches.extend(first.map(|root| Touch { param: root.param, field: root.offset, access, call_path, size }));
     };
     for (_, step) in &plans[id].steps {
         for check in step.checks() {
-            add(check.full_lineage, check.word.0, 0, check.access.used.end - check.access.used.start);
+            add(check.full_base_pointer, check.word.0, 0, check.access.used.end - check.access.used.start);
         }
-        // Any other trail is a recursion's.
-        if let Step::Call { callee, trail: Trail::Longer(longer), lineages, .. } = step
+        // Any other call path is a recursion's.
+        if let Step::Call { callee, call_path: CallPath::Longer(longer), base_pointers, .. } = step
             && depth > 0
         {
             for touch in in_function(plans, *callee, depth - 1, known) {
-                let mut passed = plans[*callee].inherited.iter().zip(lineages);
-                if let Some((_, &(lineage, _))) =
+                let mut passed = plans[*callee].inherited.iter().zip(base_pointers);
+                if let Some((_, &(base_pointer, _))) =
                     passed.find(|(field, _)| (field.param, field.offset) == (touch.param, touch.field))
                 {
-                    add(lineage, touch.access, touch.trail + longer, touch.size);
+                    add(base_pointer, touch.access, touch.call_path + longer, touch.size);
                 }
             }
         }

@@ -21,11 +21,11 @@ pub struct Selection {
 #[derive(Default)]
 struct State {
     matched: u64,
-    off: Vec<Off>,
+    off: Vec<SuspendedModule>,
 }
 
 /// A module whose checks are off.
-struct Off {
+struct SuspendedModule {
     context: Weak<Context>,
     module: Weak<Module>,
 }
@@ -58,7 +58,7 @@ impl Selection {
             (true, Some(index)) => state.off.swap_remove(index).turn_on(call)?,
             (false, None) => {
                 call.session.to_status(context.sanitizer.switch_checks(module, false))?;
-                state.off.push(Off { context: Arc::downgrade(context), module: Arc::downgrade(module) });
+                state.off.push(SuspendedModule { context: Arc::downgrade(context), module: Arc::downgrade(module) });
             }
             _ => {}
         }
@@ -83,7 +83,7 @@ impl Selection {
     }
 }
 
-impl Off {
+impl SuspendedModule {
     fn turn_on(self, call: &Call) -> Status {
         let Some((context, module)) = self.context.upgrade().zip(self.module.upgrade()) else { return Ok(()) };
         call.session.to_status(context.sanitizer.switch_checks(&module, true))

@@ -30,8 +30,8 @@ pub struct Control {
     pub ring: u64,
     /// The device address of a `u32` for each report; a thread owns a slot once it has turned its claim from 0 to 1.
     pub claims: u64,
-    /// The device address of [`TALLIES`](crate::ring::TALLIES) [`Tally`](crate::ring::Tally)s.
-    pub tallies: u64,
+    /// The device address of [`HIT_COUNTERS`](crate::ring::HIT_COUNTERS) [`HitCounter`](crate::ring::HitCounter)s.
+    pub counters: u64,
     /// The number of slots, at least 1.
     pub slots: u32,
     /// Nonzero where the device may touch pageable host memory, so that an unknown address proves nothing.
@@ -50,8 +50,8 @@ pub struct Control {
     pub notes: u64,
     /// How many entries of the log kernels have ever taken.
     pub logged: u64,
-    /// The device address of the heap's [`Books`](crate::heap::Books), or 0 while `malloc` and `free` go unchecked.
+    /// The device address of the heap's [`HeapMetadata`](crate::heap::HeapMetadata), or 0 while `malloc` and `free` go unchecked.
     pub heap: u64,
-    /// Nonzero once the heap may have blocks that its books lack. Unknown addresses in its extent then pass.
+    /// Nonzero once the heap may have blocks that its metadata lacks. Unknown addresses in its extent then pass.
     pub untracked: u64,
 }

@@ -1,4 +1,4 @@
-//! The books of the device heap, which kernels keep in memory that the host gave them.
+//! The metadata of the device heap, which kernels keep in memory that the host gave them.
 //!
 //! A block is what the driver's `malloc` returned: the program's bytes, then a redzone. Its pointer is not shifted, so
 //! that unchecked code can free it. Nobody knows where the heap lies, so blocks are found by their address modulo the
@@ -64,7 +64,7 @@ pub struct Level {
 /// What [`Control::heap`](crate::control::Control::heap) points to.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Books {
+pub struct HeapMetadata {
     /// From the finest.
     pub levels: [Level; LEVELS as usize],
     /// The heap's size as the program knows it. The host has made the real one larger, for redzones and quarantine.
@@ -98,7 +98,7 @@ pub struct Caller {
     /// The site in that module.
     pub site: u64,
     /// The chain of calls that led there.
-    pub trail: u64,
+    pub call_path: u64,
 }
 
 /// A block's [`Record::id`]. It tells the block's history, so that a report is whole without device memory.

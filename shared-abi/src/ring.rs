@@ -1,7 +1,7 @@
 //! Reports, and the protocol by which they reach the host. No thread ever waits for another.
 //!
-//! **Recover mode.** A faulting thread hashes (module, site, trail, kind) to a [`Tally`] and adds its hit. Only the
-//! thread that raised the tally from 0 goes on: it claims a slot, starting at `linear block id % slots` and probing,
+//! **Recover mode.** A faulting thread hashes (module, site, call path, kind) to a [`HitCounter`] and adds its hit. Only the
+//! thread that raised the counter from 0 goes on: it claims a slot, starting at `linear block id % slots` and probing,
 //! writes the body, fences at system scope, then sets [`Report::published`] and [`RingHeader::raised`]. With no slot
 //! left it adds one to [`Control::dropped`](crate::control::Control::dropped), and still sets `raised`.
 //!
@@ -14,14 +14,14 @@
 //! **An [`Ambiguity`]** is published as a suppressed fault is, with its own code in [`Report::fault`].
 //!
 //! **The host** may read `raised` and published reports at any time, also after a trap, when device memory (and so
-//! the tallies) can no longer be read. A report's count is its tally's `hits`, exact once the launches that hit it
+//! the counters) can no longer be read. A report's count is its counter's `hits`, exact once the launches that hit it
 //! have ended. Only while no checked kernel runs in the context may the host start afresh, by zeroing the ring, the
-//! claims, the tallies and `dropped`. Until then, later hits of a fault go on adding to its tally.
+//! claims, the counters and `dropped`. Until then, later hits of a fault go on adding to its counter.
 
 use bytemuck::{Pod, Zeroable};
 
-/// The number of tallies in a context: a power of two.
-pub const TALLIES: u32 = 1 << 14;
+/// The number of counters in a context: a power of two.
+pub const HIT_COUNTERS: u32 = 1 << 14;
 
 /// The slots for suppressed faults, after a context's own number of slots.
 pub const SUPPRESSED_SLOTS: u32 = 64;
@@ -29,8 +29,8 @@ pub const SUPPRESSED_SLOTS: u32 = 64;
 /// The hit counter of one distinct fault, in an open-addressed table in device memory.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Tally {
-    /// The fault's hash, or 0 while the tally is free.
+pub struct HitCounter {
+    /// The fault's hash, or 0 while the counter is free.
     pub key: u64,
     /// One per thread and execution.
     pub hits: u64,
@@ -59,7 +59,7 @@ pub struct Report {
     /// The bits of the [`Access`](crate::check::Access): the site, and what it did.
     pub access: u64,
     /// Which chain of calls led to the site; the module's site table decodes it.
-    pub trail: u64,
+    pub call_path: u64,
     /// The id that the host appended to a direct launch, or 0. Ids are below [`Fault::suppression`]'s bits.
     pub launch: u64,
     /// The first byte accessed.
@@ -79,8 +79,8 @@ pub struct Report {
     /// The [`Space`](crate::check::Space) in which `address` lies, `Generic` standing for global memory. A symbol
     /// or an allocation knows its own space better.
     pub space: u32,
-    /// The index of the fault's [`Tally`]; meaningless in [`RingHeader::fatal`], whose count is "at least 1".
-    pub tally: u32,
+    /// The index of the fault's [`HitCounter`]; meaningless in [`RingHeader::fatal`], whose count is "at least 1".
+    pub counter: u32,
     /// Nonzero when the object at fault is the one that the address was derived from (the site's root).
     pub through_root: u32,
     /// `%ctaid`.
@@ -128,7 +128,7 @@ impl Fault {
     pub const LAUNCH_ID_BITS: u32 = 48;
 
     /// Set beside the launch id in a request for bounds that a `free` may overtake. A heap block then has none.
-    pub const FLEETING: u64 = 1 << 63;
+    pub const MAY_BE_FREED: u64 = 1 << 63;
 
     /// Set beside the launch id in a request for the bounds of a pointer that is written through. Constant memory then
     /// has none.

@@ -24,6 +24,6 @@ pub struct Log {
     pub consumed: u64,
     /// Nonzero once a use went unlogged.
     pub overrun: u64,
-    /// Use number `n` is in entry `n % ENTRIES`. Its `fault` and `tally` mean nothing.
+    /// Use number `n` is in entry `n % ENTRIES`. Its `fault` and `counter` mean nothing.
     pub entries: [Report; ENTRIES as usize],
 }

@@ -1,38 +1,37 @@
 //! The `cust` feature: a program's own calls through cust, checked in its own process.
 //!
 //! cust links to the driver by symbol, and a definition in the program wins over the driver's. So this module defines
-//! the few functions by which cust allocates, copies, loads and launches. In a context that has no [`Device`] they only
+//! the driver's symbols, and puts the hooks of `ptxsan run` behind them. In a context that has no [`Device`] they only
 //! forward. That serves every copy of cust in the program, whatever its version.
 //!
 //! Under `ptxsan run`, what is forwarded gets that one's checks, and a device's own work goes past them.
 #![allow(non_snake_case)]
 
-mod code;
-mod copies;
-mod memory;
+mod allocations;
+mod dispatch;
 mod owners;
 
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::catch_unwind;
 use std::sync::{Arc, LazyLock, Once};
 
 use parking_lot::Mutex;
-use ptxsan_host_rt::driver::{CUcontext, CUfunction, CUmodule, CUresult, Driver, Interposer};
-use ptxsan_host_rt::{Memory, Owner, Stack, driver_code};
+use ptxsan_hooks::{DriverTables, Session, SessionOptions, unhooked};
+use ptxsan_host_rt::driver::{CUcontext, CUmodule, DefaultStream, Interposer};
+use ptxsan_host_rt::{Memory, Owner, Stack};
 
-use crate::{Device, DeviceChoice, Error, Kernel, Module, Options, Outcome, Result};
+use crate::{Device, DeviceChoice, Options, Outcome, Result};
 use owners::SharedDevice;
 
 /// Nothing is ever closed, since cust's buffers and modules do not borrow from a [`Device`].
 #[derive(Default)]
 struct State {
     devices: HashMap<CUcontext, SharedDevice>,
-    modules: HashMap<CUmodule, Module>,
-    /// Who loaded each of those.
+    /// Who loaded each checked module.
     loaders: HashMap<CUmodule, owners::Owner>,
-    /// For a kernel without checks, its symbol.
-    functions: HashMap<CUfunction, std::result::Result<Kernel, String>>,
+    /// The functions without a hook that the program has called.
+    unhooked: Vec<&'static str>,
     /// The live allocations that were made in a context before it had a device, by address.
     early: HashMap<u64, (CUcontext, u64, Memory)>,
 }
@@ -71,9 +70,26 @@ impl Device {
         AT_EXIT.call_once(|| unsafe {
             atexit(report_leftovers);
         });
-        state.devices.insert(handle, SharedDevice::new(device.clone()));
+        let session = start_session(&device);
+        state.unhooked.iter().for_each(|symbol| unhooked::notice(session, symbol));
+        state.devices.insert(handle, SharedDevice::new(device.clone(), session));
         Ok(device)
     }
+}
+
+/// The hooks' state for the device's context.
+fn start_session(device: &Device) -> &'static Session {
+    let driver = device.0.context.driver().with_default_stream(DefaultStream::Legacy);
+    let options = SessionOptions {
+        settings: device.0.options.settings,
+        keeps_code_loaded: true,
+        unknown_module: "its module was loaded before `Device::for_cust`",
+        ..SessionOptions::default()
+    };
+    let (tables, sanitizer) = (Box::leak(Box::new(DriverTables::new(driver))), device.0.sanitizer.clone());
+    let session = Box::leak(Box::new(Session::new(tables, sanitizer.runtime().clone(), options, &dispatch::Cust)));
+    session.contexts.adopt(session, device.0.context.handle(), sanitizer);
+    session
 }
 
 unsafe extern "C" {
@@ -102,40 +118,4 @@ pub(crate) fn drain(device: &Device) -> Option<Result<Outcome>> {
 fn shared(device: &Device) -> Option<SharedDevice> {
     let state = STATE.lock();
     state.devices.get(&device.0.context.handle()).filter(|known| Arc::ptr_eq(&known.device.0, &device.0)).cloned()
-}
-
-/// One call that cust has made.
-struct Call {
-    driver: &'static Driver,
-    context: CUcontext,
-    device: Option<Device>,
-}
-
-impl Call {
-    /// Names a function in the summary, with what is not checked about it.
-    fn note_gap(&self, function: &str, reason: &str) {
-        self.device.iter().for_each(|device| device.runtime().reporter.unchecked_call(function, reason));
-    }
-}
-
-fn hooked(hook: impl FnOnce(Call) -> std::result::Result<(), CUresult>) -> CUresult {
-    static DRIVER: LazyLock<Option<Driver>> = LazyLock::new(|| Driver::load().ok());
-    let status = catch_unwind(AssertUnwindSafe(|| {
-        let (driver, mut context) = (DRIVER.as_ref().ok_or(CUresult::NO_DEVICE)?, CUcontext::NULL);
-        // SAFETY: the result is valid for a write. If it fails, so does the call itself.
-        let _ = unsafe { driver.cuCtxGetCurrent(&mut context) };
-        let device = STATE.lock().devices.get(&context).map(|shared| shared.device.clone());
-        hook(Call { driver, context, device })
-    }));
-    status.unwrap_or(Err(CUresult::UNKNOWN)).err().unwrap_or(CUresult::SUCCESS)
-}
-
-/// cust has room for a code alone, so what it cannot carry is printed.
-fn code_of(error: Error) -> CUresult {
-    match &error {
-        Error::Reported(report) => report.print(),
-        Error::Driver { .. } => {}
-        error => eprintln!("ptxsan: {error}"),
-    }
-    driver_code(&error)
 }

@@ -8,6 +8,7 @@ use std::cell::OnceCell;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
+use ptxsan_hooks::Session;
 use ptxsan_host_rt::Drained;
 
 use crate::{Device, Outcome, Report, Result};
@@ -81,12 +82,13 @@ pub(super) struct Undelivered {
 #[derive(Clone)]
 pub(super) struct SharedDevice {
     pub device: Device,
+    pub session: &'static Session,
     undelivered: Arc<Mutex<Undelivered>>,
 }
 
 impl SharedDevice {
-    pub fn new(device: Device) -> Self {
-        Self { device, undelivered: Arc::default() }
+    pub fn new(device: Device, session: &'static Session) -> Self {
+        Self { device, session, undelivered: Arc::default() }
     }
 
     /// Readies the ring for a launch of `owner`'s, which is to be made while the result is held. A launch that has no

@@ -253,7 +253,7 @@ fn an_instruction_that_the_device_refuses_is_named_by_the_line_of_the_input() {
     );
     for checks in ["inline", "calls", "none"] {
         let command = format!("launch k.ptx --grid 1 --block 1 --arg u64[1] --device cpu --checks {checks}");
-        folder.ptxsan(&command, "").ends(2, "`frob.b64`, at PTX line 8 in k, block");
+        folder.ptxsan(&command, "").ends(2, "`frob.b64`, at PTX line 8, in k; block");
     }
 }
 
@@ -261,4 +261,21 @@ fn an_instruction_that_the_device_refuses_is_named_by_the_line_of_the_input() {
 fn doctor_tries_the_cpu_device() {
     let ran = Folder::new().ptxsan("doctor", "").ends(0, "CPU device  ok");
     assert!(ran.text.contains("\nGPU "), "{}", ran.text);
+}
+
+#[test]
+fn a_copy_of_a_tensor_map_runs_and_is_checked() {
+    let folder = Folder::with(
+        ".version 8.3\n.target sm_90\n.address_size 64\n.entry k(.param .u64 p) {\n.reg .b64 %p; .reg .b32 %t, %s;
+         .shared .align 128 .b8 map[128]; ld.param.u64 %p, [p]; mov.u32 %t, %tid.x; mov.u32 %s, map;
+         mad.lo.u32 %s, %t, 4, %s; st.shared.u32 [%s], %t; bar.warp.sync -1;
+         tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%p], [map], 128;
+         ret;\n}\n",
+    );
+    let launch = |args: &str| folder.launch(&format!("--grid 1 --block 32 {args}"));
+    assert_eq!(launch("--arg u32[32] --save 0=map.npy").ends(0, "no errors").summary["unchecked"], json!([]));
+    assert!(folder.read("map.npy").ends_with(&Vec::from_iter((0..32u32).flat_map(u32::to_le_bytes))));
+    for mode in ["--arg u32[31]", "--arg u32[31] --recover"] {
+        launch(mode).ends(1, "out-of-bounds write of 128 bytes in global memory\n --> PTX line 8");
+    }
 }

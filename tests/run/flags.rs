@@ -46,3 +46,14 @@ fn a_race_is_found_among_many_streams_and_too_many_are_named() {
     ran("", &[], "many").assert_found(RACE, "fill");
     assert_eq!(ran("", &[], "too-many").listed("unchecked_calls", "call"), ["cuStreamCreate"]);
 }
+
+#[test]
+fn an_unchecked_kernel_may_set_a_flag() {
+    assert_eq!(ran("", &[], "unchecked").assert_passed().listed("unchecked_calls", "call"), ["cuMemFreeAsync"]);
+}
+
+#[test]
+fn a_value_that_a_stream_writes_must_fit() {
+    ran("", &[], "write-values").assert_clean();
+    assert_eq!(ran("", &[], "write-past").assert_found("out-of-bounds", "write-value")["size"], 8);
+}

@@ -145,12 +145,24 @@ fn self_checking(filter: &str) -> [Ran; 2] {
     });
     let runner = block("rust", "toml", "runner");
     let options = runner.split_once("ptxsan run ").unwrap().1.split_once(" --\"").unwrap().0;
-    [options, "--driver-only"].map(|options| run(ptxsan_run(options), &*TESTS, [filter, "--test-threads", "4"]))
+    let fatbin = ptxsan_test_toolkit::nvcc(&repository().join("tests/run/programs/fill.cu"), &["-fatbin"]);
+    [options, "--driver-only"].map(|options| {
+        let mut command = ptxsan_run(options);
+        command.env("FILL_FATBIN", &fatbin);
+        run(command, &*TESTS, [filter, "--test-threads", "4"])
+    })
 }
 
 #[test]
 fn tests_that_check_themselves_pass_under_the_runner_too() {
-    for (filter, passed) in [("library", 1), ("own_context", 1), ("parallel", 4), ("module_from_before", 1)] {
+    for (filter, passed) in [
+        ("library", 1),
+        ("own_context", 1),
+        ("parallel", 4),
+        ("module_from_before", 1),
+        ("stream_order", 1),
+        ("fatbin", 1),
+    ] {
         let [checked, unchecked] = self_checking(filter);
         for ran in [&checked, &unchecked] {
             assert_eq!((ran.status.code(), ran.kinds(), ran.warnings.len()), (Some(0), vec![], 0));

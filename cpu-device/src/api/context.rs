@@ -36,13 +36,12 @@ pub struct Context {
     pub(super) executed: AtomicU64,
     /// How long one launch may run.
     pub(super) timeout: OnceLock<std::time::Duration>,
-    /// What `ptxsanCtxGetStoppedThreads` gives.
-    pub(super) stopped: OnceLock<[CString; 3]>,
     flags: AtomicU32,
     /// One more than the `cuCtxAttach`s that have not been undone.
     users: AtomicU32,
     has_printed: AtomicBool,
-    failure: OnceLock<Failure>,
+    /// The sticky error, and its cause as JSON.
+    failure: OnceLock<(CUresult, CString)>,
     limits: Mutex<BTreeMap<u32, usize>>,
     cache_config: Mutex<c_uint>,
     heap: OnceLock<Option<Heap>>,
@@ -90,7 +89,6 @@ impl Context {
             streams: Mutex::default(),
             executed: AtomicU64::new(0),
             timeout: OnceLock::new(),
-            stopped: OnceLock::new(),
             flags: flags.into(),
             users: 1.into(),
             has_printed: false.into(),
@@ -138,8 +136,8 @@ impl Context {
     }
 
     /// The first failure stays.
-    pub fn fail(&self, failure: Failure) {
-        let _ = self.failure.set(failure);
+    pub fn fail(&self, (error, fault): Failure) {
+        self.failure.get_or_init(|| (error, fault.to_json()));
     }
 
     pub fn limit(&self, limit: CUlimit) -> Option<usize> {
@@ -426,10 +424,11 @@ pub fn ptxsanCtxGetExecutedInstructions(count: Out<u64>, context: Arc<Context>) 
     count.set(context.executed.load(Ordering::Relaxed))
 }
 
-pub unsafe fn ptxsanCtxGetLastFault(text: Out<c_char>, capacity: usize, context: Arc<Context>) -> Result {
+pub unsafe fn ptxsanCtxGetFault(json: *mut *const c_char, context: Arc<Context>) -> Result {
     context.drain();
-    // SAFETY: the caller says how much room there is.
-    unsafe { text.set_text(capacity, context.failure.get().map_or("", |failure| &failure.1)) }
+    let (_, fault) = context.failure.get().ok_or(CUresult::NOT_FOUND)?;
+    // SAFETY: the caller passes room for a pointer.
+    unsafe { Out::from_c(json) }?.set(fault.as_ptr())
 }
 
 /// The first setting stays.

@@ -115,6 +115,26 @@ fn stage(stream: &Stream, to: Region, from: Region, extent: Extent, blocking: bo
     stream.submit(Work::Staged { to: to.start + early, bytes })
 }
 
+pub fn cuStreamWriteValue32(stream: Arc<Stream>, address: CUdeviceptr, value: u32, flags: c_uint) -> Result {
+    write_value(&stream, address, &value.to_le_bytes(), flags)
+}
+
+pub fn cuStreamWriteValue64(stream: Arc<Stream>, address: CUdeviceptr, value: u64, flags: c_uint) -> Result {
+    write_value(&stream, address, &value.to_le_bytes(), flags)
+}
+
+pub use {cuStreamWriteValue32 as cuStreamWriteValue32_v1, cuStreamWriteValue64 as cuStreamWriteValue64_v1};
+
+/// The one flag leaves out a fence, which changes nothing here.
+fn write_value(stream: &Stream, to: CUdeviceptr, bytes: &[u8], flags: c_uint) -> Result {
+    require(flags <= 1 && to.is_multiple_of(bytes.len() as u64))?;
+    region(&Memcpy3DSide::linear(DEVICE, to, bytes.len(), 1), Extent::linear(bytes.len() as u64))?;
+    if stream.is_capturing() {
+        return Err(crate::unsupported("cuStreamWriteValue in a capture"));
+    }
+    stream.submit(Work::Staged { to, bytes: bytes.into() })
+}
+
 fn at(memory_type: CUmemorytype, address: u64) -> Memcpy3DSide {
     Memcpy3DSide::linear(memory_type, address, 0, 1)
 }

@@ -1,7 +1,6 @@
 //! Launches: checked against the limits and packed when they are asked for, and run when their turn comes.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::atomic::Ordering;
 
 use super::cluster::shape_in;
@@ -9,9 +8,8 @@ use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
 use super::function::KernelFunction;
 use super::prelude::*;
 use super::progress::ProgressGuard;
-use super::stopped::note_stopped;
 use crate::work::Failure;
-use ptxsan_executor::{self as executor, FaultKind, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
+use ptxsan_executor::{self as executor, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
 
 /// A launch's attributes, by their `CUlaunchAttributeID`.
 pub(super) type Attributes = BTreeMap<u32, CUlaunchAttributeValue>;
@@ -134,7 +132,8 @@ impl KernelLaunch {
     pub fn run(&self, context: &Context) -> std::result::Result<(), Failure> {
         let allocate = || context.memory.allocate(GRID_WORKSPACE_SIZE, Kind::Internal(Storage::Global), context.handle);
         let workspace = self.cooperative.then(allocate).transpose();
-        let workspace = workspace.map_err(|error| (error, "no memory for a cooperative launch".to_owned()))?;
+        let workspace =
+            workspace.map_err(|error| (error, DeviceFault::new("no memory for a cooperative launch").into()))?;
         let progress = ProgressGuard::new(self.function.clone(), self.grid);
         let launch = executor::Launch {
             grid: self.grid,
@@ -146,27 +145,13 @@ impl KernelLaunch {
             stack_size: context.limit(CUlimit::STACK_SIZE).unwrap_or(0) as u32,
             timeout: context.timeout.get().copied(),
             blocks_done: Some(progress.blocks_done()),
+            observer: None,
         };
         let outcome = self.function.loaded.launch(self.function.index, &launch, context);
         workspace.inspect(|workspace| drop(context.memory.free(workspace.base, |_| true)));
         let executed = outcome.as_ref().map_or_else(|fault| fault.executed, |&executed| executed);
         context.executed.fetch_add(executed, Ordering::Relaxed);
-        let Err(fault) = outcome else { return Ok(()) };
-        note_stopped(context, &self.function, &fault);
-        let error = match &fault.kind {
-            FaultKind::IllegalAddress(_) | FaultKind::StackOverflow => CUresult::ILLEGAL_ADDRESS,
-            FaultKind::Misaligned(_) => CUresult::MISALIGNED_ADDRESS,
-            FaultKind::InvalidAddressSpace(_) => CUresult::INVALID_ADDRESS_SPACE,
-            FaultKind::InvalidPc(_) => CUresult::INVALID_PC,
-            FaultKind::Unsupported(_) | FaultKind::InvalidSize { .. } => CUresult::ILLEGAL_INSTRUCTION,
-            FaultKind::Deadlock | FaultKind::Timeout(_) => CUresult::LAUNCH_TIMEOUT,
-            FaultKind::Assert(message) => {
-                let _ = writeln!(std::io::stderr(), "{message}");
-                CUresult::ASSERT
-            }
-            _ => CUresult::LAUNCH_FAILED,
-        };
-        Err((error, fault.to_string()))
+        outcome.map(drop).map_err(|fault| super::fault::failure(&self.function, *fault))
     }
 }
 

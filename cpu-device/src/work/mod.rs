@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use ptxsan_driver::{CUgraphNodeType, CUresult, CUstream};
+use ptxsan_driver::{CUgraphNodeType, CUresult, CUstream, DeviceFault};
 
 pub use self::transfer::{Extent, Region};
 use crate::api::{Context, Event, KernelLaunch, References};
@@ -27,7 +27,7 @@ pub enum Work {
         from: Region,
         extent: Extent,
     },
-    /// The end of a copy from pageable memory, which the caller may already have reused.
+    /// A value to write, or the end of a copy from pageable memory, which the caller may already have reused.
     Staged {
         to: u64,
         bytes: Arc<[u8]>,
@@ -59,10 +59,10 @@ pub enum Work {
 }
 
 /// A sticky error, and what caused it.
-pub type Failure = (CUresult, String);
+pub type Failure = (CUresult, Box<DeviceFault>);
 
 fn illegal_address(address: u64) -> Failure {
-    (CUresult::ILLEGAL_ADDRESS, format!("illegal address {address:#x} in a copy or fill"))
+    (CUresult::ILLEGAL_ADDRESS, DeviceFault::new(format!("illegal address {address:#x} in a copy or fill")).into())
 }
 
 impl Work {
@@ -87,7 +87,9 @@ impl Work {
             return;
         }
         let outcome = catch_unwind(AssertUnwindSafe(|| self.perform(context)));
-        if let Err(failure) = outcome.unwrap_or_else(|_| Err((CUresult::UNKNOWN, "a bug in the CPU device".into()))) {
+        if let Err(failure) =
+            outcome.unwrap_or_else(|_| Err((CUresult::UNKNOWN, DeviceFault::new("a bug in the CPU device").into())))
+        {
             context.fail(failure);
         }
     }

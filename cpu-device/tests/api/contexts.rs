@@ -52,12 +52,13 @@ fn a_trap_ruins_its_context_only_and_pinned_memory_stays_readable() {
     expect!(LAUNCH_FAILED, cuCtxSynchronize());
     expect!(LAUNCH_FAILED, cuMemAlloc(&mut 0, 4));
     assert_eq!(unsafe { *pinned.cast::<u32>() }, 10);
-    let fault = CU.last_fault(rig.context).unwrap();
-    assert!(fault.starts_with("trap, at PTX line 11 in add"), "{fault}");
+    let fault = unsafe { CU.last_fault(rig.context) }.unwrap();
+    let kernel = fault.kernel.unwrap();
+    assert_eq!((&*fault.cause, &*kernel.symbol, kernel.at_fault.lines), ("trap", "add", vec![11]));
 
     let next = Rig::new();
     next.add(CUstream::NULL, 3);
-    assert_eq!((read(next.word), CU.last_fault(next.context)), ([3], None));
+    assert_eq!((read(next.word), unsafe { CU.last_fault(next.context) }), ([3], None));
     assert!(CU.executed_instructions(next.context).is_some_and(|count| (5..=6).contains(&count)));
 }
 

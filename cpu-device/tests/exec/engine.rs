@@ -65,6 +65,7 @@ impl Host {
             stack_size: 1024,
             timeout: self.timeout,
             blocks_done: None,
+            observer: None,
         };
         self.memory.write(BASE, kernel.input).unwrap();
         self.load(&kernel.ptx()).unwrap().launch(0, &launch, self)
@@ -86,7 +87,7 @@ fn a_fault_names_its_thread_and_line() {
         (fault.kind, fault.block, fault.thread),
         (FaultKind::IllegalAddress(BASE + 65536), [1, 0, 0], [37, 0, 0])
     );
-    assert!(kernel.ptx().lines().nth(fault.line as usize - 1).unwrap().ends_with("// here"));
+    assert!(kernel.ptx().lines().nth(fault.lines[0] as usize - 1).unwrap().ends_with("// here"));
 }
 
 #[test]
@@ -152,7 +153,7 @@ fn instructions_count_once_for_each_active_thread() {
     assert_eq!(frame, 80 * 10);
     assert_eq!(count("setp.eq.u32 %p0, %t, 99; @%p0 ld.u8 %d1, [0]; call f, (); bar.sync 0;") - frame, 80 * 5);
     let looping = "mov.u32 %r1, 0; A: add.u32 %r1, %r1, 1; setp.le.u32 %p0, %r1, %t; @%p0 bra A;";
-    assert_eq!(count(looping) - frame, (0..80).map(|t| 1 + 3 * (t + 1)).sum());
+    assert_eq!(count(looping) - frame, (0..80).map(|t| 1 + 3 * (t + 1)).sum::<u64>());
 }
 
 #[test]
@@ -213,8 +214,8 @@ fn clusters_and_bulk_copies_are_as_strict_as_a_gpus() {
 fn stopped(host: &Host, kernel: Kernel<'_>) -> (FaultKind, Vec<(Activity, u64, String)>) {
     let (fault, ptx) = (host.run(kernel).unwrap_err(), kernel.ptx());
     let mark = |line: u32| ptx.lines().nth(line as usize - 1).unwrap().split_once("// ").map(|(_, mark)| mark);
-    let marks = |stack: &[(String, u32)]| stack.iter().filter_map(|frame| mark(frame.1)).collect::<Vec<_>>().join(" ");
-    (fault.kind, fault.thread_groups.iter().map(|place| (place.activity, place.threads, marks(&place.stack))).collect())
+    let marks = |lines: &[u32]| lines.iter().filter_map(|&line| mark(line)).collect::<Vec<_>>().join(" ");
+    (fault.kind, fault.thread_groups.iter().map(|place| (place.activity, place.threads, marks(&place.lines))).collect())
 }
 
 #[test]

@@ -159,7 +159,7 @@ fn mma_has_the_manuals_layout_in_every_shape() {
             mma.sync.aligned.m{m}n8k{k}.row.col.{sum}.{ty}.{ty}.{sum}{operation} {c}, {a}, {b}, {c}; {stores}"
         );
         let (_, memory) = Kernel { body: &body, input: bytemuck::cast_slice(&input), ..WARP }.run();
-        assert!(memory[4096..6144] == *bytemuck::cast_slice(&expected[512..]), "m{m}n8k{k} {ty}");
+        assert!(memory[4096..6144] == *bytemuck::cast_slice::<_, u8>(&expected[512..]), "m{m}n8k{k} {ty}");
     }
 }
 

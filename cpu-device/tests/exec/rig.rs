@@ -84,7 +84,9 @@ impl Kernel<'_> {
         bytes.resize(MEMORY + 4 * (self.blocks * self.threads) as usize, 0);
         let (mut module, mut function, mut memory) = (CUmodule::NULL, CUfunction::NULL, 0);
         let check = |result: ptxsan_driver::CUresult| {
-            assert!(result.ok().is_ok(), "{result}: {}", driver.last_fault(*context).unwrap_or_default());
+            // SAFETY: the context is never destroyed.
+            let fault = || unsafe { driver.last_fault(*context) }.map(|it| (it.cause, it.kernel.map(|it| it.at_fault)));
+            assert!(result.ok().is_ok(), "{result}: {:?}", fault());
         };
         // SAFETY: every pointer is valid for the call that takes it, and the arguments are the kernel's three.
         unsafe {

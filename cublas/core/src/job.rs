@@ -1,6 +1,6 @@
 //! One routine's work in a stream: copies into staging memory, a host function, and copies back.
 //!
-//! Staging is ordinary host memory, so it is in nobody's books, and its pages are first touched when the work runs. It
+//! Staging is ordinary host memory, so no check tracks it, and its pages are first touched when the work runs. It
 //! is freed by a second host function or, if the work was captured, when the last graph that has the work goes.
 
 use std::ffi::c_void;

@@ -91,7 +91,7 @@ fn recover(sites: &'static [u32], slots: u32, has_fences: bool) {
         for report in &reports {
             let site = Access(report.access).site();
             assert_eq!(sites[report.address as usize - 1], site);
-            assert_eq!(model::hits(report.tally), unreported.extract_if(.., |other| *other == site).count() as u64);
+            assert_eq!(model::hits(report.counter), unreported.extract_if(.., |other| *other == site).count() as u64);
         }
         unreported.dedup();
         assert!(unreported.is_empty() || reports.len() == slots as usize);

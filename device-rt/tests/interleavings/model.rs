@@ -13,12 +13,12 @@ use std::sync::atomic::Ordering::{self, Relaxed};
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU64;
 use ptxsan_abi::control::Control;
-use ptxsan_abi::ring::{Report, RingHeader, Tally};
+use ptxsan_abi::ring::{HitCounter, Report, RingHeader};
 use ptxsan_abi::uses::{ENTRIES, Log};
 
 const RING: u64 = 1 << 32;
 const CLAIMS: u64 = 2 << 32;
-const TALLIES: u64 = 3 << 32;
+const HIT_COUNTERS: u64 = 3 << 32;
 const NOTES: u64 = 4 << 32;
 const LOG: u64 = 5 << 32;
 const PLACES: u64 = 4;
@@ -64,8 +64,8 @@ pub fn control_field(offset: usize) -> u64 {
     &raw const *current().control as u64 + offset as u64
 }
 
-pub fn hits(tally: u32) -> u64 {
-    read(TALLIES + (tally as usize * size_of::<Tally>() + offset_of!(Tally, hits)) as u64)
+pub fn hits(counter: u32) -> u64 {
+    read(HIT_COUNTERS + (counter as usize * size_of::<HitCounter>() + offset_of!(HitCounter, hits)) as u64)
 }
 
 /// Starts an execution with a ring of `slots`, in which only the log's first and last two entries may be used.
@@ -73,7 +73,7 @@ pub fn reset(slots: u32, has_fences: bool) {
     let control = Box::new(Control {
         ring: RING,
         claims: CLAIMS,
-        tallies: TALLIES,
+        counters: HIT_COUNTERS,
         notes: NOTES,
         log: LOG,
         slots,
@@ -85,7 +85,7 @@ pub fn reset(slots: u32, has_fences: bool) {
     let words = (counters.into_iter().map(|offset| &raw const *control as u64 + offset as u64))
         .chain([RING, LOG, LOG + offset_of!(Log, overrun) as u64])
         .chain((0..slots).map(|slot| CLAIMS + 4 * u64::from(slot)))
-        .chain((0..2 * PLACES).map(|word| TALLIES + 8 * word))
+        .chain((0..2 * PLACES).map(|word| HIT_COUNTERS + 8 * word))
         .chain((0..PLACES).map(|note| NOTES + 8 * note))
         .chain(reports.iter().copied());
     let words = words.map(|address| (address, AtomicU64::new(0))).collect();
@@ -104,7 +104,7 @@ pub fn spawn(id: u32, work: impl FnOnce() + 'static) -> loom::thread::JoinHandle
 
 fn with_word<T>(address: u64, access: impl FnOnce(&AtomicU64) -> T) -> T {
     let folded = match address & !0xffff_ffff {
-        TALLIES => TALLIES + (address - TALLIES) % (PLACES * size_of::<Tally>() as u64),
+        HIT_COUNTERS => HIT_COUNTERS + (address - HIT_COUNTERS) % (PLACES * size_of::<HitCounter>() as u64),
         NOTES => NOTES + (address - NOTES) % (PLACES * 8),
         _ => address,
     };

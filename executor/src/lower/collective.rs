@@ -12,7 +12,7 @@ use super::Lowering;
 use super::operands::pair;
 use super::real::extreme;
 use super::vector::canonical;
-use crate::code::{Action, Barrier, Collective, Exchange, Offer, Reduction};
+use crate::code::{Action, Barrier, Collective, Contribution, Exchange, Reduction};
 use crate::registers::{Mask, Registers, Row, Slot, Span, each, lanes_where, words};
 
 /// The lanes that `lane` exchanges with.
@@ -25,13 +25,13 @@ impl Lowering<'_> {
         &mut self,
         op: Option<WarpOp>,
         members: Slot,
-        offer: Offer,
+        contribution: Contribution,
         finish: impl Fn(&mut Registers, Mask, &Exchange) + Send + Sync + 'static,
     ) {
         self.emit(Action::Collective(Box::new(Collective {
             kind: op.as_ref().map(discriminant),
             members,
-            offer,
+            contribution,
             finish: Box::new(finish),
         })));
     }
@@ -39,7 +39,7 @@ impl Lowering<'_> {
     /// Waits for the whole warp, as `.sync.aligned` instructions do.
     pub(super) fn converge(&mut self) {
         let all = self.constant(!0).slot;
-        self.collective(None, all, Offer::Nothing, |_, _, _| {});
+        self.collective(None, all, Contribution::Nothing, |_, _, _| {});
     }
 
     /// With no `.sync`, the members are the lanes that are running.
@@ -54,7 +54,7 @@ impl Lowering<'_> {
         };
         match op {
             WarpOp::Barrier => {
-                self.collective(Some(op), members, Offer::Nothing, |_, _, _| {});
+                self.collective(Some(op), members, Contribution::Nothing, |_, _, _| {});
                 Some(())
             }
             WarpOp::Shuffle(mode) => self.shuffle(operands, members, mode),
@@ -81,7 +81,7 @@ impl Lowering<'_> {
     fn elect(&mut self, operands: &[Operand], members: Slot) -> Option<()> {
         let [result, elected] = pair(operands.first()?);
         let (result, elected) = (self.target(result, B32)?.slot, self.target_predicate(elected)?);
-        self.collective(Some(WarpOp::Elect), members, Offer::Nothing, move |registers, lanes, exchange| {
+        self.collective(Some(WarpOp::Elect), members, Contribution::Nothing, move |registers, lanes, exchange| {
             let leaders = Row::from_fn(|lane| peers(registers, members, exchange, lane).trailing_zeros());
             registers.write(result, &leaders, lanes);
             registers.set_predicate(elected, lanes_where(|lane| leaders.0[lane] == lane as u32), lanes);
@@ -94,8 +94,8 @@ impl Lowering<'_> {
         let [result, in_range] = pair(results);
         let (result, in_range) = (self.target(result, B32)?.slot, self.target_predicate(in_range)?);
         let (distance, bounds) = (self.source(distance, B32)?.slot, self.source(bounds, B32)?.slot);
-        let offer = Offer::Words(Span { words: 1, ..self.source(value, B32)? });
-        self.collective(Some(WarpOp::Shuffle(mode)), members, offer, move |registers, lanes, exchange| {
+        let contribution = Contribution::Words(Span { words: 1, ..self.source(value, B32)? });
+        self.collective(Some(WarpOp::Shuffle(mode)), members, contribution, move |registers, lanes, exchange| {
             let (distance, bounds) = (registers.row(distance), registers.row(bounds));
             let origins = Row::from_fn(|lane| {
                 let (distance, segment) = (distance.0[lane] as i32 & 31, bounds.0[lane] as i32 >> 8 & 31);
@@ -122,14 +122,14 @@ impl Lowering<'_> {
 
     fn vote(&mut self, operands: &[Operand], members: Slot, mode: VoteMode) -> Option<()> {
         let [result, vote] = operands else { return None };
-        let offer = Offer::Predicate(self.predicate(vote)?);
+        let contribution = Contribution::Predicate(self.predicate(vote)?);
         let (passes_unanimous, passes_split, passes_none) = match mode {
             VoteMode::All => (true, false, false),
             VoteMode::Any => (true, true, false),
             VoteMode::Uniform => (true, false, true),
             VoteMode::Ballot => {
                 let result = self.target(result, B32)?.slot;
-                self.collective(Some(WarpOp::Vote(mode)), members, offer, move |registers, lanes, exchange| {
+                self.collective(Some(WarpOp::Vote(mode)), members, contribution, move |registers, lanes, exchange| {
                     let ballots = Row::from_fn(|lane| peers(registers, members, exchange, lane) & exchange.predicate);
                     registers.write(result, &ballots, lanes);
                 });
@@ -137,7 +137,7 @@ impl Lowering<'_> {
             }
         };
         let result = self.target_predicate(result)?;
-        self.collective(Some(WarpOp::Vote(mode)), members, offer, move |registers, lanes, exchange| {
+        self.collective(Some(WarpOp::Vote(mode)), members, contribution, move |registers, lanes, exchange| {
             let passes = lanes_where(|lane| match peers(registers, members, exchange, lane) {
                 peers if peers & exchange.predicate == 0 => passes_none,
                 peers if peers & !exchange.predicate == 0 => passes_unanimous,
@@ -152,9 +152,9 @@ impl Lowering<'_> {
         let ([results, value], ..=8) = (operands, ty.size()) else { return None };
         let [result, unanimous] = pair(results);
         let (result, unanimous) = (self.target(result, B32)?.slot, self.target_predicate(unanimous)?);
-        let offer = Offer::Words(Span { words: words(ty.size()), ..self.source(value, ty)? });
+        let contribution = Contribution::Words(Span { words: words(ty.size()), ..self.source(value, ty)? });
         let needs_all = op == WarpOp::MatchAll(ty);
-        self.collective(Some(op), members, offer, move |registers, lanes, exchange| {
+        self.collective(Some(op), members, contribution, move |registers, lanes, exchange| {
             let [low, high] = &exchange.words;
             let matches = Row::from_fn(|lane| {
                 let peers = peers(registers, members, exchange, lane);
@@ -188,19 +188,24 @@ impl Lowering<'_> {
             (Or, _) => a | b,
             _ => a ^ b,
         };
-        let (result, offer) =
-            (self.target(result, B32)?.slot, Offer::Words(Span { words: 1, ..self.source(value, B32)? }));
-        self.collective(Some(WarpOp::Reduce(reduction)), members, offer, move |registers, mut lanes, exchange| {
-            while let Some(lane) = each(lanes).next() {
-                let team = peers(registers, members, exchange, lane);
-                let total = each(team).map(|peer| exchange.words[0].0[peer]).reduce(combine);
-                // A lone float, too, loses its sign or its NaN's payload.
-                let total = total.map(|total| if ty == F32 { combine(total, total) } else { total });
-                let served = lanes & (team | 1 << lane);
-                registers.write(result, &Row::splat(total.unwrap_or(0)), served);
-                lanes &= !served;
-            }
-        });
+        let (result, contribution) =
+            (self.target(result, B32)?.slot, Contribution::Words(Span { words: 1, ..self.source(value, B32)? }));
+        self.collective(
+            Some(WarpOp::Reduce(reduction)),
+            members,
+            contribution,
+            move |registers, mut lanes, exchange| {
+                while let Some(lane) = each(lanes).next() {
+                    let team = peers(registers, members, exchange, lane);
+                    let total = each(team).map(|peer| exchange.words[0].0[peer]).reduce(combine);
+                    // A lone float, too, loses its sign or its NaN's payload.
+                    let total = total.map(|total| if ty == F32 { combine(total, total) } else { total });
+                    let served = lanes & (team | 1 << lane);
+                    registers.write(result, &Row::splat(total.unwrap_or(0)), served);
+                    lanes &= !served;
+                }
+            },
+        );
         Some(())
     }
 

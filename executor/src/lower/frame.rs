@@ -53,7 +53,7 @@ impl<'a> LocalLayout<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Home {
+enum Assignment {
     Unplaced,
     Rows(usize),
     Predicate(usize),
@@ -61,7 +61,7 @@ enum Home {
 
 pub struct Frame<'a> {
     registers: &'a [Register],
-    homes: Vec<Home>,
+    homes: Vec<Assignment>,
     /// Every `.param` variable but a kernel's parameters.
     pub variables: FxHashMap<&'a Name, Span>,
     /// The offset of each in the parameter block.
@@ -77,14 +77,14 @@ pub struct Frame<'a> {
 
 /// Where a register appears.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
+enum LiveRange {
     Unseen,
     /// Wholly written before it is read, and last named by this instruction of the same block.
-    Brief {
+    Local {
         block: usize,
         last: usize,
     },
-    Long,
+    Global,
 }
 
 fn rows_of(register: &Register) -> usize {
@@ -104,8 +104,8 @@ pub fn overwritten(it: &Instruction) -> usize {
     if it.overwrites_destinations() { it.destinations().len() } else { 0 }
 }
 
-fn lives(body: &Body, flow: &Flow<'_>) -> Vec<Life> {
-    let mut lives = vec![Life::Unseen; body.registers.len()];
+fn lives(body: &Body, flow: &Flow<'_>) -> Vec<LiveRange> {
+    let mut lives = vec![LiveRange::Unseen; body.registers.len()];
     for (block, instructions) in flow.blocks.iter().enumerate() {
         for (last, it) in instructions.iter().enumerate() {
             let (written, read) = it.operands.split_at(overwritten(it));
@@ -113,9 +113,9 @@ fn lives(body: &Body, flow: &Flow<'_>) -> Vec<Life> {
                 for_each_register(operands, |reg, is_whole| {
                     let life = &mut lives[reg.0 as usize];
                     *life = match *life {
-                        Life::Unseen if is_written && is_whole => Life::Brief { block, last },
-                        Life::Brief { block: own, .. } if own == block => Life::Brief { block, last },
-                        _ => Life::Long,
+                        LiveRange::Unseen if is_written && is_whole => LiveRange::Local { block, last },
+                        LiveRange::Local { block: own, .. } if own == block => LiveRange::Local { block, last },
+                        _ => LiveRange::Global,
                     };
                 });
             }
@@ -129,7 +129,7 @@ impl<'a> Frame<'a> {
     pub fn new(function: &'a Function, body: &'a Body, flow: &Flow<'_>, first_fixed: usize) -> Self {
         let mut frame = Self {
             registers: &body.registers,
-            homes: vec![Home::Unplaced; body.registers.len()],
+            homes: vec![Assignment::Unplaced; body.registers.len()],
             variables: FxHashMap::default(),
             kernel_parameters: FxHashMap::default(),
             locals: LocalLayout::of(function),
@@ -165,12 +165,12 @@ impl<'a> Frame<'a> {
         let mut lives = lives(body, flow);
         for (index, register) in body.registers.iter().enumerate() {
             if register.ty == Type::Pred {
-                self.homes[index] = Home::Predicate(self.predicates);
+                self.homes[index] = Assignment::Predicate(self.predicates);
                 self.predicates += 1;
-                lives[index] = Life::Long;
-            } else if register.is_parameter || index >= first_fixed || lives[index] == Life::Long {
-                self.homes[index] = Home::Rows(self.take(rows_of(register)));
-                lives[index] = Life::Long;
+                lives[index] = LiveRange::Global;
+            } else if register.is_parameter || index >= first_fixed || lives[index] == LiveRange::Global {
+                self.homes[index] = Assignment::Rows(self.take(rows_of(register)));
+                lives[index] = LiveRange::Global;
             }
         }
         // By size. Rows are freed only after their last instruction, so its results never overlap its sources.
@@ -178,18 +178,19 @@ impl<'a> Frame<'a> {
         for (block, instructions) in flow.blocks.iter().enumerate() {
             for (last, it) in instructions.iter().enumerate() {
                 for_each_register(&it.operands, |Reg(index), _| {
-                    if let Home::Unplaced = self.homes[index as usize] {
+                    if let Assignment::Unplaced = self.homes[index as usize] {
                         let rows = rows_of(&body.registers[index as usize]);
                         let row = free.entry(rows).or_default().pop().unwrap_or_else(|| self.take(rows));
-                        self.homes[index as usize] = Home::Rows(row);
+                        self.homes[index as usize] = Assignment::Rows(row);
                     }
                 });
                 for_each_register(&it.operands, |reg, _| {
                     let life = &mut lives[reg.0 as usize];
-                    if let (true, Home::Rows(row)) = (*life == Life::Brief { block, last }, self.homes[reg.0 as usize])
+                    if let (true, Assignment::Rows(row)) =
+                        (*life == LiveRange::Local { block, last }, self.homes[reg.0 as usize])
                     {
                         free.entry(rows_of(body.register(reg))).or_default().push(row);
-                        *life = Life::Unseen;
+                        *life = LiveRange::Unseen;
                     }
                 });
             }
@@ -211,12 +212,12 @@ impl<'a> Frame<'a> {
 
     /// The rows of a register that is not a predicate.
     pub fn register(&self, reg: Reg) -> Option<Span> {
-        let Home::Rows(row) = self.homes[reg.0 as usize] else { return None };
+        let Assignment::Rows(row) = self.homes[reg.0 as usize] else { return None };
         Some(Span { slot: Slot::frame(row), words: rows_of(&self.registers[reg.0 as usize]) })
     }
 
     pub fn predicate(&self, reg: Reg) -> Option<Predicate> {
-        let Home::Predicate(index) = self.homes[reg.0 as usize] else { return None };
+        let Assignment::Predicate(index) = self.homes[reg.0 as usize] else { return None };
         Some(Predicate::register(index))
     }
 }

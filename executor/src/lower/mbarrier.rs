@@ -139,7 +139,7 @@ impl Lowering<'_> {
                 over |= u32::from(u64::from(state.phase) != context.registers.get(awaited, lane) >> bit & 1) << lane;
             }
             if over != lanes {
-                context.wait_in_vain(lanes & !over, Activity::MemoryBarrier);
+                context.spin_on_barrier(lanes & !over, Activity::MemoryBarrier);
             }
             context.registers.set_predicate(result, over, lanes);
             Ok(())

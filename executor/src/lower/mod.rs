@@ -1,4 +1,4 @@
-//! Turns a function of the PTX tree into [`Code`].
+//! Turns a function of the PTX tree into [`LoweredFunction`].
 //!
 //! Each family of instructions has a general form, which works a lane at a time on any type, and `vector.rs` has faster
 //! forms of the commonest. Lowering an instruction gives `None` when its operation or one of its operands is not
@@ -12,6 +12,7 @@ mod collective;
 mod compare;
 mod control;
 mod convert;
+mod events;
 mod externs;
 mod frame;
 mod half;
@@ -41,9 +42,9 @@ use rustc_hash::FxHashMap;
 pub use self::frame::LocalLayout;
 use self::frame::{Frame, SCRATCH_PREDICATES};
 pub use self::operands::literal;
-use self::order::{Flow, Place};
+use self::order::{Flow, LayoutItem};
 use super::FaultKind;
-use super::code::{Action, Code, MicroOp, Part, Step};
+use super::code::{Action, LoweredFunction, MicroOp, Part, Step};
 use super::context::{Context, Stop};
 use super::program::Program;
 use super::registers::{Mask, Predicate, Row, Span};
@@ -70,13 +71,15 @@ struct Lowering<'a> {
     missing: Option<String>,
     /// Where a `mov` wants a value that would else be made in scratch rows.
     destination: Option<Span>,
+    /// Whether instructions get steps for their events.
+    is_observed: bool,
 }
 
-pub fn function(program: &Program, index: usize) -> Code {
-    lower(program, index, program.function(index).is_kernel)
+pub fn function(program: &Program, index: usize, is_observed: bool) -> LoweredFunction {
+    lower(program, index, is_observed, program.function(index).is_kernel)
 }
 
-fn lower(program: &Program, index: usize, hoists: bool) -> Code {
+fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> LoweredFunction {
     let function = program.function(index);
     let no_body = Body::default();
     let body = function.body.as_ref().unwrap_or(&no_body);
@@ -101,16 +104,16 @@ fn lower(program: &Program, index: usize, hoists: bool) -> Code {
         line: function.line.0,
         missing: None,
         destination: None,
+        is_observed,
     };
     // What we lack must fail where it stands.
-    let Some(preamble) = lowering.preamble(invariants) else { return lower(program, index, false) };
+    let Some(preamble) = lowering.preamble(invariants) else { return lower(program, index, is_observed, false) };
     if function.body.is_none() {
         lowering.fail(FaultKind::Unsupported(function.name.to_string()));
     }
     lowering.prologue();
     lowering.blocks();
-    Code {
-        function: index,
+    LoweredFunction {
         ops: runs::join(lowering.ops),
         preamble,
         allocated: lowering.frame.allocated,
@@ -139,17 +142,19 @@ impl Lowering<'_> {
         let (mut starts, mut loop_ends) = (vec![0; flow.blocks.len()], vec![0; flow.blocks.len()]);
         for (position, &place) in order.iter().enumerate() {
             match place {
-                Place::Block(block) => {
+                LayoutItem::Block(block) => {
                     starts[block] = self.ops.len();
                     flow.blocks[block].iter().for_each(|instruction| self.instruction(instruction, block));
                     (self.guard, self.issued, self.scratch) = (Predicate::TRUE, 0, 0);
                     if block + 1 == flow.blocks.len() {
                         self.leave();
-                    } else if flow.falls_through(block) && order.get(position + 1) != Some(&Place::Block(block + 1)) {
+                    } else if flow.falls_through(block)
+                        && order.get(position + 1) != Some(&LayoutItem::Block(block + 1))
+                    {
                         self.emit(Action::Branch { taken: block + 1, otherwise: block + 1 });
                     }
                 }
-                Place::LoopEnd(head) => {
+                LayoutItem::LoopEnd(head) => {
                     loop_ends[head] = self.ops.len();
                     self.emit(Action::Repeat(starts[head], (self.ops.len() + 1 - starts[head]) as i64));
                 }
@@ -185,7 +190,10 @@ impl Lowering<'_> {
         it.mnemonic.is_understood().then_some(())?;
         if invariants::is_hoisted(it) {
             return Some(());
-        } else if let Some(lowered) = self.vector_form(it) {
+        } else if self.is_observed {
+            self.events(it)?;
+        }
+        if let Some(lowered) = self.vector_form(it) {
             return lowered;
         }
         let operands = &it.operands[..];
@@ -221,6 +229,7 @@ impl Lowering<'_> {
             Op::AsyncCopy(_) => self.async_copy(it),
             Op::BulkCopy(copy) if copy.tensor.is_some() => self.tensor_copy(it, copy),
             Op::BulkCopy(copy) => self.bulk_copy(operands, copy),
+            Op::CopyTensorMap(_) => self.copy_tensor_map(operands),
             Op::Texture(texture) => self.texture(operands, texture),
             Op::Surface(surface) => self.surface(operands, surface),
             // A cache policy is opaque, and no access reads it here.

@@ -7,10 +7,10 @@ use std::mem::MaybeUninit;
 
 use ptxsan_ptx::op::AccessKind;
 
+use crate::address_pattern::Pattern;
 use crate::code::{Step, vectorized};
 use crate::memory::{Address, Located};
 use crate::registers::{LANES, Registers, Row, Slot, each};
-use crate::survey::Pattern;
 
 #[cfg(target_arch = "x86_64")]
 pub type Sixteen = std::arch::x86_64::__m128i;

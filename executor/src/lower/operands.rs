@@ -167,7 +167,7 @@ impl Lowering<'_> {
                 (_, Some(Symbol::Function(function))) => (self.program.address_of(function).into(), Space::Global),
                 (_, Some(Symbol::Shared(variable))) => {
                     let address = move |context: &mut Context<'_>| {
-                        let address = in_block(context.grid.needs.shared_address(variable), context.block.rank);
+                        let address = in_block(context.grid.resources.shared_address(variable), context.block.rank);
                         u64::from(address).wrapping_add_signed(offset)
                     };
                     return Some((self.uniform(address), Space::Shared));

@@ -17,14 +17,14 @@ pub struct Flow<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum LayoutItem {
     Block(usize),
     /// The way back to this head.
     LoopEnd(usize),
 }
 
 enum Task {
-    Place(Place),
+    Place(LayoutItem),
     /// Lays out the rest of a loop, given its head and its other blocks.
     Inside(usize, Vec<usize>),
 }
@@ -68,7 +68,7 @@ impl<'a> Flow<'a> {
         self.blocks[block].last().is_some_and(|it| !is_final(it) && it.op() != Op::Branch)
     }
 
-    pub fn order(&self) -> Vec<Place> {
+    pub fn order(&self) -> Vec<LayoutItem> {
         let successors = &self.successors;
         let mut search = Search { successors, number: vec![UNSEEN; successors.len()], tasks: Vec::new() };
         search.components(0);
@@ -123,9 +123,9 @@ impl Search<'_> {
                     let rest = open.split_off(height);
                     rest.iter().chain(&open.pop()).for_each(|&block| self.number[block] = DONE);
                     if lowest == height {
-                        self.tasks.extend([Task::Place(Place::LoopEnd(block)), Task::Inside(block, rest)]);
+                        self.tasks.extend([Task::Place(LayoutItem::LoopEnd(block)), Task::Inside(block, rest)]);
                     }
-                    self.tasks.push(Task::Place(Place::Block(block)));
+                    self.tasks.push(Task::Place(LayoutItem::Block(block)));
                 }
             }
         }

@@ -20,7 +20,7 @@ fn cluster(context: &Context<'_>) -> [u32; 3] {
 }
 
 fn total_shared(context: &mut Context<'_>) -> u64 {
-    let end = context.grid.needs.dynamic_shared_start + context.grid.launch.dynamic_shared;
+    let end = context.grid.resources.dynamic_shared_start + context.grid.launch.dynamic_shared;
     (end - RESERVED_SHARED).next_multiple_of(SHARED_GRANULE).into()
 }
 

@@ -1,7 +1,7 @@
 //! `cp.async.bulk.tensor` and `cp.reduce.async.bulk.tensor`, on tiles. Like the other copies, they are done at once.
 
 use ptxsan_ptx::op::{AccessKind, AtomicOp, BulkCopy, Completion, Space, TensorMode};
-use ptxsan_ptx::{Instruction, Operand, Type};
+use ptxsan_ptx::{Constant, Instruction, Operand, Type};
 
 use super::asynchronous::destinations;
 use super::atomic::{modify, update};
@@ -66,6 +66,21 @@ impl Lowering<'_> {
             Completion::Group(_) => self.tensor_store(it, copy.reduction, tile, shared),
             Completion::Mbarrier => self.tensor_load(copy, tile, shared, rest),
         }
+    }
+
+    /// `tensormap.cp_fenceproxy`. All lanes name the same bytes.
+    pub(super) fn copy_tensor_map(&mut self, operands: &[Operand]) -> Option<()> {
+        let [to, from, Operand::Constant(Constant::Int(size @ 128))] = operands else { return None };
+        self.converge();
+        let (to, from, size) = (self.address(to, Space::Global)?, self.address(from, Space::Shared)?, *size as u64);
+        self.step(move |context, lanes| {
+            let lane = lanes.trailing_zeros() as usize;
+            (0..size).step_by(8).try_for_each(|offset| {
+                let bits = context.read(from.space, context.address(&from, lane).wrapping_add(offset), 8, lane)?;
+                context.write(to.space, context.address(&to, lane).wrapping_add(offset), &bits.to_le_bytes(), lane)
+            })
+        });
+        Some(())
     }
 
     fn tensor_load(&mut self, copy: BulkCopy, tile: Tile, to: &Operand, rest: &[Operand]) -> Option<()> {

@@ -15,7 +15,7 @@ use crate::external_memory;
 use crate::stream_memory::is_plain;
 
 /// Where a new node goes: the place for its handle, its graph, and the nodes that it depends on.
-pub type Place = (*mut CUgraphNode, CUgraph, *const CUgraphNode, usize);
+pub type NodePosition = (*mut CUgraphNode, CUgraph, *const CUgraphNode, usize);
 
 /// Memory that lives as long as `graph`, and its mark. A graph of the driver's own can reuse memory from node to node,
 /// so that is left to try if ours runs out.
@@ -53,13 +53,13 @@ pub fn capture_free(call: &Call, address: u64, stream: CUstream) -> Status {
         .map_or_else(|| call.forward(), |mark| capture_mark(call, mark, stream))
 }
 
-unsafe fn add_mark(call: &Call, (node, graph, after, count): Place, mark: CUDA_MEMSET_NODE_PARAMS) -> Status {
+unsafe fn add_mark(call: &Call, (node, graph, after, count): NodePosition, mark: CUDA_MEMSET_NODE_PARAMS) -> Status {
     let context = call.session.contexts.current(call.session)?;
     // SAFETY: the place is as the program gave it for a node of another kind.
     unsafe { call.driver.cuGraphAddMemsetNode(node, graph, after, count, &mark, context.handle) }.ok()
 }
 
-pub unsafe fn add_allocation(call: &Call, place: Place, wish: *mut CUDA_MEM_ALLOC_NODE_PARAMS) -> Status {
+pub unsafe fn add_allocation(call: &Call, place: NodePosition, wish: *mut CUDA_MEM_ALLOC_NODE_PARAMS) -> Status {
     // SAFETY: the program passes null or a description.
     let Some(asked) = (unsafe { wish.as_ref() }).copied() else { return call.forward() };
     let is_local = |context: &Context| {
@@ -78,7 +78,7 @@ pub unsafe fn add_allocation(call: &Call, place: Place, wish: *mut CUDA_MEM_ALLO
     }
 }
 
-pub unsafe fn add_free(call: &Call, place: Place, address: u64) -> Status {
+pub unsafe fn add_free(call: &Call, place: NodePosition, address: u64) -> Status {
     // SAFETY: as the caller promises.
     call.session
         .runtime

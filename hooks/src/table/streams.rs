@@ -84,6 +84,10 @@ crate::call::hooks! { |call|
     cuMemsetD2D16Async(to, pitch, _, width, height, on) => copies::fill(call, to, 2, [width, height, pitch], On(on));
     cuMemsetD2D32(to, pitch, _, width, height) => copies::fill(call, to, 4, [width, height, pitch], Now);
     cuMemsetD2D32Async(to, pitch, _, width, height, on) => copies::fill(call, to, 4, [width, height, pitch], On(on));
+    cuStreamWriteValue32_v1(on, to, _, _) => copies::write_value(call, to, 4, on);
+    cuStreamWriteValue32(on, to, _, _) => copies::write_value(call, to, 4, on);
+    cuStreamWriteValue64_v1(on, to, _, _) => copies::write_value(call, to, 8, on);
+    cuStreamWriteValue64(on, to, _, _) => copies::write_value(call, to, 8, on);
 
     cuStreamBeginCapture(_, _) => graphs::begin_capture(call);
     cuStreamBeginCaptureToGraph(_, _, _, _, _, _) => graphs::begin_capture(call);

@@ -23,7 +23,6 @@ pub(crate) use toolchain::{first_user_frame, is_framework};
 pub use warnings::WarningList;
 pub(crate) use warnings::{WarningKey, Warnings};
 
-use crate::error::Result;
 use crate::names::Name;
 
 /// Declares an enum whose variants each have one spelling, in text and in JSON.

@@ -64,7 +64,7 @@ impl User {
     fn is_same_site(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Logged { access: one, .. }, Self::Logged { access: other, .. }) => {
-                (one.module, one.access, one.trail) == (other.module, other.access, other.trail)
+                (one.module, one.access, one.call_path) == (other.module, other.access, other.call_path)
             }
             (Self::Inferred { launch: one, touch: here, .. }, Self::Inferred { launch: other, touch: there, .. }) => {
                 one.kernel.function == other.kernel.function && here == there

@@ -137,7 +137,7 @@ impl RaceDetector {
         (address.wrapping_sub(buffer.base) < buffer.size).then(|| ring::Report {
             module: kernel.module.id,
             access: touch.access,
-            trail: touch.trail,
+            call_path: touch.call_path,
             address,
             size: touch.size,
             allocation: buffer.id,

@@ -43,6 +43,8 @@ pub struct RaceDetector {
     /// Whether a finding has been made that ends the run. The next poll of a context tells its caller.
     has_aborted: AtomicBool,
     deferred: Mutex<Vec<(DeviceBuffer, Use)>>,
+    /// The findings that have been submitted, and that no drain has returned yet.
+    undrained: Mutex<Vec<Report>>,
     logged_launches: Mutex<FxHashMap<CUfunction, LoggedLaunches>>,
 }
 
@@ -54,8 +56,19 @@ impl RaceDetector {
         reporter: Arc<Reporter>,
         recover: bool,
     ) -> Self {
-        let (is_active, has_aborted, deferred, logged_launches) = Default::default();
-        Self { allocations, checks, order, reporter, recover, is_active, has_aborted, deferred, logged_launches }
+        let (is_active, has_aborted, deferred, undrained, logged_launches) = Default::default();
+        Self {
+            allocations,
+            checks,
+            order,
+            reporter,
+            recover,
+            is_active,
+            has_aborted,
+            deferred,
+            undrained,
+            logged_launches,
+        }
     }
 
     pub(crate) fn is_active(&self) -> bool {
@@ -216,6 +229,20 @@ impl RaceDetector {
         buffer.lifetime.lock().has_raced |= kind == Kind::StreamOrder;
         let outcome = self.reporter.reject_call(report.with_notes(violation.note().into_iter().chain(note)));
         self.abort_if_reported(&outcome);
+        if let Err(Error::Reported(report)) = &outcome
+            && (kind == Kind::StreamOrder || report.kernel.is_some())
+        {
+            let undrained = &mut *self.undrained.lock();
+            match undrained.iter_mut().find(|known| known.identity() == report.identity()) {
+                Some(known) => known.count += report.count,
+                None => undrained.push((**report).clone()),
+            }
+        }
         outcome
+    }
+
+    /// The races, and the other findings in kernels, since the last call.
+    pub(crate) fn take_findings(&self) -> Vec<Report> {
+        if self.is_active() { std::mem::take(&mut self.undrained.lock()) } else { Vec::new() }
     }
 }

@@ -95,7 +95,7 @@ pub struct Merged {
 
 impl Merged {
     /// "4 processes checked, 2 with errors".
-    pub fn tally(&self) -> String {
+    pub fn totals(&self) -> String {
         let failing: BTreeSet<&Writer> = self.findings.iter().flat_map(|finding| &finding.writers).collect();
         let incomplete = if self.summary.failures.is_empty() { "" } else { "; the check is incomplete" };
         format!("{} checked, {} with errors{incomplete}", counted(self.processes as u64, "process"), failing.len())

@@ -18,6 +18,6 @@ pub use merge::{Folded, Merge, Merged};
 pub use output::Output;
 pub use process::Process;
 pub use reporter::{Listener, Reporter};
-pub(crate) use stopped::describe_stopped;
+pub(crate) use stopped::describe_fault;
 pub use summary::{RuleUse, Stats, Summary, Unchecked, UncheckedCall};
 pub use suppressions::{Suppressions, glob_matches, suppression_for};

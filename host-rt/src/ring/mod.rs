@@ -10,7 +10,7 @@ mod published;
 use std::mem::offset_of;
 
 use ptxsan_abi::control::Control;
-use ptxsan_abi::ring::{Report, RingHeader, SUPPRESSED_SLOTS, TALLIES, Tally};
+use ptxsan_abi::ring::{HIT_COUNTERS, HitCounter, Report, RingHeader, SUPPRESSED_SLOTS};
 use ptxsan_abi::uses::{Log, NOTES};
 use ptxsan_driver::CUdevice_attribute;
 
@@ -22,7 +22,7 @@ use crate::error::Result;
 /// The notes and the counters follow the control block, at an offset that suits any access.
 const NOTES_START: u64 = size_of::<Control>().next_multiple_of(256) as u64;
 const COUNTERS: u64 = NOTES_START + 8 * NOTES;
-const TALLY_BYTES: u64 = TALLIES as u64 * size_of::<Tally>() as u64;
+const COUNTER_BYTES: u64 = HIT_COUNTERS as u64 * size_of::<HitCounter>() as u64;
 
 pub(crate) struct Ring {
     /// The log, the header, then the slots.
@@ -36,13 +36,13 @@ impl Ring {
         let slots = max_reports + SUPPRESSED_SLOTS;
         let size = size_of::<Log>() + size_of::<RingHeader>() + slots as usize * size_of::<Report>();
         let pinned = Pinned::new(entered, size)?;
-        let control = entered.allocate(COUNTERS + TALLY_BYTES + 4 * u64::from(slots))?;
+        let control = entered.allocate(COUNTERS + COUNTER_BYTES + 4 * u64::from(slots))?;
         let block = Control {
             log: pinned.device,
             ring: pinned.device + size_of::<Log>() as u64,
             notes: control + NOTES_START,
-            tallies: control + COUNTERS,
-            claims: control + COUNTERS + TALLY_BYTES,
+            counters: control + COUNTERS,
+            claims: control + COUNTERS + COUNTER_BYTES,
             slots: max_reports,
             pageable: entered.attribute(CUdevice_attribute::PAGEABLE_MEMORY_ACCESS)? as u32,
             ..Control::default()
@@ -96,9 +96,9 @@ impl Ring {
     }
 
     /// The hit counters.
-    pub fn tallies(&self, entered: &Entered) -> Result<Vec<Tally>> {
-        let mut tallies = vec![Tally::default(); TALLIES as usize];
-        entered.download(self.control + COUNTERS, &mut tallies).map(|()| tallies)
+    pub fn counters(&self, entered: &Entered) -> Result<Vec<HitCounter>> {
+        let mut counters = vec![HitCounter::default(); HIT_COUNTERS as usize];
+        entered.download(self.control + COUNTERS, &mut counters).map(|()| counters)
     }
 
     pub fn dropped(&self, entered: &Entered) -> Result<u32> {
@@ -112,7 +112,7 @@ impl Ring {
 
     /// Frees every slot. No kernel that uses them may be running.
     pub fn reset(&self, entered: &Entered) -> Result<()> {
-        entered.zero(self.control + COUNTERS, TALLY_BYTES + 4 * u64::from(self.slots))?;
+        entered.zero(self.control + COUNTERS, COUNTER_BYTES + 4 * u64::from(self.slots))?;
         entered.upload([(self.dropped_address(), &[0u32][..])])?;
         // SAFETY: that many slots follow the header, and no kernel is writing them.
         unsafe {

@@ -75,6 +75,7 @@ impl Sanitizer {
         if fatal.is_some() && drained.reports.is_empty() {
             self.runtime.reporter.fail("a kernel aborted at a fault whose report is suppressed; use --recover");
         }
+        drained.reports.extend(self.runtime.races.take_findings());
         drained
     }
 
@@ -111,9 +112,12 @@ impl Sanitizer {
         }
 
         // After a trap, device memory can no longer be read.
-        let tallies = entered.as_ref().and_then(|entered| ring.tallies(entered).ok());
+        let counters = entered.as_ref().and_then(|entered| ring.counters(entered).ok());
         for (slot, report) in due {
-            let hits = tallies.as_ref().and_then(|tallies| tallies.get(report.tally as usize)).map(|tally| tally.hits);
+            let hits = counters
+                .as_ref()
+                .and_then(|counters| counters.get(report.counter as usize))
+                .map(|counter| counter.hits);
             match state.slots.insert(slot, Slot::Reported(hits.unwrap_or(u64::MAX))) {
                 Some(Slot::Reported(_)) if Ambiguity::from_code(report.fault).is_some() => {}
                 Some(Slot::Reported(before)) => {

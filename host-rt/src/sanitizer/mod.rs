@@ -114,7 +114,7 @@ impl Sanitizer {
     }
 
     /// The checks that all contexts share.
-    pub fn runtime(&self) -> &Runtime {
+    pub fn runtime(&self) -> &Arc<Runtime> {
         &self.runtime
     }
 

@@ -34,10 +34,13 @@ impl Sanitizer {
                 }
             }
         }
-        let tallies = (!timed_out.is_empty()).then(|| ring.tallies(&self.context.enter()?)).and_then(Result::ok);
+        let counters = (!timed_out.is_empty()).then(|| ring.counters(&self.context.enter()?)).and_then(Result::ok);
         let mut raws = Vec::new();
         for (slot, report) in timed_out {
-            let hits = tallies.as_ref().and_then(|tallies| tallies.get(report.tally as usize)).map(|tally| tally.hits);
+            let hits = counters
+                .as_ref()
+                .and_then(|counters| counters.get(report.counter as usize))
+                .map(|counter| counter.hits);
             state.slots.insert(slot, Slot::Reported(hits.unwrap_or(u64::MAX)));
             raws.push(state.raw(report, hits));
         }

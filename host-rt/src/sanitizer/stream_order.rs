@@ -52,6 +52,12 @@ impl Sanitizer {
         self.note_flag_use(stream, time, FlagUse { sets: Some(Observers::Host), polls: false });
     }
 
+    /// Call it before `stream` is given a kernel that has no checks. For all we know, it sets and polls flags.
+    pub fn expect_unchecked_kernel(&self, stream: CUstream) {
+        let time = self.runtime.order.submit(self.stream(stream));
+        self.note_flag_use(stream, &time, FlagUse { sets: Some(Observers::HostAndKernels), polls: true });
+    }
+
     fn note_flag_use(&self, stream: CUstream, time: &Timestamp, FlagUse { sets, polls }: FlagUse) {
         let Runtime { order, races, .. } = &*self.runtime;
         if let Some(observers) = sets {

@@ -66,11 +66,10 @@ fn is_in(frame: &Frame, libraries: &[&str]) -> bool {
 
 fn is_ptxsan(frame: &Frame) -> bool {
     let name = frame.function.as_deref().unwrap_or_default().trim_start_matches('<');
-    // The `cust` feature's functions have the driver's names.
-    let is_hook = name.strip_prefix("cu").is_some_and(|rest| rest.starts_with(char::is_uppercase))
-        && frame.file.as_ref().is_some_and(|file| file.contains("src/cust/"));
     // Of our cuBLAS, that leaves the function that the program called.
-    ["ptxsan::", "ptxsan_host_rt::", "ptxsan_cublas_core::"].iter().any(|start| name.starts_with(start)) || is_hook
+    ["ptxsan::", "ptxsan_hooks::", "ptxsan_host_rt::", "ptxsan_cublas_core::"]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 fn is_runtime(frame: &Frame) -> bool {

@@ -5,21 +5,21 @@ use ptxsan_abi::check::{Bounds, Operation, Origin};
 use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Operand, Reg, Statement, Type};
 
+use super::builder::at;
 use super::choice::Part;
-use super::code::at;
 use super::context::LAUNCH;
-use super::printed::Nature;
-use super::{Emitter, Flavor};
+use super::printed::Duplicability;
+use super::{Convention, Emitter};
 use crate::analysis::provenance::Root;
 use crate::analysis::values::{Field, Value};
-use crate::plan::{Check, Limits, Lineage, Live, Step};
+use crate::plan::{BasePointer, Check, Limits, Live, Step};
 use crate::runtime;
 use crate::table::Window;
 
-const PARKED: &str = "$bounds";
+const SPILLED_BOUNDS: &str = "$bounds";
 
-/// The place of a pair of bounds in [`PARKED`], which starts with its own address.
-fn parked_at(index: usize) -> u64 {
+/// The place of a pair of bounds in [`SPILLED_BOUNDS`], which starts with its own address.
+fn spilled_at(index: usize) -> u64 {
     16 * (index as u64 + 1)
 }
 
@@ -30,27 +30,27 @@ pub(super) struct RootUse {
     pub is_worth_a_lookup: bool,
     is_in_a_loop: bool,
     alignment: u64,
-    is_adrift: bool,
+    may_hit_unnamed_object: bool,
 }
 
 impl Default for RootUse {
     fn default() -> Self {
-        Self { is_worth_a_lookup: false, is_in_a_loop: false, alignment: 1, is_adrift: false }
+        Self { is_worth_a_lookup: false, is_in_a_loop: false, alignment: 1, may_hit_unnamed_object: false }
     }
 }
 
 impl Emitter<'_> {
     /// Finds which pointers to look up, which loaded ones to keep, and which choices to follow.
-    pub(super) fn survey_roots(&mut self) {
+    pub(super) fn find_root_uses(&mut self) {
         let (plan, analysis) = (self.plan, self.subject.analysis);
         let mut kept = Vec::new();
         for (statement, step) in &plan.steps {
             if !matches!(step, Step::Checks(_)) {
-                step.lineages().for_each(|lineage| kept.extend(self.keep(lineage)));
+                step.base_pointers().for_each(|base_pointer| kept.extend(self.keep(base_pointer)));
             }
             for check in step.checks() {
                 if self.distance_from_root(check).is_none() {
-                    kept.extend(self.keep(check.lineage));
+                    kept.extend(self.keep(check.base_pointer));
                 }
                 let writes = check.access.operation != Operation::Read;
                 self.written.extend(check.limits.filter(|_| writes));
@@ -58,11 +58,11 @@ impl Emitter<'_> {
                     Some(Limits::Root(Root::Chosen(value))) => {
                         self.track(value, Part::Start);
                         for leaf in self.track(value, Part::End) {
-                            if let Lineage::Pointer(Root::Parameter(field)) | Lineage::Inherited(field) = leaf {
+                            if let BasePointer::Pointer(Root::Parameter(field)) | BasePointer::Inherited(field) = leaf {
                                 self.written.extend(writes.then_some(Limits::Root(Root::Parameter(field))));
                                 let found = self.uses.entry(Root::Parameter(field)).or_default();
                                 found.is_in_a_loop |= analysis.loop_depth(*statement) > 0;
-                                found.is_adrift |= check.is_adrift;
+                                found.may_hit_unnamed_object |= check.may_hit_unnamed_object;
                             }
                         }
                     }
@@ -74,15 +74,15 @@ impl Emitter<'_> {
                         found.is_worth_a_lookup |= repeats;
                         found.is_in_a_loop |= analysis.loop_depth(*statement) > 0;
                         found.alignment = found.alignment.max(check.root_alignment());
-                        found.is_adrift |= check.is_adrift;
-                        kept.extend(repeats.then_some(Lineage::Pointer(root)));
+                        found.may_hit_unnamed_object |= check.may_hit_unnamed_object;
+                        kept.extend(repeats.then_some(BasePointer::Pointer(root)));
                     }
                     _ => {}
                 }
             }
         }
-        for lineage in kept {
-            if let Lineage::Pointer(root @ Root::Loaded(value)) = lineage {
+        for base_pointer in kept {
+            if let BasePointer::Pointer(root @ Root::Loaded(value)) = base_pointer {
                 self.keep_value(value, root.load(&analysis.values));
             }
         }
@@ -106,18 +106,18 @@ impl Emitter<'_> {
         let rest = self.original.statements.iter().enumerate().skip(statement + 1);
         let results = rest
             .filter(|(_, next)| !matches!(next, Statement::Loc(_)))
-            .take_while(|&(next, _)| self.printed.natures[next] == Nature::Result);
+            .take_while(|&(next, _)| self.printed.duplicability[next] == Duplicability::CallResult);
         self.captures.entry(results.last().map_or(statement, |(index, _)| index)).or_default().push((value, reg));
     }
 
     /// A kernel's own entry looks up the bounds of its parameters when it starts, and each pair would take four registers
     /// until its last use. So where there are several, those that no loop needs wait in local memory.
-    pub(super) fn park_bounds(&mut self) {
+    pub(super) fn spill_bounds(&mut self) {
         let looked_up = || {
             let all = self.uses.iter().filter(|(_, usage)| usage.is_worth_a_lookup);
             all.filter_map(|(root, usage)| if let Root::Parameter(field) = root { Some((*field, usage)) } else { None })
         };
-        if self.flavor != Flavor::Standalone || !self.subject.function.is_kernel || looked_up().count() < 2 {
+        if self.convention != Convention::Standalone || !self.subject.function.is_kernel || looked_up().count() < 2 {
             return;
         }
         let mut fields: Vec<Field> =
@@ -128,22 +128,22 @@ impl Emitter<'_> {
         fields.sort_unstable_by_key(|field| (field.param, field.offset));
         self.in_prologue(|emitter| {
             let (variable, scratch) =
-                (emitter.code.local(PARKED, parked_at(fields.len())), emitter.code.scratch(Type::U64));
+                (emitter.code.local(SPILLED_BOUNDS, spilled_at(fields.len())), emitter.code.scratch(Type::U64));
             emitter.code.lines.push(variable);
-            emitter.code.keep_in_memory(PARKED, scratch);
+            emitter.code.keep_in_memory(SPILLED_BOUNDS, scratch);
         });
         for (index, root) in fields.into_iter().map(Root::Parameter).enumerate() {
             let bounds = Operand::Vector(self.bounds(Limits::Root(root)).into());
             self.in_prologue(|emitter| {
-                emitter.code.guarded(None, "st.local.v2.u64", [at(PARKED, parked_at(index)), bounds])
+                emitter.code.guarded(None, "st.local.v2.u64", [at(SPILLED_BOUNDS, spilled_at(index)), bounds])
             });
-            self.parked.insert(root);
+            self.spilled.insert(root);
         }
     }
 
-    /// The lineages whose pointers must be at hand, for this one's base and origin to be.
-    fn keep(&mut self, lineage: Lineage) -> Vec<Lineage> {
-        let Lineage::Pointer(Root::Chosen(value)) = lineage else { return vec![lineage] };
+    /// The base pointers whose pointers must be at hand, for this one's base and origin to be.
+    fn keep(&mut self, base_pointer: BasePointer) -> Vec<BasePointer> {
+        let BasePointer::Pointer(Root::Chosen(value)) = base_pointer else { return vec![base_pointer] };
         self.track(value, Part::Origin);
         self.track(value, Part::Base)
     }
@@ -167,7 +167,7 @@ impl Emitter<'_> {
 
     /// In a direct entry with room for it, the offset of the limits that the host appends for a compare.
     pub(super) fn window(&mut self, field: Field, first: i64, end: i64, alignment: u64) -> Option<u64> {
-        let Flavor::Direct { max_windows } = self.flavor else { return None };
+        let Convention::Direct { max_windows } = self.convention else { return None };
         let window = Window { param: field.param, field: field.offset, first, end, alignment };
         let index = self.windows.get_index_of(&window);
         let index = index.or_else(|| (self.windows.len() < max_windows).then(|| self.windows.insert_full(window).0))?;
@@ -186,10 +186,10 @@ impl Emitter<'_> {
     pub(super) fn bounds(&mut self, limits: Limits) -> [Operand; 2] {
         match limits {
             Limits::Root(root @ Root::Chosen(_)) => {
-                [Part::Start, Part::End].map(|part| self.part(Lineage::Pointer(root), part))
+                [Part::Start, Part::End].map(|part| self.part(BasePointer::Pointer(root), part))
             }
-            Limits::Root(root) if let Some(index) = self.parked.get_index_of(&root) => {
-                self.load_pair("ld.local.v2.u64", PARKED, parked_at(index))
+            Limits::Root(root) if let Some(index) = self.spilled.get_index_of(&root) => {
+                self.load_pair("ld.local.v2.u64", SPILLED_BOUNDS, spilled_at(index))
             }
             _ => self.bounds_registers(limits).map(Operand::Register),
         }
@@ -213,41 +213,41 @@ impl Emitter<'_> {
     }
 
     fn look_up_root(&mut self, root: Root) {
-        let lineage = match root {
+        let base_pointer = match root {
             Root::Parameter(field) if self.plan.inherited.contains(&field) => {
-                self.lineage(Lineage::Inherited(field), None)
+                self.base_pointer(BasePointer::Inherited(field), None)
             }
             _ => [Operand::int(0), Operand::int(Origin::UNKNOWN.0 as i64)],
         };
         // A choice may carry the bounds further than the root's own accesses.
-        let is_fleeting =
-            self.plan.fleeting.contains(&root) || self.plan.is_beside_free && !self.plan.candidates.is_empty();
+        let may_be_freed =
+            self.plan.freeable_roots.contains(&root) || self.plan.is_beside_free && !self.plan.candidates.is_empty();
         let pointer = self.pointer(root);
-        self.look_up(Limits::Root(root), pointer, lineage, self.uses[&root], is_fleeting);
+        self.look_up(Limits::Root(root), pointer, base_pointer, self.uses[&root], may_be_freed);
     }
 
     /// Gives [`Limits::Recent`] the bounds of what the access at `statement` is meant for.
     pub(super) fn refresh(&mut self, limits: Limits, statement: usize, check: &Check) {
         let address = self.exact_address(statement, check);
-        let lineage = self.lineage_of(check, &address);
-        let usage = RootUse { is_adrift: check.is_adrift, ..RootUse::default() };
-        self.look_up(limits, address, lineage, usage, self.plan.is_beside_free);
+        let base_pointer = self.base_pointer_of(check, &address);
+        let usage = RootUse { may_hit_unnamed_object: check.may_hit_unnamed_object, ..RootUse::default() };
+        self.look_up(limits, address, base_pointer, usage, self.plan.is_beside_free);
     }
 
     fn look_up(
         &mut self,
         limits: Limits,
         pointer: Operand,
-        mut lineage: [Operand; 2],
+        mut base_pointer: [Operand; 2],
         usage: RootUse,
-        is_fleeting: bool,
+        may_be_freed: bool,
     ) {
-        if usage.is_adrift && matches!(self.plan.live, Live::Listed(_)) {
-            lineage = self.resolve(&pointer, 1, lineage);
+        if usage.may_hit_unnamed_object && matches!(self.plan.live, Live::Listed(_)) {
+            base_pointer = self.resolve(&pointer, 1, base_pointer);
         }
-        let [base, origin] = lineage;
+        let [base, origin] = base_pointer;
         let may_write_variable = origin.register().is_some() && self.written.contains(&limits);
-        let flags = [(is_fleeting, Fault::FLEETING), (may_write_variable, Fault::WRITTEN)];
+        let flags = [(may_be_freed, Fault::MAY_BE_FREED), (may_write_variable, Fault::WRITTEN)];
         let launch = self.launch(flags.into_iter().filter(|&(is_set, _)| is_set).map(|(_, flag)| flag).sum());
         let bounds = self.bounds_registers(limits);
         self.call_for_pair(

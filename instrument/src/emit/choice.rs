@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::Emitter;
 use crate::analysis::provenance::Root;
 use crate::analysis::values::{Choice, Node, Value};
-use crate::plan::Lineage;
+use crate::plan::BasePointer;
 
 /// One thing that is known of a root. Addresses are generic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -26,19 +26,19 @@ pub(super) enum Part {
 pub(super) struct Tracking {
     registers: FxHashMap<(Value, Part), Reg>,
     /// By statement, what to set on the way out of a block, before it.
-    before: FxHashMap<usize, Vec<(Reg, Lineage, Part)>>,
+    before: FxHashMap<usize, Vec<(Reg, BasePointer, Part)>>,
     /// By statement, what gets its value there; with the register that the ways have set, if they do.
     after: FxHashMap<usize, Vec<(Value, Part, Option<Reg>)>>,
 }
 
 impl Emitter<'_> {
-    /// Arranges for `part` of a chosen root to be kept, and returns the lineages that it is taken from in the end.
-    pub(super) fn track(&mut self, root: Value, part: Part) -> Vec<Lineage> {
+    /// Arranges for `part` of a chosen root to be kept, and returns the base pointers that it is taken from in the end.
+    pub(super) fn track(&mut self, root: Value, part: Part) -> Vec<BasePointer> {
         let (analysis, statements) = (self.subject.analysis, &self.original.statements);
-        let (mut work, mut leaves) = (vec![Lineage::Pointer(Root::Chosen(root))], Vec::new());
-        while let Some(lineage) = work.pop() {
-            let Lineage::Pointer(Root::Chosen(value)) = lineage else {
-                leaves.push(lineage);
+        let (mut work, mut leaves) = (vec![BasePointer::Pointer(Root::Chosen(root))], Vec::new());
+        while let Some(base_pointer) = work.pop() {
+            let BasePointer::Pointer(Root::Chosen(value)) = base_pointer else {
+                leaves.push(base_pointer);
                 continue;
             };
             let candidates = &self.plan.candidates[&value];
@@ -68,20 +68,20 @@ impl Emitter<'_> {
     }
 
     /// `part` of a root, as it is where the code now stands.
-    pub(super) fn part(&mut self, lineage: Lineage, part: Part) -> Operand {
-        match (lineage, part) {
-            (Lineage::Pointer(Root::Chosen(value)), _) => {
+    pub(super) fn part(&mut self, base_pointer: BasePointer, part: Part) -> Operand {
+        match (base_pointer, part) {
+            (BasePointer::Pointer(Root::Chosen(value)), _) => {
                 let kept = self.tracking.registers.get(&(value, part));
                 kept.map_or(self.pointer_origin(), |&reg| Operand::Register(reg))
             }
-            (_, Part::Base) | (Lineage::Symbol { .. }, Part::Start) => self.base(lineage, None),
-            (_, Part::Origin) => self.origin(lineage),
-            (Lineage::Symbol { object, .. }, Part::End) => {
+            (_, Part::Base) | (BasePointer::Symbol { .. }, Part::Start) => self.base(base_pointer, None),
+            (_, Part::Origin) => self.origin(base_pointer),
+            (BasePointer::Symbol { object, .. }, Part::End) => {
                 let size = self.size_of(&self.subject.analysis.values.objects[object as usize]);
-                let start = self.base(lineage, None);
+                let start = self.base(base_pointer, None);
                 self.code.compute(Type::U64, "add", [start, size])
             }
-            (Lineage::Pointer(Root::Parameter(field)) | Lineage::Inherited(field), _) => {
+            (BasePointer::Pointer(Root::Parameter(field)) | BasePointer::Inherited(field), _) => {
                 self.limit_of(field, part == Part::End)
             }
             (_, Part::Start) => Operand::int(Bounds::EMPTY.start),
@@ -91,8 +91,8 @@ impl Emitter<'_> {
 
     /// Writes what a block must set before it ends at this statement.
     pub(super) fn leave_block(&mut self, statement: usize) {
-        for (incoming, lineage, part) in self.tracking.before.get(&statement).cloned().unwrap_or_default() {
-            let value = self.part(lineage, part);
+        for (incoming, base_pointer, part) in self.tracking.before.get(&statement).cloned().unwrap_or_default() {
+            let value = self.part(base_pointer, part);
             self.code.assign(incoming, "mov", [value]);
             self.code.release_scratch();
         }

@@ -4,17 +4,17 @@ use ptxsan_abi::check::{Origin, Space};
 use ptxsan_ptx::{Name, Operand, StateSpace, Statement, Type, Variable};
 use smol_str::format_smolstr;
 
+use super::builder::{at, unsigned, when};
 use super::choice::Part;
-use super::code::{at, unsigned, when};
-use super::{Emitter, Flavor};
+use super::{Convention, Emitter};
 use crate::analysis::access::MemoryAccess;
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Object;
 use crate::analysis::values::Field;
-use crate::plan::{Check, Lineage, Live, Plan};
+use crate::plan::{BasePointer, Check, Live, Plan};
 use crate::{Checks, SymbolKind};
 
-const TRAIL: &str = "__ptxsan_trail";
+const CALL_PATH: &str = "__ptxsan_call_path";
 pub(super) const CHAIN: &str = "__ptxsan_chain";
 pub(super) const CALLERS_TERMS: &str = "__ptxsan_terms";
 /// In a direct entry, the launch id is followed by the windows.
@@ -26,7 +26,7 @@ fn inherited_names(index: usize) -> [Name; 2] {
 
 /// The parameters that come before an extended function's own.
 pub(crate) fn added_params(plan: &Plan) -> Vec<Variable> {
-    let context = [TRAIL, LAUNCH].into_iter().chain(matches!(plan.live, Live::Listed(_)).then_some(CHAIN));
+    let context = [CALL_PATH, LAUNCH].into_iter().chain(matches!(plan.live, Live::Listed(_)).then_some(CHAIN));
     let context = context.chain((!plan.index_params.is_empty()).then_some(CALLERS_TERMS));
     let names = context.map(Name::from).chain((0..plan.inherited.len()).flat_map(inherited_names));
     names.map(|name| Variable::scalar(StateSpace::Param, Type::B64, name)).collect()
@@ -41,14 +41,14 @@ impl Emitter<'_> {
         self.code.compute(Type::U64, "ld.param", [at(name, offset)])
     }
 
-    pub(super) fn trail(&mut self) -> Operand {
-        if self.flavor == Flavor::Extended { self.load_param(TRAIL, 0) } else { Operand::int(0) }
+    pub(super) fn call_path(&mut self) -> Operand {
+        if self.convention == Convention::Extended { self.load_param(CALL_PATH, 0) } else { Operand::int(0) }
     }
 
     /// The launch id, with the `suppressed` bits added to those of the callers.
     pub(super) fn launch(&mut self, suppressed: u64) -> Operand {
         let suppressed = suppressed as i64;
-        if matches!(self.flavor, Flavor::Standalone | Flavor::Chained) {
+        if matches!(self.convention, Convention::Standalone | Convention::Chained) {
             return Operand::int(suppressed);
         }
         let launch = self.load_param(LAUNCH, 0);
@@ -95,7 +95,7 @@ impl Emitter<'_> {
                 self.load_param(&self.subject.function.params[param as usize].name, offset.into())
             }
             Root::Loaded(value) => Operand::Register(self.captured[&value]),
-            Root::Chosen(_) => self.part(Lineage::Pointer(root), Part::Base),
+            Root::Chosen(_) => self.part(BasePointer::Pointer(root), Part::Base),
             Root::Symbol(_) | Root::Driver => Operand::int(0),
         }
     }
@@ -113,31 +113,31 @@ impl Emitter<'_> {
     }
 
     /// The runtime's `base` and `origin` for an address in `space`.
-    pub(super) fn lineage(&mut self, lineage: Lineage, space: Option<StateSpace>) -> [Operand; 2] {
-        [self.base(lineage, space), self.origin(lineage)]
+    pub(super) fn base_pointer(&mut self, base_pointer: BasePointer, space: Option<StateSpace>) -> [Operand; 2] {
+        [self.base(base_pointer, space), self.origin(base_pointer)]
     }
 
-    pub(super) fn base(&mut self, lineage: Lineage, space: Option<StateSpace>) -> Operand {
-        match lineage {
-            Lineage::Unknown | Lineage::Driver => Operand::int(0),
-            Lineage::Word(rounding) => self.remainder(rounding),
-            Lineage::Pointer(root) => self.pointer(root),
-            Lineage::Inherited(field) => self.inherited(field, 0),
-            Lineage::Symbol { object, .. } => {
+    pub(super) fn base(&mut self, base_pointer: BasePointer, space: Option<StateSpace>) -> Operand {
+        match base_pointer {
+            BasePointer::Unknown | BasePointer::Driver => Operand::int(0),
+            BasePointer::Word(rounding) => self.remainder(rounding),
+            BasePointer::Pointer(root) => self.pointer(root),
+            BasePointer::Inherited(field) => self.inherited(field, 0),
+            BasePointer::Symbol { object, .. } => {
                 self.address_of(&self.subject.analysis.values.objects[object as usize], space, 8)
             }
         }
     }
 
-    pub(super) fn origin(&mut self, lineage: Lineage) -> Operand {
-        match lineage {
-            Lineage::Unknown => constant(Origin::UNKNOWN),
-            Lineage::Driver => constant(Origin::DRIVER),
-            Lineage::Word(_) => constant(Origin::WORD),
-            Lineage::Pointer(Root::Chosen(_)) => self.part(lineage, Part::Origin),
-            Lineage::Pointer(_) => self.pointer_origin(),
-            Lineage::Inherited(field) => self.inherited(field, 1),
-            Lineage::Symbol { object, index } => {
+    pub(super) fn origin(&mut self, base_pointer: BasePointer) -> Operand {
+        match base_pointer {
+            BasePointer::Unknown => constant(Origin::UNKNOWN),
+            BasePointer::Driver => constant(Origin::DRIVER),
+            BasePointer::Word(_) => constant(Origin::WORD),
+            BasePointer::Pointer(Root::Chosen(_)) => self.part(base_pointer, Part::Origin),
+            BasePointer::Pointer(_) => self.pointer_origin(),
+            BasePointer::Inherited(field) => self.inherited(field, 1),
+            BasePointer::Symbol { object, index } => {
                 self.origin_of(&self.subject.analysis.values.objects[object as usize], index)
             }
         }
@@ -166,9 +166,9 @@ impl Emitter<'_> {
 
     /// How far the base of the check's address is from a root that would otherwise have to be kept, if that is fixed.
     pub(super) fn distance_from_root(&self, check: &Check) -> Option<i64> {
-        check.fact.exact.filter(|_| match check.lineage {
-            Lineage::Pointer(Root::Chosen(value)) => self.plan.candidates[&value].are_pointers,
-            lineage => matches!(lineage, Lineage::Pointer(Root::Loaded(_))),
+        check.fact.exact.filter(|_| match check.base_pointer {
+            BasePointer::Pointer(Root::Chosen(value)) => self.plan.candidates[&value].are_pointers,
+            base_pointer => matches!(base_pointer, BasePointer::Pointer(Root::Loaded(_))),
         })
     }
 
@@ -176,8 +176,8 @@ impl Emitter<'_> {
     pub(super) fn exact_address(&mut self, statement: usize, check: &Check) -> Operand {
         let (access, base) = (&check.access, self.wide_base(statement, &check.access));
         let mut address = self.code.plus(Type::U64, base, access.offset.wrapping_add(access.used.start as i64));
-        if check.word.is_brought_home() {
-            address = self.bring_home(address, access.space.is_some(), 8);
+        if check.word.is_mapped_to_own_cta() {
+            address = self.map_to_own_cta(address, access.space.is_some(), 8);
         }
         match (check.word.space(), access.space) {
             (Space::Generic, Some(space)) => self.make_generic(address, space),
@@ -186,20 +186,20 @@ impl Emitter<'_> {
     }
 
     /// The `base` and `origin` that go with that `address`.
-    pub(super) fn lineage_of(&mut self, check: &Check, address: &Operand) -> [Operand; 2] {
+    pub(super) fn base_pointer_of(&mut self, check: &Check, address: &Operand) -> [Operand; 2] {
         let access = &check.access;
         if let Some(distance) = self.distance_from_root(check) {
             let distance = distance.wrapping_add(access.offset).wrapping_add(access.used.start as i64);
             return [self.code.plus(Type::U64, address.clone(), distance.wrapping_neg()), self.pointer_origin()];
         }
-        let [base, origin] = self.lineage(check.lineage, access.space);
-        let may_be_remote =
-            check.word.is_brought_home() && matches!(check.lineage, Lineage::Pointer(_) | Lineage::Inherited(_));
-        [if may_be_remote { self.bring_home(base, false, 8) } else { base }, origin]
+        let [base, origin] = self.base_pointer(check.base_pointer, access.space);
+        let may_be_remote = check.word.is_mapped_to_own_cta()
+            && matches!(check.base_pointer, BasePointer::Pointer(_) | BasePointer::Inherited(_));
+        [if may_be_remote { self.map_to_own_cta(base, false, 8) } else { base }, origin]
     }
 
     /// An address in the shared memory of a block of the cluster, as the same place in this block's. Any other stays.
-    pub(super) fn bring_home(&mut self, address: Operand, is_in_space: bool, bytes: u64) -> Operand {
+    pub(super) fn map_to_own_cta(&mut self, address: Operand, is_in_space: bool, bytes: u64) -> Operand {
         let (ty, space) = (unsigned(bytes), if is_in_space { ".shared::cluster" } else { "" });
         let (home, done) = (self.code.compute(ty, "mov", [address]), self.code.label());
         let is_remote = self.code.scratch(Type::Pred);

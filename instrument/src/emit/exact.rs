@@ -5,13 +5,13 @@ use ptxsan_ptx::op::WARP_SIZE;
 use ptxsan_ptx::{Guard, Instruction, Operand, Reg, Statement, Type};
 
 use super::Emitter;
-use super::code::symbol;
-use super::sheet::Role;
+use super::builder::symbol;
+use super::text_buffer::Role;
 use crate::analysis::access::{Amount, MemoryAccess};
-use crate::call_graph::Trail;
+use crate::call_graph::CallPath;
 use crate::heap::HeapFunction;
-use crate::plan::{Check, Jump, Lineage};
-use crate::runtime::{self, Face};
+use crate::plan::{BasePointer, Check, Jump};
+use crate::runtime::{self, AsanEntryPoint};
 
 impl Emitter<'_> {
     /// Calls do not keep the carry flag, so where that is live it is saved around `call`.
@@ -59,8 +59,8 @@ impl Emitter<'_> {
 
     fn verdict(&mut self, statement: usize, check: &Check) -> Operand {
         let (mut address, mut word) = (self.exact_address(statement, check), word(check.word));
-        let [base, origin] = self.lineage_of(check, &address);
-        let mut lineage = [base, self.with_jump(origin, &check.jump)];
+        let [base, origin] = self.base_pointer_of(check, &address);
+        let mut base_pointer = [base, self.with_jump(origin, &check.jump)];
         let mut bytes = check.access.used.end - check.access.used.start;
         if let Some(rounding) = check.rounding {
             let remainder = self.remainder(rounding);
@@ -68,12 +68,12 @@ impl Emitter<'_> {
             word = self.code.compute(Type::U64, "mad.lo", [remainder.clone(), skew, word]);
             (address, bytes) = (self.code.compute(Type::U64, "add", [address, remainder]), 1);
         }
-        if check.is_adrift {
-            lineage = self.resolve(&address, bytes, lineage);
+        if check.may_hit_unnamed_object {
+            base_pointer = self.resolve(&address, bytes, base_pointer);
         }
         let size = if check.rounding.is_some() { Operand::int(1) } else { self.size(&check.access) };
-        let [base, origin] = lineage;
-        let arguments = vec![address, size, word, base, origin, self.trail(), self.launch(check.suppressed)];
+        let [base, origin] = base_pointer;
+        let arguments = vec![address, size, word, base, origin, self.call_path(), self.launch(check.suppressed)];
         let verdict = Operand::Register(self.code.scratch(Type::U32));
         self.keeping_carry(|emitter| emitter.code.call(None, vec![verdict.clone()], runtime::CHECK, arguments));
         verdict
@@ -146,33 +146,33 @@ impl Emitter<'_> {
         &mut self,
         call: &Instruction,
         callee: &str,
-        trail: Trail,
+        call_path: CallPath,
         suppressed: u64,
-        lineages: &[(Lineage, Jump)],
+        base_pointers: &[(BasePointer, Jump)],
         (takes_chain, index_terms): (bool, Option<&Jump>),
     ) {
         self.redirect(call, callee, None, |emitter, own| {
-            let trail = match trail {
-                Trail::Longer(by) => {
-                    let own = emitter.trail();
+            let call_path = match call_path {
+                CallPath::Longer(by) => {
+                    let own = emitter.call_path();
                     emitter.code.plus(Type::U64, own, by as i64)
                 }
-                Trail::Same => emitter.trail(),
-                Trail::Lost => Operand::int(0),
+                CallPath::Same => emitter.call_path(),
+                CallPath::Lost => Operand::int(0),
             };
-            let mut arguments = vec![trail, emitter.launch(suppressed)];
+            let mut arguments = vec![call_path, emitter.launch(suppressed)];
             arguments.extend(takes_chain.then(|| emitter.chain()));
             arguments.extend(index_terms.map(|jump| emitter.term_list(jump, None)));
-            for lineage in lineages {
-                arguments.extend(emitter.handed_down(lineage));
+            for base_pointer in base_pointers {
+                arguments.extend(emitter.handed_down(base_pointer));
             }
             arguments.extend_from_slice(own);
             arguments
         });
     }
 
-    fn handed_down(&mut self, (lineage, jump): &(Lineage, Jump)) -> [Operand; 2] {
-        let [base, origin] = self.lineage(*lineage, None);
+    fn handed_down(&mut self, (base_pointer, jump): &(BasePointer, Jump)) -> [Operand; 2] {
+        let [base, origin] = self.base_pointer(*base_pointer, None);
         [base, self.with_jump(origin, jump)]
     }
 
@@ -180,37 +180,37 @@ impl Emitter<'_> {
     pub(super) fn heap_call(&mut self, call: &Instruction, function: &HeapFunction, access: Access, suppressed: u64) {
         let callee = self.code.need(function.checked);
         self.redirect(call, callee, function.allocates.then_some(Type::U64), |emitter, own| {
-            [own, &[word(access), emitter.trail(), emitter.launch(suppressed)]].concat()
+            [own, &[word(access), emitter.call_path(), emitter.launch(suppressed)]].concat()
         });
     }
 
     /// Gives a call to one of LLVM's functions its site.
-    pub(super) fn face_call(
+    pub(super) fn entry_point_call(
         &mut self,
         call: &Instruction,
-        face: Face,
+        entry_point: AsanEntryPoint,
         access: Access,
-        lineage: &(Lineage, Jump),
+        base_pointer: &(BasePointer, Jump),
         suppressed: u64,
     ) {
-        let (callee, result) = match face {
-            Face::Access { .. } | Face::Asked(_) => (runtime::CHECK, Some(Type::U32)),
-            Face::Move => (runtime::MOVE, Some(Type::U64)),
-            Face::Fill => (runtime::FILL, Some(Type::U64)),
-            Face::Panic => (runtime::PANIC, None),
-            Face::Print => (runtime::PRINT, Some(Type::U32)),
+        let (callee, result) = match entry_point {
+            AsanEntryPoint::Access { .. } | AsanEntryPoint::Asked(_) => (runtime::CHECK, Some(Type::U32)),
+            AsanEntryPoint::Move => (runtime::MOVE, Some(Type::U64)),
+            AsanEntryPoint::Fill => (runtime::FILL, Some(Type::U64)),
+            AsanEntryPoint::Panic => (runtime::PANIC, None),
+            AsanEntryPoint::Print => (runtime::PRINT, Some(Type::U32)),
         };
         self.code.need(callee);
         self.redirect(call, callee, result, |emitter, own| {
             let mut arguments = own.to_vec();
-            if let Face::Access { size: Some(size), .. } = face {
+            if let AsanEntryPoint::Access { size: Some(size), .. } = entry_point {
                 arguments.push(Operand::int(size as i64));
             }
             arguments.push(word(access));
             if callee == runtime::CHECK {
-                arguments.extend(emitter.handed_down(lineage));
+                arguments.extend(emitter.handed_down(base_pointer));
             }
-            arguments.extend([emitter.trail(), emitter.launch(suppressed)]);
+            arguments.extend([emitter.call_path(), emitter.launch(suppressed)]);
             arguments
         });
     }

@@ -6,12 +6,12 @@
 use ptxsan_ptx::{Guard, Operand, Reg, StateSpace, Type};
 
 use super::Emitter;
-use super::code::{at, symbol, unsigned};
+use super::builder::{at, symbol, unsigned};
 use super::context::LAUNCH;
 use crate::SymbolKind;
 use crate::analysis::access::Amount;
 use crate::analysis::provenance::Root;
-use crate::plan::{Check, Limits, Lineage, MAX_COMPARED_OFFSET};
+use crate::plan::{BasePointer, Check, Limits, MAX_COMPARED_OFFSET};
 use crate::runtime::DYNAMIC_SHARED;
 use ptxsan_ptx::op::WARP_SIZE;
 
@@ -60,8 +60,8 @@ impl Emitter<'_> {
             (Operand::Register(_), 4) if is_narrow => (access.base.clone(), 4),
             _ => (self.wide_base(group.statement, access), 8),
         };
-        if leader.word.is_brought_home() && (leader.fact.is_remote || access.is_in_cluster) {
-            address = self.bring_home(address, access.space.is_some(), bytes);
+        if leader.word.is_mapped_to_own_cta() && (leader.fact.is_remote || access.is_in_cluster) {
+            address = self.map_to_own_cta(address, access.space.is_some(), bytes);
         }
         if let (false, Some(space)) = (is_fixed, access.space) {
             address = self.make_generic(address, space);
@@ -116,12 +116,12 @@ impl Emitter<'_> {
         }
         let [start, stop] = self.bounds(limits);
         // Bounds that were found for an earlier pointer hold for this one only if it is inside them too.
-        if matches!(limits, Limits::Recent(_)) && leader.lineage != Lineage::Unknown {
+        if matches!(limits, Limits::Recent(_)) && leader.base_pointer != BasePointer::Unknown {
             match self.distance_from_root(leader).filter(|distance| distance.unsigned_abs() < MAX_COMPARED_OFFSET) {
                 Some(distance) => (first, end) = (first.min(-distance), end.max(1 - distance)),
                 None => {
                     let address = self.exact_address(group.statement, leader);
-                    let [root, _] = self.lineage_of(leader, &address);
+                    let [root, _] = self.base_pointer_of(leader, &address);
                     self.test(failure, "lt", Type::S64, [root.clone(), start.clone()]);
                     self.test(failure, "ge", Type::S64, [root, stop.clone()]);
                 }

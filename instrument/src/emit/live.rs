@@ -4,9 +4,9 @@ use ptxsan_abi::check::Origin;
 use ptxsan_abi::check::live::{Chain, Entry, Link};
 use ptxsan_ptx::{Instruction, Operand, StateSpace, Type};
 
-use super::code::{at, symbol};
+use super::builder::{at, symbol};
 use super::context::CHAIN;
-use super::{Emitter, Flavor};
+use super::{Convention, Emitter};
 use crate::plan::{Listing, Live};
 use crate::runtime;
 
@@ -39,7 +39,7 @@ impl Emitter<'_> {
     }
 
     fn callers(&mut self, listing: &Listing) -> Operand {
-        if matches!(self.flavor, Flavor::Extended | Flavor::Chained) {
+        if matches!(self.convention, Convention::Extended | Convention::Chained) {
             self.load_param(CHAIN, 0)
         } else {
             end(listing.end)

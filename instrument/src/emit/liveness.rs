@@ -6,8 +6,8 @@ use ptxsan_ptx::cfg::{Cfg, Control};
 use ptxsan_ptx::{Body, Label, Reg};
 use smallvec::SmallVec;
 
-use super::code::Code;
-use super::sheet::{Line, Role};
+use super::builder::BodyBuilder;
+use super::text_buffer::{Line, Role};
 
 /// Finding what is live may take this many steps for each line, so that the time stays linear.
 const STEPS: usize = 64;
@@ -38,13 +38,13 @@ pub(super) struct Liveness {
 }
 
 /// Only a plain number that the assembler cannot make again from nothing needs a register.
-fn words(code: &Code) -> Vec<u8> {
+fn words(code: &BodyBuilder) -> Vec<u8> {
     let registers = &code.names.registers;
     let (mut writes, mut is_given) = (vec![0u32; registers.len()], vec![false; registers.len()]);
-    code.lines.iter().flat_map(|line| code.sheet.written(line)).for_each(|reg| writes[reg.0 as usize] += 1);
+    code.lines.iter().flat_map(|line| code.text_buffer.written(line)).for_each(|reg| writes[reg.0 as usize] += 1);
     for line in code.lines.iter().filter(|line| line.role == Role::Copy) {
-        let is_constant = code.sheet.read(line).iter().all(|reg| is_given[reg.0 as usize]);
-        for reg in code.sheet.written(line) {
+        let is_constant = code.text_buffer.read(line).iter().all(|reg| is_given[reg.0 as usize]);
+        for reg in code.text_buffer.written(line) {
             is_given[reg.0 as usize] = is_constant && writes[reg.0 as usize] == 1;
         }
     }
@@ -65,7 +65,7 @@ fn control(line: &Line) -> Control {
 
 impl Liveness {
     /// Of `code`, which was made from `original`. `None` if very many registers are live.
-    pub fn new(code: &Code, original: &Body) -> Option<Self> {
+    pub fn new(code: &BodyBuilder, original: &Body) -> Option<Self> {
         let cfg = Cfg::of_rewritten(original, code.names.labels.len(), code.lines.iter().map(control));
         let mut liveness = Self { words: words(code), live_in: vec![SmallVec::new(); cfg.blocks.len()], cfg };
         liveness.spread(code)?;
@@ -73,7 +73,7 @@ impl Liveness {
     }
 
     /// By batch, in the order of the blocks.
-    fn mentions(&self, code: &Code) -> Vec<Vec<Mention>> {
+    fn mentions(&self, code: &BodyBuilder) -> Vec<Vec<Mention>> {
         let mut all = Vec::new();
         all.resize_with(self.words.len().div_ceil(BATCH as usize), || Vec::<Mention>::with_capacity(32));
         for (id, block) in self.cfg.blocks.iter().enumerate() {
@@ -87,15 +87,15 @@ impl Liveness {
             };
             for line in &code.lines[block.statements.clone()] {
                 let is_followed = |reg: &&Reg| self.words[reg.0 as usize] > 0;
-                code.sheet.read(line).iter().filter(is_followed).for_each(|reg| mention(reg, true));
-                code.sheet.written(line).iter().filter(is_followed).for_each(|reg| mention(reg, false));
+                code.text_buffer.read(line).iter().filter(is_followed).for_each(|reg| mention(reg, true));
+                code.text_buffer.written(line).iter().filter(is_followed).for_each(|reg| mention(reg, false));
             }
         }
         all
     }
 
     /// Carries each read backwards, as far as the writes that it may see.
-    fn spread(&mut self, code: &Code) -> Option<()> {
+    fn spread(&mut self, code: &BodyBuilder) -> Option<()> {
         let (mut live, mut written) = (vec![0u64; self.cfg.blocks.len()], vec![0u64; self.cfg.blocks.len()]);
         let (mut steps, mut work, mut reached) =
             (STEPS * code.lines.len(), Vec::with_capacity(live.len()), Vec::with_capacity(live.len()));
@@ -142,7 +142,7 @@ impl Liveness {
     }
 
     /// The most [`Liveness::words`] that are live at once among the first `lines` lines, or `enough` if that is less.
-    pub fn peak(&self, code: &Code, lines: usize, enough: u64) -> u64 {
+    pub fn peak(&self, code: &BodyBuilder, lines: usize, enough: u64) -> u64 {
         let (mut live_in_block, mut peak) = (vec![usize::MAX; self.words.len()], 0);
         for (id, block) in self.cfg.blocks.iter().enumerate().take_while(|(_, block)| block.statements.start < lines) {
             let mut total = 0;
@@ -155,8 +155,8 @@ impl Liveness {
             };
             block.successors.iter().for_each(|&next| self.at_start(next).for_each(|reg| set(reg, true)));
             for line in code.lines[block.statements.clone()].iter().rev() {
-                code.sheet.written(line).iter().for_each(|&reg| set(reg, false));
-                code.sheet.read(line).iter().for_each(|&reg| set(reg, true));
+                code.text_buffer.written(line).iter().for_each(|&reg| set(reg, false));
+                code.text_buffer.read(line).iter().for_each(|&reg| set(reg, true));
             }
             if peak >= enough {
                 return enough;

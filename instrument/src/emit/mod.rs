@@ -1,8 +1,9 @@
 //! A function with its plan carried out.
 
 mod bounds;
+mod builder;
 mod choice;
-mod code;
+mod cold_spill;
 mod context;
 mod exact;
 mod filter;
@@ -11,9 +12,8 @@ mod liveness;
 mod printed;
 mod recover;
 mod runs;
-mod sheet;
-mod shelter;
 mod terms;
+mod text_buffer;
 pub(crate) mod thunks;
 
 use indexmap::IndexSet;
@@ -27,13 +27,13 @@ use crate::analysis::values::Value;
 use crate::plan::{Limits, Plan, Step, Subject};
 use crate::table::Window;
 use bounds::RootUse;
+use builder::{BodyBuilder, aligned_bytes};
 use choice::Tracking;
-use code::{Code, aligned_bytes};
 pub(crate) use context::added_params;
 use filter::Invariant;
 use liveness::Liveness;
 pub(crate) use printed::Printed;
-use sheet::{Line, Role};
+use text_buffer::{Line, Role};
 
 /// About how many lines a check adds.
 const LINES_FOR_A_STEP: usize = 16;
@@ -42,14 +42,14 @@ const MOST_COUNTED_WORDS: u64 = 48;
 
 /// What a function is told beyond its own parameters.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Flavor {
+pub(crate) enum Convention {
     /// Nothing: a kernel under its own name, or a function whose address is taken.
     Standalone,
     /// The chain of live objects: a function whose address is taken, behind its [thunk](thunks).
     Chained,
     /// The launch id, and bounds for its pointer parameters: a kernel's direct entry.
     Direct { max_windows: usize },
-    /// The trail, the launch id, and where its pointer parameters come from.
+    /// The call path, the launch id, and where its pointer parameters come from.
     Extended,
 }
 
@@ -74,14 +74,14 @@ struct Emitter<'a> {
     subject: &'a Subject<'a>,
     original: &'a Body,
     printed: &'a Printed,
-    flavor: Flavor,
+    convention: Convention,
     plan: &'a Plan,
     /// By statement.
     steps: Vec<Option<&'a Step>>,
-    code: Code,
+    code: BodyBuilder,
     prologue: Vec<Line>,
     cold: Vec<Line>,
-    cold_runs: Vec<shelter::ColdRun>,
+    cold_runs: Vec<cold_spill::ColdRun>,
     uses: FxHashMap<Root, RootUse>,
     /// Copies of loaded roots and of terms, whose own registers may be overwritten.
     captured: FxHashMap<Value, Reg>,
@@ -95,7 +95,7 @@ struct Emitter<'a> {
     term_bytes: u64,
     most_term_bytes: u64,
     /// The roots whose bounds wait in local memory.
-    parked: IndexSet<Root, FxBuildHasher>,
+    spilled: IndexSet<Root, FxBuildHasher>,
     /// Its link in the chain of live objects, once that is written.
     link: Option<Operand>,
     invariants: FxHashMap<Invariant, [Operand; 2]>,
@@ -109,7 +109,7 @@ pub(crate) fn direct_param(windows: usize) -> Variable {
     aligned_bytes(context::LAUNCH.into(), 16 + 16 * windows as u64)
 }
 
-pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, flavor: Flavor) -> Emitted {
+pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, convention: Convention) -> Emitted {
     let original = subject.body;
     let mut steps = vec![None; original.statements.len()];
     plan.steps.iter().for_each(|(statement, step)| steps[*statement] = Some(step));
@@ -117,10 +117,10 @@ pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, flavor
         subject,
         original,
         printed,
-        flavor,
+        convention,
         plan,
         steps,
-        code: Code::new(original, printed, LINES_FOR_A_STEP * plan.steps.len()),
+        code: BodyBuilder::new(original, printed, LINES_FOR_A_STEP * plan.steps.len()),
         prologue: Vec::new(),
         cold: Vec::with_capacity(LINES_FOR_A_STEP * plan.steps.len()),
         cold_runs: Vec::new(),
@@ -132,14 +132,14 @@ pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, flavor
         written: FxHashSet::default(),
         term_bytes: 0,
         most_term_bytes: 0,
-        parked: IndexSet::default(),
+        spilled: IndexSet::default(),
         link: None,
         invariants: FxHashMap::default(),
         windows: IndexSet::default(),
         is_carry_live: false,
     };
-    emitter.survey_roots();
-    emitter.park_bounds();
+    emitter.find_root_uses();
+    emitter.spill_bounds();
     let mut next = 0;
     while next < original.statements.len() {
         emitter.leave_block(next);
@@ -175,19 +175,19 @@ impl Emitter<'_> {
         match self.steps[index] {
             Some(Step::Checks(checks)) if with_exact_check => self.exactly_checked(index, instruction, checks),
             Some(Step::Checks(_)) | None => self.original(index, instruction.guard),
-            Some(Step::Call { name, trail, suppressed, lineages, takes_chain, index_terms, .. }) => {
+            Some(Step::Call { name, call_path, suppressed, base_pointers, takes_chain, index_terms, .. }) => {
                 self.extended_call(
                     instruction,
                     name,
-                    *trail,
+                    *call_path,
                     *suppressed,
-                    lineages,
+                    base_pointers,
                     (*takes_chain, index_terms.as_ref()),
                 );
             }
             Some(Step::ChainedCall(call)) => self.chained_call(instruction, call),
-            Some(&Step::Face { face, word, ref lineage, suppressed }) => {
-                self.face_call(instruction, face, word, lineage, suppressed)
+            Some(&Step::AsanEntryPoint { entry_point, word, ref base_pointer, suppressed }) => {
+                self.entry_point_call(instruction, entry_point, word, base_pointer, suppressed)
             }
             Some(&Step::Heap { function, word, suppressed }) => self.heap_call(instruction, function, word, suppressed),
         }
@@ -248,13 +248,13 @@ impl Emitter<'_> {
             && let Some(liveness) = Liveness::new(&code, self.original)
         {
             live_words = live_words.map(|most| liveness.peak(&code, hot, most));
-            shelter::shelter(&mut code, &liveness, hot, &self.cold_runs);
+            cold_spill::spill(&mut code, &liveness, hot, &self.cold_runs);
         }
 
         let mut text = String::new();
         text.reserve(code.lines.iter().map(Line::length).sum::<usize>() + 12 * code.names.registers.len());
         code.names.write_registers(&mut text);
-        code.sheet.write(&mut text, &code.lines);
+        code.text_buffer.write(&mut text, &code.lines);
         let mut origins = Vec::with_capacity(code.lines.len());
         origins.extend(code.lines.iter().filter(|line| line.is_instruction()).map(|line| line.origin));
         let (windows, local_bytes) = (self.windows.into_iter().collect(), code.local_bytes);

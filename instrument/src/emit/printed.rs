@@ -6,27 +6,27 @@
 use ptxsan_ptx::{Body, Function, Instruction, Op, Operand, Statement};
 use rustc_hash::FxHashSet;
 
-use super::sheet::{Line, Role, Sheet};
+use super::text_buffer::{Line, Role, TextBuffer};
 use crate::analysis::access::{address_of, is_matrix_instruction, is_param_load, is_param_store};
 
-/// How a statement stands to the runs that are written twice.
+/// Whether a statement may be duplicated, as the cold copy of a run needs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Nature {
-    /// A copy of it can stand in for it.
-    Private,
-    /// So can one of a matrix instruction, if the whole warp goes there.
-    Matrix,
+pub(super) enum Duplicability {
+    /// Each thread may run either copy.
+    PerThread,
+    /// A matrix instruction: a whole warp must run the same copy.
+    PerWarp,
     /// It loads the result of a call, and nothing may come between the two.
-    Result,
+    CallResult,
     /// All threads must meet at this very statement, or it is not known.
-    Fixed,
+    Convergent,
 }
 
 /// The lists go by statement.
 pub(crate) struct Printed {
-    pub(super) sheet: Sheet,
+    pub(super) text_buffer: TextBuffer,
     pub(super) lines: Vec<Line>,
-    pub(super) natures: Vec<Nature>,
+    pub(super) duplicability: Vec<Duplicability>,
     /// Whether a later statement reads the carry flag as it then stands.
     pub(super) carries: Vec<bool>,
 }
@@ -38,31 +38,31 @@ impl Printed {
             is_param_load(instruction)
                 && matches!(address_of(instruction), Some((Operand::Symbol(name, _), _)) if !params.contains(name))
         };
-        let nature = |statement: &Statement| match statement {
+        let classify = |statement: &Statement| match statement {
             Statement::Instruction(instruction) => match instruction.op() {
-                _ if loads_result(instruction) => Nature::Result,
-                _ if is_param_store(instruction) => Nature::Fixed,
-                op if op.is_arithmetic() || op.access().is_some() => Nature::Private,
+                _ if loads_result(instruction) => Duplicability::CallResult,
+                _ if is_param_store(instruction) => Duplicability::Convergent,
+                op if op.is_arithmetic() || op.access().is_some() => Duplicability::PerThread,
                 Op::ZeroFill(_) | Op::AsyncCopy(_) | Op::BulkCopy(_) | Op::Mbarrier(_) | Op::CacheHint => {
-                    Nature::Private
+                    Duplicability::PerThread
                 }
-                op @ (Op::CommitGroup(_) | Op::WaitGroup(_)) if !op.is_aligned() => Nature::Private,
+                op @ (Op::CommitGroup(_) | Op::WaitGroup(_)) if !op.is_aligned() => Duplicability::PerThread,
                 // Under a guard, it does not show that the whole warp comes this way.
-                _ if is_matrix_instruction(instruction) && instruction.guard.is_none() => Nature::Matrix,
-                _ => Nature::Fixed,
+                _ if is_matrix_instruction(instruction) && instruction.guard.is_none() => Duplicability::PerWarp,
+                _ => Duplicability::Convergent,
             },
-            Statement::Loc(_) | Statement::Pragma(_) | Statement::Variable(_) => Nature::Private,
-            _ => Nature::Fixed,
+            Statement::Loc(_) | Statement::Pragma(_) | Statement::Variable(_) => Duplicability::PerThread,
+            _ => Duplicability::Convergent,
         };
-        let natures: Vec<Nature> = body.statements.iter().map(nature).collect();
-        let mut sheet = Sheet::default().with_room(natures.len());
-        let line = |(statement, nature): (&Statement, &Nature)| {
-            let line = sheet.statement(body, statement);
+        let duplicability: Vec<Duplicability> = body.statements.iter().map(classify).collect();
+        let mut text_buffer = TextBuffer::default().with_room(duplicability.len());
+        let line = |(statement, duplicability): (&Statement, &Duplicability)| {
+            let line = text_buffer.statement(body, statement);
             // A parameter stays in its place, and the result of a call does not.
-            if *nature == Nature::Result { line.with_role(Role::Other) } else { line }
+            if *duplicability == Duplicability::CallResult { line.with_role(Role::Other) } else { line }
         };
-        let lines = body.statements.iter().zip(&natures).map(line).collect();
-        Self { sheet, lines, natures, carries: live_carries(body) }
+        let lines = body.statements.iter().zip(&duplicability).map(line).collect();
+        Self { text_buffer, lines, duplicability, carries: live_carries(body) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What stands in for an instruction that recover mode skips, so that nothing is corrupted and no one waits for ever.
 //!
-//! A load gives 0. A warp skips a matrix instruction together. A copy that is not made still reports its bytes to its
+//! A load gives 0. A warp skips an `.aligned` instruction together. A copy that is not made still reports its bytes to its
 //! barrier. Where even that cannot be done, as when the barrier's own address is bad, the cluster is marked as
 //! *stalled*, and from then on its waits on barrier objects return at once.
 
@@ -9,8 +9,8 @@ use ptxsan_ptx::{Guard, Instruction, Op, Operand, Reg, Statement, Type};
 use smol_str::format_smolstr;
 
 use super::Emitter;
-use super::code::{symbol, when};
-use crate::analysis::access::{MemoryAccess, is_matrix_instruction, overwrites};
+use super::builder::{symbol, when};
+use crate::analysis::access::{MemoryAccess, overwrites};
 use crate::analysis::mbarriers::{Signal, is_barrier_wait, signal};
 use crate::runtime::{STALLED, STALLED_SLOTS};
 
@@ -23,7 +23,7 @@ impl Emitter<'_> {
         for &(_, other) in &passes[1..] {
             runs = self.both(runs, Operand::Register(other));
         }
-        if is_matrix_instruction(instruction) {
+        if instruction.op().is_aligned() {
             self.code.assign(runs, "vote.sync.all", [Operand::Register(runs), Operand::int(WHOLE_WARP)]);
         }
         // Two guarded writes look to ptxas as if the old value could survive, and keep its register busy. So the

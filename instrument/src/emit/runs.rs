@@ -17,12 +17,12 @@ use std::ops::Range;
 use ptxsan_ptx::{Instruction, Label, Operand, Statement};
 use rustc_hash::FxHashMap;
 
-use super::code::when;
+use super::builder::when;
+use super::cold_spill::ColdRun;
 use super::filter::Group;
-use super::printed::Nature;
+use super::printed::Duplicability;
 use super::recover::WHOLE_WARP;
-use super::shelter::ColdRun;
-use super::{Emitter, Flavor};
+use super::{Convention, Emitter};
 use crate::analysis::access::Amount;
 use crate::analysis::provenance::Root;
 use crate::plan::{Check, Limits, MAX_COMPARED_OFFSET};
@@ -34,8 +34,8 @@ impl<'a> Emitter<'a> {
 
     /// What the inline compare of a check goes by, if it has one.
     fn limits(&self, check: &Check) -> Option<Limits> {
-        check.limits.filter(|limits| match (limits, self.flavor) {
-            (Limits::Root(Root::Parameter(_)), Flavor::Direct { .. }) => true,
+        check.limits.filter(|limits| match (limits, self.convention) {
+            (Limits::Root(Root::Parameter(_)), Convention::Direct { .. }) => true,
             (Limits::Root(root @ (Root::Parameter(_) | Root::Loaded(_))), _) => self.uses[root].is_worth_a_lookup,
             _ => true,
         })
@@ -48,11 +48,11 @@ impl<'a> Emitter<'a> {
     }
 
     fn can_be_copied(&self, statement: usize) -> bool {
-        matches!(self.printed.natures[statement], Nature::Private | Nature::Matrix)
+        matches!(self.printed.duplicability[statement], Duplicability::PerThread | Duplicability::PerWarp)
     }
 
     fn is_matrix(&self, statement: usize) -> bool {
-        self.printed.natures[statement] == Nature::Matrix
+        self.printed.duplicability[statement] == Duplicability::PerWarp
     }
 
     /// From a statement with an inline compare to the last one before something that cannot be written twice.
@@ -83,7 +83,7 @@ impl<'a> Emitter<'a> {
             // Where alignment must be tested, one test serves only accesses that need the same of the base.
             let alignment = (!check.is_aligned_with_root)
                 .then(|| (access.width, (own_offset + access.offset) % access.width as i64));
-            let kind = (access.space, access.is_in_cluster, access.lanes, check.lineage);
+            let kind = (access.space, access.is_in_cluster, access.lanes, check.base_pointer);
             let key = linear.map(|(base, _)| (base, limits, kind, guard, uses.guard, alignment));
             let new = (groups.len(), own_offset);
             let (index, leader_offset) = key.map_or(new, |key| *by_key.entry(key).or_insert(new));

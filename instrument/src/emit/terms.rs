@@ -7,7 +7,7 @@ use ptxsan_abi::check::{Origin, TermList};
 use ptxsan_ptx::{Operand, Type};
 
 use super::Emitter;
-use super::code::{at, symbol};
+use super::builder::{at, symbol};
 use super::context::CALLERS_TERMS;
 use crate::analysis::values::{Node, Value};
 use crate::plan::{Jump, Remainder, Rounding, Scalar, Source, Term};

@@ -7,8 +7,8 @@ use super::output::Checked;
 use crate::analysis::access::Amount;
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Objects;
-use crate::emit::{self, Emitted, Flavor, Printed, thunks};
-use crate::plan::{Check, Lineage, Plan, Subject, extended_name};
+use crate::emit::{self, Convention, Emitted, Printed, thunks};
+use crate::plan::{BasePointer, Check, Plan, Subject, extended_name};
 use crate::proof::{self, Anchor, Obligation, Proof};
 use crate::table::DirectEntry;
 use crate::{Checks, SymbolKind};
@@ -33,17 +33,17 @@ fn head_of(function: &Function) -> Function {
 
 /// The function itself. One that `is_extended` or is chained has more parameters, and so another name.
 pub(super) fn own(subject: &Subject<'_>, printed: &Printed, plan: &Plan, is_extended: bool) -> Checked {
-    let (flavor, added) = match () {
-        () if is_extended => (Flavor::Extended, emit::added_params(plan)),
-        () if plan.is_chained => (Flavor::Chained, vec![thunks::chain_param()]),
-        () => (Flavor::Standalone, Vec::new()),
+    let (convention, added) = match () {
+        () if is_extended => (Convention::Extended, emit::added_params(plan)),
+        () if plan.is_chained => (Convention::Chained, vec![thunks::chain_param()]),
+        () => (Convention::Standalone, Vec::new()),
     };
     let mut head = head_of(subject.function);
-    if flavor != Flavor::Standalone {
+    if convention != Convention::Standalone {
         (head.name, head.linkage) = (extended_name(&head.name), Linkage::Internal);
         head.params.splice(0..0, added);
     }
-    Checked { head, body: emit::emit(subject, printed, plan, flavor) }
+    Checked { head, body: emit::emit(subject, printed, plan, convention) }
 }
 
 /// What keeps the name and the signature of a chained function.
@@ -93,9 +93,9 @@ fn obligation(subject: &Subject<'_>, statement: usize, check: &Check) -> Option<
     if check.fact.is_remote || matches!(access.amount, Amount::Bytes(_) | Amount::Lines { .. }) {
         return None;
     }
-    let anchor = match check.lineage {
-        Lineage::Pointer(Root::Parameter(field)) => Anchor::Parameter(field),
-        Lineage::Symbol { object, .. } => {
+    let anchor = match check.base_pointer {
+        BasePointer::Pointer(Root::Parameter(field)) => Anchor::Parameter(field),
+        BasePointer::Symbol { object, .. } => {
             let object = &subject.analysis.values.objects[object as usize];
             if object.is_read_only() && access.operation != Operation::Read {
                 return None;
@@ -103,7 +103,7 @@ fn obligation(subject: &Subject<'_>, statement: usize, check: &Check) -> Option<
             let part = (object.kind == Some(SymbolKind::Local)).then_some(object.offset..object.offset + object.size);
             Anchor::Symbol { name: object.name.clone(), part }
         }
-        Lineage::Unknown => match check.fact.root {
+        BasePointer::Unknown => match check.fact.root {
             Some(Root::Parameter(field)) => Anchor::Parameter(field),
             Some(Root::Loaded(_)) => return None,
             _ => Anchor::Any,
@@ -129,7 +129,7 @@ fn copy(subject: &Subject<'_>, printed: &Printed, plan: &Plan, suffix: &str) -> 
     let offset = size.next_multiple_of(16);
     let room = PARAM_LIMITS.into_iter().find(|&limit| size <= limit)?.checked_sub(offset + 16)?;
     let max_windows = (room as usize / 16).min(DirectEntry::MAX_WORDS / 2 - 1);
-    let body = emit::emit(subject, printed, plan, Flavor::Direct { max_windows });
+    let body = emit::emit(subject, printed, plan, Convention::Direct { max_windows });
     let mut head = head_of(subject.function);
     head.name = format!("{}${suffix}", head.name).into();
     head.params.push(emit::direct_param(body.windows.len()));

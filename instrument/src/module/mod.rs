@@ -15,7 +15,7 @@ use crate::call_graph::{CallGraph, defined};
 use crate::catalog::Catalog;
 use crate::emit::thunks;
 use crate::plan::{Distances, Planner, Signature, Subject, plain_formats};
-use crate::runtime::Face;
+use crate::runtime::AsanEntryPoint;
 use crate::source::Sources;
 use crate::workers::Workers;
 use crate::{Checks, Error, Instrumented, Options, SiteTable, embed, heap, prepare, table};
@@ -31,8 +31,8 @@ fn reads_special(function: &Function, prefix: &str) -> bool {
     operands.any(|operand| matches!(operand, Operand::Special(name) if name.starts_with(prefix)))
 }
 
-fn faces(function: &Function) -> impl Iterator<Item = Face> {
-    body(function).instructions().filter_map(|instruction| Face::named(instruction.as_call()?.name()?))
+fn entry_points(function: &Function) -> impl Iterator<Item = AsanEntryPoint> {
+    body(function).instructions().filter_map(|instruction| AsanEntryPoint::named(instruction.as_call()?.name()?))
 }
 
 /// Refuses what cannot be checked or linked, and leaves the runtime's functions to the runtime.
@@ -60,8 +60,10 @@ pub(crate) fn instrument(mut module: Module, mut options: Options<'_>) -> Result
     admit(&mut module)?;
     options.is_launched.into_iter().for_each(|is_launched| prepare::drop_idle_kernels(&mut module, is_launched));
     let modes: Vec<bool> = defined(&module)
-        .flat_map(faces)
-        .filter_map(|face| if let Face::Access { recovers, .. } = face { Some(recovers) } else { None })
+        .flat_map(entry_points)
+        .filter_map(
+            |entry_point| if let AsanEntryPoint::Access { recovers, .. } = entry_point { Some(recovers) } else { None },
+        )
         .collect();
     if !modes.is_empty() {
         options.recover = modes.contains(&true);
@@ -135,13 +137,13 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         plain_formats: plain_formats(module),
         catalog: Catalog::default(),
     };
-    let checks_itself = graph.reaches(|id| faces(functions[id].1).next().is_some());
+    let checks_itself = graph.reaches(|id| entry_points(functions[id].1).next().is_some());
     let mut plans = Vec::new();
     for (subject, &(item, function)) in subjects.iter().zip(&functions) {
         let (mut locator, origins) = (sources.locator(item, function, body(function)), &prepared[subject.id].1);
         plans.push(planner.plan(subject, checks_itself[subject.id], |statement| locator.frames(origins[statement]))?);
     }
-    planner.hand_down_lineages(&subjects, &mut plans);
+    planner.hand_down_base_pointers(&subjects, &mut plans);
     planner.hand_down_index_terms(&subjects, &mut plans);
     let dispatchers = planner.list_live_objects(module, &objects, &subjects, &mut plans);
     let dispatchers = dispatchers.iter().map(|(name, signature)| {
@@ -154,7 +156,7 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
     plans.iter_mut().zip(may_be_left_waiting).for_each(|(plan, may_be)| plan.may_be_left_waiting = may_be);
     plans.iter_mut().zip(graph.may_recur()).for_each(|(plan, may_recur)| plan.may_recur = may_recur);
     let beside_free = graph.beside(|id| plans[id].heap_calls().any(|function| !function.allocates));
-    heap::find_fleeting_roots(&subjects, &mut plans, &graph, &beside_free);
+    heap::find_freeable_roots(&subjects, &mut plans, &graph, &beside_free);
 
     let mut catalog = planner.catalog;
     let mut entries: Vec<table::Function> = (subjects.iter())
@@ -167,7 +169,7 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
     for (callee, caller) in plans.iter().flat_map(|plan| &plan.calls) {
         entries[*callee].callers.push(caller.clone());
     }
-    entries.iter_mut().for_each(|entry| entry.callers.sort_by_key(|caller| caller.first_trail));
+    entries.iter_mut().for_each(|entry| entry.callers.sort_by_key(|caller| caller.first_call_path));
     let globals =
         module.variables().map(|variable| &objects[&variable.name]).filter(|object| object.space == StateSpace::Global);
     let variables = globals.filter_map(|object| Some(catalog.symbol(object, object.kind?))).collect();

@@ -31,7 +31,7 @@ pub(super) enum Launches {
 
 /// What the instructions that a kernel reaches allow.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Code {
+pub(super) enum Callees {
     /// It calls none of the module's functions, so its own live values show what it needs.
     Leaf,
     Calling,
@@ -60,17 +60,17 @@ fn most_in(block: &[u64]) -> u64 {
     (FOR_ANY_BLOCK * 1024 / threads.next_multiple_of(4 * 32) / STEP * STEP).min(MOST)
 }
 
-pub(super) fn cap(Checked { head, body }: &mut Checked, launches: Launches, code: Code) {
+pub(super) fn cap(Checked { head, body }: &mut Checked, launches: Launches, code: Callees) {
     let Some(live_words) = body.live_words.filter(|_| head.tuning("maxnreg").is_none()) else { return };
     let block = head.tuning("maxntid").or(head.tuning("reqntid"));
     // A count of blocks is the program's own way to set a cap, which may be lower.
-    let is_free = code == Code::Leaf && head.tuning("minnctapersm").is_none();
+    let is_free = code == Callees::Leaf && head.tuning("minnctapersm").is_none();
     let lean = Some(enough(live_words)).filter(|&enough| is_free && enough < FOR_ANY_BLOCK);
     // Told the block and no cap, ptxas spills a large kernel's values to fit one more block on a multiprocessor.
     let roomy = block.filter(|_| is_free && lean.is_none()).map(most_in);
     let full_occupancy = lean.filter(|&enough| enough == FOR_ANY_GRID);
     let cap = match launches {
-        Launches::Cooperative if code != Code::Wide => Some(FOR_ANY_GRID),
+        Launches::Cooperative if code != Callees::Wide => Some(FOR_ANY_GRID),
         Launches::Ordinary | Launches::Cooperative if block.is_none() => lean.or(Some(FOR_ANY_BLOCK)),
         Launches::Ordinary | Launches::Cooperative => lean.or(roomy),
         Launches::Optional => full_occupancy.or(roomy),

@@ -8,7 +8,7 @@ use ptxsan_ptx::Function;
 use super::entries;
 use super::output::Replacements;
 use super::reads_special;
-use super::registers::{self, Code, Launches};
+use super::registers::{self, Callees, Launches};
 use super::stack::Frames;
 use crate::analysis::symbols::Objects;
 use crate::call_graph::CallGraph;
@@ -102,9 +102,9 @@ pub(super) fn rewrite(
             });
             let own = if is_cooperative[subject.id] { Launches::Cooperative } else { Launches::Ordinary };
             let code = match reachable.len() {
-                _ if reachable.iter().any(|&id| is_wide[id]) => Code::Wide,
-                1 => Code::Leaf,
-                _ => Code::Calling,
+                _ if reachable.iter().any(|&id| is_wide[id]) => Callees::Wide,
+                1 => Callees::Leaf,
+                _ => Callees::Calling,
             };
             let launches = [own, Launches::Optional, Launches::Proved];
             for (entry, launches) in checked.iter_mut().zip(launches).filter(|_| !is_uncapped[subject.id]) {

@@ -4,7 +4,7 @@ use ptxsan_abi::check::{Access, Operation, Space};
 use ptxsan_ptx::{Operand, StateSpace};
 
 use super::rounding::WORD;
-use super::{Jump, Lineage, Plan, Planner, Rounding, Subject};
+use super::{BasePointer, Jump, Plan, Planner, Rounding, Subject};
 use crate::analysis::access::{Amount, MemoryAccess};
 use crate::analysis::provenance::{Fact, Root};
 use crate::analysis::symbols::Object;
@@ -30,9 +30,9 @@ pub(crate) enum Limits {
 pub(crate) struct Check {
     pub access: MemoryAccess,
     pub word: Access,
-    pub lineage: Lineage,
-    /// Its lineage, also where the mode keeps that from the exact check.
-    pub full_lineage: Lineage,
+    pub base_pointer: BasePointer,
+    /// Its base pointer, also where the mode keeps that from the exact check.
+    pub full_base_pointer: BasePointer,
     pub jump: Jump,
     /// If it is meant for one of its bytes only. The inline compare still asks for all.
     pub rounding: Option<Rounding>,
@@ -41,8 +41,8 @@ pub(crate) struct Check {
     pub fact: Fact,
     /// Whether it is aligned if its root is.
     pub is_aligned_with_root: bool,
-    /// Whether it may be meant for a local, shared or constant object that its lineage does not name.
-    pub is_adrift: bool,
+    /// Whether it may be meant for a local, shared or constant object that its base pointer does not name.
+    pub may_hit_unnamed_object: bool,
     /// Suppression bits.
     pub suppressed: u64,
 }
@@ -121,61 +121,64 @@ impl Planner<'_> {
             return None;
         }
 
-        let (mut lineage, jump) = match rounding {
+        let (mut base_pointer, jump) = match rounding {
             // The word may start before the object.
-            Some(Rounding { remainder: None, .. }) => (Lineage::Unknown, Jump::default()),
-            _ => self.access_lineage(subject, plan, statement, &access, fact),
+            Some(Rounding { remainder: None, .. }) => (BasePointer::Unknown, Jump::default()),
+            _ => self.access_base_pointer(subject, plan, statement, &access, fact),
         };
-        let full_lineage = lineage;
-        let is_named = plan.names_its_object(lineage);
+        let full_base_pointer = base_pointer;
+        let is_named = plan.names_its_object(base_pointer);
         let is_from_host = subject.function.is_kernel && matches!(fact.root, Some(Root::Parameter(_)));
-        let is_adrift = !is_named
+        let may_hit_unnamed_object = !is_named
             && !is_from_host
             && match access.space {
                 None | Some(StateSpace::Local) => true,
-                Some(StateSpace::Shared | StateSpace::Const) => lineage != Lineage::Unknown,
+                Some(StateSpace::Shared | StateSpace::Const) => base_pointer != BasePointer::Unknown,
                 _ => false,
             };
-        match lineage {
-            Lineage::Driver => return None,
-            Lineage::Unknown if space == Space::Const => {
+        match base_pointer {
+            BasePointer::Driver => return None,
+            BasePointer::Unknown if space == Space::Const => {
                 let name = access.space.map_or("", StateSpace::name);
                 *unchecked = Some(format!("a `.{name}` access whose variable is not known"));
                 return None;
             }
-            Lineage::Pointer(Root::Parameter(_) | Root::Loaded(_))
-                if !is_adrift && self.options.checks == Checks::Calls =>
+            BasePointer::Pointer(Root::Parameter(_) | Root::Loaded(_))
+                if !may_hit_unnamed_object && self.options.checks == Checks::Calls =>
             {
-                lineage = Lineage::Unknown;
+                base_pointer = BasePointer::Unknown;
             }
             _ => {}
         }
 
         let frames = frames();
-        let site = self.site(subject, &frames, lineage, (access.operation, access.width, space, access.position));
+        let site = self.site(subject, &frames, base_pointer, (access.operation, access.width, space, access.position));
         let may_write_constant = writes_constant
             || writes
-                && matches!(lineage, Lineage::Pointer(Root::Chosen(value)) if plan.candidates[&value].may_be_read_only);
-        let limits =
-            self.limits(subject, plan, (statement, site), &access, fact.root, lineage).filter(|_| !may_write_constant);
+                && matches!(base_pointer, BasePointer::Pointer(Root::Chosen(value)) if plan.candidates[&value].may_be_read_only);
+        let limits = self
+            .limits(subject, plan, (statement, site), &access, fact.root, base_pointer)
+            .filter(|_| !may_write_constant);
         let is_aligned_with_root =
             matches!(limits, Some(Limits::Root(Root::Symbol(_) | Root::Parameter(_) | Root::Loaded(_))))
                 && 1 << fact.zeros.min(access.offset.trailing_zeros()) >= access.width
                 && object.is_none_or(|object| object.alignment >= access.width);
         // Only a symbol's address can be had in its own space, so for any other root the address is made generic.
-        let is_in_space = matches!(lineage, Lineage::Symbol { .. } | Lineage::Unknown) && !is_adrift;
+        let is_in_space =
+            matches!(base_pointer, BasePointer::Symbol { .. } | BasePointer::Unknown) && !may_hit_unnamed_object;
         let space = if is_in_space { space } else { Space::Generic };
         let word = Access::new(site, access.operation, space, access.width, self.options.recover);
         let mut word = self.word(subject, word).skewed(access.used.start);
         if access.is_in_cluster || access.space.is_none() && !is_from_host && self.maps_addresses[subject.id] {
-            word = word.brought_home();
+            word = word.mapped_to_own_cta();
         }
         if access.space == Some(StateSpace::Global) {
             word = word.global();
         }
-        if matches!(lineage, Lineage::Pointer(_) | Lineage::Inherited(_))
+        if matches!(base_pointer, BasePointer::Pointer(_) | BasePointer::Inherited(_))
             && !is_named
-            && let Some(bytes) = subject.displacement(address, access.offset, matches!(lineage, Lineage::Inherited(_)))
+            && let Some(bytes) =
+                subject.displacement(address, access.offset, matches!(base_pointer, BasePointer::Inherited(_)))
         {
             word = word.indexed(bytes);
         }
@@ -183,14 +186,14 @@ impl Planner<'_> {
         Some(Check {
             access,
             word,
-            lineage,
-            full_lineage,
+            base_pointer,
+            full_base_pointer,
             jump,
             rounding,
             limits,
             fact,
             is_aligned_with_root,
-            is_adrift,
+            may_hit_unnamed_object,
             suppressed,
         })
     }
@@ -202,7 +205,7 @@ impl Planner<'_> {
         (statement, site): (usize, u32),
         access: &MemoryAccess,
         root: Option<Root>,
-        lineage: Lineage,
+        base_pointer: BasePointer,
     ) -> Option<Limits> {
         let is_comparable = access.offset.unsigned_abs().max(access.used.end) < MAX_COMPARED_OFFSET;
         if self.options.checks != Checks::Inline || !is_comparable || matches!(access.amount, Amount::Bytes(_)) {
@@ -216,12 +219,12 @@ impl Planner<'_> {
             let has_room = plan.recent.len() < MAX_RECENT || plan.recent.contains(&first_site);
             (depth > 0 && has_room).then(|| Limits::Recent(plan.recent.insert_full(first_site).0))
         };
-        match (root, lineage) {
+        match (root, base_pointer) {
             (Some(Root::Driver), _) => None,
-            (_, Lineage::Pointer(chosen @ Root::Chosen(value))) if plan.candidates[&value].are_at_hand => {
+            (_, BasePointer::Pointer(chosen @ Root::Chosen(value))) if plan.candidates[&value].are_at_hand => {
                 Some(Limits::Root(chosen))
             }
-            (_, Lineage::Unknown)
+            (_, BasePointer::Unknown)
                 if access.space == Some(StateSpace::Shared) && !matches!(root, Some(Root::Symbol(_))) =>
             {
                 Some(Limits::SharedWindow)

@@ -5,7 +5,7 @@ use ptxsan_abi::check::live::Chain;
 use ptxsan_ptx::{Function, Initial, Instruction, Module, Name, Op, Operand, StateSpace, Statement, Type, Variable};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::{Lineage, Plan, Planner, Step, Subject, extended_name};
+use super::{BasePointer, Plan, Planner, Step, Subject, extended_name};
 use crate::analysis::access::converts_param_address;
 use crate::analysis::frame::DEPOT_PREFIX;
 use crate::analysis::provenance::Root;
@@ -107,7 +107,7 @@ impl Planner<'_> {
         let named: Vec<Named<'_>> = subjects.iter().map(|subject| self.named(subject, module_objects)).collect();
         let is_curious: Vec<bool> =
             subjects.iter().zip(&*plans).map(|(subject, plan)| is_curious(subject, plan)).collect();
-        let habits: Vec<Habits> = subjects.iter().map(Habits::of).collect();
+        let uses: Vec<BiasedPointerUses> = subjects.iter().map(BiasedPointerUses::of).collect();
         let initialized = constants_in_initializers(module, module_objects);
 
         // What a pointer to a function reaches may have been called from anywhere, even from another module.
@@ -126,7 +126,7 @@ impl Planner<'_> {
                 may_have_objects[id] |= has_own;
                 is_listed[id] |= lists;
             }
-            let any = |habit: fn(&Habits) -> bool| reachable.iter().any(|&id| habit(&habits[id]));
+            let any = |habit: fn(&BiasedPointerUses) -> bool| reachable.iter().any(|&id| habit(&uses[id]));
             let loses_roots = has_pointed_to || any(|it| it.keeps_arguments);
             let is_untidy = any(|it| it.keeps_biased) || any(|it| it.passes_biased) && loses_roots;
             let end = if is_untidy { Chain::CLOSED } else { Chain::TIDY };
@@ -202,26 +202,26 @@ fn prototype(module: &Module, subject: &Subject<'_>, call: &Instruction) -> Opti
 
 /// Whether a pointer of its own, which it uses or passes on, may stand for a listed object.
 fn is_curious(subject: &Subject<'_>, plan: &Plan) -> bool {
-    let is_vague = |lineage: Lineage| match lineage {
-        Lineage::Inherited(_) | Lineage::Driver => false,
-        Lineage::Pointer(Root::Parameter(_)) => !subject.function.is_kernel,
-        _ => !plan.names_its_object(lineage),
+    let is_vague = |base_pointer: BasePointer| match base_pointer {
+        BasePointer::Inherited(_) | BasePointer::Driver => false,
+        BasePointer::Pointer(Root::Parameter(_)) => !subject.function.is_kernel,
+        _ => !plan.names_its_object(base_pointer),
     };
     plan.steps.iter().any(|(_, step)| match step {
-        Step::Checks(checks) => checks.iter().any(|check| check.is_adrift && is_vague(check.lineage)),
-        Step::Call { lineages, .. } => lineages.iter().any(|&(lineage, _)| is_vague(lineage)),
+        Step::Checks(checks) => checks.iter().any(|check| check.may_hit_unnamed_object && is_vague(check.base_pointer)),
+        Step::Call { base_pointers, .. } => base_pointers.iter().any(|&(base_pointer, _)| is_vague(base_pointer)),
         _ => false,
     })
 }
 
 /// What a function does with *biased* pointers, which may lie before their objects. To keep one is to store or return it.
-struct Habits {
+struct BiasedPointerUses {
     keeps_biased: bool,
     passes_biased: bool,
     keeps_arguments: bool,
 }
 
-impl Habits {
+impl BiasedPointerUses {
     fn of(subject: &Subject<'_>) -> Self {
         let (values, provenance) = (&subject.analysis.values, &subject.analysis.provenance);
         let leaving = |by| values.escaping.iter().filter(move |&&(_, channel)| channel == by).map(|(value, _)| value);

@@ -1,10 +1,10 @@
 //! What to check in one function, and against what. The plan is the same for a kernel and for its direct entry.
 
+mod base_pointer;
 mod check;
 mod displacement;
 mod distances;
 mod formats;
-mod lineage;
 mod live;
 mod repeats;
 mod rounding;
@@ -24,17 +24,17 @@ use crate::analysis::mbarriers::{Signal, signal};
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Object;
 use crate::analysis::values::{Field, Value};
-use crate::call_graph::{CallGraph, FunctionId, Trail};
+use crate::call_graph::{CallGraph, CallPath, FunctionId};
 use crate::catalog::Catalog;
 use crate::heap::HeapFunction;
-use crate::runtime::Face;
+use crate::runtime::AsanEntryPoint;
 use crate::table::{Caller, Site};
 use crate::{Checks, Error, Frame, Options};
+use base_pointer::Indices;
+pub(crate) use base_pointer::{BasePointer, Candidates};
 pub(crate) use check::{Check, Limits, MAX_COMPARED_OFFSET};
 pub(crate) use distances::Distances;
 pub(crate) use formats::plain_formats;
-use lineage::Indices;
-pub(crate) use lineage::{Candidates, Lineage};
 pub(crate) use live::{Listing, Live, Signature};
 pub(crate) use rounding::{Remainder, Rounding};
 pub(crate) use terms::{Jump, Scalar, Source, Term};
@@ -44,13 +44,13 @@ pub(crate) use terms::{Jump, Scalar, Source, Term};
 pub(crate) enum Step {
     /// For some of the instruction's addresses, in order.
     Checks(Vec<Check>),
-    /// A call to an extended function, with a lineage for each of its [`Plan::inherited`].
+    /// A call to an extended function, with a base pointer for each of its [`Plan::inherited`].
     Call {
         callee: FunctionId,
         name: Name,
-        trail: Trail,
+        call_path: CallPath,
         suppressed: u64,
-        lineages: Vec<(Lineage, Jump)>,
+        base_pointers: Vec<(BasePointer, Jump)>,
         takes_chain: bool,
         /// The terms of the arguments that are its [`Plan::index_params`], if it has any.
         index_terms: Option<Jump>,
@@ -58,10 +58,10 @@ pub(crate) enum Step {
     /// A call that passes the chain of live objects to a function whose address is taken. It goes to this function
     /// instead: the callee's form that takes a chain, or for a call through a pointer a dispatcher.
     ChainedCall(Name),
-    Face {
-        face: Face,
+    AsanEntryPoint {
+        entry_point: AsanEntryPoint,
         word: Access,
-        lineage: (Lineage, Jump),
+        base_pointer: (BasePointer, Jump),
         suppressed: u64,
     },
     /// A call to in-kernel `malloc` or `free`.
@@ -77,7 +77,7 @@ pub(crate) struct Plan {
     pub checks: Checks,
     /// By statement, in order.
     pub steps: Vec<(usize, Step)>,
-    /// The parameters whose lineage its callers hand down.
+    /// The parameters whose base pointer its callers hand down.
     pub inherited: Vec<Field>,
     /// Those to which it adds other parameters, and of these the terms, each with its scale. Only its callers know what
     /// went into them.
@@ -85,7 +85,7 @@ pub(crate) struct Plan {
     /// The parameters that it adds to any other pointer, each with its scale. Its callers pass their terms.
     pub index_params: Indices,
     /// The roots that a `free` may overtake before their last access, so that a heap block's bounds cannot be kept.
-    pub fleeting: FxHashSet<Root>,
+    pub freeable_roots: FxHashSet<Root>,
     /// Whether it can run under a kernel that calls `free`.
     pub is_beside_free: bool,
     /// The roots that are chosen at run time, and followed.
@@ -166,23 +166,26 @@ impl Step {
     }
 
     /// What a call hands down.
-    pub fn passed(&self) -> &[(Lineage, Jump)] {
+    pub fn passed(&self) -> &[(BasePointer, Jump)] {
         match self {
-            Self::Face { lineage, .. } => std::slice::from_ref(lineage),
-            Self::Call { lineages, .. } => lineages,
+            Self::AsanEntryPoint { base_pointer, .. } => std::slice::from_ref(base_pointer),
+            Self::Call { base_pointers, .. } => base_pointers,
             Self::Checks(_) | Self::Heap { .. } | Self::ChainedCall(_) => &[],
         }
     }
 
-    pub fn lineages(&self) -> impl Iterator<Item = Lineage> {
-        self.checks().iter().map(|check| check.lineage).chain(self.passed().iter().map(|&(lineage, _)| lineage))
+    pub fn base_pointers(&self) -> impl Iterator<Item = BasePointer> {
+        self.checks()
+            .iter()
+            .map(|check| check.base_pointer)
+            .chain(self.passed().iter().map(|&(base_pointer, _)| base_pointer))
     }
 
     /// The values that the runtime is told of, besides roots.
     pub fn kept_values(&self) -> impl Iterator<Item = Value> {
         let own = self.checks().iter().map(|check| (check.rounding, &check.jump));
-        let passed = self.passed().iter().map(|(lineage, jump)| match *lineage {
-            Lineage::Word(rounding) => (Some(rounding), jump),
+        let passed = self.passed().iter().map(|(base_pointer, jump)| match *base_pointer {
+            BasePointer::Word(rounding) => (Some(rounding), jump),
             _ => (None, jump),
         });
         let indices = if let Self::Call { index_terms, .. } = self { index_terms.as_ref() } else { None };
@@ -215,7 +218,7 @@ impl Planner<'_> {
         mut frames: impl FnMut(usize) -> Vec<Frame<'f>>,
     ) -> Result<Plan, Error> {
         let mut plan = Plan { checks: self.options.checks, has_clusters: self.has_clusters, ..Plan::default() };
-        let mut trails = self.graph.nodes[subject.id].trails.iter();
+        let mut call_paths = self.graph.nodes[subject.id].call_paths.iter();
         let mut gap_kinds = BTreeSet::new();
         let mut mask = None;
         for (index, statement) in subject.body.statements.iter().enumerate() {
@@ -226,8 +229,8 @@ impl Planner<'_> {
             let step = if let Some(call) = instruction.as_call() {
                 match call.name().and_then(|name| Some((self.graph.id(name)?, name))) {
                     Some(callee) => {
-                        let trail = trails.next().copied().unwrap_or(Trail::Lost);
-                        self.call(subject, callee, trail, &frames(index), &mut plan)
+                        let call_path = call_paths.next().copied().unwrap_or(CallPath::Lost);
+                        self.call(subject, callee, call_path, &frames(index), &mut plan)
                     }
                     None => self.extern_call(
                         subject,
@@ -286,14 +289,14 @@ impl Planner<'_> {
         &mut self,
         subject: &Subject<'_>,
         frames: &[Frame<'_>],
-        lineage: Lineage,
+        base_pointer: BasePointer,
         kind: impl std::hash::Hash,
     ) -> u32 {
-        let param = match lineage {
-            Lineage::Pointer(Root::Parameter(field)) if subject.function.is_kernel => Some(field.param),
+        let param = match base_pointer {
+            BasePointer::Pointer(Root::Parameter(field)) if subject.function.is_kernel => Some(field.param),
             _ => None,
         };
-        let symbol = if let Lineage::Symbol { index, .. } = lineage { Some(index) } else { None };
+        let symbol = if let BasePointer::Symbol { index, .. } = base_pointer { Some(index) } else { None };
         let site = Site { function: subject.id as u32, place: self.catalog.place(frames), param, symbol };
         self.catalog.site(site, kind)
     }
@@ -302,20 +305,22 @@ impl Planner<'_> {
         &mut self,
         subject: &Subject<'_>,
         (callee, name): (FunctionId, &Name),
-        trail: Trail,
+        call_path: CallPath,
         frames: &[Frame<'_>],
         plan: &mut Plan,
     ) -> Option<Step> {
-        if let Trail::Longer(first_trail) = trail {
-            plan.calls
-                .push((callee, Caller { first_trail, function: subject.id as u32, place: self.catalog.place(frames) }));
+        if let CallPath::Longer(first_call_path) = call_path {
+            plan.calls.push((
+                callee,
+                Caller { first_call_path, function: subject.id as u32, place: self.catalog.place(frames) },
+            ));
         }
         self.graph.nodes[callee].is_extended.then(|| Step::Call {
             callee,
             name: extended_name(name),
-            trail,
+            call_path,
             suppressed: self.suppressed(frames),
-            lineages: Vec::new(),
+            base_pointers: Vec::new(),
             takes_chain: false,
             index_terms: None,
         })
@@ -332,45 +337,51 @@ impl Planner<'_> {
     ) -> Result<Option<Step>, Error> {
         let Some(name) = call.name() else { return Ok(None) };
         if let Some(function) = HeapFunction::named(name).filter(|found| found.arguments == call.arguments.len()) {
-            let site = self.site(subject, frames, Lineage::Unknown, name);
+            let site = self.site(subject, frames, BasePointer::Unknown, name);
             let word = Access::new(site, Operation::Write, Space::Generic, 1, self.options.recover);
             return Ok(Some(Step::Heap { function, word, suppressed: self.suppressed(frames) }));
         }
         let prints_strings = name == "vprintf"
-            && call.arguments.len() == Face::Print.arguments()
+            && call.arguments.len() == AsanEntryPoint::Print.arguments()
             && self.options.checks != Checks::None
             && !self.has_plain_format(subject, statement);
-        let face = Face::named(name).or_else(|| crate::rust::face(name)).or(prints_strings.then_some(Face::Print));
-        let Some(face) = face else {
+        let entry_point = AsanEntryPoint::named(name)
+            .or_else(|| crate::rust::entry_point(name))
+            .or(prints_strings.then_some(AsanEntryPoint::Print));
+        let Some(entry_point) = entry_point else {
             *unchecked = match name.as_str() {
                 "vprintf" | "__assertfail" | "__asan_handle_no_return" => None,
                 _ => Some(format!("`{name}`, defined elsewhere and called")),
             };
             return Ok(None);
         };
-        if call.arguments.len() != face.arguments() {
-            let cause = format!("`{name}` takes {} arguments, and is given {}", face.arguments(), call.arguments.len());
+        if call.arguments.len() != entry_point.arguments() {
+            let cause =
+                format!("`{name}` takes {} arguments, and is given {}", entry_point.arguments(), call.arguments.len());
             return Err(Error::Unsupported { line: instruction.line.0, cause });
         }
-        let (operation, alignment, recover, lineage) = match face {
-            Face::Access { operation, size, recovers } => {
-                let lineage = self.argument_lineage(subject, plan, statement, Field { param: 0, offset: 0 }, None);
-                (operation, size.map_or(1, Access::face_alignment), recovers, lineage)
+        let (operation, alignment, recover, base_pointer) = match entry_point {
+            AsanEntryPoint::Access { operation, size, recovers } => {
+                let base_pointer =
+                    self.argument_base_pointer(subject, plan, statement, Field { param: 0, offset: 0 }, None);
+                (operation, size.map_or(1, Access::asan_alignment), recovers, base_pointer)
             }
-            Face::Asked(operation) => (
+            AsanEntryPoint::Asked(operation) => (
                 operation,
                 1,
                 self.options.recover,
-                self.argument_lineage(subject, plan, statement, Field { param: 0, offset: 0 }, None),
+                self.argument_base_pointer(subject, plan, statement, Field { param: 0, offset: 0 }, None),
             ),
-            Face::Print => (Operation::Read, 1, self.options.recover, (Lineage::Unknown, Jump::default())),
-            Face::Move | Face::Fill | Face::Panic => {
-                (Operation::Write, 1, self.options.recover, (Lineage::Unknown, Jump::default()))
+            AsanEntryPoint::Print => {
+                (Operation::Read, 1, self.options.recover, (BasePointer::Unknown, Jump::default()))
+            }
+            AsanEntryPoint::Move | AsanEntryPoint::Fill | AsanEntryPoint::Panic => {
+                (Operation::Write, 1, self.options.recover, (BasePointer::Unknown, Jump::default()))
             }
         };
-        let site = self.site(subject, &crate::rust::frames_of_call(name, frames), lineage.0, name);
+        let site = self.site(subject, &crate::rust::frames_of_call(name, frames), base_pointer.0, name);
         let word = self.word(subject, Access::new(site, operation, Space::Generic, alignment, recover));
-        Ok(Some(Step::Face { face, word, lineage, suppressed: self.suppressed(frames) }))
+        Ok(Some(Step::AsanEntryPoint { entry_point, word, base_pointer, suppressed: self.suppressed(frames) }))
     }
 }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use ptxsan_ptx::cfg::BlockId;
 use rustc_hash::FxHashMap;
 
-use super::{Check, Limits, Lineage, Plan, Planner, Step, Subject};
+use super::{BasePointer, Check, Limits, Plan, Planner, Step, Subject};
 use crate::analysis::access::Amount;
 use crate::analysis::provenance::Root;
 use ptxsan_ptx::op::WARP_SIZE;
@@ -48,7 +48,8 @@ impl Planner<'_> {
                 && !check.fact.is_remote;
             let (base, offset) = values.linear(values.uses(statement).addresses[access.position])?;
             // Where the root is only a guess, the earlier check may have passed in some allocation.
-            let is_sure = matches!(check.lineage, Lineage::Symbol { .. }) && check.limits == Some(Limits::Root(root));
+            let is_sure =
+                matches!(check.base_pointer, BasePointer::Symbol { .. }) && check.limits == Some(Limits::Root(root));
             if !is_plain || !is_sure || i32::try_from(offset).is_err() {
                 return None;
             }

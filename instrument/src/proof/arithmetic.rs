@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::form::{Form, gcd};
 use super::knowledge::{Fact, Knowledge, Mentions, Relation};
-use super::program::Code;
+use super::program::Opcode;
 
 type Range = (i128, i128);
 
@@ -189,22 +189,22 @@ impl Numbers {
     }
 
     /// An op of two numbers that gives a number.
-    pub fn binary(&mut self, code: Code, bits: u8, is_signed: bool, a: &Form, b: &Form) -> Option<Form> {
-        let (a, b) = (&a.reduced(bits), &if matches!(code, Code::Shl | Code::Shr) { *b } else { b.reduced(bits) });
+    pub fn binary(&mut self, code: Opcode, bits: u8, is_signed: bool, a: &Form, b: &Form) -> Option<Form> {
+        let (a, b) = (&a.reduced(bits), &if matches!(code, Opcode::Shl | Opcode::Shr) { *b } else { b.reduced(bits) });
         let result = match code {
-            Code::Add => a.plus(b),
-            Code::Sub => a.minus(b),
-            Code::Mul => self.multiply(a, b),
-            Code::Shl | Code::Shr => self.shift(code == Code::Shl, a, b, bits, is_signed),
-            Code::And => self.and(a, b, bits),
-            Code::Or | Code::Xor => self.or(code == Code::Xor, a, b, bits),
+            Opcode::Add => a.plus(b),
+            Opcode::Sub => a.minus(b),
+            Opcode::Mul => self.multiply(a, b),
+            Opcode::Shl | Opcode::Shr => self.shift(code == Opcode::Shl, a, b, bits, is_signed),
+            Opcode::And => self.and(a, b, bits),
+            Opcode::Or | Opcode::Xor => self.or(code == Opcode::Xor, a, b, bits),
             _ => {
                 let (a, b) = (self.exact(a, bits, is_signed)?, self.exact(b, bits, is_signed)?);
                 match code {
-                    Code::MulHigh => self.high_word(&a, b.as_constant()?),
-                    Code::Min => self.minimum(&a, &b),
-                    Code::Max => self.minimum(&a.times(-1)?, &b.times(-1)?)?.times(-1),
-                    _ => self.truncating_division(code == Code::Rem, &a, &b),
+                    Opcode::MulHigh => self.high_word(&a, b.as_constant()?),
+                    Opcode::Min => self.minimum(&a, &b),
+                    Opcode::Max => self.minimum(&a.times(-1)?, &b.times(-1)?)?.times(-1),
+                    _ => self.truncating_division(code == Opcode::Rem, &a, &b),
                 }
             }
         };

@@ -23,7 +23,7 @@ const MAX_BOUNDS: usize = 4;
 const MAX_WIDENINGS: u8 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Law {
+enum Recurrence {
     /// It grows by this much a round.
     Steps(i128),
     /// It stays in a range from [`Phi::object`], with so many low bits clear.
@@ -45,7 +45,7 @@ pub(super) struct Phi {
     object: Form,
     /// What stands for it in the guess.
     atom: Atom,
-    law: Law,
+    recurrence: Recurrence,
 }
 
 /// That `rest + factor * round <= 0`, with `factor` above 0 and the first round 0.
@@ -70,7 +70,7 @@ fn bound_from(relation: Relation, condition: &Form, phis: &[Phi], first_atom: At
     let mut factor = 0i128;
     for (atom, scale) in condition.terms().filter(|&(atom, _)| atom >= first_atom) {
         let phi = phis.iter().find(|phi| phi.atom == atom)?;
-        let Law::Steps(step) = phi.law else { return None };
+        let Recurrence::Steps(step) = phi.recurrence else { return None };
         rest = rest.plus_times(scale, &phi.first)?;
         factor += scale * step;
     }
@@ -96,7 +96,8 @@ impl Run<'_> {
             return;
         }
         self.guess(&this);
-        let is_irregular = |phi: &Phi| !matches!(phi.law, Law::Steps(_)) && phi.first.as_constant().is_some();
+        let is_irregular =
+            |phi: &Phi| !matches!(phi.recurrence, Recurrence::Steps(_)) && phi.first.as_constant().is_some();
         let has_irregular = self.at.phis[phis..].iter().any(is_irregular);
         let is_short = self.last_round(&this) < MAX_UNROLLED;
         let unrolls = if is_short { has_irregular || self.at.met_product } else { has_irregular };
@@ -131,7 +132,7 @@ impl Run<'_> {
                 let form = self.at.numbers.all.atom(WIDE, 0).expect("the range fits an atom");
                 self.at.write(slot as Slot, Value::Number(form));
                 let (first, object) = (first.reduced(bits), self.at.object_in(&first.reduced(bits)));
-                self.at.phis.push(Phi { slot: slot as Slot, bits, first, object, atom, law: Law::None });
+                self.at.phis.push(Phi { slot: slot as Slot, bits, first, object, atom, recurrence: Recurrence::None });
             }
         }
         (self.at.numbers.is_guessing, self.at.met_product) = (true, false);
@@ -142,10 +143,11 @@ impl Run<'_> {
         while let Some(edge) = self.take(header) {
             self.load(edge);
             for index in this.phis..self.at.phis.len() {
-                let Phi { slot, bits, atom, law, .. } = self.at.phis[index];
+                let Phi { slot, bits, atom, recurrence, .. } = self.at.phis[index];
                 let step = self.at.number(self.proof, slot).minus(&Form::atom(atom));
-                let found = step.and_then(|step| step.reduced(bits).as_constant()).map_or(Law::None, Law::Steps);
-                self.at.phis[index].law = if is_first || law == found { found } else { Law::None };
+                let found =
+                    step.and_then(|step| step.reduced(bits).as_constant()).map_or(Recurrence::None, Recurrence::Steps);
+                self.at.phis[index].recurrence = if is_first || recurrence == found { found } else { Recurrence::None };
             }
             is_first = false;
             let Workspace { numbers, phis, bounds, .. } = &mut *self.at;
@@ -166,11 +168,11 @@ impl Run<'_> {
                 || numbers.all.proves(this.entry.known, rest)
                 || rest.shifted(-numbers.all.range(rest).1).map(|slackened| *rest = slackened).is_some()
         });
-        for phi in phis[this.phis..].iter_mut().filter(|phi| phi.law == Law::None) {
+        for phi in phis[this.phis..].iter_mut().filter(|phi| phi.recurrence == Recurrence::None) {
             let Some(offset) = phi.first.minus(&phi.object) else { continue };
             let range = numbers.all.range(&offset);
             if range.1 - range.0 < 1 << 31 {
-                phi.law = Law::Stays { range, zeros: offset.low_zeros().min(16), widenings: 0 };
+                phi.recurrence = Recurrence::Stays { range, zeros: offset.low_zeros().min(16), widenings: 0 };
             }
         }
     }
@@ -199,7 +201,7 @@ impl Run<'_> {
             };
             let advances = |phi: &Phi| {
                 let now = constant(self.at.slots[phi.slot as usize]);
-                !matches!(phi.law, Law::Steps(_))
+                !matches!(phi.recurrence, Recurrence::Steps(_))
                     && now.is_some()
                     && now != constant(self.at.states[before + phi.slot as usize])
             };
@@ -215,16 +217,16 @@ impl Run<'_> {
         self.restart(this);
         let round = self.at.numbers.all.atom((0, self.last_round(this)), 0).expect("the count fits an atom");
         for index in this.phis..self.at.phis.len() {
-            let Phi { slot, first, object, law, .. } = self.at.phis[index];
-            let form = match law {
-                Law::Steps(step) => first.plus_times(step, &round),
-                Law::Stays { range: (low, high), zeros, .. } => self
+            let Phi { slot, first, object, recurrence, .. } = self.at.phis[index];
+            let form = match recurrence {
+                Recurrence::Steps(step) => first.plus_times(step, &round),
+                Recurrence::Stays { range: (low, high), zeros, .. } => self
                     .at
                     .numbers
                     .all
                     .atom((low >> zeros, high >> zeros), 0)
                     .and_then(|steps| object.plus_times(1 << zeros, &steps)),
-                Law::None => None,
+                Recurrence::None => None,
             };
             self.at.write(slot, form.map_or(Value::Unknown, Value::Number));
         }
@@ -239,8 +241,8 @@ impl Run<'_> {
         while let Some(edge) = self.take(this.blocks.start) {
             self.load(edge);
             for index in this.phis..self.at.phis.len() {
-                let law = self.law_after(self.at.phis[index], &next);
-                holds &= std::mem::replace(&mut self.at.phis[index].law, law) == law;
+                let recurrence = self.law_after(self.at.phis[index], &next);
+                holds &= std::mem::replace(&mut self.at.phis[index].recurrence, recurrence) == recurrence;
             }
             for index in (this.bounds..self.at.bounds.len()).rev() {
                 let Bound { rest, factor } = self.at.bounds[index];
@@ -254,29 +256,29 @@ impl Run<'_> {
     }
 
     /// Its law, if that holds at the back edge where the evaluation stands; else a weaker one.
-    fn law_after(&mut self, Phi { slot, bits, first, object, law, .. }: Phi, next_round: &Form) -> Law {
+    fn law_after(&mut self, Phi { slot, bits, first, object, recurrence, .. }: Phi, next_round: &Form) -> Recurrence {
         let next = self.at.number(self.proof, slot).reduced(bits);
-        let Some(offset) = next.minus(&object) else { return Law::None };
-        match law {
-            Law::Steps(step) => {
+        let Some(offset) = next.minus(&object) else { return Recurrence::None };
+        match recurrence {
+            Recurrence::Steps(step) => {
                 let error = first.plus_times(step, next_round).and_then(|expected| expected.minus(&next));
                 let is_exact = error.is_some_and(|error| self.at.numbers.is_within(&error.reduced(bits), (0, 0)));
-                if is_exact { law } else { Law::None }
+                if is_exact { recurrence } else { Recurrence::None }
             }
-            Law::Stays { range, zeros, .. }
+            Recurrence::Stays { range, zeros, .. }
                 if offset.low_zeros() >= zeros && self.at.numbers.is_within(&offset, range) =>
             {
-                law
+                recurrence
             }
-            Law::Stays { range, zeros, widenings } if widenings < MAX_WIDENINGS => {
+            Recurrence::Stays { range, zeros, widenings } if widenings < MAX_WIDENINGS => {
                 let (low, high) = hull(range, self.at.numbers.all.range(&offset));
                 // What falls, falls to 0 more often than to anything else.
                 let range = (if low < range.0 { low.min(0) } else { low }, high);
                 let is_useful = range.1 - range.0 < type_range(bits, true).1;
                 let zeros = zeros.min(offset.low_zeros());
-                if is_useful { Law::Stays { range, zeros, widenings: widenings + 1 } } else { Law::None }
+                if is_useful { Recurrence::Stays { range, zeros, widenings: widenings + 1 } } else { Recurrence::None }
             }
-            _ => Law::None,
+            _ => Recurrence::None,
         }
     }
 }

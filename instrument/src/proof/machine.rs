@@ -5,7 +5,7 @@ use super::flow::Edge;
 use super::form::{Atom, Form};
 use super::knowledge::{Fact, Knowledge};
 use super::loops::{Bound, Phi, WIDE};
-use super::program::{Code, Goal, Input, Op, Proof, Slot, Space};
+use super::program::{Goal, Input, Op, Opcode, Proof, Slot, Space};
 
 /// Only this much of an allocation's address counts, so that one outcome serves all allocations of a size.
 pub(super) const KEPT_ALIGNMENT: u64 = 256;
@@ -222,18 +222,20 @@ impl Workspace {
         let &Op(code, bits, is_signed, to, from) = op;
         self.numbers.all.budget -= 12;
         let value = match code {
-            Code::Access => return self.access(proof, op),
-            Code::Copy => return self.slots[to as usize] = self.slots[from[0] as usize],
-            Code::Less | Code::Equal => {
+            Opcode::Access => return self.access(proof, op),
+            Opcode::Copy => return self.slots[to as usize] = self.slots[from[0] as usize],
+            Opcode::Less | Opcode::Equal => {
                 let (a, b) = (self.number(proof, from[0]), self.number(proof, from[1]));
                 let truth = match code {
-                    Code::Less => self.less([a, b], bits, is_signed),
+                    Opcode::Less => self.less([a, b], bits, is_signed),
                     _ => self.numbers.equal(&a, &b, bits),
                 };
                 Value::Truth(truth.unwrap_or_default())
             }
             _ if bits == 1 => Value::Truth(self.logic(code, from.map(|slot| self.truth(slot)))),
-            Code::Extend => Value::Number(self.compute(proof, op).unwrap_or_else(|| self.numbers.any(bits, is_signed))),
+            Opcode::Extend => {
+                Value::Number(self.compute(proof, op).unwrap_or_else(|| self.numbers.any(bits, is_signed)))
+            }
             _ => Value::Number(self.compute(proof, op).unwrap_or_else(|| self.numbers.any(bits, true))),
         };
         self.write(to, value);
@@ -267,29 +269,29 @@ impl Workspace {
                 || [*known, guard].into_iter().any(|fact| all.relations(fact).any(is_bound)))
     }
 
-    fn logic(&mut self, code: Code, [a, b, c]: [Truth; 3]) -> Truth {
+    fn logic(&mut self, code: Opcode, [a, b, c]: [Truth; 3]) -> Truth {
         let all = &mut self.numbers.all;
         match code {
-            Code::Not => Truth(a.1, a.0),
-            Code::And => Truth(all.both(a.0, b.0), all.either(a.1, b.1)),
-            Code::Or => Truth(all.either(a.0, b.0), all.both(a.1, b.1)),
-            Code::Xor => self.choose_truth(a, Truth(b.1, b.0), b),
-            Code::Select => self.choose_truth(c, a, b),
+            Opcode::Not => Truth(a.1, a.0),
+            Opcode::And => Truth(all.both(a.0, b.0), all.either(a.1, b.1)),
+            Opcode::Or => Truth(all.either(a.0, b.0), all.both(a.1, b.1)),
+            Opcode::Xor => self.choose_truth(a, Truth(b.1, b.0), b),
+            Opcode::Select => self.choose_truth(c, a, b),
             _ => Truth::default(),
         }
     }
 
     fn compute(&mut self, proof: &Proof, &Op(code, bits, is_signed, _, from): &Op) -> Option<Form> {
-        if code == Code::Unknown {
+        if code == Opcode::Unknown {
             self.loaded.extend((self.purpose != Purpose::Launch).then(|| self.numbers.all.next_atom()));
             return Some(self.numbers.any(bits, is_signed));
         }
         let a = self.number(proof, from[0]);
         match code {
-            Code::Extend => self.numbers.exact(&a, bits, is_signed),
-            Code::AnyLane if self.has_full_warps => self.numbers.all.atom(self.numbers.all.range(&a), 0),
-            Code::AnyLane | Code::Not => None,
-            Code::Select => {
+            Opcode::Extend => self.numbers.exact(&a, bits, is_signed),
+            Opcode::AnyLane if self.has_full_warps => self.numbers.all.atom(self.numbers.all.range(&a), 0),
+            Opcode::AnyLane | Opcode::Not => None,
+            Opcode::Select => {
                 let b = self.number(proof, from[1]);
                 self.numbers.select(self.truth(from[2]), &a.reduced(bits), &b.reduced(bits), hull)
             }
@@ -297,8 +299,10 @@ impl Workspace {
                 let b = self.number(proof, from[1]);
                 let is_variable = |form: &Form| form.terms().any(|(atom, _)| self.numbers.all.atom_range(atom) == WIDE);
                 self.met_product |= match code {
-                    Code::Mul => a.as_constant().or(b.as_constant()).is_none() && (is_variable(&a) || is_variable(&b)),
-                    Code::Shl | Code::Shr | Code::Div | Code::Rem => is_variable(&b),
+                    Opcode::Mul => {
+                        a.as_constant().or(b.as_constant()).is_none() && (is_variable(&a) || is_variable(&b))
+                    }
+                    Opcode::Shl | Opcode::Shr | Opcode::Div | Opcode::Rem => is_variable(&b),
                     _ => false,
                 };
                 self.numbers.binary(code, bits, is_signed, &a, &b)

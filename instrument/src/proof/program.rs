@@ -68,7 +68,7 @@ pub(super) enum Input {
 
 /// What an [`Op`] computes. Results are taken modulo its width; at a width of 1, the logical ones work on predicates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Code {
+pub(super) enum Opcode {
     /// Any number of that width and signedness, extended.
     Unknown,
     Copy,
@@ -101,7 +101,7 @@ pub(super) enum Code {
 
 /// A code, a width in bits, whether it is signed, a destination and its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Op(pub Code, pub u8, pub bool, pub Slot, pub [Slot; 3]);
+pub(super) struct Op(pub Opcode, pub u8, pub bool, pub Slot, pub [Slot; 3]);
 
 /// What must hold of an address. An anchor that is neither an argument nor a variable stands for any of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,16 +134,16 @@ impl Input {
 impl Op {
     pub fn reads(&self) -> &[Slot] {
         let count = match self.0 {
-            Code::Unknown => 0,
-            Code::Copy | Code::Extend | Code::AnyLane | Code::Not => 1,
-            Code::Select | Code::Access => 3,
+            Opcode::Unknown => 0,
+            Opcode::Copy | Opcode::Extend | Opcode::AnyLane | Opcode::Not => 1,
+            Opcode::Select | Opcode::Access => 3,
             _ => 2,
         };
         &self.4[..count]
     }
 
     pub fn writes(&self) -> Option<Slot> {
-        (self.0 != Code::Access).then_some(self.3)
+        (self.0 != Opcode::Access).then_some(self.3)
     }
 }
 

@@ -7,7 +7,7 @@ use ptxsan_ptx::{Body, Function, Guard, Op as PtxOp, Operand, Reg, Statement};
 use rustc_hash::FxHashMap;
 
 use super::layout::Layout;
-use super::program::{Block, Code, Exit, Goal, Input, MAX_CARRIED, Op, Proof, Slot};
+use super::program::{Block, Exit, Goal, Input, MAX_CARRIED, Op, Opcode, Proof, Slot};
 use super::translate::{FIRST_INPUT, Translator, space_of};
 use super::{Anchor, Obligation};
 use crate::analysis::symbols::Objects;
@@ -119,10 +119,10 @@ impl<'a> Slicer<'a> {
         let mut guard = match self.body.statements[statement].instruction()?.guard {
             None => FIRST_INPUT,
             Some(Guard { predicate, negated: false }) => predicate.0,
-            Some(Guard { predicate, negated: true }) => translator.op(Code::Not, 1, false, &[predicate.0]),
+            Some(Guard { predicate, negated: true }) => translator.op(Opcode::Not, 1, false, &[predicate.0]),
         };
         if let Some(touches) = obligation.touches_if.as_ref().and_then(|operand| translator.is_not_zero(operand)) {
-            guard = translator.op(Code::And, 1, false, &[guard, touches]);
+            guard = translator.op(Opcode::And, 1, false, &[guard, touches]);
         }
         let (anchor, part) = match &obligation.anchor {
             Anchor::Parameter(field) => {
@@ -134,7 +134,7 @@ impl<'a> Slicer<'a> {
         let alignment = u32::try_from(alignment).ok().filter(|alignment| alignment.is_power_of_two())?;
         let bytes =
             offset.checked_add_unsigned(obligation.bytes.start)?..offset.checked_add_unsigned(obligation.bytes.end)?;
-        translator.ops.push(Op(Code::Access, bits, false, index as Slot, [address, guard, anchor]));
+        translator.ops.push(Op(Opcode::Access, bits, false, index as Slot, [address, guard, anchor]));
         Some(Goal { space, bytes, alignment, skew: offset as u32 % alignment, part })
     }
 
@@ -229,7 +229,7 @@ impl<'a> Slicer<'a> {
             });
         };
         for Op(code, .., to, from) in &mut proof.ops {
-            from.iter_mut().chain((*code != Code::Access).then_some(to)).for_each(&mut renumber);
+            from.iter_mut().chain((*code != Opcode::Access).then_some(to)).for_each(&mut renumber);
         }
         proof.blocks.iter_mut().flat_map(|block| &mut block.2).for_each(|exit| renumber(&mut exit.0));
         (proof.carried.len() <= MAX_CARRIED).then_some(())

@@ -1,4 +1,4 @@
-//! One PTX instruction as ops of a proof. Whatever is not known exactly becomes [`Code::Unknown`].
+//! One PTX instruction as ops of a proof. Whatever is not known exactly becomes [`Opcode::Unknown`].
 
 use indexmap::IndexSet;
 use ptxsan_ptx::op::{self, BitOp, Compare, Comparison, Convert, Integer, IntegerOp, Logic, Product, Warp, WarpOp};
@@ -6,7 +6,7 @@ use ptxsan_ptx::{Body, Constant, Function, Instruction, Name, Op as PtxOp, Opera
 use rustc_hash::FxBuildHasher;
 use smallvec::{SmallVec, smallvec};
 
-use super::program::{Code, Input, Op, Slot, Space};
+use super::program::{Input, Op, Opcode, Slot, Space};
 use crate::SymbolKind;
 use crate::analysis::symbols::Objects;
 
@@ -70,7 +70,7 @@ impl<'a> Translator<'a> {
     }
 
     /// Adds an op that writes a new temporary.
-    pub fn op(&mut self, code: Code, bits: u8, is_signed: bool, from: &[Slot]) -> Slot {
+    pub fn op(&mut self, code: Opcode, bits: u8, is_signed: bool, from: &[Slot]) -> Slot {
         let mut operands = [FIRST_INPUT; 3];
         operands[..from.len()].copy_from_slice(from);
         self.ops.push(Op(code, bits, is_signed, self.slots, operands));
@@ -91,7 +91,7 @@ impl<'a> Translator<'a> {
             return address;
         }
         let window = self.input(Input::Window(space));
-        self.op(if to_generic { Code::Add } else { Code::Sub }, 64, false, &[address, window])
+        self.op(if to_generic { Opcode::Add } else { Opcode::Sub }, 64, false, &[address, window])
     }
 
     pub fn read(&mut self, operand: &Operand, bits: u8) -> Option<Slot> {
@@ -99,12 +99,12 @@ impl<'a> Translator<'a> {
             Operand::Register(reg) => {
                 self.width(*reg).filter(|&width| width >= bits && (width == 1) == (bits == 1)).map(|_| reg.0)?
             }
-            Operand::Not(reg) if bits == 1 => self.op(Code::Not, 1, false, &[reg.0]),
+            Operand::Not(reg) if bits == 1 => self.op(Opcode::Not, 1, false, &[reg.0]),
             Operand::Constant(Constant::Int(value)) => self.constant(*value),
             Operand::Symbol(name, 0) => self.variable(name)?.0,
             Operand::Symbol(name, offset) => {
                 let from = [self.variable(name)?.0, self.constant(*offset)];
-                self.op(Code::Add, 64, false, &from)
+                self.op(Opcode::Add, 64, false, &from)
             }
             Operand::Special(name) => {
                 let (name, axis) = name.split_once('.').unwrap_or((name, ""));
@@ -131,8 +131,8 @@ impl<'a> Translator<'a> {
             return Some(value);
         }
         let from = [value, self.constant(0)];
-        let is_zero = self.op(Code::Equal, bits, false, &from);
-        Some(self.op(Code::Not, 1, false, &[is_zero]))
+        let is_zero = self.op(Opcode::Equal, bits, false, &from);
+        Some(self.op(Opcode::Not, 1, false, &[is_zero]))
     }
 
     /// Adds the ops of an instruction. `is_uniform` says that whole warps run it together.
@@ -148,19 +148,21 @@ impl<'a> Translator<'a> {
                 let loaded = if let PtxOp::Load(access) = instruction.op() { Some(access.ty) } else { None };
                 let loaded = loaded.filter(|ty| ty.is_integer() && ty.size() <= 8 && bits_of(*ty) < bits);
                 let (bits, is_signed) = loaded.map_or((bits, true), |ty| (bits_of(ty), ty.is_signed()));
-                results.push((reg, self.op(Code::Unknown, bits, is_signed, &[])));
+                results.push((reg, self.op(Opcode::Unknown, bits, is_signed, &[])));
             }
         });
         if let Some(guard) = instruction.guard {
             for (reg, value) in &mut results {
                 let [yes, no] = if guard.negated { [reg.0, *value] } else { [*value, reg.0] };
-                *value = self.op(Code::Select, self.width(*reg).unwrap_or(64), false, &[yes, no, guard.predicate.0]);
+                *value = self.op(Opcode::Select, self.width(*reg).unwrap_or(64), false, &[yes, no, guard.predicate.0]);
             }
         }
         match (results.as_slice(), self.ops[start..].last_mut()) {
             (&[(reg, value)], Some(last)) if last.3 == value => last.3 = reg.0,
             _ => self.ops.extend(
-                results.iter().map(|&(reg, value)| Op(Code::Copy, 64, false, reg.0, [value, FIRST_INPUT, FIRST_INPUT])),
+                results
+                    .iter()
+                    .map(|&(reg, value)| Op(Opcode::Copy, 64, false, reg.0, [value, FIRST_INPUT, FIRST_INPUT])),
             ),
         }
     }
@@ -185,8 +187,10 @@ impl<'a> Translator<'a> {
                     }
                     let argument = self.input(Input::Argument { param: param as u32, offset, bytes: ty.size() as u8 });
                     let extends = ty.is_signed() && width > bits;
-                    values
-                        .push((if extends { self.op(Code::Extend, bits, true, &[argument]) } else { argument }, width));
+                    values.push((
+                        if extends { self.op(Opcode::Extend, bits, true, &[argument]) } else { argument },
+                        width,
+                    ));
                 }
                 values
             }
@@ -194,7 +198,7 @@ impl<'a> Translator<'a> {
             (PtxOp::Compare(Compare { comparison, result: Type::Pred, combine, .. }), _) => {
                 let truth = self.comparison(comparison, ty, sources)?;
                 let mut values: Few<Slot> = smallvec![truth];
-                values.extend((leaves.len() == 2).then(|| self.op(Code::Not, 1, false, &[truth])));
+                values.extend((leaves.len() == 2).then(|| self.op(Opcode::Not, 1, false, &[truth])));
                 if let Some(other) = sources.get(2) {
                     let (code, other) = (logical(combine?), self.read(other, 1)?);
                     values.iter_mut().for_each(|value| *value = self.op(code, 1, false, &[*value, other]));
@@ -205,7 +209,7 @@ impl<'a> Translator<'a> {
                 let (whole, each) = (self.read(sources.first()?, bits)?, bits / parts.len() as u8);
                 let part = |index: u8| {
                     let by = self.constant((index * each).into());
-                    (self.op(Code::Shr, bits, true, &[whole, by]), each)
+                    (self.op(Opcode::Shr, bits, true, &[whole, by]), each)
                 };
                 (0..parts.len() as u8).map(part).collect()
             }
@@ -215,7 +219,7 @@ impl<'a> Translator<'a> {
                     && matches!(sources.get(3).and_then(integer), Some(-1 | 0xffff_ffff)) =>
             {
                 let value = self.read(sources.first()?, 32)?;
-                smallvec![(self.op(Code::AnyLane, 32, false, &[value]), 32)]
+                smallvec![(self.op(Opcode::AnyLane, 32, false, &[value]), 32)]
             }
             (
                 PtxOp::Convert(Convert { to, from, saturates: false, saturates_to_finite: false, relu: false, .. }),
@@ -224,10 +228,10 @@ impl<'a> Translator<'a> {
                 let (to, width) = (to.ty().filter(|to| to.is_integer())?, self.width(reg)?);
                 let mut value = self.read(&sources[0], bits)?;
                 if bits_of(to) > bits {
-                    value = self.op(Code::Extend, bits, ty.is_signed(), &[value]);
+                    value = self.op(Opcode::Extend, bits, ty.is_signed(), &[value]);
                 }
                 if width > bits_of(to) {
-                    value = self.op(Code::Extend, bits_of(to), to.is_signed(), &[value]);
+                    value = self.op(Opcode::Extend, bits_of(to), to.is_signed(), &[value]);
                 }
                 smallvec![(value, width)]
             }
@@ -266,16 +270,16 @@ impl<'a> Translator<'a> {
         let bits = bits_of(ty);
         let (a, b) = (self.read(sources.first()?, bits)?, self.read(sources.get(1)?, bits)?);
         let (code, from, is_negated) = match comparison {
-            Eq => (Code::Equal, [a, b], false),
-            Ne => (Code::Equal, [a, b], true),
-            Lt | Lo => (Code::Less, [a, b], false),
-            Ge | Hs => (Code::Less, [a, b], true),
-            Gt | Hi => (Code::Less, [b, a], false),
-            Le | Ls => (Code::Less, [b, a], true),
+            Eq => (Opcode::Equal, [a, b], false),
+            Ne => (Opcode::Equal, [a, b], true),
+            Lt | Lo => (Opcode::Less, [a, b], false),
+            Ge | Hs => (Opcode::Less, [a, b], true),
+            Gt | Hi => (Opcode::Less, [b, a], false),
+            Le | Ls => (Opcode::Less, [b, a], true),
             _ => return None,
         };
         let truth = self.op(code, bits, ty.is_signed() && matches!(comparison, Lt | Le | Gt | Ge), &from);
-        Some(if is_negated { self.op(Code::Not, 1, false, &[truth]) } else { truth })
+        Some(if is_negated { self.op(Opcode::Not, 1, false, &[truth]) } else { truth })
     }
 
     /// The result and its width.
@@ -288,14 +292,14 @@ impl<'a> Translator<'a> {
                 let [low, high] = parts.as_slice() else { return None };
                 let (low, high, by) =
                     (self.read(low, bits / 2)?, self.read(high, bits / 2)?, self.constant((bits / 2).into()));
-                let low = self.op(Code::Extend, (bits / 2).max(2), false, &[low]);
-                let high = self.op(Code::Shl, bits, false, &[high, by]);
-                self.op(Code::Add, bits, false, &[low, high])
+                let low = self.op(Opcode::Extend, (bits / 2).max(2), false, &[low]);
+                let high = self.op(Opcode::Shl, bits, false, &[high, by]);
+                self.op(Opcode::Add, bits, false, &[low, high])
             }
             (PtxOp::Move(_, 1), [a]) => self.read(a, bits)?,
             (PtxOp::Select(_), [a, b, choice]) => {
                 let from = [self.read(a, bits)?, self.read(b, bits)?, self.read(choice, 1)?];
-                self.op(Code::Select, bits, false, &from)
+                self.op(Opcode::Select, bits, false, &from)
             }
             (PtxOp::ToGeneric(space, _) | PtxOp::FromGeneric(space, _), [a])
                 if bits == 64 && space != op::Space::Cluster =>
@@ -314,23 +318,23 @@ impl<'a> Translator<'a> {
         let bits = bits_of(ty);
         let a = self.read(sources.first()?, bits)?;
         let (code, b) = match (op, sources) {
-            (Add, [_, b]) => (Code::Add, b),
-            (Sub, [_, b]) => (Code::Sub, b),
-            (Div, [_, b]) => (Code::Div, b),
-            (Rem, [_, b]) => (Code::Rem, b),
-            (Min, [_, b]) => (Code::Min, b),
-            (Max, [_, b]) => (Code::Max, b),
+            (Add, [_, b]) => (Opcode::Add, b),
+            (Sub, [_, b]) => (Opcode::Sub, b),
+            (Div, [_, b]) => (Opcode::Div, b),
+            (Rem, [_, b]) => (Opcode::Rem, b),
+            (Min, [_, b]) => (Opcode::Min, b),
+            (Max, [_, b]) => (Opcode::Max, b),
             (Neg | Abs, [_]) => {
                 let zero = self.constant(0);
-                let negated = self.op(Code::Sub, bits, false, &[zero, a]);
-                return Some((if op == Abs { self.op(Code::Max, bits, true, &[a, negated]) } else { negated }, bits));
+                let negated = self.op(Opcode::Sub, bits, false, &[zero, a]);
+                return Some((if op == Abs { self.op(Opcode::Max, bits, true, &[a, negated]) } else { negated }, bits));
             }
             (Mul(part) | Mul24(part), [_, b]) | (Mad(part) | Mad24(part), [_, b, _]) => {
                 let b = self.read(b, bits)?;
                 let (product, bits) = self.product(part, matches!(op, Mul24(_) | Mad24(_)), ty, [a, b])?;
                 let Some(addend) = sources.get(2) else { return Some((product, bits)) };
                 let addend = self.read(addend, bits)?;
-                return Some((self.op(Code::Add, bits, false, &[product, addend]), bits));
+                return Some((self.op(Opcode::Add, bits, false, &[product, addend]), bits));
             }
             _ => return None,
         };
@@ -348,12 +352,12 @@ impl<'a> Translator<'a> {
             }
             (BitOp::Shl | BitOp::Shr, [_, by]) => {
                 let by = self.read(by, 32)?;
-                self.op(if op == BitOp::Shl { Code::Shl } else { Code::Shr }, bits, signed, &[a, by])
+                self.op(if op == BitOp::Shl { Opcode::Shl } else { Opcode::Shr }, bits, signed, &[a, by])
             }
-            (BitOp::Not, [_]) if bits == 1 => self.op(Code::Not, 1, false, &[a]),
+            (BitOp::Not, [_]) if bits == 1 => self.op(Opcode::Not, 1, false, &[a]),
             (BitOp::Not, [_]) => {
                 let ones = self.constant(-1);
-                self.op(Code::Sub, bits, false, &[ones, a])
+                self.op(Opcode::Sub, bits, false, &[ones, a])
             }
             (BitOp::Bfe, [_, start, length]) => {
                 let (start, length) = (integer(start)? & 0xff, integer(length)? & 0xff);
@@ -361,11 +365,11 @@ impl<'a> Translator<'a> {
                     return None;
                 }
                 let (by, mask) = (self.constant(start), self.constant((u64::MAX >> (64 - length)) as i64));
-                let field = self.op(Code::Shr, bits, true, &[a, by]);
+                let field = self.op(Opcode::Shr, bits, true, &[a, by]);
                 if signed {
-                    self.op(Code::Extend, length as u8, true, &[field])
+                    self.op(Opcode::Extend, length as u8, true, &[field])
                 } else {
-                    self.op(Code::And, bits, false, &[field, mask])
+                    self.op(Opcode::And, bits, false, &[field, mask])
                 }
             }
             (BitOp::Bfi, [_, into, start, length]) => {
@@ -375,10 +379,12 @@ impl<'a> Translator<'a> {
                 }
                 let (into, mask) = (self.read(into, bits)?, (u64::MAX >> (64 - length) << start) as i64);
                 let [by, mask, others] = [start, mask, !mask].map(|value| self.constant(value));
-                let moved = self.op(Code::Shl, bits, false, &[a, by]);
-                let from =
-                    [self.op(Code::And, bits, false, &[moved, mask]), self.op(Code::And, bits, false, &[into, others])];
-                self.op(Code::Add, bits, false, &from)
+                let moved = self.op(Opcode::Shl, bits, false, &[a, by]);
+                let from = [
+                    self.op(Opcode::And, bits, false, &[moved, mask]),
+                    self.op(Opcode::And, bits, false, &[into, others]),
+                ];
+                self.op(Opcode::Add, bits, false, &from)
             }
             _ => return None,
         })
@@ -388,27 +394,27 @@ impl<'a> Translator<'a> {
     fn product(&mut self, part: Product, is_24: bool, ty: Type, factors: [Slot; 2]) -> Option<(Slot, u8)> {
         let (bits, signed, is_double) = (bits_of(ty), ty.is_signed(), part != Product::Lo);
         if bits == 64 && part == Product::Hi {
-            return Some((self.op(Code::MulHigh, bits, signed, &factors), bits));
+            return Some((self.op(Opcode::MulHigh, bits, signed, &factors), bits));
         } else if is_double && (is_24 || bits > 32) {
             return None;
         }
         let own = if is_24 { 24 } else { bits };
         let factors = factors
-            .map(|factor| if is_double || is_24 { self.op(Code::Extend, own, signed, &[factor]) } else { factor });
+            .map(|factor| if is_double || is_24 { self.op(Opcode::Extend, own, signed, &[factor]) } else { factor });
         let width = if is_double { 2 * bits } else { bits };
-        let product = self.op(Code::Mul, width, false, &factors);
+        let product = self.op(Opcode::Mul, width, false, &factors);
         if part != Product::Hi {
             return Some((product, width));
         }
         let by = self.constant(bits.into());
-        Some((self.op(Code::Shr, width, signed, &[product, by]), bits))
+        Some((self.op(Opcode::Shr, width, signed, &[product, by]), bits))
     }
 }
 
-fn logical(logic: Logic) -> Code {
+fn logical(logic: Logic) -> Opcode {
     match logic {
-        Logic::And => Code::And,
-        Logic::Or => Code::Or,
-        Logic::Xor => Code::Xor,
+        Logic::And => Opcode::And,
+        Logic::Or => Opcode::Or,
+        Logic::Xor => Opcode::Xor,
     }
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::flow::Liveness;
 use super::machine::{Argument, Purpose, Shape, Workspace};
-use super::program::{Code, Exit, Input, Op, Proof, Slot};
+use super::program::{Exit, Input, Op, Opcode, Proof, Slot};
 use super::prover::{BUDGET, evaluate};
 
 /// The scalars of each trial, and its block by the number of axes in use. The first has round sizes, as vector accesses
@@ -36,9 +36,9 @@ fn opaque_slots(proof: &Proof, liveness: &Liveness) -> Vec<bool> {
     let mut is_opaque = vec![false; proof.slots()];
     let mut changed = true;
     while std::mem::take(&mut changed) {
-        for op @ &Op(code, .., to, _) in proof.ops.iter().filter(|op| op.0 != Code::Access) {
+        for op @ &Op(code, .., to, _) in proof.ops.iter().filter(|op| op.0 != Opcode::Access) {
             let numbers = &op.reads()[..op.reads().len().min(2)];
-            if code == Code::Unknown || numbers.iter().any(|&slot| is_opaque[slot as usize]) {
+            if code == Opcode::Unknown || numbers.iter().any(|&slot| is_opaque[slot as usize]) {
                 changed |= !std::mem::replace(&mut is_opaque[to as usize], true);
             }
         }
@@ -61,7 +61,7 @@ fn plausible_shape(proof: &Proof, blocks: [[u32; 3]; 3]) -> Shape {
 /// Evaluates a trial, and gives the outcome of each goal and whether it came to the end.
 fn try_out(proof: &Proof, liveness: &Liveness, trial: usize, purpose: Purpose) -> (Vec<Option<bool>>, bool) {
     let (scalar, blocks) = TRIALS[trial];
-    let is_anchor = |slot| proof.ops.iter().any(|op| op.0 == Code::Access && op.4[2] == slot);
+    let is_anchor = |slot| proof.ops.iter().any(|op| op.0 == Opcode::Access && op.4[2] == slot);
     let slots = (proof.carried.len() as Slot..).zip(&proof.inputs).filter(|(_, input)| input.is_argument());
     let argument = |(first, (slot, _))| match is_anchor(slot) {
         true => Argument::Pointer { first, skew: 0, offset: ROOM as i64, size: 2 * ROOM },
@@ -78,7 +78,7 @@ pub(super) fn likely_goals(proof: &Proof) -> Vec<bool> {
     let liveness = Liveness::new(proof);
     let opaque = opaque_slots(proof, &liveness);
     let mut is_opaque = vec![false; proof.goals.len()];
-    for &Op(.., goal, [address, ..]) in proof.ops.iter().filter(|op| op.0 == Code::Access) {
+    for &Op(.., goal, [address, ..]) in proof.ops.iter().filter(|op| op.0 == Opcode::Access) {
         is_opaque[goal as usize] = opaque[address as usize];
     }
     // Whether some trial proved it; `None` if none reached it.
@@ -94,7 +94,7 @@ pub(super) fn likely_goals(proof: &Proof) -> Vec<bool> {
             break;
         }
     }
-    if outcomes.contains(&None) && proof.ops.iter().any(|op| op.0 == Code::Less && opaque[op.3 as usize]) {
+    if outcomes.contains(&None) && proof.ops.iter().any(|op| op.0 == Opcode::Less && opaque[op.3 as usize]) {
         let surveyed = try_out(proof, &liveness, 0, Purpose::Survey).0;
         outcomes.iter_mut().zip(surveyed).for_each(|(own, found)| *own = own.or(found.filter(|is_sound| !is_sound)));
     }

@@ -4,7 +4,7 @@
 //! return.
 
 use super::Shape;
-use super::program::{Block, Code, Exit, Input, Op, Proof, Space};
+use super::program::{Block, Exit, Input, Op, Opcode, Proof, Space};
 use crate::Touch;
 
 /// Arguments that a proof reads after so many are not known either.
@@ -29,25 +29,25 @@ fn compute(&Op(code, bits, is_signed, ..): &Op, from: [Option<u64>; 3]) -> Optio
     let [a, b] = [0, 1].map(|index| from[index].map(|value| typed(value, bits, is_signed)));
     let shift = || Some((from[1]? as u32).min(bits.into()));
     Some(match code {
-        Code::Unknown | Code::AnyLane | Code::Access => return None,
-        Code::Copy | Code::Extend => a?,
-        Code::Add => a? + b?,
-        Code::Sub => a? - b?,
-        Code::Mul => a?.wrapping_mul(b?),
-        Code::MulHigh => a?.wrapping_mul(b?) >> 64,
-        Code::Div => a?.checked_div(b?)?,
-        Code::Rem => a?.checked_rem(b?)?,
-        Code::Shl => a? << shift()?,
-        Code::Shr => a? >> shift()?,
-        Code::And => a? & b?,
-        Code::Or => a? | b?,
-        Code::Xor => a? ^ b?,
-        Code::Min => a?.min(b?),
-        Code::Max => a?.max(b?),
-        Code::Select => [b, a][from[2]? as usize & 1]?,
-        Code::Less => (a? < b?).into(),
-        Code::Equal => (a? == b?).into(),
-        Code::Not => !a?,
+        Opcode::Unknown | Opcode::AnyLane | Opcode::Access => return None,
+        Opcode::Copy | Opcode::Extend => a?,
+        Opcode::Add => a? + b?,
+        Opcode::Sub => a? - b?,
+        Opcode::Mul => a?.wrapping_mul(b?),
+        Opcode::MulHigh => a?.wrapping_mul(b?) >> 64,
+        Opcode::Div => a?.checked_div(b?)?,
+        Opcode::Rem => a?.checked_rem(b?)?,
+        Opcode::Shl => a? << shift()?,
+        Opcode::Shr => a? >> shift()?,
+        Opcode::And => a? & b?,
+        Opcode::Or => a? | b?,
+        Opcode::Xor => a? ^ b?,
+        Opcode::Min => a?.min(b?),
+        Opcode::Max => a?.max(b?),
+        Opcode::Select => [b, a][from[2]? as usize & 1]?,
+        Opcode::Less => (a? < b?).into(),
+        Opcode::Equal => (a? == b?).into(),
+        Opcode::Not => !a?,
     } as u64)
 }
 

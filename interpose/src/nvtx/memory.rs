@@ -84,7 +84,7 @@ struct Region {
     handle: Option<usize>,
 }
 
-struct Book {
+struct Registry {
     /// The sub-allocators' heaps, by their handles.
     heaps: BTreeMap<usize, VirtualRange>,
     /// The live regions that start at each address, innermost last.
@@ -93,10 +93,10 @@ struct Book {
     handles: BTreeMap<usize, (usize, u64)>,
 }
 
-static BOOK: Mutex<Book> =
-    Mutex::new(Book { heaps: BTreeMap::new(), regions: BTreeMap::new(), handles: BTreeMap::new() });
+static REGISTRY: Mutex<Registry> =
+    Mutex::new(Registry { heaps: BTreeMap::new(), regions: BTreeMap::new(), handles: BTreeMap::new() });
 
-impl Book {
+impl Registry {
     fn address_of(&self, reference_kind: u32, reference: u64) -> u64 {
         let behind = || self.handles.get(&(reference as usize)).map_or(0, |&(_, address)| address);
         if reference_kind == BY_HANDLE { behind() } else { reference }
@@ -132,30 +132,30 @@ unsafe extern "C" fn register_heap(domain: usize, heap: Option<&HeapDescription>
     let theirs = pass_on(0, domain, word(heap));
     // SAFETY: for this kind of heap, the description points to a range.
     let range = heap.filter(|heap| heap.kind == VIRTUAL_ADDRESS).and_then(|heap| unsafe { heap.range.as_ref() });
-    let mut book = BOOK.lock();
+    let mut registry = REGISTRY.lock();
     // NVTX promises that a heap's address is its handle. A heap inside another may have the same.
-    let own = range.map(|range| range.base as usize).filter(|base| !book.heaps.contains_key(base));
+    let own = range.map(|range| range.base as usize).filter(|base| !registry.heaps.contains_key(base));
     let handle = theirs.or(own).unwrap_or_else(fresh_handle);
     if let Some(&range) = range.filter(|_| heap.is_some_and(|heap| heap.usage == SUB_ALLOCATOR)) {
-        book.heaps.insert(handle, range);
-        drop(book);
+        registry.heaps.insert(handle, range);
+        drop(registry);
         declare(range.base, Declaration::Poison(range.size));
     }
     handle
 }
 
 fn empty_heap(heap: usize) -> Option<VirtualRange> {
-    let mut book = BOOK.lock();
-    book.drop_regions_of(heap);
-    let range = book.heaps.get(&heap).copied();
-    drop(book);
+    let mut registry = REGISTRY.lock();
+    registry.drop_regions_of(heap);
+    let range = registry.heaps.get(&heap).copied();
+    drop(registry);
     range.inspect(|range| declare(range.base, Declaration::Reset(range.size)))
 }
 
 extern "C" fn unregister_heap(domain: usize, heap: usize) {
     pass_on(1, domain, heap);
     empty_heap(heap).inspect(|range| declare(range.base, Declaration::Unpoison(range.size)));
-    BOOK.lock().heaps.remove(&heap);
+    REGISTRY.lock().heaps.remove(&heap);
 }
 
 extern "C" fn reset_heap(domain: usize, heap: usize) {
@@ -175,11 +175,11 @@ unsafe extern "C" fn register_regions(domain: usize, batch: Option<&Registration
             }
             batch.handles.add(index).read()
         });
-        let mut book = BOOK.lock();
-        book.handles.extend(handle.map(|handle| (handle, (batch.heap, range.base))));
-        book.regions.entry(range.base).or_default().push(Region { heap: batch.heap, handle });
-        let is_piece = book.is_piece(range.base);
-        drop(book);
+        let mut registry = REGISTRY.lock();
+        registry.handles.extend(handle.map(|handle| (handle, (batch.heap, range.base))));
+        registry.regions.entry(range.base).or_default().push(Region { heap: batch.heap, handle });
+        let is_piece = registry.is_piece(range.base);
+        drop(registry);
         if is_piece {
             declare(range.base, Declaration::Alloc(range.size));
         }
@@ -187,7 +187,7 @@ unsafe extern "C" fn register_regions(domain: usize, batch: Option<&Registration
 }
 
 fn declare_piece(address: u64, declaration: Declaration) {
-    let is_piece = BOOK.lock().is_piece(address);
+    let is_piece = REGISTRY.lock().is_piece(address);
     if is_piece {
         declare(address, declaration);
     }
@@ -207,15 +207,15 @@ unsafe extern "C" fn unregister_regions(domain: usize, batch: Option<&Batch<u64>
     let Some(batch) = batch else { return };
     // SAFETY: the program passes that many references.
     for reference in unsafe { batch.elements.read() } {
-        let address = BOOK.lock().address_of(batch.kind, reference);
+        let address = REGISTRY.lock().address_of(batch.kind, reference);
         declare_piece(address, Declaration::Free);
-        let mut book = BOOK.lock();
-        let mut regions = book.regions.remove(&address).unwrap_or_default();
+        let mut registry = REGISTRY.lock();
+        let mut regions = registry.regions.remove(&address).unwrap_or_default();
         let handle = regions.pop().and_then(|region| region.handle);
-        book.regions.extend((!regions.is_empty()).then_some((address, regions)));
+        registry.regions.extend((!regions.is_empty()).then_some((address, regions)));
         // Dead handles are kept only for a while.
-        if handle.is_some() && book.handles.len() > 2 * book.regions.len() + (1 << 16) {
-            let Book { regions, handles, .. } = &mut *book;
+        if handle.is_some() && registry.handles.len() > 2 * registry.regions.len() + (1 << 16) {
+            let Registry { regions, handles, .. } = &mut *registry;
             handles
                 .retain(|&handle, (_, at)| regions.get(at).into_iter().flatten().any(|one| one.handle == Some(handle)));
         }
@@ -238,7 +238,7 @@ unsafe extern "C" fn name_regions(domain: usize, batch: Option<&Batch<Naming>>) 
                 _ => continue,
             }
         };
-        let address = BOOK.lock().address_of(naming.reference_kind, naming.region);
+        let address = REGISTRY.lock().address_of(naming.reference_kind, naming.region);
         declare(address, Declaration::Name(name.into()));
     }
 }

@@ -17,7 +17,7 @@ fn blocks_end_at_terminators_and_start_at_labels_that_are_branched_to() {
     assert_eq!(successors(&cfg), [&[1][..], &[4, 2], &[], &[4], &[5], &[]]);
     assert_eq!([2, 5].map(|block| cfg.blocks[block].falls_through), [false, true]);
     assert_eq!([0, 3, 4, 6].map(|statement| cfg.block_of(statement)), [1, 2, 4, 5]);
-    assert_eq!([0, 1].map(|label| cfg.block_at(Label(label))), [Some(4), None]);
+    assert_eq!([0, 1].map(|label| cfg.block_at(Label(label))), [None, Some(4)]);
     assert_eq!((cfg.reverse_postorder(), &cfg.blocks[4].predecessors[..]), (&[0, 1, 2, 4, 5][..], &[1][..]));
 }
 

@@ -9,7 +9,7 @@ use object::elf::{FileHeader64, SHT_NOBITS, SectionHeader64};
 use object::read::elf::{ElfFile64, FileHeader, SectionHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::line_table::{self, Place};
+use super::line_table::{self, SourcePosition};
 use super::{Error, broken};
 
 pub(super) const MAGIC: [u8; 4] = *b"\x7fELF";
@@ -115,7 +115,7 @@ fn restore(stored: &str, places: &line_table::Places) -> String {
             let starts_run = index == 0 || lines[index - 1].trim().is_empty() || current.is_none();
             let place_at = |at: usize| places.get(&(at as u64 + 1));
             let place = if starts_run { run.inspect(|at| searched = *at).find_map(place_at) } else { place_at(index) };
-            let is_python = |chain: &[Place]| chain.last().is_some_and(|place| place.file.ends_with(".py"));
+            let is_python = |chain: &[SourcePosition]| chain.last().is_some_and(|place| place.file.ends_with(".py"));
             let place = place.map(|chain| (chain, if is_python(chain) { drifts[index] } else { 0 }));
             if let Some((chain, surplus)) = place.filter(|_| place != current) {
                 write_locs(&mut text, chain, surplus, &mut files, &mut functions);
@@ -148,7 +148,7 @@ fn restore(stored: &str, places: &line_table::Places) -> String {
 /// Writes a chain, outermost first, since `inlined_at` must name an earlier `.loc`. Its last line is less by `surplus`.
 fn write_locs<'a>(
     text: &mut String,
-    chain: &'a [Place],
+    chain: &'a [SourcePosition],
     surplus: u64,
     files: &mut Vec<&'a str>,
     functions: &mut Vec<&'a str>,

@@ -17,7 +17,7 @@ const LNE_NVIDIA_INLINED_CALL: DwLne = DwLne(0x90);
 
 /// A place in a source file.
 #[derive(Clone, PartialEq)]
-pub(super) struct Place {
+pub(super) struct SourcePosition {
     pub file: String,
     pub line: u64,
     pub column: u64,
@@ -26,14 +26,14 @@ pub(super) struct Place {
 }
 
 /// For each PTX line that gave machine code, its place and those that it was inlined at, outermost first.
-pub(super) type Places = HashMap<u64, Vec<Place>>;
+pub(super) type Places = HashMap<u64, Vec<SourcePosition>>;
 
 /// The places of each embedded PTX text, by the name of its section.
 pub(super) fn places(elf: &Elf) -> Option<HashMap<String, Places>> {
     let source: BTreeMap<_, _> = rows(elf, ".debug_line")?.into_iter().collect();
     let mut units: HashMap<String, Places> = HashMap::new();
     for (address, mut ptx) in rows(elf, ".nv_debug_line_sass")? {
-        let Place { file, line, .. } = ptx.pop()?;
+        let SourcePosition { file, line, .. } = ptx.pop()?;
         let Some((_, chain)) = source.range(address & !0xffff_ffff..=address).next_back() else { continue };
         let section = if file.is_empty() { PTX_SECTION.to_owned() } else { file };
         units.entry(section).or_default().entry(line).or_insert_with(|| chain.clone());
@@ -56,11 +56,11 @@ fn relocated(elf: &Elf, name: &str) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-fn rows(elf: &Elf, name: &str) -> Option<Vec<(u64, Vec<Place>)>> {
+fn rows(elf: &Elf, name: &str) -> Option<Vec<(u64, Vec<SourcePosition>)>> {
     let bytes = relocated(elf, name)?;
     let strings = elf.section_by_name(".debug_str").and_then(|section| section.data().ok()).unwrap_or_default();
     let table = DebugLine::new(&bytes, LittleEndian);
-    let mut rows: Vec<(u64, Vec<Place>)> = Vec::new();
+    let mut rows: Vec<(u64, Vec<SourcePosition>)> = Vec::new();
     let (mut offset, mut room) = (0, MAX_LINE_TABLE_SIZE);
     while offset < bytes.len() {
         let mut program = table.program(DebugLineOffset(offset), 8, None, None).ok()?;
@@ -99,8 +99,14 @@ fn rows(elf: &Elf, name: &str) -> Option<Vec<(u64, Vec<Place>)>> {
                 let outer = caller.checked_sub(1).and_then(|index| rows[sequence..].get(index));
                 let mut chain = outer.map(|(_, chain)| chain.clone()).unwrap_or_default();
 
-                chain.push(Place { file, line: row.line().map_or(0, u64::from), column, function: function.clone() });
-                let size = |place: &Place| size_of::<Place>() + place.file.len() + place.function.len();
+                chain.push(SourcePosition {
+                    file,
+                    line: row.line().map_or(0, u64::from),
+                    column,
+                    function: function.clone(),
+                });
+                let size =
+                    |place: &SourcePosition| size_of::<SourcePosition>() + place.file.len() + place.function.len();
                 room = room.checked_sub(chain.iter().map(size).sum())?;
                 rows.push((row.address(), chain));
             }

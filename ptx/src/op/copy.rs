@@ -107,6 +107,12 @@ pub(super) fn copy(words: &mut Modifiers<'_>) -> Option<Op> {
     }
 }
 
+pub(super) fn tensor_map(words: &mut Modifiers<'_>) -> Option<Op> {
+    words.flag("cp_fenceproxy").then_some(())?;
+    words.ignore(&["global", "shared", "tensormap", "release", "sync", "aligned"]);
+    words.take(Scope::from_name).map(Op::CopyTensorMap)
+}
+
 fn bulk(words: &mut Modifiers<'_>) -> Option<BulkCopy> {
     words.ignore(&["L2", "noftz", "1d", "2d", "3d", "4d", "5d"]);
     let completions =

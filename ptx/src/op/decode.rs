@@ -56,6 +56,7 @@ fn operation(opcode: &str, words: &mut Modifiers<'_>) -> Option<Op> {
         "st" => memory::store(words)?,
         "atom" | "red" => memory::atomic(opcode, words)?,
         "cp" => copy::copy(words)?,
+        "tensormap" => copy::tensor_map(words)?,
         "tex" | "tld4" => texture::texture(opcode, words)?,
         "suld" | "sust" => texture::surface(opcode, words)?,
         "txq" | "suq" => words.ignore_rest(Op::TextureQuery),

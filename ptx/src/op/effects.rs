@@ -107,6 +107,13 @@ impl Instruction {
             }
             Op::AsyncCopy(copy) => self.async_copy(copy, body)?,
             Op::BulkCopy(copy) => self.bulk_copy(copy)?,
+            Op::CopyTensorMap(_) => {
+                let extent = Extent::Bytes(self.operands.get(2)?);
+                let side = |position, kind, space| {
+                    Some(MemoryEffect { extent, lanes: 1, ..self.weak(position, kind, space, ROW_SIZE)? })
+                };
+                smallvec![side(0, Write, Space::Global)?, side(1, Read, Space::Shared)?]
+            }
             Op::Mbarrier(Mbarrier { op: MbarrierOp::PendingCount, .. }) => smallvec![],
             Op::Mbarrier(mbarrier) => smallvec![self.mbarrier(mbarrier)?],
             Op::MatrixRows(MatrixRows { loads, rows, space, .. }) => {

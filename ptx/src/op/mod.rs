@@ -101,6 +101,8 @@ pub enum Op {
     AsyncCopy(AsyncCopy),
     /// `cp.async.bulk` and `cp.reduce.async.bulk`, also through a tensor map.
     BulkCopy(BulkCopy),
+    /// `tensormap.cp_fenceproxy`: a warp copies a tensor map from shared to global memory, and releases it to this scope.
+    CopyTensorMap(Scope),
     /// `tex` and `tld4`
     Texture(Texture),
     /// `suld.b` and `sust.b`
@@ -239,7 +241,8 @@ impl Op {
             Barrier(barrier) => barrier.is_aligned,
             ClusterBarrier(barrier) => barrier.is_aligned,
             CommitGroup(group) | WaitGroup(self::WaitGroup { group, .. }) => group == AsyncGroup::Wgmma,
-            Mma(_) | MatrixTile(_) | MatrixRows(_) | TransposeMatrix | Wgmma(_) | WgmmaFence | SetMaxRegisters => true,
+            Mma(_) | MatrixTile(_) | MatrixRows(_) | TransposeMatrix | Wgmma(_) | WgmmaFence | SetMaxRegisters
+            | CopyTensorMap(_) => true,
             _ => false,
         }
     }

@@ -13,8 +13,8 @@ impl Op {
             | ToGeneric(..) | FromGeneric(..) | IsInSpace(_) | MapToRank(_) | RankOf(_) | Load(_) | Atomic(..)
             | Texture(_) | TextureQuery | CreatePolicy | ActiveMask | Mma(_) | TransposeMatrix | Wgmma(_) | Call
             | Alloca(_) | StackSave(_) | Unknown(_) => 1,
-            Store(_) | Reduction(..) | AsyncStore(..) | ZeroFill(_) | AsyncCopy(_) | BulkCopy(_) | CacheHint
-            | Discard | ClusterBarrier(_) | Fence(_) | CommitGroup(_) | WaitGroup(_) | LaunchDependents
+            Store(_) | Reduction(..) | AsyncStore(..) | ZeroFill(_) | AsyncCopy(_) | BulkCopy(_) | CopyTensorMap(_)
+            | CacheHint | Discard | ClusterBarrier(_) | Fence(_) | CommitGroup(_) | WaitGroup(_) | LaunchDependents
             | WaitForPrerequisites | WgmmaFence | SetMaxRegisters | Branch | IndexedBranch | Return | Exit | Trap
             | Breakpoint | Sleep | PerformanceEvent | StackRestore(_) => 0,
             Surface(self::Surface { loads, .. })

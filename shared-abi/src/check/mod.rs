@@ -43,7 +43,7 @@ impl Space {
 ///
 /// ```text
 /// bits   0..32   32..34      34..36   36..39           39..44   44        45                46             47       48..64
-///        site    operation   space    log2 alignment   skew     recover   reserved shared   brought home   global   index
+///        site    operation   space    log2 alignment   skew     recover   reserved shared   own CTA        global   index
 /// ```
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl Access {
 
     /// The alignment that a call to `__asan_load<size>` or `__asan_store<size>` vouches for: LLVM also makes it for
     /// a 16-byte access that is aligned to 8.
-    pub const fn face_alignment(size: u64) -> u64 {
+    pub const fn asan_alignment(size: u64) -> u64 {
         if size < 8 { size } else { 8 }
     }
 
@@ -84,7 +84,7 @@ impl Access {
 
     /// The same, where an address in another block of the cluster has been moved to the same place in this block's
     /// shared memory. One that is still elsewhere names a block that does not exist.
-    pub const fn brought_home(self) -> Self {
+    pub const fn mapped_to_own_cta(self) -> Self {
         Self(self.0 | 1 << 46)
     }
 
@@ -175,9 +175,9 @@ impl Access {
         self.0 & 1 << 47 != 0
     }
 
-    /// See [`Access::brought_home`].
+    /// See [`Access::mapped_to_own_cta`].
     #[inline(always)]
-    pub const fn is_brought_home(self) -> bool {
+    pub const fn is_mapped_to_own_cta(self) -> bool {
         self.0 & 1 << 46 != 0
     }
 }

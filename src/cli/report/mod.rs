@@ -71,5 +71,5 @@ fn text(merged: &Merged, color: bool) -> String {
     let findings: String = merged.findings.iter().map(|finding| line(&finding.report)).collect();
     let warnings: Vec<_> = merged.warnings.iter().map(|warning| warning.report.clone()).collect();
     let warnings = if color { format!("{:#}", WarningList(&warnings)) } else { WarningList(&warnings).to_string() };
-    format!("{findings}{warnings}{}ptxsan: {}\n", line(&merged.summary), merged.tally())
+    format!("{findings}{warnings}{}ptxsan: {}\n", line(&merged.summary), merged.totals())
 }

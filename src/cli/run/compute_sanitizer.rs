@@ -66,7 +66,7 @@ pub struct Flags {
 
 /// What becomes of a flag that ptxsan has nothing behind.
 #[derive(Clone, Copy)]
-enum Fate {
+enum Handling {
     /// It is about compute-sanitizer's own workings or another of its tools, or asks for what ptxsan does anyway.
     Harmless,
     /// Unless its value is the first text, ptxsan does not do what it asks, as the second text says.
@@ -81,63 +81,63 @@ const NO_RECORDS: &str = "ptxsan has no record files; --report writes JSON Lines
 
 /// Each other flag, whether it takes a value, and its fate.
 #[rustfmt::skip]
-const REST: &[(&str, bool, Fate)] = &[
-    ("backtrace-short", true, Fate::Lacking("yes", FORMAT)),
-    ("binary-patching", true, Fate::Harmless),
-    ("check-api-memory-access", true, Fate::Harmless),
-    ("check-bulk-copy", true, Fate::Lacking("yes", "bulk copies are always checked")),
-    ("check-cache-control", false, Fate::Lacking("", "cache control instructions are not checked")),
-    ("check-device-heap", true, Fate::Lacking("yes", "the device heap is always checked")),
-    ("check-optix", false, Fate::Harmless),
-    ("check-optix-leaks", false, Fate::Lacking("", "OptiX resources are not tracked")),
-    ("check-tensor-ops", true, Fate::Lacking("no", "tensor instructions are not checked")),
-    ("check-warpgroup-mma", true, Fate::Lacking("no", "wgmma instructions are not checked")),
-    ("coredump-behavior", true, Fate::Harmless),
-    ("coredump-name", true, Fate::Harmless),
-    ("demangle", true, Fate::Lacking("full", FORMAT)),
-    ("destroy-on-device-error", true, Fate::Lacking("context", "to go on after an error, pass --recover")),
-    ("detect-missing-module-unload", false, Fate::Lacking("", "modules that are never unloaded are not reported")),
-    ("generate-coredump", false, Fate::Lacking("", NO_CORE)),
-    ("ignore-getprocaddress-notfound", false, Fate::Harmless),
-    ("initcheck-address-space", true, Fate::Harmless),
-    ("injection-path", true, Fate::Harmless),
-    ("injection-path32", true, Fate::Harmless),
-    ("kill", false, Fate::Harmless),
-    ("language", true, Fate::Lacking("c", "thread and block indices always start at 0")),
-    ("launch-timeout", true, Fate::Harmless),
-    ("max-connections", true, Fate::Harmless),
-    ("missing-barrier-init-is-fatal", true, Fate::Harmless),
-    ("mode", true, Fate::Refused("launch-and-attach", "ptxsan cannot attach to a running program")),
-    ("num-callers-device", true, Fate::Lacking("0", FORMAT)),
-    ("num-callers-host", true, Fate::Lacking("0", FORMAT)),
-    ("num-cuda-barriers", true, Fate::Harmless),
-    ("port", true, Fate::Harmless),
-    ("prefix", true, Fate::Lacking("", FORMAT)),
-    ("print-level", true, Fate::Harmless),
-    ("print-session-details", false, Fate::Lacking("", "`ptxsan doctor` describes the machine")),
-    ("racecheck-continue-on-deadlock", true, Fate::Harmless),
-    ("racecheck-deadlock-timeout", true, Fate::Harmless),
-    ("racecheck-detect-level", true, Fate::Harmless),
-    ("racecheck-memcpy-async", true, Fate::Harmless),
-    ("racecheck-num-workers", true, Fate::Harmless),
-    ("racecheck-report", true, Fate::Harmless),
-    ("racecheck-trace-sync", true, Fate::Harmless),
-    ("read", true, Fate::Refused("", NO_RECORDS)),
-    ("report-device-side-allocation-failure", true, Fate::Lacking("no", "an in-kernel malloc that fails is not reported")),
-    ("save", true, Fate::Lacking("", NO_RECORDS)),
-    ("save-session-details", false, Fate::Harmless),
-    ("show-backtrace", true, Fate::Lacking("yes", FORMAT)),
-    ("strip-paths", true, Fate::Harmless),
-    ("support-32bit", false, Fate::Harmless),
-    ("track-stream-ordered-races", true, Fate::Harmless),
-    ("track-unused-memory", false, Fate::Lacking("", "unused memory is not reported")),
-    ("unused-memory-threshold", true, Fate::Harmless),
-    ("unused-shared-memory-report-limit", true, Fate::Harmless),
-    ("xml", false, Fate::Lacking("", NO_RECORDS)),
+const REST: &[(&str, bool, Handling)] = &[
+    ("backtrace-short", true, Handling::Lacking("yes", FORMAT)),
+    ("binary-patching", true, Handling::Harmless),
+    ("check-api-memory-access", true, Handling::Harmless),
+    ("check-bulk-copy", true, Handling::Lacking("yes", "bulk copies are always checked")),
+    ("check-cache-control", false, Handling::Lacking("", "cache control instructions are not checked")),
+    ("check-device-heap", true, Handling::Lacking("yes", "the device heap is always checked")),
+    ("check-optix", false, Handling::Harmless),
+    ("check-optix-leaks", false, Handling::Lacking("", "OptiX resources are not tracked")),
+    ("check-tensor-ops", true, Handling::Lacking("no", "tensor instructions are not checked")),
+    ("check-warpgroup-mma", true, Handling::Lacking("no", "wgmma instructions are not checked")),
+    ("coredump-behavior", true, Handling::Harmless),
+    ("coredump-name", true, Handling::Harmless),
+    ("demangle", true, Handling::Lacking("full", FORMAT)),
+    ("destroy-on-device-error", true, Handling::Lacking("context", "to go on after an error, pass --recover")),
+    ("detect-missing-module-unload", false, Handling::Lacking("", "modules that are never unloaded are not reported")),
+    ("generate-coredump", false, Handling::Lacking("", NO_CORE)),
+    ("ignore-getprocaddress-notfound", false, Handling::Harmless),
+    ("initcheck-address-space", true, Handling::Harmless),
+    ("injection-path", true, Handling::Harmless),
+    ("injection-path32", true, Handling::Harmless),
+    ("kill", false, Handling::Harmless),
+    ("language", true, Handling::Lacking("c", "thread and block indices always start at 0")),
+    ("launch-timeout", true, Handling::Harmless),
+    ("max-connections", true, Handling::Harmless),
+    ("missing-barrier-init-is-fatal", true, Handling::Harmless),
+    ("mode", true, Handling::Refused("launch-and-attach", "ptxsan cannot attach to a running program")),
+    ("num-callers-device", true, Handling::Lacking("0", FORMAT)),
+    ("num-callers-host", true, Handling::Lacking("0", FORMAT)),
+    ("num-cuda-barriers", true, Handling::Harmless),
+    ("port", true, Handling::Harmless),
+    ("prefix", true, Handling::Lacking("", FORMAT)),
+    ("print-level", true, Handling::Harmless),
+    ("print-session-details", false, Handling::Lacking("", "`ptxsan doctor` describes the machine")),
+    ("racecheck-continue-on-deadlock", true, Handling::Harmless),
+    ("racecheck-deadlock-timeout", true, Handling::Harmless),
+    ("racecheck-detect-level", true, Handling::Harmless),
+    ("racecheck-memcpy-async", true, Handling::Harmless),
+    ("racecheck-num-workers", true, Handling::Harmless),
+    ("racecheck-report", true, Handling::Harmless),
+    ("racecheck-trace-sync", true, Handling::Harmless),
+    ("read", true, Handling::Refused("", NO_RECORDS)),
+    ("report-device-side-allocation-failure", true, Handling::Lacking("no", "an in-kernel malloc that fails is not reported")),
+    ("save", true, Handling::Lacking("", NO_RECORDS)),
+    ("save-session-details", false, Handling::Harmless),
+    ("show-backtrace", true, Handling::Lacking("yes", FORMAT)),
+    ("strip-paths", true, Handling::Harmless),
+    ("support-32bit", false, Handling::Harmless),
+    ("track-stream-ordered-races", true, Handling::Harmless),
+    ("track-unused-memory", false, Handling::Lacking("", "unused memory is not reported")),
+    ("unused-memory-threshold", true, Handling::Harmless),
+    ("unused-shared-memory-report-limit", true, Handling::Harmless),
+    ("xml", false, Handling::Lacking("", NO_RECORDS)),
 ];
 
 /// Those of [`REST`] that were given, with their values.
-struct Rest(Vec<(&'static str, Option<String>, Fate)>);
+struct Rest(Vec<(&'static str, Option<String>, Handling)>);
 
 impl Args for Rest {
     fn augment_args(command: Command) -> Command {
@@ -154,9 +154,9 @@ impl Args for Rest {
 
 impl FromArgMatches for Rest {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = REST.iter().filter_map(|&(name, takes_value, fate)| match takes_value {
-            true => matches.get_one::<String>(name).map(|value| (name, Some(value.clone()), fate)),
-            false => matches.get_flag(name).then_some((name, None, fate)),
+        let given = REST.iter().filter_map(|&(name, takes_value, handling)| match takes_value {
+            true => matches.get_one::<String>(name).map(|value| (name, Some(value.clone()), handling)),
+            false => matches.get_flag(name).then_some((name, None, handling)),
         });
         Ok(Self(given.collect()))
     }
@@ -200,12 +200,12 @@ impl Flags {
     /// A line for each flag that asks for something which ptxsan lacks; an error if that is the point of the run.
     pub fn warnings(&self) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        for (name, value, fate) in &self.rest.0 {
+        for (name, value, handling) in &self.rest.0 {
             let flag = value.as_ref().map_or(format!("--{name}"), |value| format!("--{name} {value}"));
             let is = |fine: &str| value.as_deref().is_some_and(|value| value == fine || (fine == "no" && is_no(value)));
-            match *fate {
-                Fate::Lacking(fine, why) if !is(fine) => warnings.push(format!("{flag} is ignored: {why}")),
-                Fate::Refused(fine, why) if !is(fine) => bail!("{flag}: {why}"),
+            match *handling {
+                Handling::Lacking(fine, why) if !is(fine) => warnings.push(format!("{flag} is ignored: {why}")),
+                Handling::Refused(fine, why) if !is(fine) => bail!("{flag}: {why}"),
                 _ => {}
             }
         }

@@ -1,5 +1,6 @@
 // Streams that are put in order by a polled flag, and streams that are many. `forget` leaves the ordering out.
 #include "scenarios.h"
+#include <cuda.h>
 #include <vector>
 
 static bool forgets;
@@ -58,6 +59,36 @@ template <class Body> static void replay(Body body) {
 
 static void set_pinned() { set<<<1, 1, 0, a>>>(const_cast<int *>(pinned)); }
 
+template <class Function> static Function *from_driver(const char *name) {
+  void *function;
+  CHECK(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault));
+  return reinterpret_cast<Function *>(function);
+}
+#define DRIVER(name) from_driver<decltype(name)>(#name)
+
+// The instrumenter refuses this module, since its site table is damaged.
+static void set_pinned_unchecked() {
+  const char *ptx = ".version 7.0\n.target sm_75\n.address_size 64\n.global .u32 __ptxsan_table[2] = {2, 99};"
+                    ".entry set(.param .u64 p) { .reg .b64 %p; ld.param.u64 %p, [p]; st.volatile.u32 [%p], 1; }";
+  CUmodule module;
+  CUfunction function;
+  void *arguments[] = {&pinned};
+  CHECK(DRIVER(cuModuleLoadData)(&module, ptx));
+  CHECK(DRIVER(cuModuleGetFunction)(&function, module, "set"));
+  CHECK(DRIVER(cuLaunchKernel)(function, 1, 1, 1, 1, 1, 1, 0, a, arguments, nullptr));
+}
+
+// Writes 4 and then 8 bytes, up to `end` bytes into a buffer of 20.
+static void write_values(int end) {
+  char *bytes = device_bytes(20);
+  CUdeviceptr last = reinterpret_cast<CUdeviceptr>(bytes) + end - 8;
+  CHECK(DRIVER(cuStreamWriteValue32)(a, last - 4, 5, 0));
+  CHECK(DRIVER(cuStreamWriteValue64)(a, last, 7ull << 32 | 6, 0));  // @write-value
+  CHECK(cudaStreamSynchronize(a));
+  EXPECT(int_at(bytes + end - 12) == 5 && int_at(bytes + end - 8) == 6 && int_at(bytes + end - 4) == 7);
+  CHECK(cudaFree(bytes));
+}
+
 // So many streams are given work between an allocation and its use on another.
 static void many(int count) {
   CHECK(cudaMallocAsync(&data, 4, a));
@@ -95,6 +126,9 @@ int main(int count, char **names) {
          CHECK(cudaFree(data));
        }},
       {"next-kernel", [] { hand_over([] { set_pinned(), poll(pinned); }); }},
+      {"unchecked", [] { hand_over([] { set_pinned_unchecked(), poll(pinned); }); }},
+      {"write-values", [] { write_values(16); }},
+      {"write-past", [] { write_values(24); }},
       {"managed", [] { hand_over([] { set_managed<<<1, 1, 0, a>>>(), poll(&in_managed); }); }},
       {"memset", [] { hand_over([] { CHECK(cudaMemsetAsync(const_cast<int *>(pinned), 1, 4, a)), poll(pinned); }); }},
       {"graph", [] { hand_over([] { replay(set_pinned), poll(pinned); }); }},

@@ -102,6 +102,30 @@ fn module_from_before_the_checks() {
 }
 
 #[test]
+fn stream_order_is_followed() {
+    let (checks, module) = (checks(), load());
+    let [first, second] = [(); 2].map(|()| Stream::new(StreamFlags::NON_BLOCKING, None).unwrap());
+    for (user, expected) in [(&first, &[][..]), (&second, &[Kind::StreamOrder])] {
+        // SAFETY: the kernel takes one pointer, and freed memory stays in the quarantine.
+        unsafe {
+            let buffer = DeviceBuffer::<u32>::uninitialized_async(8, &first).unwrap();
+            first.synchronize().unwrap();
+            launch!(module.fill<<<1, 8, 0, user>>>(buffer.as_device_ptr())).unwrap();
+            buffer.drop_async(&first).unwrap();
+        }
+        assert_eq!(drained_kinds(&checks), expected);
+    }
+}
+
+#[test]
+fn fatbin_is_checked() {
+    let checks = checks();
+    let fatbin = std::fs::read(std::env::var("FILL_FATBIN").unwrap()).unwrap();
+    fill(&Module::from_fatbin(fatbin, &[]).unwrap(), 9);
+    assert_eq!(drained_kinds(&checks), [Kind::OutOfBounds]);
+}
+
+#[test]
 fn never_drained() {
     let _checks = checks();
     fill(&load(), 9);

@@ -1,6 +1,6 @@
 //! The device memory in which kernels track the blocks of one context's device heap. [`ptxsan_abi::heap`] has its layout.
 
-use ptxsan_abi::heap::{Books, CALLERS, Caller, LEVELS, Level, QUEUE, is_live_head, point_shift};
+use ptxsan_abi::heap::{CALLERS, Caller, HeapMetadata, LEVELS, Level, QUEUE, is_live_head, point_shift};
 use ptxsan_abi::shadow::Record;
 
 use crate::context::Entered;
@@ -21,7 +21,7 @@ pub(super) struct Metadata {
     /// The device address of the header, which the tables follow.
     pub address: u64,
     /// The header as it was first written.
-    pub header: Books,
+    pub header: HeapMetadata,
     /// The size that the driver's heap must have.
     pub real_limit: u64,
     callers: Pinned,
@@ -36,7 +36,7 @@ impl Metadata {
         let slots: [u64; LEVELS as usize] = std::array::from_fn(|level| {
             (real_limit >> point_shift(level as u32)).next_power_of_two().clamp(*SLOTS.start(), *SLOTS.end())
         });
-        let header_size = size_of::<Books>().next_multiple_of(256) as u64;
+        let header_size = size_of::<HeapMetadata>().next_multiple_of(256) as u64;
         let size = header_size + 8 * (QUEUE + u64::from(CALLERS)) + SLOT * slots.iter().sum::<u64>();
 
         let callers = Pinned::new(entered, CALLERS as usize * size_of::<Caller>())?;
@@ -52,14 +52,14 @@ impl Metadata {
             next += bytes;
             next - bytes
         };
-        let header = Books {
+        let header = HeapMetadata {
             limit,
             quarantine,
             queue: take(8 * QUEUE),
             hashes: take(8 * u64::from(CALLERS)),
             levels: slots.map(|count| Level { slots: take(count * SLOT), mask: count - 1 }),
             callers: callers.device,
-            ..Books::default()
+            ..HeapMetadata::default()
         };
         let metadata = Self { address, header, real_limit, callers };
         match entered.zero(address, size).and_then(|()| entered.upload([(address, &[header][..])])) {
@@ -80,7 +80,7 @@ impl Metadata {
 
     /// The blocks that the program has not freed. No kernel may be running.
     pub fn live_blocks(&self, entered: &Entered) -> Result<Vec<Record>> {
-        let (mut now, mut live) = ([Books::default()], Vec::new());
+        let (mut now, mut live) = ([HeapMetadata::default()], Vec::new());
         entered.download(self.address, &mut now)?;
         let mut slots = vec![bytemuck::Zeroable::zeroed(); SLOTS_AT_ONCE as usize];
         for level in self.header.levels.iter().filter(|_| now[0].charged != 0) {

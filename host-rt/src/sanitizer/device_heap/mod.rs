@@ -67,7 +67,7 @@ impl State {
     fn heap_caller(&self, number: u32) -> (Vec<Frame>, Option<Name>) {
         let found = self.device_heap.metadata.last().and_then(|metadata| metadata.caller(number)).and_then(|caller| {
             let table = self.table(caller.module)?;
-            let stack = table.stack(caller.site as u32, caller.trail);
+            let stack = table.stack(caller.site as u32, caller.call_path);
             Some((stack.frames.iter().map(Frame::of_device).collect(), stack.kernel.map(Name::new)))
         });
         found.unwrap_or_default()

@@ -259,7 +259,7 @@ fn a_witness_shows_only_accesses_that_brute_force_makes() {
             let read = |param: usize, _, bytes: &mut [u8]| {
                 bytes.copy_from_slice(&case.arguments[param][0].to_le_bytes()[..bytes.len()]);
             };
-            let touch = crate::Touch { param: 0, field: 0, access: 0, trail: 0, size: 1 };
+            let touch = crate::Touch { param: 0, field: 0, access: 0, call_path: 0, size: 1 };
             let (address, reach) =
                 (crate::Witness::new(&proof, shape, read).address(&proof, touch), case.reached.get(&statement));
             let is_reached = |address| reach.is_some_and(|reach| (reach.start..=reach.end).contains(&address));

@@ -15,7 +15,7 @@ const THREADS: i64 = 40;
 const ROUNDS: i64 = 3;
 /// The words in the two inputs, the two shared arrays and the output of atomics. No index strays past a redzone.
 const LENGTHS: [i64; 5] = [96, 60, 100, 64, 90];
-const TALLY: usize = 4;
+const COUNTER: usize = 4;
 
 fn word(object: usize, index: i64) -> u32 {
     (1000 * object as i64 + index + 1) as u32
@@ -27,7 +27,7 @@ struct Kernel {
     line: u32,
     faults: BTreeMap<u32, u64>,
     sums: Vec<u32>,
-    tally: Vec<u32>,
+    counter: Vec<u32>,
 }
 
 impl Kernel {
@@ -44,7 +44,7 @@ impl Kernel {
             4 => ("", "mov.b64 %p, %previous;", |_, round| (round as usize + 1) % 2),
             5 => (".shared", "mov.u64 %p, left;", |_, _| 2),
             6 => ("", "cvta.shared.u64 %p, right;", |_, _| 3),
-            _ => ("", "mov.b64 %p, %tally;", |_, _| TALLY),
+            _ => ("", "mov.b64 %p, %counter;", |_, _| COUNTER),
         };
         let (by_thread, by_round) = (random.i64(0..=1), random.i64(0..=6));
         let start = if random.u8(..3) == 0 { random.i64(-10..70) } else { random.i64(4..8) };
@@ -64,7 +64,7 @@ impl Kernel {
             let address = format!("[%p+{}]", 4 * offset);
             writeln!(self.body, ".loc 1 {} 1\nadd.s64 %p, %p, {};", self.line, 4 * step).unwrap();
             match object(0, 0) {
-                TALLY => writeln!(self.body, "{guard} red.add.u32 {address}, 1;"),
+                COUNTER => writeln!(self.body, "{guard} red.add.u32 {address}, 1;"),
                 _ => writeln!(self.body, "{guard} ld{space}.u32 %x, {address}; {guard} add.u32 %sum, %sum, %x;"),
             }
             .unwrap();
@@ -75,8 +75,8 @@ impl Kernel {
                     (object(thread, round), start + by_thread * thread + by_round * round + moved + offset);
                 if !(0..LENGTHS[object]).contains(&index) {
                     *self.faults.entry(self.line).or_default() += 1;
-                } else if object == TALLY {
-                    self.tally[index as usize] += 1;
+                } else if object == COUNTER {
+                    self.counter[index as usize] += 1;
                 } else {
                     self.sums[thread as usize] += word(object, index);
                 }
@@ -86,8 +86,8 @@ impl Kernel {
     }
 
     fn new(random: &mut Rng) -> Self {
-        let (sums, tally) = (vec![0; THREADS as usize], vec![0; LENGTHS[TALLY] as usize]);
-        let mut kernel = Self { body: String::new(), line: 1, faults: BTreeMap::new(), sums, tally };
+        let (sums, counter) = (vec![0; THREADS as usize], vec![0; LENGTHS[COUNTER] as usize]);
+        let mut kernel = Self { body: String::new(), line: 1, faults: BTreeMap::new(), sums, counter };
         (0..6).for_each(|_| kernel.add_run(random));
         kernel
     }
@@ -105,13 +105,13 @@ impl Kernel {
         };
         format!(
             ".version 7.0\n.target sm_75\n.address_size 64\n.file 1 \"random.cu\"
-            .entry k(.param .u64 first, .param .u64 second, .param .u64 table, .param .u64 tally, .param .u64 sums,
+            .entry k(.param .u64 first, .param .u64 second, .param .u64 table, .param .u64 counter, .param .u64 sums,
                      .param .b8 padding[{padding}]) {{
-              .reg .b64 %first, %second, %table, %tally, %p, %latest, %previous;
+              .reg .b64 %first, %second, %table, %counter, %p, %latest, %previous;
               .reg .b32 %thread, %round, %sum, %x; .reg .pred %odd, %more;
               .shared .align 4 .u32 left[{left}], right[{right}];
               ld.param.u64 %first, [first]; ld.param.u64 %second, [second];
-              ld.param.u64 %table, [table]; ld.param.u64 %tally, [tally];
+              ld.param.u64 %table, [table]; ld.param.u64 %counter, [counter];
               mov.u32 %thread, %tid.x; and.b32 %x, %thread, 1; setp.eq.u32 %odd, %x, 1;
               {fill_left} {fill_right} bar.sync 0;
               mov.u32 %round, -1; mov.u32 %sum, 0; mov.b64 %latest, 0;
@@ -153,12 +153,12 @@ fn carried_pointers(mode: Mode) {
         let text = kernel.ptx(is_crowded);
         let module = device.load(&text).unwrap();
         ptxsan_test_toolkit::assemble(module.ptx().unwrap());
-        let [tally, sums] = [&kernel.tally, &kernel.sums].map(|like| device.alloc::<u32>(like.len()).unwrap());
+        let [counter, sums] = [&kernel.counter, &kernel.sums].map(|like| device.alloc::<u32>(like.len()).unwrap());
         let arguments = [
             first.arg(),
             second.arg(),
             table.arg(),
-            tally.arg(),
+            counter.arg(),
             sums.arg(),
             ptxsan::Arg::bytes(&vec![0; padding(is_crowded)]),
         ];
@@ -168,7 +168,7 @@ fn carried_pointers(mode: Mode) {
         let faults: BTreeMap<_, _> =
             outcome.reports.iter().map(|report| (report.frames[0].line.unwrap(), report.count)).collect();
         assert_eq!(faults, kernel.faults, "{text}");
-        assert_eq!((sums.to_vec().unwrap(), tally.to_vec().unwrap()), (kernel.sums, kernel.tally), "{text}");
+        assert_eq!((sums.to_vec().unwrap(), counter.to_vec().unwrap()), (kernel.sums, kernel.counter), "{text}");
         faulty += usize::from(!faults.is_empty());
     }
     assert!((2..=10).contains(&faulty), "{faulty} kernels were faulty: the generator should make both kinds");

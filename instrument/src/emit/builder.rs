@@ -5,12 +5,12 @@ use ptxsan_ptx::{Body, Guard, Label, Name, Operand, Reg, Register, StateSpace, S
 use smol_str::{SmolStrBuilder, format_smolstr};
 
 use super::printed::Printed;
-use super::sheet::{Line, Role, Sheet};
+use super::text_buffer::{Line, Role, TextBuffer};
 
-pub(super) struct Code {
+pub(super) struct BodyBuilder {
     /// The original's registers and labels, and the added ones.
     pub names: Body,
-    pub sheet: Sheet,
+    pub text_buffer: TextBuffer,
     /// The statements being written.
     pub lines: Vec<Line>,
     /// Registers that hold nothing from one check to the next, and whether each is in use.
@@ -56,14 +56,14 @@ fn numbered(stem: &str, number: u32) -> Name {
     name.finish()
 }
 
-impl Code {
+impl BodyBuilder {
     /// With room for so many `added` lines.
     pub fn new(original: &Body, printed: &Printed, added: usize) -> Self {
         let (mut registers, labels) = (Vec::with_capacity(original.registers.len() + 32), original.labels.clone());
         registers.extend_from_slice(&original.registers);
         Self {
             names: Body { registers, labels, statements: Vec::new() },
-            sheet: printed.sheet.with_room(added),
+            text_buffer: printed.text_buffer.with_room(added),
             lines: Vec::with_capacity(original.statements.len() + 2 * added),
             scratch: Vec::new(),
             needs: Vec::new(),
@@ -80,7 +80,7 @@ impl Code {
         reg
     }
 
-    /// A register until [`Code::release_scratch`].
+    /// A register until [`BodyBuilder::release_scratch`].
     pub fn scratch(&mut self, ty: Type) -> Reg {
         let free = self.scratch.iter_mut().find(|(reg, in_use)| !in_use && self.names.register(*reg).ty == ty);
         if let Some((reg, in_use)) = free {
@@ -113,7 +113,7 @@ impl Code {
     /// Loads two words from the `result` of a call.
     pub fn load_result(&mut self, pair: [Reg; 2], result: &str) {
         let operands = [Operand::Vector(pair.map(Operand::Register).into()), at(result, 0)];
-        let line = self.sheet.instruction(&self.names, None, self.mnemonics.get(&["ld.param.v2.u64"]), &operands);
+        let line = self.text_buffer.instruction(&self.names, None, self.mnemonics.get(&["ld.param.v2.u64"]), &operands);
         self.lines.push(line.with_role(Role::Other));
     }
 
@@ -124,12 +124,12 @@ impl Code {
     }
 
     pub fn push(&mut self, statement: Statement) {
-        self.lines.push(self.sheet.statement(&self.names, &statement));
+        self.lines.push(self.text_buffer.statement(&self.names, &statement));
     }
 
     /// An instruction whose mnemonic is `words` with dots between.
     pub fn dotted(&mut self, guard: Option<Guard>, words: &[&str], operands: &[Operand]) {
-        self.lines.push(self.sheet.instruction(&self.names, guard, self.mnemonics.get(words), operands));
+        self.lines.push(self.text_buffer.instruction(&self.names, guard, self.mnemonics.get(words), operands));
     }
 
     pub fn guarded(&mut self, guard: Option<Guard>, mnemonic: impl AsRef<str>, operands: impl AsRef<[Operand]>) {
@@ -147,7 +147,7 @@ impl Code {
         Operand::Register(to)
     }
 
-    /// [`Code::assign`] to a scratch register.
+    /// [`BodyBuilder::assign`] to a scratch register.
     pub fn compute(&mut self, ty: Type, operation: &str, sources: impl IntoIterator<Item = Operand>) -> Operand {
         let to = self.scratch(ty);
         self.assign(to, operation, sources)
@@ -162,7 +162,7 @@ impl Code {
         }
     }
 
-    /// [`Code::plus`], where the assembler can fold the sum into a constant if it can `value`.
+    /// [`BodyBuilder::plus`], where the assembler can fold the sum into a constant if it can `value`.
     pub fn plus_constant(&mut self, ty: Type, value: Operand, constant: i64) -> Operand {
         let before = self.lines.len();
         let sum = self.plus(ty, value, constant);
@@ -175,7 +175,7 @@ impl Code {
         let bytes = bytes.next_multiple_of(16);
         self.local_bytes += bytes;
         let variable = Variable { space: StateSpace::Local, ..aligned_bytes(name.into(), bytes) };
-        self.sheet.statement(&self.names, &Statement::Variable(Box::new(variable)))
+        self.text_buffer.statement(&self.names, &Statement::Variable(Box::new(variable)))
     }
 
     /// Stores a local variable's address in its first word. Unless the address gets away, the assembler turns the

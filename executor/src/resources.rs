@@ -10,7 +10,7 @@ use super::program::{Program, Scope, Symbol};
 /// The least alignment of dynamic shared memory.
 const DYNAMIC_ALIGNMENT: u64 = 16;
 
-pub struct Needs {
+pub struct KernelResources {
     /// The address of each static shared variable, by its index in the program.
     shared_addresses: FxHashMap<usize, u32>,
     pub static_shared: u32,
@@ -21,7 +21,7 @@ pub struct Needs {
     pub parameter_size: u32,
 }
 
-impl Needs {
+impl KernelResources {
     pub fn shared_address(&self, variable: usize) -> u32 {
         self.shared_addresses.get(&variable).copied().unwrap_or(self.dynamic_shared_start)
     }
@@ -79,7 +79,7 @@ impl CallGraph {
     }
 
     /// `None` if the kernel's shared variables are beyond all reason.
-    pub fn needs(&self, program: &Program, kernel: usize) -> Option<Needs> {
+    pub fn resources(&self, program: &Program, kernel: usize) -> Option<KernelResources> {
         let mut depths = FxHashMap::from_iter([(kernel, 0u32)]);
         let mut path = vec![(kernel, self.0[kernel].callees.iter())];
         while let Some((function, callees)) = path.last_mut() {
@@ -111,7 +111,7 @@ impl CallGraph {
             }
         }
         let dynamic_start = end.checked_next_multiple_of(dynamic_alignment).filter(|&start| start < WINDOW_SIZE)?;
-        Some(Needs {
+        Some(KernelResources {
             shared_addresses,
             static_shared: end as u32 - RESERVED_SHARED,
             dynamic_shared_start: dynamic_start as u32,

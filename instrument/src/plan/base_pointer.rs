@@ -19,7 +19,7 @@ const MAX_CHOICES: usize = 32;
 pub(super) type Indices = IndexSet<(Field, i64), FxBuildHasher>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Lineage {
+pub(crate) enum BasePointer {
     Unknown,
     Driver,
     /// An argument that was rounded down.
@@ -39,7 +39,7 @@ pub(crate) enum Lineage {
 #[derive(Clone, Debug)]
 pub(crate) struct Candidates {
     /// One for each input of the merge; none for an `alloca`.
-    pub inputs: Vec<Lineage>,
+    pub inputs: Vec<BasePointer>,
     /// All are variables or `alloca`s.
     pub are_objects: bool,
     /// All are pointers of which only the value is known.
@@ -66,18 +66,18 @@ struct Offset {
 }
 
 impl Plan {
-    /// Whether the lineage gives the bounds of an object, and not just a pointer.
-    pub fn names_its_object(&self, lineage: Lineage) -> bool {
-        match lineage {
-            Lineage::Pointer(Root::Chosen(value)) => self.candidates[&value].are_objects,
-            _ => matches!(lineage, Lineage::Symbol { .. }),
+    /// Whether the base pointer gives the bounds of an object, and not just a pointer.
+    pub fn names_its_object(&self, base_pointer: BasePointer) -> bool {
+        match base_pointer {
+            BasePointer::Pointer(Root::Chosen(value)) => self.candidates[&value].are_objects,
+            _ => matches!(base_pointer, BasePointer::Symbol { .. }),
         }
     }
 }
 
 impl Planner<'_> {
-    /// Works out whose lineage each function needs of its callers, and what each call then says.
-    pub fn hand_down_lineages(&mut self, subjects: &[Subject<'_>], plans: &mut [Plan]) {
+    /// Works out whose base pointer each function needs of its callers, and what each call then says.
+    pub fn hand_down_base_pointers(&mut self, subjects: &[Subject<'_>], plans: &mut [Plan]) {
         let order = self.graph.top_down();
         // Only recursion needs more than one pass to settle.
         let mut changed = true;
@@ -85,18 +85,18 @@ impl Planner<'_> {
             for &id in order.iter().rev() {
                 let mut steps = std::mem::take(&mut plans[id].steps);
                 for (statement, step) in &mut steps {
-                    if let Step::Call { callee, lineages, .. } = step {
-                        while let Some(&field) = plans[*callee].inherited.get(lineages.len()) {
+                    if let Step::Call { callee, base_pointers, .. } = step {
+                        while let Some(&field) = plans[*callee].inherited.get(base_pointers.len()) {
                             let indices = plans[*callee].indices.get(&field).cloned();
                             let (subject, plan) = (&subjects[id], &mut plans[id]);
-                            lineages.push(self.argument_lineage(subject, plan, *statement, field, indices));
+                            base_pointers.push(self.argument_base_pointer(subject, plan, *statement, field, indices));
                         }
                     }
                 }
                 let plan = &mut plans[id];
                 let chosen = plan.candidates.values().flat_map(|candidates| candidates.inputs.iter().copied());
-                for lineage in steps.iter().flat_map(|(_, step)| step.lineages()).chain(chosen) {
-                    if let Lineage::Inherited(field) = lineage
+                for base_pointer in steps.iter().flat_map(|(_, step)| step.base_pointers()).chain(chosen) {
+                    if let BasePointer::Inherited(field) = base_pointer
                         && !plan.inherited.contains(&field)
                     {
                         plan.inherited.push(field);
@@ -150,20 +150,20 @@ impl Planner<'_> {
         }
     }
 
-    /// The lineage of what a call passes in `field`, with the callee's [`Plan::indices`] for it.
-    pub(super) fn argument_lineage(
+    /// The base pointer of what a call passes in `field`, with the callee's [`Plan::indices`] for it.
+    pub(super) fn argument_base_pointer(
         &mut self,
         subject: &Subject<'_>,
         plan: &mut Plan,
         statement: usize,
         field: Field,
         indices: Option<Indices>,
-    ) -> (Lineage, Jump) {
+    ) -> (BasePointer, Jump) {
         let values = &subject.analysis.values;
-        let Some(value) = values.argument(statement, field) else { return (Lineage::Unknown, Jump::default()) };
+        let Some(value) = values.argument(statement, field) else { return (BasePointer::Unknown, Jump::default()) };
         let fact = subject.analysis.provenance.fact(value);
         if let Some(rounding) = self.rounding(subject, value) {
-            return (Lineage::Word(rounding), Jump::default());
+            return (BasePointer::Word(rounding), Jump::default());
         }
         let sum =
             [Summand::address(value)].into_iter().chain(indices.iter().flat_map(|it| summands(subject, statement, it)));
@@ -180,30 +180,30 @@ impl Planner<'_> {
             }
         }
         let offset = Offset { statement, distance, has_arguments, sum, parts, is_global: false };
-        let (lineage, mut jump) = self.lineage(subject, plan, root, offset);
+        let (base_pointer, mut jump) = self.base_pointer(subject, plan, root, offset);
         if subject.function.is_kernel
             && self.options.checks == Checks::Inline
-            && let Lineage::Pointer(Root::Parameter(_)) = lineage
+            && let BasePointer::Pointer(Root::Parameter(_)) = base_pointer
             && let Some(Ok(constant @ 1..)) = subject.displacement(value, 0, true).map(i64::try_from)
         {
             jump.terms.push(Term { source: Source::Constant(constant), subtrahend: None, factor: None, scale: 1 });
         }
-        (lineage, jump)
+        (base_pointer, jump)
     }
 
     fn is_inherited(&self, subject: &Subject<'_>, root: Option<Root>) -> bool {
         matches!(root, Some(Root::Parameter(_))) && self.graph.nodes[subject.id].is_extended
     }
 
-    /// The lineage of an access's address, whose `fact` may lack its root.
-    pub(super) fn access_lineage(
+    /// The base pointer of an access's address, whose `fact` may lack its root.
+    pub(super) fn access_base_pointer(
         &mut self,
         subject: &Subject<'_>,
         plan: &mut Plan,
         statement: usize,
         access: &MemoryAccess,
         fact: Fact,
-    ) -> (Lineage, Jump) {
+    ) -> (BasePointer, Jump) {
         let address = subject.analysis.values.uses(statement).addresses[access.position];
         let distance = self.distances.of_offset(subject, fact, self.is_inherited(subject, fact.root), false);
         let offset = Offset {
@@ -214,18 +214,18 @@ impl Planner<'_> {
             parts: vec![address],
             is_global: access.space == Some(StateSpace::Global),
         };
-        self.lineage(subject, plan, fact.root, offset)
+        self.base_pointer(subject, plan, fact.root, offset)
     }
 
-    fn lineage(
+    fn base_pointer(
         &mut self,
         subject: &Subject<'_>,
         plan: &mut Plan,
         root: Option<Root>,
         offset: Offset,
-    ) -> (Lineage, Jump) {
+    ) -> (BasePointer, Jump) {
         let Offset { statement, distance, has_arguments, sum, parts, is_global } = offset;
-        let unknown = (Lineage::Unknown, Jump::default());
+        let unknown = (BasePointer::Unknown, Jump::default());
         let Some(root) = root.filter(|_| distance != Distance::OfVariables) else { return unknown };
         let is_extended = self.graph.nodes[subject.id].is_extended;
         let may_be_variable = |root: &Root| match root {
@@ -255,18 +255,18 @@ impl Planner<'_> {
         if !is_held || matches!(root, Root::Chosen(value) if !self.follow(subject, plan, value)) {
             return unknown;
         }
-        let lineage = self.lineage_of_root(subject, Some(root));
-        let is_pointer =
-            matches!(lineage, Lineage::Pointer(_) | Lineage::Inherited(_)) && !plan.names_its_object(lineage);
-        if let (Lineage::Inherited(pointer), true) = (lineage, has_arguments) {
+        let base_pointer = self.base_pointer_of_root(subject, Some(root));
+        let is_pointer = matches!(base_pointer, BasePointer::Pointer(_) | BasePointer::Inherited(_))
+            && !plan.names_its_object(base_pointer);
+        if let (BasePointer::Inherited(pointer), true) = (base_pointer, has_arguments) {
             plan.indices.entry(pointer).or_default();
         }
         if !is_pointer || self.options.checks != Checks::Inline {
-            return (lineage, Jump::default());
+            return (base_pointer, Jump::default());
         }
-        let Some(subtrahends) = subtrahends else { return (lineage, Jump::FREE) };
+        let Some(subtrahends) = subtrahends else { return (base_pointer, Jump::FREE) };
         let mut jump = self.jump(subject, statement, Some(root), sum, subtrahends);
-        if let Lineage::Inherited(pointer) = lineage {
+        if let BasePointer::Inherited(pointer) = base_pointer {
             let parameters = jump.terms.iter().filter_map(|term| Some((term.parameter()?, term.scale)));
             parameters.for_each(|parameter| _ = plan.indices.entry(pointer).or_default().insert(parameter));
             // The callers list those with the pointer. A subtrahend is not among them, so it stays.
@@ -276,22 +276,22 @@ impl Planner<'_> {
         } else {
             self.ask_callers(subject, plan, &mut jump);
         }
-        (lineage, jump)
+        (base_pointer, jump)
     }
 
-    fn lineage_of_root(&mut self, subject: &Subject<'_>, root: Option<Root>) -> Lineage {
+    fn base_pointer_of_root(&mut self, subject: &Subject<'_>, root: Option<Root>) -> BasePointer {
         match root {
-            None => Lineage::Unknown,
+            None => BasePointer::Unknown,
             Some(Root::Symbol(object)) => {
                 let found = &subject.analysis.values.objects[object as usize];
-                found.kind.map_or(Lineage::Unknown, |kind| Lineage::Symbol {
+                found.kind.map_or(BasePointer::Unknown, |kind| BasePointer::Symbol {
                     object,
                     index: self.catalog.symbol(found, kind),
                 })
             }
-            Some(Root::Driver) => Lineage::Driver,
-            Some(Root::Parameter(field)) if self.graph.nodes[subject.id].is_extended => Lineage::Inherited(field),
-            Some(root) => Lineage::Pointer(root),
+            Some(Root::Driver) => BasePointer::Driver,
+            Some(Root::Parameter(field)) if self.graph.nodes[subject.id].is_extended => BasePointer::Inherited(field),
+            Some(root) => BasePointer::Pointer(root),
         }
     }
 
@@ -307,7 +307,7 @@ impl Planner<'_> {
             let is_object = |root: &Root| matches!(root, Root::Symbol(_) | Root::Chosen(_));
             let is_pointer = |root: &Root| matches!(root, Root::Loaded(_)) || !is_extended && !is_object(root);
             let candidates = Candidates {
-                inputs: inputs(subject, choice).map(|root| self.lineage_of_root(subject, root)).collect(),
+                inputs: inputs(subject, choice).map(|root| self.base_pointer_of_root(subject, root)).collect(),
                 are_objects: leaves.iter().all(is_object),
                 are_pointers: leaves.iter().all(is_pointer),
                 may_be_read_only: leaves.iter().any(|&root| subject.object(root).is_some_and(Object::is_read_only)),

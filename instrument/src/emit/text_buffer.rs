@@ -24,7 +24,7 @@ pub(super) enum Role {
     Other,
 }
 
-/// One statement on a [`Sheet`].
+/// One statement on a [`TextBuffer`].
 #[derive(Clone)]
 pub(super) struct Line {
     pub role: Role,
@@ -37,7 +37,7 @@ pub(super) struct Line {
 }
 
 #[derive(Default)]
-pub(super) struct Sheet {
+pub(super) struct TextBuffer {
     text: String,
     registers: Vec<Reg>,
 }
@@ -69,7 +69,7 @@ fn role(guard: Option<Guard>, op: Op, operands: &[Operand]) -> Role {
     }
 }
 
-impl Sheet {
+impl TextBuffer {
     /// A copy with room for so many more lines.
     pub fn with_room(&self, lines: usize) -> Self {
         let mut text = String::with_capacity(self.text.len() + 40 * lines);

@@ -8,12 +8,12 @@ use std::ops::Range;
 
 use ptxsan_ptx::{Label, Operand, Reg, Statement, Type};
 
-use super::code::{Code, when};
+use super::builder::{BodyBuilder, when};
 use super::liveness::Liveness;
-use super::sheet::{Line, Role};
+use super::text_buffer::{Line, Role};
 
 /// Short, since half the lines of a large kernel name it.
-const SHELTER: &str = "$kept";
+const SPILL_AREA: &str = "$kept";
 /// This many live 32-bit values fit beside a call in the 32 registers that cost no occupancy, with those that the
 /// assembler adds.
 const FEW_WORDS: u64 = 9;
@@ -29,7 +29,7 @@ pub(super) struct ColdRun {
 }
 
 /// Rewrites the cold `runs` of a finished body, whose cold code starts at line `cold`.
-pub(super) fn shelter(code: &mut Code, liveness: &Liveness, cold: usize, runs: &[ColdRun]) {
+pub(super) fn spill(code: &mut BodyBuilder, liveness: &Liveness, cold: usize, runs: &[ColdRun]) {
     let is_crowded = |run: &&ColdRun| {
         let words = |&label: &Label| liveness.at(label).map(|reg| liveness.words(reg)).sum::<u64>();
         (FEW_WORDS + 1..=MOST_WORDS).contains(&run.entries.iter().chain([&run.join]).map(words).max().unwrap_or(0))
@@ -41,34 +41,34 @@ pub(super) fn shelter(code: &mut Code, liveness: &Liveness, cold: usize, runs: &
     let (old, mut next) = (code.lines.split_off(cold), 0);
     let [way, address, is_meant] = [Type::U32, Type::U64, Type::Pred].map(|ty| code.register(ty));
     let places = vec![None; code.names.registers.len()];
-    let mut shelter =
-        Shelter { code, liveness, places, placed: Vec::new(), size: 0, stretch: 0, way, address, is_meant };
+    let mut cold_spill =
+        ColdSpill { code, liveness, places, placed: Vec::new(), size: 0, stretch: 0, way, address, is_meant };
     for run in runs {
-        shelter.code.lines.extend_from_slice(&old[next..run.lines.start]);
-        shelter.rewrite(run, &old[run.lines.clone()]);
+        cold_spill.code.lines.extend_from_slice(&old[next..run.lines.start]);
+        cold_spill.rewrite(run, &old[run.lines.clone()]);
         next = run.lines.end;
     }
-    let size = shelter.size;
+    let size = cold_spill.size;
     code.lines.extend_from_slice(&old[next..]);
-    let variable = code.local(SHELTER, size);
+    let variable = code.local(SPILL_AREA, size);
     code.lines.insert(0, variable);
 }
 
 /// Where the current run keeps a value.
 #[derive(Clone, Copy)]
-struct Place {
+struct SpillSlot {
     offset: u64,
     /// How many ways into the run it is live on.
     ways: usize,
-    /// The last [`Shelter::stretch`] in which it was also in its register.
+    /// The last [`ColdSpill::stretch`] in which it was also in its register.
     held_in: u32,
 }
 
-struct Shelter<'a> {
-    code: &'a mut Code,
+struct ColdSpill<'a> {
+    code: &'a mut BodyBuilder,
     liveness: &'a Liveness,
     /// By register, and the registers that have one.
-    places: Vec<Option<Place>>,
+    places: Vec<Option<SpillSlot>>,
     placed: Vec<Reg>,
     /// The bytes that the largest run needs.
     size: u64,
@@ -79,7 +79,7 @@ struct Shelter<'a> {
     is_meant: Reg,
 }
 
-impl Shelter<'_> {
+impl ColdSpill<'_> {
     fn rewrite(&mut self, run: &ColdRun, old: &[Line]) {
         self.lay_out(run);
         let inner = self.enter(run);
@@ -94,10 +94,10 @@ impl Shelter<'_> {
                 Role::Pragma => pragmas.push(line.clone()),
                 Role::Label(_) | Role::Directive => self.code.lines.push(line.clone()),
                 _ => {
-                    registers.extend(self.code.sheet.read(line));
+                    registers.extend(self.code.text_buffer.read(line));
                     registers.drain(..).for_each(|reg| self.load(reg));
                     self.code.lines.extend(pragmas.drain(..).chain([line.clone()]));
-                    registers.extend(self.code.sheet.written(line));
+                    registers.extend(self.code.text_buffer.written(line));
                     registers.drain(..).for_each(|reg| self.store(reg));
                 }
             }
@@ -116,7 +116,7 @@ impl Shelter<'_> {
                     let size = self.code.names.register(reg).ty.size();
                     self.placed.push(reg);
                     end = end.next_multiple_of(size) + size;
-                    Place { offset: end - size, ways: 0, held_in: 0 }
+                    SpillSlot { offset: end - size, ways: 0, held_in: 0 }
                 });
                 place.ways += ways;
             }
@@ -129,10 +129,10 @@ impl Shelter<'_> {
     fn enter(&mut self, run: &ColdRun) -> Vec<Label> {
         let shared = self.code.label();
         let inner: Vec<Label> = run.entries.iter().map(|_| self.code.label()).collect();
-        let store = |shelter: &mut Self, entry: Label, are_common: bool| {
-            for reg in shelter.liveness.at(entry) {
-                if shelter.places[reg.0 as usize].is_some_and(|place| place.ways == inner.len()) == are_common {
-                    shelter.store(reg);
+        let store = |cold_spill: &mut Self, entry: Label, are_common: bool| {
+            for reg in cold_spill.liveness.at(entry) {
+                if cold_spill.places[reg.0 as usize].is_some_and(|place| place.ways == inner.len()) == are_common {
+                    cold_spill.store(reg);
                 }
             }
         };
@@ -145,7 +145,7 @@ impl Shelter<'_> {
             }
         }
         self.code.push(Statement::Label(shared));
-        self.code.keep_in_memory(SHELTER, self.address);
+        self.code.keep_in_memory(SPILL_AREA, self.address);
         store(self, run.entries[0], true);
         for (number, &inner) in (0..).zip(&inner).skip(1) {
             let operands = [Operand::Register(self.is_meant), Operand::Register(self.way), Operand::int(number)];
@@ -171,9 +171,9 @@ impl Shelter<'_> {
         let (register, mut digits) = (self.code.names.register(reg), itoa::Buffer::new());
         let (name, offset) = (register.name.as_str(), digits.format(place.offset));
         let bits = ["16", "32", "64"][register.ty.size() as usize / 4];
-        self.code.lines.push(self.code.sheet.verbatim(Role::Other, |text| match is_store {
-            true => text.extend(["\tst.local.b", bits, " [", SHELTER, "+", offset, "], ", name, ";\n"]),
-            false => text.extend(["\tld.local.b", bits, " ", name, ", [", SHELTER, "+", offset, "];\n"]),
+        self.code.lines.push(self.code.text_buffer.verbatim(Role::Other, |text| match is_store {
+            true => text.extend(["\tst.local.b", bits, " [", SPILL_AREA, "+", offset, "], ", name, ";\n"]),
+            false => text.extend(["\tld.local.b", bits, " ", name, ", [", SPILL_AREA, "+", offset, "];\n"]),
         }));
     }
 }

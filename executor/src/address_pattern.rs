@@ -39,7 +39,7 @@ impl Pattern {
 
 /// Writes each lane's offset in the region, and gives the lanes whose access is inside it and aligned.
 #[inline(always)]
-pub fn survey(low: &Row, high: Option<&Row>, bounds: &Bounds, offsets: &mut Row) -> (Mask, Pattern) {
+pub fn classify(low: &Row, high: Option<&Row>, bounds: &Bounds, offsets: &mut Row) -> (Mask, Pattern) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         // SAFETY: this CPU has the feature.
@@ -118,7 +118,11 @@ mod tests {
             let bounds = Bounds { offset, start, last, size: 4, stride: pick(5, [0, 0, 4, 640]), high: 7 + case % 3 };
             for high in [None, Some(&high)] {
                 let (mut fast, mut plain) = (Row::ZERO, Row::ZERO);
-                assert_eq!(survey(&low, high, &bounds, &mut fast), portable(&low, high, &bounds, &mut plain), "{case}");
+                assert_eq!(
+                    classify(&low, high, &bounds, &mut fast),
+                    portable(&low, high, &bounds, &mut plain),
+                    "{case}"
+                );
                 assert_eq!(fast.0, plain.0);
             }
         }
