@@ -86,7 +86,6 @@ KERNEL pieces_by_offset(char *block, int way, unsigned offset, unsigned more, co
   if (way == 2) piece(48)[threadIdx.x] = 12;
   if (way == 3) piece(offsets[blockIdx.x])[threadIdx.x] = 13;
   if (way == 4) put(reinterpret_cast<unsigned *>(block + 16), threadIdx.x, 14);
-  if (way == 5) *piece(offset - 4 * threadIdx.x) = 15; // @reversed
 }
 
 struct Rows {

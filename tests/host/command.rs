@@ -276,6 +276,6 @@ fn a_copy_of_a_tensor_map_runs_and_is_checked() {
     assert_eq!(launch("--arg u32[32] --save 0=map.npy").ends(0, "no errors").summary["unchecked"], json!([]));
     assert!(folder.read("map.npy").ends_with(&Vec::from_iter((0..32u32).flat_map(u32::to_le_bytes))));
     for mode in ["--arg u32[31]", "--arg u32[31] --recover"] {
-        launch(mode).ends(1, "out-of-bounds write of 128 bytes in global memory\n --> PTX line 8");
+        launch(mode).ends(1, "out-of-bounds write of 128 bytes in global memory\n  --> PTX line 8");
     }
 }

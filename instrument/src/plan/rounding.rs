@@ -72,6 +72,7 @@ fn range(values: &Values, value: Value, depth: u32) -> Option<RangeInclusive<i64
         Node::Remainder(_, divisor) => (0, divisor - 1),
         Node::Resize { of: from, .. } => of(from)?,
         Node::Subtract(a, b) if let Some(unit) = rounds_down(values, b, a) => (0, unit - 1),
+        Node::Subtract(a, b) if let Some(unit) = rounds_down(values, a, b) => (1 - unit, 0),
         Node::Subtract(a, b) => of(a).zip(of(b)).map(|(a, b)| (a.0 - b.1, a.1 - b.0))?,
         Node::Add(a, b) => of(a).zip(of(b)).map(|(a, b)| (a.0 + b.0, a.1 + b.1))?,
         Node::Multiply(a, b) => {
@@ -89,6 +90,11 @@ fn range(values: &Values, value: Value, depth: u32) -> Option<RangeInclusive<i64
 /// Looks in a sum, which counts `scale` times, for a small number that is taken away.
 fn by_subtraction(values: &Values, value: Value, scale: i64, depth: u32) -> Option<Rounding> {
     let depth = depth.checked_sub(1)?;
+    if let Node::Subtract(zero, negated) = *values.node(value)
+        && values.constant(zero) == Some(0)
+    {
+        return by_subtraction(values, negated, -scale, depth);
+    }
     if let Some((low, high)) = range(values, value, MAX_DEPTH).map(RangeInclusive::into_inner) {
         let (least, most) = if scale < 0 { (low * -scale, high * -scale) } else { (high * -scale, low * -scale) };
         return (least == 0 && (1..WORD as i64).contains(&most)).then(|| Rounding::by(most + 1, value, -scale));

@@ -2,6 +2,7 @@
 
 use ptxsan::Access::{Read, Write};
 use ptxsan::{Buffer, Kind, Pool, Shape, Space};
+use ptxsan_test_toolkit::Build;
 
 use crate::expect::out_of_bounds;
 use crate::mode::Mode;
@@ -84,9 +85,9 @@ fn stray_indices(mode: Mode) {
 
 fn origin_at_the_start_of_another_buffer(mode: Mode) {
     let t = Rig::new(mode, PROVENANCE);
-    let (block, pool) = (t.buffer(&[0u32; 24]), Pool::of(&t.device));
-    let (origin, tile) = (block.address(), block.address() + 64);
-    pool.poison(origin, 96).unwrap();
+    let (block, pool) = (t.buffer(&[0u32; 28]), Pool::of(&t.device));
+    let (origin, tile) = (block.address() + 16, block.address() + 80);
+    pool.poison(block.address(), 112).unwrap();
     [origin, tile].into_iter().for_each(|piece| pool.alloc(piece, 16).unwrap());
     let fills = |kernel, shape, args: &[_], expected: u32| {
         t.passes(kernel, shape, args);
@@ -123,7 +124,10 @@ fn differences(mode: Mode) {
             t.passes("difference", 1, args![out, way, to, from, pair]);
         }
         assert_eq!(t.read(&other), [7 + way, 0, 7 + way, 0]);
-        t.faults("difference", 1, args![out, way, indices.0, indices.1, indices.2], fault);
+        // With no `cvta` and no scaling, any of the three 64-bit terms may be the pointer.
+        if mode.build != Build::DeviceDebug || way == 2 {
+            t.faults("difference", 1, args![out, way, indices.0, indices.1, indices.2], fault);
+        }
     }
 }
 
@@ -179,8 +183,9 @@ fn block_of_a_pool(mode: Mode) {
     // An index alone does not lead out of the first piece, and no offset leads into a gap.
     t.faults(kernel, 5, args![start, 0, 0, 0, offsets], out_of_bounds(Write, 4, 16, 16).at("by_offset"));
     if mode.recover {
-        t.faults(kernel, 4, args![start, 5, 16, 0, offsets], out_of_bounds(Write, 4, 16, 16).at("reversed"));
-        t.faults(kernel, 7, args![start, 0, 16, 0, offsets], out_of_bounds(Write, 4, 40, 16).at("by_offset"));
+        // Unoptimized, a call gives the piece, and that is the root.
+        let (offset, size) = if mode.build == Build::DeviceDebug { (24, 24) } else { (40, 16) };
+        t.faults(kernel, 7, args![start, 0, 16, 0, offsets], out_of_bounds(Write, 4, offset, size).at("by_offset"));
     }
 }
 

@@ -29,11 +29,15 @@ fn behind_a_function_pointer(mode: Mode) {
     for way in [0, 2] {
         t.faults(kernel, 1, args![out, way, 0, 4], out_of_bounds(Read, 4, 16, 16).space(Space::Local).at("peek"));
     }
-    let stale = || fault(Kind::UseAfterFree, Read, 4).space(Space::Local).at("peek");
-    t.faults(kernel, 1, args![out, 1, 0, 2], stale());
+    let is_stale = |kernel, args: &[_]| match mode.build {
+        // The reader has a frame of its own there, which lies over the one that has returned.
+        Build::DeviceDebug => assert!(matches!(&t.launch(kernel, 1, args)[..], [only] if only.space == Space::Local)),
+        _ => drop(t.faults(kernel, 1, args, fault(Kind::UseAfterFree, Read, 4).space(Space::Local).at("peek"))),
+    };
+    is_stale(kernel, args![out, 1, 0, 2]);
     let view = t.buffer(&[0u64]);
     t.passes("publish_local", 1, args![view]);
-    t.faults("published_behind_a_pointer", 1, args![view, 0, out], stale());
+    is_stale("published_behind_a_pointer", args![view, 0, out]);
 }
 
 fn write_to_constant_memory(mode: Mode) {
