@@ -69,7 +69,7 @@ pub(crate) fn instrument_and_attach(module: Module, text: &str, options: Options
         }
     });
     let suppressor = recording.as_ref().map(|recording| recording as Suppressor<'_>);
-    let mut checked = module::instrument(module, Options { suppressor, ..options })?;
+    let mut checked = module::instrument_for_storage(module, Options { suppressor, ..options })?;
     // Without the runtime, nothing in it depends on the ABI.
     if checked.has_runtime {
         let Options { checks, recover, .. } = options;

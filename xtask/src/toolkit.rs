@@ -1,4 +1,4 @@
-//! Gets nvcc, ptxas and cuBLAS from NVIDIA's wheels.
+//! Gets nvcc, ptxas, nvdisasm and cuBLAS from NVIDIA's wheels.
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -11,8 +11,9 @@ use ptxsan_test_toolkit::{HOME_VARIABLE, expected_home, nvtx_folder, runtime_12_
 use crate::process::run;
 
 /// All are pinned: nvcc's wheel would take a newer NVVM, whose PTX its own ptxas refuses.
-const WHEELS: [&str; 6] = [
+const WHEELS: [&str; 7] = [
     "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-cuda-nvdisasm==13.2.86",
     "nvidia-nvvm==13.0.88",
     "nvidia-cuda-crt==13.0.88",
     "nvidia-cuda-runtime==13.0.96",
@@ -26,7 +27,9 @@ const RUNTIME_12: &str = "nvidia-cuda-runtime-cu12==12.9.79";
 /// The toolkit's folder, downloaded unless it is there or the environment names another.
 pub fn get() -> Result<PathBuf> {
     let home = expected_home();
-    if let Some(file) = ["bin/nvcc", "include/cublas_v2.h"].into_iter().find(|file| !home.join(file).exists()) {
+    if let Some(file) =
+        ["bin/nvcc", "bin/nvdisasm", "include/cublas_v2.h"].into_iter().find(|file| !home.join(file).exists())
+    {
         ensure!(env::var_os(HOME_VARIABLE).is_none(), "{HOME_VARIABLE} is {}, which has no {file}", home.display());
         download().with_context(|| {
             format!("cannot get NVIDIA's wheels: install Python's pip, or set {HOME_VARIABLE} to a CUDA 13 toolkit")

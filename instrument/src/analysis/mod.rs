@@ -3,6 +3,7 @@
 pub(crate) mod access;
 pub(crate) mod conditions;
 pub(crate) mod frame;
+pub(crate) mod induction;
 pub(crate) mod mbarriers;
 pub(crate) mod provenance;
 pub(crate) mod symbols;

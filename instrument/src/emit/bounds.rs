@@ -148,6 +148,12 @@ impl Emitter<'_> {
         self.track(value, Part::Base)
     }
 
+    /// Whether a statement gives a pointer whose bounds are looked up.
+    pub(super) fn looks_up_after(&self, statement: usize) -> bool {
+        let mut values = self.captures.get(&statement).into_iter().flatten();
+        values.any(|&(value, _)| self.uses.get(&Root::Loaded(value)).is_some_and(|found| found.is_worth_a_lookup))
+    }
+
     /// Writes the copies of the values that a statement gives, and the lookups of those that are pointers.
     pub(super) fn capture(&mut self, statement: usize) {
         for (value, reg) in self.captures.get(&statement).cloned().unwrap_or_default() {

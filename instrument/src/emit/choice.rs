@@ -31,6 +31,14 @@ pub(super) struct Tracking {
     after: FxHashMap<usize, Vec<(Value, Part, Option<Reg>)>>,
 }
 
+impl Tracking {
+    /// Whether it adds code at any of these statements.
+    pub fn acts_in(&self, mut statements: std::ops::Range<usize>) -> bool {
+        let first = statements.start;
+        statements.any(|index| self.after.contains_key(&index) || index > first && self.before.contains_key(&index))
+    }
+}
+
 impl Emitter<'_> {
     /// Arranges for `part` of a chosen root to be kept, and returns the base pointers that it is taken from in the end.
     pub(super) fn track(&mut self, root: Value, part: Part) -> Vec<BasePointer> {

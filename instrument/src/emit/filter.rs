@@ -3,7 +3,9 @@
 //! It only ever lets accesses pass. Whatever it turns away goes to the exact check, so its bounds may be too narrow, or
 //! those of the wrong object, and only time is lost.
 
+use ptxsan_ptx::op::WARP_SIZE;
 use ptxsan_ptx::{Guard, Operand, Reg, StateSpace, Type};
+use smallvec::SmallVec;
 
 use super::Emitter;
 use super::builder::{at, symbol, unsigned};
@@ -13,7 +15,6 @@ use crate::analysis::access::Amount;
 use crate::analysis::provenance::Root;
 use crate::plan::{BasePointer, Check, Limits, MAX_COMPARED_OFFSET};
 use crate::runtime::DYNAMIC_SHARED;
-use ptxsan_ptx::op::WARP_SIZE;
 
 /// The bits of a shared address that name a block of the cluster.
 const BLOCK_BITS: i64 = 0xff00_0000;
@@ -30,6 +31,8 @@ pub(super) struct Group<'a> {
     pub end: i64,
     /// What they need of their root.
     pub root_alignment: u64,
+    /// The statements of all of them.
+    pub members: SmallVec<[usize; 4]>,
 }
 
 /// What a compare reads besides the address. In a loop it is worked out once, when the function starts.
@@ -97,6 +100,16 @@ impl Emitter<'_> {
         }
         self.only_if_touched(group, failure.predicate);
         failure.predicate
+    }
+
+    /// By how many bytes the group's 64-bit `base` may rise before it fails. Its limits are a root pointer's.
+    pub(super) fn room_above(&mut self, group: &Group<'_>, base: Operand) -> Operand {
+        let Group { leader, limits, first, end, root_alignment, .. } = *group;
+        let invariant = Invariant { limits, space: leader.access.space, bytes: 8, first, end, root_alignment };
+        let mut unused = Failure { predicate: self.code.scratch(Type::Pred), is_set: false };
+        let [_, (end, highest)] = self.pointer_limits(group, invariant, &mut unused);
+        let end = self.code.plus(Type::U64, base, end);
+        self.code.compute(Type::U64, "sub", [highest, end])
     }
 
     /// A pointer's lower and upper limit, each with what to add to the address that is compared with it.

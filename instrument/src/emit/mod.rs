@@ -15,9 +15,11 @@ mod runs;
 mod terms;
 mod text_buffer;
 pub(crate) mod thunks;
+mod trip_count;
+mod versioning;
 
 use indexmap::IndexSet;
-use ptxsan_ptx::{Body, Guard, Instruction, Operand, Reg, StateSpace, Statement, Variable};
+use ptxsan_ptx::{Body, Guard, Instruction, Label, Operand, Reg, StateSpace, Statement, Variable};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::analysis::access::used_bytes_mask;
@@ -102,6 +104,8 @@ struct Emitter<'a> {
     windows: IndexSet<Window, FxBuildHasher>,
     /// Whether a later statement reads the carry flag as it now stands.
     is_carry_live: bool,
+    /// Where the copy of the current loop goes on: a statement, and the label that is to stand before it.
+    loop_exit: Option<(usize, Label)>,
 }
 
 /// The parameter that a direct entry has after the kernel's own.
@@ -137,12 +141,15 @@ pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, conven
         invariants: FxHashMap::default(),
         windows: IndexSet::default(),
         is_carry_live: false,
+        loop_exit: None,
     };
     emitter.find_root_uses();
     emitter.spill_bounds();
     let mut next = 0;
     while next < original.statements.len() {
+        emitter.place_loop_exit(next);
         emitter.leave_block(next);
+        emitter.version_loop(next);
         if emitter.is_compared(next) {
             let run = emitter.run_from(next);
             next = run.end;
@@ -152,6 +159,7 @@ pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, conven
             next += 1;
         }
     }
+    emitter.place_loop_exit(next);
     emitter.finish()
 }
 

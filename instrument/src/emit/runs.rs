@@ -16,6 +16,7 @@ use std::ops::Range;
 
 use ptxsan_ptx::{Instruction, Label, Operand, Statement};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::builder::when;
 use super::cold_spill::ColdRun;
@@ -28,7 +29,7 @@ use crate::analysis::provenance::Root;
 use crate::plan::{Check, Limits, MAX_COMPARED_OFFSET};
 
 impl<'a> Emitter<'a> {
-    fn checks(&self, statement: usize) -> &'a [Check] {
+    pub(super) fn checks(&self, statement: usize) -> &'a [Check] {
         self.steps[statement].map_or(&[], |step| step.checks())
     }
 
@@ -65,7 +66,7 @@ impl<'a> Emitter<'a> {
         start..rest.filter(|&index| self.is_compared(index)).last().unwrap_or(start) + 1
     }
 
-    fn groups(&self, run: Range<usize>) -> Vec<Group<'a>> {
+    pub(super) fn groups(&self, run: Range<usize>) -> Vec<Group<'a>> {
         let values = &self.subject.analysis.values;
         let mut groups: Vec<Group<'a>> = Vec::new();
         let mut by_key = FxHashMap::default();
@@ -90,9 +91,19 @@ impl<'a> Emitter<'a> {
             let start = own_offset - leader_offset + access.offset;
             let (first, end) = (start + access.used.start as i64, start + access.used.end as i64);
             if index == groups.len() {
-                groups.push(Group { statement, leader: check, limits, guard, first, end, root_alignment: 1 });
+                groups.push(Group {
+                    statement,
+                    leader: check,
+                    limits,
+                    guard,
+                    first,
+                    end,
+                    root_alignment: 1,
+                    members: SmallVec::new(),
+                });
             }
             let group = &mut groups[index];
+            group.members.push(statement);
             (group.first, group.end) = (group.first.min(first), group.end.max(end));
             group.root_alignment = group.root_alignment.max(check.root_alignment());
         }

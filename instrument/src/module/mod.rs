@@ -56,7 +56,17 @@ fn admit(module: &mut Module) -> Result<(), Error> {
     Ok(())
 }
 
-pub(crate) fn instrument(mut module: Module, mut options: Options<'_>) -> Result<Instrumented, Error> {
+pub(crate) fn instrument(module: Module, options: Options<'_>) -> Result<Instrumented, Error> {
+    instrument_with(module, options, false)
+}
+
+/// [`instrument`], for PTX that its user may assemble as relocatable code.
+pub(crate) fn instrument_for_storage(module: Module, options: Options<'_>) -> Result<Instrumented, Error> {
+    let caps_functions = module.version >= registers::FUNCTION_CAP_VERSION;
+    instrument_with(module, options, caps_functions)
+}
+
+fn instrument_with(mut module: Module, mut options: Options<'_>, caps_functions: bool) -> Result<Instrumented, Error> {
     admit(&mut module)?;
     options.is_launched.into_iter().for_each(|is_launched| prepare::drop_idle_kernels(&mut module, is_launched));
     let modes: Vec<bool> = defined(&module)
@@ -78,10 +88,13 @@ pub(crate) fn instrument(mut module: Module, mut options: Options<'_>) -> Result
     }
 
     crate::rust::mark_panics(&mut module);
-    let (table, replacements, dispatchers) = check_functions(&module, options)?;
+    let (table, replacements, dispatchers) = check_functions(&module, options, caps_functions)?;
     prepare::drop_dwarf(&mut module);
     let mut linked =
         link::link(&mut module, replacements.values().flatten().flat_map(|checked| &checked.body.needs).copied());
+    if caps_functions {
+        linked.before = registers::cap_runtime(&linked.before);
+    }
     for (head, body) in dispatchers {
         linked.before.push_str(&format!("{head}\n"));
         linked.after.push_str(&format!("{}\n{{\n{body}}}\n", head.head()));
@@ -93,7 +106,11 @@ pub(crate) fn instrument(mut module: Module, mut options: Options<'_>) -> Result
 /// The head and the body of each [dispatcher](thunks).
 type Dispatchers = Vec<(Function, String)>;
 
-fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, Replacements, Dispatchers), Error> {
+fn check_functions(
+    module: &Module,
+    options: Options<'_>,
+    caps_functions: bool,
+) -> Result<(SiteTable, Replacements, Dispatchers), Error> {
     let workers = Workers::for_module(module);
     let functions: Vec<(usize, &Function)> = (module.items.iter().enumerate())
         .filter_map(|(item, found)| if let Item::Function(function) = found { Some((item, function)) } else { None })
@@ -174,7 +191,10 @@ fn check_functions(module: &Module, options: Options<'_>) -> Result<(SiteTable, 
         module.variables().map(|variable| &objects[&variable.name]).filter(|object| object.space == StateSpace::Global);
     let variables = globals.filter_map(|object| Some(catalog.symbol(object, object.kind?))).collect();
 
-    let (kernels, replacements) = rewrite::rewrite(&subjects, &plans, &graph, &objects, workers);
+    let (kernels, mut replacements) = rewrite::rewrite(&subjects, &plans, &graph, &objects, workers);
+    if caps_functions {
+        registers::cap_functions(&subjects, &graph, &mut replacements);
+    }
     let Options { checks, recover, .. } = options;
     Ok((
         SiteTable { checks, recover, kernels, variables, functions: entries, ..catalog.finish() },

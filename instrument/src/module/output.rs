@@ -57,8 +57,9 @@ pub(super) fn replaced(
                 // No code names a kernel's copies.
                 for Checked { head, .. } in all.iter().take(if function.is_kernel { 1 } else { all.len() }) {
                     let mut head = head.clone();
-                    head.directives
-                        .retain(|directive| !matches!(directive, Directive::Tuning(name, _) if name == "maxnreg"));
+                    head.directives.retain(
+                        |directive| !matches!(directive, Directive::Tuning(name, _) if name.ends_with("maxnreg")),
+                    );
                     write_line(&mut ptx, head);
                 }
             }

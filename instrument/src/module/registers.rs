@@ -7,7 +7,9 @@
 use ptxsan_ptx::op::{Element, Mma};
 use ptxsan_ptx::{Directive, Instruction, Op};
 
-use super::output::Checked;
+use super::output::{Checked, Replacements};
+use crate::call_graph::CallGraph;
+use crate::plan::Subject;
 
 /// With this many registers a thread, any block of 1,024 threads fits.
 const FOR_ANY_BLOCK: u64 = 64;
@@ -77,6 +79,32 @@ pub(super) fn cap(Checked { head, body }: &mut Checked, launches: Launches, code
         Launches::Proved => full_occupancy,
     };
     head.directives.extend(cap.map(|cap| Directive::Tuning("maxnreg".into(), vec![cap])));
+}
+
+/// The first `.version` in which a device function can have a cap.
+pub(super) const FUNCTION_CAP_VERSION: (u32, u32) = (8, 8);
+const FUNCTION_CAP: &str = "local_maxnreg";
+
+/// Gives each device function the lowest cap of the kernels that reach it. In relocatable code ptxas compiles a function
+/// by itself, and then refuses a kernel whose cap is below what the function took.
+pub(super) fn cap_functions(subjects: &[Subject<'_>], graph: &CallGraph, replacements: &mut Replacements) {
+    let mut caps = vec![MOST; subjects.len()];
+    for kernel in subjects.iter().filter(|subject| subject.function.is_kernel) {
+        let own = replacements[&kernel.function.name].iter().filter_map(|entry| entry.head.tuning("maxnreg")?.first());
+        let cap = own.min().copied().unwrap_or(MOST);
+        graph.reachable(kernel.id).into_iter().for_each(|id| caps[id] = caps[id].min(cap));
+    }
+    for (Subject { function, .. }, cap) in subjects.iter().zip(caps) {
+        if cap < MOST && !function.is_kernel && function.tuning(FUNCTION_CAP).is_none() {
+            let forms = replacements.get_mut(&function.name).into_iter().flatten();
+            forms.for_each(|form| form.head.directives.push(Directive::Tuning(FUNCTION_CAP.into(), vec![cap])));
+        }
+    }
+}
+
+/// The same for the text of the runtime, in which only a function's body starts a line with a brace.
+pub(super) fn cap_runtime(text: &str) -> String {
+    text.replace(")\n{\n", &format!(")\n.{FUNCTION_CAP} {FOR_ANY_GRID}\n{{\n"))
 }
 
 #[cfg(test)]

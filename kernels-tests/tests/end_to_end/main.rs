@@ -18,6 +18,7 @@ mod global;
 mod handwritten;
 mod heap;
 mod lifetimes;
+mod loops;
 mod proved;
 mod provenance;
 mod random;

@@ -26,6 +26,7 @@ macro_rules! source {
 pub const FUNCTIONS: &Source = &source!("functions.cu");
 pub const GLOBAL: &Source = &source!("global.cu");
 pub const HEAP: &Source = &source!("heap.cu");
+pub const LOOPS: &Source = &source!("loops.cu");
 pub const PROVENANCE: &Source = &source!("provenance.cu");
 pub const SHARED: &Source = &source!("shared.cu");
 pub const SPACES: &Source = &source!("spaces.cu");

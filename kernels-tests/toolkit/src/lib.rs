@@ -7,6 +7,7 @@ mod fuzz;
 mod kernels;
 mod nvcc;
 mod ptxas;
+mod sass;
 mod section;
 
 use std::env;
@@ -15,7 +16,11 @@ use std::path::{Path, PathBuf};
 pub use fuzz::{Mutation, fuzz};
 pub use kernels::{Build, prebuild, prebuilt, test_kernels};
 pub use nvcc::{nvcc, nvcc_ptx};
-pub use ptxas::{Resources, assemble, cubin_under_memcheck, registers, resources, resources_under_memcheck};
+pub use ptxas::{
+    Resources, assemble, assemble_relocatable, assembling_time, cubin_under_memcheck, performance_notices, registers,
+    resources, resources_under_memcheck,
+};
+pub use sass::{HotLoop, hot_loop};
 pub use section::{Table, with_section};
 
 /// The variable that names an existing toolkit: a folder that holds `bin/nvcc` and `bin/ptxas`.

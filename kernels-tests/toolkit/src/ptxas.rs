@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use crate::cache::{cached, run};
 
@@ -23,6 +24,33 @@ pub fn assemble(ptx: &str) {
     for architecture in architectures {
         assembled(ptx, architecture, &[]);
     }
+}
+
+/// Panics unless ptxas assembles `ptx` as relocatable code, as `nvcc -rdc` has it do.
+pub fn assemble_relocatable(ptx: &str) {
+    assembled(ptx, "sm_90", &["--compile-only"]);
+}
+
+/// How many times ptxas says that it gives up some performance, such as the pipelining of `wgmma`.
+pub fn performance_notices(ptx: &str, architecture: &str) -> usize {
+    let log = fs::read_to_string(assembled(ptx, architecture, &[]).join("log")).expect("the cache can be read");
+    log.matches("(C75").count()
+}
+
+/// The least time of three runs of ptxas.
+pub fn assembling_time(ptx: &str, architecture: &str) -> Duration {
+    let module = tempfile::Builder::new().suffix(".ptx").tempfile().expect("a temporary file can be made");
+    fs::write(&module, ptx).expect("a temporary file can be written");
+    let time = |_| {
+        let start = Instant::now();
+        run(Command::new(crate::tool("ptxas")).args(["-arch", architecture, "-o", "/dev/null"]).arg(module.path()));
+        start.elapsed()
+    };
+    (0..3).map(time).min().unwrap_or_default()
+}
+
+pub(crate) fn cubin(ptx: &str, architecture: &str) -> PathBuf {
+    assembled(ptx, architecture, &[]).join("cubin")
 }
 
 /// What ptxas gives one entry.
