@@ -7,10 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
+use ptxsan_driver::CU_MODULE_LAZY_LOADING;
 use ptxsan_host_rt::Extractor;
 use ptxsan_host_rt::cache::{self, hash};
 use ptxsan_host_rt::{Module, Preference, SiteTable, Source, device_sm, devices, library_at};
 
+use crate::call::answer;
 use crate::session::Session;
 use crate::trace;
 
@@ -79,10 +81,14 @@ pub struct Separable {
 }
 
 impl Separable {
-    /// `None` where the whole image is to be checked at once. On a GPU it always is, since a load may wait for kernels.
+    /// `None` where the whole image is to be checked at once. A load may wait for running kernels, so that is
+    /// so wherever the program has asked for eager loading.
     pub fn new(session: &Session, source: &Source) -> Option<Self> {
         let is_large = source.parts().map(<[u8]>::len).sum::<usize>() >= LARGE_IMAGE;
-        (is_large && session.driver.is_cpu_device() && session.links.lock().inputs_of(source).is_none())
+        // SAFETY: the result is valid for a write.
+        let is_lazy =
+            answer(|mode| unsafe { session.driver.cuModuleGetLoadingMode(mode) }) == Ok(CU_MODULE_LAZY_LOADING);
+        (is_large && is_lazy && session.links.lock().inputs_of(source).is_none())
             .then(|| Self { key: key(session, std::slice::from_ref(source)), module: OnceCell::new() })
     }
 

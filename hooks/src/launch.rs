@@ -1,10 +1,14 @@
 //! Launches. Nothing here waits for the device, unless the user has asked for that.
 
 use std::ffi::c_void;
+use std::ptr::null_mut;
 use std::sync::Arc;
 
-use ptxsan_driver::{CUevent, CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream};
-use ptxsan_host_rt::{Launch, Stack};
+use ptxsan_driver::{
+    CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END, CUevent, CUfunction,
+    CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream,
+};
+use ptxsan_host_rt::{Launch, Param, Stack};
 
 use crate::call::{Call, Status};
 use crate::contexts::Context;
@@ -47,7 +51,7 @@ impl Shape {
     pub unsafe fn of(config: &CUlaunchConfig) -> Self {
         // SAFETY: as the caller promises.
         let mut attributes = unsafe { attributes(config) };
-        // A cluster, like a cooperative grid, was sized for the registers of the kernel under its own name.
+        // A cluster, like a cooperative grid, must be resident at once.
         let cooperative = attributes.any(|attribute| {
             matches!(attribute.id, CUlaunchAttributeID::COOPERATIVE | CUlaunchAttributeID::CLUSTER_DIMENSION)
                 && attribute.value[0] as u32 != 0
@@ -62,6 +66,28 @@ impl Shape {
     }
 }
 
+/// A pointer to each argument in the buffer that `extra` names; `None` if the driver is to find fault with the list.
+///
+/// # Safety
+/// `extra` is null, or pairs of a key and a value up to the key that ends them.
+unsafe fn unpack(mut extra: *mut *mut c_void, params: &[Param]) -> Option<Vec<*mut c_void>> {
+    let (mut buffer, mut size) = (null_mut::<c_void>(), 0);
+    // SAFETY: as the caller promises, and the value of the size's key points to it.
+    unsafe {
+        loop {
+            match extra.as_ref()?.addr() {
+                CU_LAUNCH_PARAM_END => break,
+                CU_LAUNCH_PARAM_BUFFER_POINTER => buffer = *extra.add(1),
+                CU_LAUNCH_PARAM_BUFFER_SIZE => size = *(*extra.add(1)).cast::<usize>().as_ref()?,
+                _ => return None,
+            }
+            extra = extra.add(2);
+        }
+    }
+    let fits = |param: &Param| !buffer.is_null() && param.offset + param.size <= size as u64;
+    params.iter().map(|param| fits(param).then(|| buffer.wrapping_byte_add(param.offset as usize))).collect()
+}
+
 pub fn context_for(call: &Call, kernel: Option<&Named>, stream: CUstream) -> Status<Arc<Context>> {
     match kernel.and_then(|kernel| kernel.context) {
         Some(handle) => call.session.contexts.get(call.session, handle),
@@ -73,9 +99,9 @@ pub fn context_for(call: &Call, kernel: Option<&Named>, stream: CUstream) -> Sta
 pub unsafe fn kernel(
     call: &Call,
     handle: CUfunction,
-    params: *mut *mut c_void,
+    [params, extra]: [*mut *mut c_void; 2],
     shape: Shape,
-    submit: impl Fn(CUfunction, *mut *mut c_void) -> CUresult,
+    submit: impl Fn(CUfunction, [*mut *mut c_void; 2]) -> CUresult,
 ) -> Status {
     let (session, named) = (call.session, named(call, handle.0));
     let Ok(context) = context_for(call, named.as_deref(), shape.stream) else { return call.forward() };
@@ -100,11 +126,14 @@ pub unsafe fn kernel(
         let checked = || {
             let Shape { grid, block, shared, stream, cooperative } = shape;
             let (stream, stack) = (call.stream(stream), Stack::capture());
+            // SAFETY: the program passes null or a list as the driver takes it.
+            let mut unpacked = params.is_null().then(|| unsafe { unpack(extra, kernel.params()) }).flatten();
+            let [params, extra] = unpacked.as_mut().map_or([params, extra], |list| [list.as_mut_ptr(), null_mut()]);
             let launch = Launch { kernel: &kernel, stream, grid, block, shared, cooperative, params, stack };
             // The program's own handle has whatever the program has set on it.
             let own = |function| if function == kernel.function() { handle } else { function };
             // SAFETY: the arguments and the stream are those that the program gave for this kernel.
-            unsafe { context.sanitizer.launch(launch, |function, params| submit(own(function), params)) }.ok()
+            unsafe { context.sanitizer.launch(launch, |function, params| submit(own(function), [params, extra])) }.ok()
         };
         let Some(module) = code.module_in(&context) else { return checked() };
         session.embedder.launch(call, &context, Some((&module, symbol)), &checked)

@@ -19,6 +19,15 @@ fn a_launch_waits_for_nothing_and_allocates_nothing() {
 }
 
 #[test]
+fn packed_and_cooperative_launches_are_proved_like_any_other() {
+    let program = build("entries.cu", &[]);
+    for way in ["packed", "cooperative"] {
+        assert_eq!(run(ptxsan_run("--stats"), &program, [way]).assert_clean().summary()["stats"]["proved_launches"], 1);
+        run(ptxsan_run(""), &program, [format!("{way}-overflow")]).assert_found("out-of-bounds", "fill");
+    }
+}
+
+#[test]
 fn runs_that_share_a_damaged_cache_mend_it() {
     let (cache, program) = (tempfile::tempdir().unwrap(), build("store.cu", &["-DMAIN"]));
     let finds_the_overflow = || {

@@ -66,7 +66,7 @@ const SETUPS: [(&str, &[&str], &str); 4] =
     [("", &[], "a"), ("--recover", &[], "b"), ("--checks calls --recover", &[], "a"), ("--checks calls", &["-G"], "b")];
 
 /// Their launches log nothing, and with `--checks calls` they have no proof that could show an access.
-const NEED_A_PROOF: [&str; 3] = ["early-cooperative", "graph-beside-free", "node-beside-free"];
+const NEED_A_PROOF: [&str; 2] = ["graph-beside-free", "node-beside-free"];
 
 fn each_is_found(cases: &[Case]) {
     for (options, flags, first) in SETUPS {

@@ -9,7 +9,6 @@ use super::prelude::*;
 use ptxsan_executor::{self as executor, LoadError, Storage};
 
 const MAX_PARAMETER_BYTES: u32 = 32764;
-const LAZY_LOADING: c_uint = 2;
 
 pub struct Module {
     pub handle: CUmodule,
@@ -210,5 +209,5 @@ pub unsafe fn cuModuleEnumerateFunctions(out: Out<CUfunction>, count: c_uint, mo
 }
 
 pub fn cuModuleGetLoadingMode(mode: Out<c_uint>) -> Result {
-    mode.set(LAZY_LOADING)
+    mode.set(CU_MODULE_LAZY_LOADING)
 }

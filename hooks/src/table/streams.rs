@@ -30,17 +30,17 @@ crate::call::hooks! { |call|
     cuMemPrefetchAsync_v2(_, _, _, _, stream) => order::work(call, stream);
 
     cuLaunchKernel(f, gx, gy, gz, x, y, z, shared, stream, params, extra)
-        => launch::kernel(call, f, params,
+        => launch::kernel(call, f, [params, extra],
             Shape { grid: [gx, gy, gz], block: [x, y, z], shared, stream, cooperative: false },
-            |f, params| call.driver.cuLaunchKernel(f, gx, gy, gz, x, y, z, shared, stream, params, extra));
+            |f, [params, extra]| call.driver.cuLaunchKernel(f, gx, gy, gz, x, y, z, shared, stream, params, extra));
     cuLaunchCooperativeKernel(f, gx, gy, gz, x, y, z, shared, stream, params)
-        => launch::kernel(call, f, params,
+        => launch::kernel(call, f, [params, std::ptr::null_mut()],
             Shape { grid: [gx, gy, gz], block: [x, y, z], shared, stream, cooperative: true },
-            |f, params| call.driver.cuLaunchCooperativeKernel(f, gx, gy, gz, x, y, z, shared, stream, params));
+            |f, [params, _]| call.driver.cuLaunchCooperativeKernel(f, gx, gy, gz, x, y, z, shared, stream, params));
     cuLaunchKernelEx(config, f, params, extra) => match config.as_ref() {
         None => call.forward(),
-        Some(config) => launch::kernel(call, f, params, Shape::of(config),
-            |f, params| call.driver.cuLaunchKernelEx(config, f, params, extra))
+        Some(config) => launch::kernel(call, f, [params, extra], Shape::of(config),
+            |f, [params, extra]| call.driver.cuLaunchKernelEx(config, f, params, extra))
             .map(|()| launch::note_events(call, config)),
     };
 

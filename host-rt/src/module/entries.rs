@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use parking_lot::Mutex;
-use ptxsan_driver::{CUfunction, CUfunction_attribute};
+use ptxsan_driver::{CUdevice_attribute, CUfunction, CUfunction_attribute};
 use ptxsan_instrument::{DirectEntry, Prover};
 
 use super::{Arguments, Kernel, Launch};
@@ -19,6 +19,16 @@ struct Loaded {
     function: CUfunction,
     most_threads: u32,
     most_shared: AtomicU32,
+    occupancy: Mutex<Option<Occupancy>>,
+}
+
+/// How many blocks the device holds at once, for the last shape that was asked about.
+#[derive(Clone, Copy, Debug)]
+struct Occupancy {
+    /// A block's threads and dynamic shared memory.
+    shape: (u32, u32),
+    of_kernel: u64,
+    of_entry: u64,
 }
 
 #[derive(Debug)]
@@ -49,6 +59,7 @@ impl Entries {
                 function,
                 most_threads: attribute(CUfunction_attribute::MAX_THREADS_PER_BLOCK)?,
                 most_shared: attribute(CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES)?.into(),
+                occupancy: Mutex::default(),
             })
         };
         let proved = kernel.proved.as_ref();
@@ -104,15 +115,49 @@ impl<'a> Launch<'a> {
     /// Whether the driver would run this entry as it runs the kernel itself.
     fn fits(&self, context: &Context, entry: &Loaded) -> bool {
         let threads = self.block.into_iter().fold(1, u32::saturating_mul);
-        !self.cooperative
-            && !self.kernel.entries.are_disabled.load(Ordering::Relaxed)
+        !self.kernel.entries.are_disabled.load(Ordering::Relaxed)
             && threads <= entry.most_threads
             && (self.shared <= entry.most_shared.load(Ordering::Relaxed)
                 || entry.copy_shared_limit(context, self.kernel).is_ok_and(|limit| self.shared <= limit))
+            && entry.occupancy(context, self.kernel, (threads, self.shared)).is_ok_and(|it| self.stays_resident(it))
+    }
+
+    /// Blocks may wait for each other wherever an occupancy query has told the program that all of them fit at once.
+    fn stays_resident(&self, Occupancy { of_kernel, of_entry, .. }: Occupancy) -> bool {
+        let blocks = self.grid.into_iter().map(u64::from).fold(1, u64::saturating_mul);
+        of_entry >= of_kernel || !self.cooperative && !(of_entry + 1..=of_kernel).contains(&blocks)
     }
 }
 
 impl Loaded {
+    fn occupancy(&self, context: &Context, kernel: &Kernel, shape: (u32, u32)) -> Result<Occupancy> {
+        let known = &mut *self.occupancy.lock();
+        if let Some(known) = known.filter(|known| known.shape == shape) {
+            return Ok(known);
+        }
+        let entered = context.enter()?;
+        let multiprocessors = entered.attribute(CUdevice_attribute::MULTIPROCESSOR_COUNT)? as u64;
+        let resident = |function| {
+            let (driver, mut blocks, (threads, shared)) = (entered.driver(), 0, shape);
+            // SAFETY: the function is loaded, and the result is valid for a write.
+            unsafe {
+                driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                    &mut blocks,
+                    function,
+                    threads as i32,
+                    shared as usize,
+                )
+            }
+            .of("cuOccupancyMaxActiveBlocksPerMultiprocessor")
+            .map(|()| blocks as u64 * multiprocessors)
+        };
+        Ok(*known.insert(Occupancy {
+            shape,
+            of_kernel: resident(kernel.function)?,
+            of_entry: resident(self.function)?,
+        }))
+    }
+
     /// Gives the entry the limit on dynamic shared memory that the program has set for the kernel.
     fn copy_shared_limit(&self, context: &Context, kernel: &Kernel) -> Result<u32> {
         let (entered, attribute) = (context.enter()?, CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES);

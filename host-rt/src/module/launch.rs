@@ -25,9 +25,9 @@ pub struct Launch<'a> {
     pub block: [u32; 3],
     /// Dynamic shared memory, in bytes.
     pub shared: u32,
-    /// Whether it is cooperative.
+    /// Whether it is cooperative or in clusters, so that the driver must hold some of its blocks at once.
     pub cooperative: bool,
-    /// A pointer to each argument; null if they come packed in `extra`.
+    /// A pointer to each argument; null if they are not known.
     pub params: *mut *mut c_void,
     /// Where the program launched.
     pub stack: Stack,
@@ -66,7 +66,7 @@ impl<'a> Arguments<'a> {
         Self { kernel, params }
     }
 
-    /// False if they were passed packed in `extra`, which is not read.
+    /// False if the program passed none that the driver would take.
     pub fn are_known(self) -> bool {
         !self.params.is_null() || self.kernel.params().is_empty()
     }
