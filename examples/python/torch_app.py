@@ -1,4 +1,4 @@
-"""A PyTorch program with a Triton kernel.
+"""A PyTorch program with a Triton kernel and a matrix product.
 
 ptxsan run -- python torch_app.py [--bug]
 """
@@ -19,4 +19,5 @@ def scale(x: tl.tensor, n: int, BLOCK: tl.constexpr) -> None:
 x = torch.arange(1000, dtype=torch.float32, device="cuda")
 scale[(4,)](x, 1001 if "--bug" in sys.argv else 1000, BLOCK=256)
 assert x.cpu().tolist() == list(range(0, 2000, 2))
+assert (x[None, :2] @ x[:2, None]).item() == 4
 print("ok")

@@ -38,8 +38,11 @@ struct Arguments {
     /// Leave out `--checks calls`, which takes most of the time.
     #[arg(long)]
     without_calls: bool,
+    /// On a GPU, leave out compute-sanitizer, which takes most of the time.
+    #[arg(long)]
+    without_compute_sanitizer: bool,
     /// Put the tables into docs/performance.md.
-    #[arg(long, conflicts_with_all = ["kernel", "parts", "without_calls"])]
+    #[arg(long, conflicts_with_all = ["kernel", "parts", "without_calls", "without_compute_sanitizer"])]
     write: bool,
     /// Run only these.
     #[arg(value_parser = PossibleValuesParser::new(parts::ALL.iter().map(|(name, _)| name)))]
@@ -58,6 +61,7 @@ struct Bench {
     /// False under `--counts`. A part then leaves out its timed rows.
     takes_times: bool,
     runs_calls: bool,
+    runs_compute_sanitizer: bool,
     /// The `ptxsan` command, from the same build as this program.
     command: PathBuf,
     rows: Vec<Row>,
@@ -86,6 +90,7 @@ fn run(arguments: &Arguments) -> Result<()> {
         has_gpu: arguments.device == "gpu",
         takes_times: !arguments.counts,
         runs_calls: !arguments.without_calls,
+        runs_compute_sanitizer: !arguments.without_compute_sanitizer,
         command: arguments.ptxsan.clone(),
         rows: Vec::new(),
         details: Vec::new(),

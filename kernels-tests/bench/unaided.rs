@@ -54,7 +54,10 @@ impl Arguments {
         let mut times = Times::new();
         for kernel in kernels {
             let time = device.time(kernel, !device.driver.is_cpu_device(), Device::on_device);
-            times.insert(kernel.name.into(), time.map_err(|why| format!("{}: {why}", kernel.name))?);
+            let time = time.map_err(|why| format!("{}: {why}", kernel.name))?;
+            // At once, in case the time runs out before the table.
+            eprintln!("{}: {time:.0} microseconds", kernel.name);
+            times.insert(kernel.name.into(), time);
         }
         times.insert(LAUNCH.into(), device.time(&workloads::ALL[0], false, Device::on_host)?);
         Ok(times)
@@ -94,11 +97,13 @@ impl Device {
         let name = CString::new(kernel.symbol(&ptx))?;
         let image = if self.loads_cubins { cubin(kernel)? } else { CString::new(ptx)?.into_bytes_with_nul() };
         let (mut module, mut function) = (CUmodule::NULL, CUfunction::NULL);
+        let start = Instant::now();
         // SAFETY: the image is a cubin or a C string, and the results are valid for a write.
         unsafe {
             self.driver.cuModuleLoadData(&mut module, image.as_ptr().cast()).of("cuModuleLoadData")?;
             self.driver.cuModuleGetFunction(&mut function, module, name.as_ptr()).of("cuModuleGetFunction")?;
         }
+        eprintln!("{}: loaded in {:.2?}", kernel.name, start.elapsed());
         Ok(function)
     }
 

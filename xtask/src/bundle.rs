@@ -47,6 +47,12 @@ pub fn make(profile: &str) -> Result<()> {
     // With the flags of `tests/run/`, so that the two share one build.
     let scenarios = repository().join("tests/run/programs/runtime.cu");
     copy(&nvcc(&scenarios, &["-arch=sm_80", "-lineinfo", "-g", "-cudart", "shared"]), &contents.join("bin"))?;
+    for runtime in ["static", "shared"] {
+        let flags = ["-arch=sm_80", "-lineinfo", "-cudart", runtime];
+        let program = nvcc(&repository().join("kernels-tests/bundle/smoke.cu"), &flags);
+        fs::copy(program, contents.join(format!("bin/smoke-{runtime}")))?;
+    }
+    copy(&repository().join("kernels-tests/bundle/smoke"), &contents)?;
     add_corpus(&contents)?;
     copy(&repository().join("kernels-tests/bundle/frameworks"), &contents.join("python"))?;
     for example in ["cupy_app.py", "numba_app.py", "torch_app.py"] {

@@ -26,8 +26,10 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
 
     let plain = times(bench, &[], &[])?;
     let ours = times(bench, &[bench.command.as_os_str(), "run".as_ref(), "--device=gpu".as_ref(), "--".as_ref()], &[])?;
-    let nvidia =
-        |flags| times(bench, &["compute-sanitizer".as_ref()], flags).inspect_err(|why| eprintln!("{why}")).ok();
+    let nvidia = |flags| {
+        let times = bench.runs_compute_sanitizer.then(|| times(bench, &["compute-sanitizer".as_ref()], flags))?;
+        times.inspect_err(|why| eprintln!("{why}")).ok()
+    };
     let others = [("compute-sanitizer", nvidia(&[])), ("its compile-time mode", nvidia(&["--memcheck-cubins"]))];
 
     let kernels = &bench.kernels;
@@ -60,6 +62,7 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
 fn times(bench: &Bench, tool: &[&OsStr], flags: &[&str]) -> Result<Times> {
     let (program, results) = (env::current_exe()?, tempfile::NamedTempFile::new()?);
     let words = [tool, &[program.as_os_str()]].concat();
+    eprintln!("timing {} {}", words[0].display(), flags.join(" "));
     let mut command = Command::new(words[0]);
     command.args(&words[1..]).arg("--unaided").arg(results.path()).args(flags).stdout(Stdio::null());
     command.args(bench.kernels.iter().flat_map(|kernel| ["--kernel", kernel.name]));

@@ -1,6 +1,7 @@
-//! What the checks add to each kernel: instructions, which the CPU device counts, and registers, which ptxas does.
+//! What the checks add to each kernel: instructions, which the CPU device counts, and what ptxas makes of them.
 
 mod instructions;
+mod machine_code;
 mod registers;
 
 use std::collections::BTreeMap;
@@ -8,16 +9,20 @@ use std::{io, mem, thread};
 
 use ptxsan::{Arg, Checks, Device, DeviceChoice, Module, Options, Shape};
 
+use crate::table::Row;
 use crate::workload::{Geometry, Workload};
 use crate::workloads::{Kernel, Source};
 use crate::{Bench, Result};
 
+const ARCHITECTURE: &str = "sm_90";
 /// The modes of a failed check, by whether they recover.
 const MODES: [&str; 2] = ["abort", "recover"];
 
 /// What one kernel did under each way of checking. The arrays go by [`MODES`].
 struct Runs {
     kernel: &'static Kernel,
+    /// In a block.
+    threads: u32,
     plain: Run,
     calls: Option<[Run; 2]>,
     inline: [Run; 2],
@@ -34,6 +39,11 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     let (kernels, runs_calls) = (&bench.kernels, bench.runs_calls);
     let runs = thread::scope(|scope| scope.spawn(|| run_all(kernels, runs_calls)).join()).expect("no run panics")?;
     instructions::add_rows(bench, &runs);
+    if ptxsan_test_toolkit::prebuilt().is_some() {
+        bench.rows.push(Row::new("machine code", "").needs("ptxas"));
+        return Ok(());
+    }
+    machine_code::add_rows(bench, &runs)?;
     registers::add_rows(bench, &runs);
     Ok(())
 }
@@ -49,7 +59,13 @@ fn run_all(kernels: &[&'static Kernel], runs_calls: bool) -> Result<Vec<Runs>> {
             |checker: &mut Checker| checker.run(kernel, &workload).map_err(|why| format!("{}: {why}", kernel.name));
         let both = |[abort, recover]: &mut [Checker; 2]| Ok::<_, String>([run(abort)?, run(recover)?]);
         let calls = runs_calls.then(|| both(&mut calls)).transpose()?;
-        Ok(Runs { kernel, plain: run(&mut plain)?, calls, inline: both(&mut inline)? })
+        Ok(Runs {
+            kernel,
+            threads: workload.shape.block.iter().product(),
+            plain: run(&mut plain)?,
+            calls,
+            inline: both(&mut inline)?,
+        })
     };
     kernels.iter().map(run).collect()
 }

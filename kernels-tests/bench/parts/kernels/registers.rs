@@ -3,14 +3,13 @@
 //! Graphs, and callers who launch a kernel themselves, use the entry under the kernel's own name. So the bars are for
 //! that entry as well as for the one that the host chooses.
 
-use ptxsan_test_toolkit::{Resources, prebuilt, resources, resources_under_memcheck};
+use ptxsan_test_toolkit::{Resources, resources, resources_under_memcheck};
 use rayon::prelude::*;
 
-use super::{MODES, Run, Runs};
+use super::{ARCHITECTURE, MODES, Run, Runs};
 use crate::Bench;
 use crate::table::{Row, Table};
 
-const ARCHITECTURE: &str = "sm_90";
 /// With no more than this, all of a multiprocessor's 2,048 threads fit.
 const FULL_OCCUPANCY: u32 = 32;
 const ENTRIES: [&str; 2] = ["launched entry", "own entry"];
@@ -50,9 +49,6 @@ impl Figures {
 }
 
 pub(super) fn add_rows(bench: &mut Bench, runs: &[Runs]) {
-    if prebuilt().is_some() {
-        return bench.rows.push(Row::new("registers", "").needs("ptxas"));
-    }
     let figures: Vec<_> = runs.par_iter().map(Figures::of).collect();
     let all = figures.len();
     type Test = fn(&Figures, Resources) -> bool;
