@@ -72,7 +72,7 @@ fn choose_driver(choice: DeviceChoice) -> Result<(Arc<Driver>, Option<String>)> 
 impl Device {
     /// Opens the device that `options` choose, in a context of its own.
     pub fn open(options: &Options) -> Result<Self> {
-        let (driver, no_gpu) = choose_driver(options.device)?;
+        let (driver, no_gpu) = choose_driver(options.device.for_tools(&options.tools)?)?;
         let (mut device, mut context) = (0, CUcontext::NULL);
         // SAFETY: the results are valid for a write. A new context is current, and the pop hands it back.
         unsafe {
@@ -91,7 +91,7 @@ impl Device {
     /// # Safety
     /// `context` must belong to the driver that `options` choose, and outlive the device and all made from it.
     pub unsafe fn from_context(context: *mut c_void, options: &Options) -> Result<Self> {
-        let (driver, no_gpu) = choose_driver(options.device)?;
+        let (driver, no_gpu) = choose_driver(options.device.for_tools(&options.tools)?)?;
         // SAFETY: the caller answers for the context.
         unsafe { Self::new(driver, CUcontext(context as usize), options, no_gpu, None) }
     }
@@ -214,15 +214,18 @@ impl Device {
 
     /// Drains after a wait that ended as `waited`, for a kernel of `module` if that is known.
     pub(crate) fn finish(&self, waited: Result<()>, module: Option<&crate::Module>) -> Result<Outcome> {
-        let drained = self.0.sanitizer.drain();
+        let original = |line| module?.original_line(line);
+        let mut drained = self.0.sanitizer.drain_at(original);
         match waited {
             Err(_) if drained.aborted && drained.reports.is_empty() => {
                 Err(Error::Fault("a kernel has aborted, which ruins CUDA for the process".into()))
             }
             Err(error) if !drained.aborted => {
                 let code = driver_code(&error);
-                let original = |line| module?.original_line(line);
                 let error = if code.is_sticky() { self.0.sanitizer.uncaught_fault_at(code, original) } else { error };
+                if let Error::Reported(deadlock) = &error {
+                    drained.reports.push((**deadlock).clone());
+                }
                 // What was found before the fault may well be its cause; the summary has the failure.
                 if drained.reports.is_empty() { Err(error) } else { Ok(Outcome::new(drained, true)) }
             }

@@ -36,6 +36,6 @@ pub use module::{Module, instrument};
 pub use options::{DeviceChoice, Options};
 pub use pool::Pool;
 pub use ptxsan_host_rt::{
-    Access, Checks, Error, Frame, Kind, LeakCheck, Object, Report, Result, RuleUse, Space, Stats, Summary, Tool,
+    Access, Checks, Error, Frame, Kind, LeakCheck, Object, Other, Report, Result, RuleUse, Space, Stats, Summary, Tool,
     Unchecked, UncheckedCall,
 };

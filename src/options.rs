@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ptxsan_host_rt::{Checks, LeakCheck, Settings, Tool};
+use ptxsan_host_rt::{Checks, Error, LeakCheck, Result, Settings, Tool};
 
 /// Where kernels run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,20 @@ pub enum DeviceChoice {
     Gpu,
     /// The CPU device, which executes PTX on the host's cores.
     Cpu,
+}
+
+impl DeviceChoice {
+    /// What it comes to when these tools are asked for.
+    #[doc(hidden)]
+    pub fn for_tools(self, tools: &[Tool]) -> Result<Self> {
+        match (self, Tool::needing_cpu_device(tools)) {
+            (_, None) => Ok(self),
+            (Self::Gpu, Some(tool)) => {
+                Err(Error::Invalid(format!("the tool `{tool}` runs on the CPU device only; a GPU has memcheck")))
+            }
+            (_, Some(_)) => Ok(Self::Cpu),
+        }
+    }
 }
 
 /// How a [`Device`](crate::Device) checks. Start from the default, and chain what differs.
@@ -37,7 +51,7 @@ impl Default for Options {
             ordinal: 0,
             settings,
             suppressions: String::new(),
-            tools: vec![Tool::All],
+            tools: Vec::new(),
             leak_check: LeakCheck::Full,
         }
     }
@@ -54,7 +68,8 @@ impl Options {
         Self { ordinal, ..self }
     }
 
-    /// Which tools run, as `--tool` chooses them. The default is [`Tool::All`].
+    /// Which tools run, as `--tool` chooses them. The default is all that the device has. Any but
+    /// [`Tool::Memcheck`] takes the CPU device.
     pub fn tools(self, tools: &[Tool]) -> Self {
         Self { tools: tools.into(), ..self }
     }

@@ -8,6 +8,7 @@ mod argument;
 mod entry;
 mod handles;
 mod memory;
+mod observation;
 mod pages;
 mod queue;
 mod shared_event;

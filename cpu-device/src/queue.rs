@@ -5,11 +5,14 @@
 //! them each busy queue has a worker thread, which runs the jobs that were polled for, or left for [`START_DELAY`].
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use ptxsan_observer::Clock;
+
+use crate::observation::{DETECTOR, EndClock};
 
 const START_DELAY: Duration = Duration::from_millis(250);
 /// As on a GPU, submitting to a queue this deep waits for its oldest job.
@@ -20,11 +23,14 @@ const DEPTH: u64 = 1024;
 pub struct SyncPoint {
     queue: Arc<Queue>,
     count: u64,
+    end: EndClock,
 }
 
 struct Job {
     after: Vec<SyncPoint>,
-    run: Box<dyn FnOnce() + Send>,
+    /// The clocks of the job before it, and its own.
+    ends: [EndClock; 2],
+    run: Box<dyn FnOnce(&Clock) -> Clock + Send>,
 }
 
 #[derive(Default)]
@@ -34,6 +40,7 @@ struct State {
     submitted: u64,
     polled: u64,
     has_worker: bool,
+    last_end: EndClock,
 }
 
 pub struct Queue {
@@ -56,14 +63,27 @@ impl Queue {
 
     /// The moment at which all that has been submitted is done.
     pub fn tail(self: &Arc<Self>) -> SyncPoint {
-        SyncPoint { queue: self.clone(), count: self.state.lock().submitted }
+        let state = self.state.lock();
+        SyncPoint { queue: self.clone(), count: state.submitted, end: state.last_end.clone() }
     }
 
-    /// Queues `run`, which must not panic, behind the earlier jobs and the points in `after`.
-    pub fn submit(self: &Arc<Self>, mut after: Vec<SyncPoint>, run: impl FnOnce() + Send + 'static) -> SyncPoint {
-        after.retain(|point| !point.is_reached());
-        let mut state = self.state.lock();
-        state.pending.push_back(Job { after, run: Box::new(run) });
+    /// Runs the first `count` jobs.
+    fn run_until(self: &Arc<Self>, count: u64) {
+        if self.done.load(Ordering::Acquire) < count {
+            SyncPoint { queue: self.clone(), count, end: EndClock::default() }.wait();
+        }
+    }
+
+    /// Queues `run`, which must not panic, behind the earlier jobs and the points in `after`. It is given the clock of all
+    /// those, and gives its own.
+    pub fn submit(
+        self: &Arc<Self>,
+        after: Vec<SyncPoint>,
+        run: impl FnOnce(&Clock) -> Clock + Send + 'static,
+    ) -> SyncPoint {
+        let (mut state, end) = (self.state.lock(), EndClock::default());
+        let ends = [std::mem::replace(&mut state.last_end, end.clone()), end.clone()];
+        state.pending.push_back(Job { after, ends, run: Box::new(run) });
         state.submitted += 1;
         if !state.has_worker {
             let queue = self.clone();
@@ -72,8 +92,8 @@ impl Queue {
         }
         let count = state.submitted;
         drop(state);
-        SyncPoint { queue: self.clone(), count: count.saturating_sub(DEPTH) }.wait();
-        SyncPoint { queue: self.clone(), count }
+        self.run_until(count.saturating_sub(DEPTH));
+        SyncPoint { queue: self.clone(), count, end }
     }
 
     /// The worker exits only after an idle period, so that a submit followed by a wait does not start a thread each time.
@@ -83,8 +103,8 @@ impl Queue {
             let overdue = state.submitted;
             let is_unpolled = |state: &mut State| state.polled <= self.done.load(Ordering::Acquire);
             timed_out = self.poll.wait_while_for(&mut state, is_unpolled, self.start_delay).timed_out();
-            let point = SyncPoint { queue: self.clone(), count: if timed_out { overdue } else { state.polled } };
-            MutexGuard::unlocked(&mut state, || point.wait());
+            let count = if timed_out { overdue } else { state.polled };
+            MutexGuard::unlocked(&mut state, || self.run_until(count));
         }
         state.has_worker = false;
     }
@@ -102,9 +122,13 @@ impl Queue {
         if let Some(first) = state.pending.front()?.after.iter().find(|point| !point.is_reached()) {
             return Some(first.clone());
         }
-        let job = state.pending.pop_front()?;
+        let Job { after, ends: [previous, end], run } = state.pending.pop_front()?;
         state.running = true;
-        MutexGuard::unlocked(&mut state, job.run);
+        MutexGuard::unlocked(&mut state, || {
+            let mut before = previous.get().cloned().unwrap_or_default();
+            after.into_iter().for_each(|point| before.join(&point.clock()));
+            end.get_or_init(|| run(&before));
+        });
         state.running = false;
         self.done.fetch_add(1, Ordering::Release);
         self.progress.notify_all();
@@ -113,19 +137,37 @@ impl Queue {
 }
 
 impl SyncPoint {
+    /// One that stands for work which has been done.
+    pub fn reached(clock: Clock) -> Self {
+        static IDLE: LazyLock<Arc<Queue>> = LazyLock::new(Queue::new);
+        Self { queue: IDLE.clone(), count: 0, end: Arc::new(clock.into()) }
+    }
+
+    /// All that happens before it, once it is reached.
+    pub fn clock(&self) -> Clock {
+        self.end.get().cloned().unwrap_or_default()
+    }
+
     pub fn is_reached(&self) -> bool {
         self.queue.done.load(Ordering::Acquire) >= self.count
     }
 
-    /// Whether it is reached. If not, it soon will be, though this thread is never held up.
+    /// Tells the program whether it is reached. If not, it soon will be, though this thread is never held up.
     pub fn poll(&self) -> bool {
         if self.is_reached() {
+            DETECTOR.synchronize(&self.clock());
             return true;
         }
         let mut state = self.queue.state.lock();
         state.polled = state.polled.max(self.count);
         self.queue.poll.notify_one();
         false
+    }
+
+    /// Waits for it on the program's behalf, which orders all that the program submits later.
+    pub fn synchronize(&self) {
+        self.wait();
+        DETECTOR.synchronize(&self.clock());
     }
 
     pub fn wait(&self) {
@@ -153,7 +195,7 @@ mod tests {
         let log = Arc::new(Mutex::new(String::new()));
         let note = |letter| {
             let log = log.clone();
-            move || log.lock().push(letter)
+            move |before: &Clock| (log.lock().push(letter), before.clone()).1
         };
         let (first, second) = (without_timeout(), without_timeout());
         let b = second.submit(vec![], note('b'));
@@ -168,8 +210,8 @@ mod tests {
 
     #[test]
     fn polling_makes_progress() {
-        let before = without_timeout().submit(vec![], || ());
-        let point = without_timeout().submit(vec![before.clone()], || ());
+        let before = without_timeout().submit(vec![], Clock::clone);
+        let point = without_timeout().submit(vec![before.clone()], Clock::clone);
         assert!(!point.poll());
         while !point.poll() {
             std::thread::yield_now();
@@ -180,14 +222,15 @@ mod tests {
     #[test]
     fn a_job_that_nobody_asks_for_runs_in_the_end() {
         let (sender, receiver) = std::sync::mpsc::channel();
-        Queue::with_start_delay(Duration::ZERO).submit(vec![], move || sender.send(7).unwrap());
+        Queue::with_start_delay(Duration::ZERO)
+            .submit(vec![], move |before| (sender.send(7).unwrap(), before.clone()).1);
         assert_eq!(receiver.recv(), Ok(7));
     }
 
     #[test]
     fn a_full_queue_runs_its_oldest_job() {
         let queue = without_timeout();
-        let points: Vec<_> = (0..=DEPTH).map(|_| queue.submit(vec![], || ())).collect();
+        let points: Vec<_> = (0..=DEPTH).map(|_| queue.submit(vec![], Clock::clone)).collect();
         assert!(points[0].is_reached() && !points[1].is_reached());
     }
 }

@@ -14,6 +14,10 @@ use crate::{CUcontext, Driver};
 pub struct DeviceFault {
     /// What happened, in words that name no place.
     pub cause: String,
+    /// Whether threads wait for each other, and none can go on.
+    pub is_deadlock: bool,
+    /// What `ptxsanObserveWork` was given before the work was submitted.
+    pub tag: u64,
     /// The kernel that it happened in; `None` for a copy or a fill.
     pub kernel: Option<StoppedKernel>,
 }
@@ -59,7 +63,7 @@ pub struct StoppedThreads {
 impl DeviceFault {
     /// One that is no kernel's.
     pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), kernel: None }
+        Self { cause: cause.into(), ..Self::default() }
     }
 
     /// As it crosses the C interface.

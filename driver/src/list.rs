@@ -826,6 +826,11 @@ macro_rules! for_each_function {
                 = ptxsanMemcpy3DInOrder 0 ptxsanMemcpy3DInOrder;
             fn ptxsanLaunchHostWork(stream: CUstream, function: CUhostFn, data: *mut c_void)
                 = ptxsanLaunchHostWork 0 ptxsanLaunchHostWork;
+            fn ptxsanObserveWork(tag: u64, checks: u32) = ptxsanObserveWork 0 ptxsanObserveWork;
+            fn ptxsanCtxTakeFindings(json: *mut *const c_char, ctx: CUcontext)
+                = ptxsanCtxTakeFindings 0 ptxsanCtxTakeFindings;
+            fn ptxsanCtxGetObservedPtx(text: *mut *const c_char, length: *mut usize, module: u64, ctx: CUcontext)
+                = ptxsanCtxGetObservedPtx 0 ptxsanCtxGetObservedPtx;
         }
     };
 }

@@ -120,7 +120,12 @@ impl<'m> Block<'m> {
             warp
         });
         let own = 1 << index;
-        match warp.run(grid, (&self.state, cluster, observer), &mut workspace.mappings, &mut workspace.executed)? {
+        let outcome =
+            warp.run(grid, (&self.state, cluster, observer), &mut workspace.mappings, &mut workspace.executed)?;
+        if let (Some(observer), Outcome::Arrived(arrival)) = (observer.as_mut(), &outcome) {
+            observer.warp_arrived(self.state.rank, index, arrival.id, arrival.waits);
+        }
+        match outcome {
             Outcome::Yielded => return Ok(true),
             Outcome::Stuck => return Err(warp.deadlock()),
             Outcome::Exited => {

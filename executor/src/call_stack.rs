@@ -10,6 +10,8 @@ use super::registers::{Mask, Registers, Row, Span, each};
 /// Calls that may nest whatever the stack's size; beyond them each is charged [`RETURN_ADDRESS_SIZE`].
 const FREE_DEPTH: u32 = 256;
 const RETURN_ADDRESS_SIZE: u32 = 8;
+/// So that a call costs no more in a deep recursion.
+const MOST_LISTED_CALLS: usize = 40;
 
 #[derive(Clone, Copy)]
 pub struct Frame<'m> {
@@ -94,8 +96,25 @@ impl<'m> CallStack<'m> {
     /// Makes `frame` the one that instructions see.
     pub fn enter(&mut self, frame: usize, context: &mut Context<'_>) -> &'m LoweredFunction {
         context.registers = self.registers(frame);
-        context.local_base = self.frames[frame].local_base;
-        self.frames[frame].code
+        let Frame { code, local_base, .. } = self.frames[frame];
+        context.local_base = local_base;
+        if code.is_observed {
+            self.list_calls(frame, &mut context.warp.calls);
+        }
+        code
+    }
+
+    /// The [calls](crate::observer::Place::calls) that an observer is told of.
+    fn list_calls(&self, mut frame: usize, lines: &mut Vec<u32>) {
+        lines.clear();
+        for _ in 0..MOST_LISTED_CALLS {
+            let Some(caller) = self.frames[frame].caller else { return };
+            let code = self.frames[caller.frame].code;
+            if !std::ptr::eq(code, self.frames[frame].code) {
+                lines.push(code.ops[caller.resume - 1].line);
+            }
+            frame = caller.frame;
+        }
     }
 
     /// Gives `lanes` a frame for `code`, with their arguments in it.

@@ -51,7 +51,7 @@ impl<'m> Cluster<'m> {
     /// Makes it the cluster with this linear index. As on a GPU, shared memory keeps what was there.
     pub fn start(&mut self, grid: &GridState<'m>, index: u64) {
         let (id, shape) = (coordinates(index, grid.clusters), grid.launch.cluster_shape());
-        (self.state.exited, self.stall) = Default::default();
+        (self.state.exited, self.state.unreachable, self.stall) = Default::default();
         self.observer = grid.launch.observer.map(|observer| observer.start_cluster(index));
         for block in &mut self.blocks {
             let within = coordinates(block.state.rank.into(), shape);
@@ -74,6 +74,9 @@ impl<'m> Cluster<'m> {
                     .run(grid, &mut self.state, &mut self.observer, workspace)
                     .map_err(|failure| (failure, block.state.id))?;
                 self.state.exited |= u32::from(block.has_ended()) << block.state.rank;
+                if !grid.launch.observer.is_some_and(|observer| observer.checks_exited_blocks()) {
+                    self.state.unreachable = self.state.exited;
+                }
             }
             if self.state.exited.count_ones() as usize == self.blocks.len() {
                 stalls.note_end();

@@ -16,6 +16,8 @@ pub struct LoweredFunction {
     pub ops: Vec<MicroOp>,
     /// For a kernel, what fills the registers that are the same in every warp (see `lower/invariants.rs`).
     pub preamble: Vec<Step>,
+    /// Whether it has steps for an observer's events.
+    pub is_observed: bool,
     pub constants: Vec<Row>,
     /// The size of its frame: rows, predicates, and bytes of local memory.
     pub rows: usize,

@@ -3,7 +3,7 @@
 use super::code::LoweredFunction;
 use super::mapping_cache::MappingCache;
 use super::memory::Bytes;
-use super::observer::{ClusterObserver, Event, Threads};
+use super::observer::{ClusterObserver, Event, Place, Threads};
 use super::program::Program;
 use super::registers::{Mask, Registers, Row};
 use super::resources::KernelResources;
@@ -36,10 +36,12 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// Tells the observer that `lanes` are about to run the instruction at `line`.
+    /// Tells the observer what `lanes` do at `line`.
+    #[inline(always)]
     pub fn tell(&mut self, lanes: Mask, line: u32, event: &Event<'_>) {
-        let threads = Threads { block: self.block.id, rank: self.block.rank, warp: self.warp.index, lanes };
-        self.observer.iter_mut().for_each(|observer| observer.instruction(threads, line, event));
+        let threads = Threads { rank: self.block.rank, warp: self.warp.index, lanes };
+        let place = Place { line, calls: &self.warp.calls };
+        self.observer.iter_mut().for_each(|observer| observer.instruction(threads, place, event));
     }
 
     /// Notes that the running lanes may be waiting for another thread.
@@ -71,6 +73,11 @@ pub struct WarpState {
     pub carry: Mask,
     /// The threads' stacks, one after another. Each grows down.
     pub local: Bytes,
+    /// The lanes for which the last compare-and-swap changed nothing, or the last wait for an mbarrier was in vain.
+    pub failed: Mask,
+    /// For an observer: the calls that led to the running function, and room for the bytes of a store.
+    pub calls: Vec<u32>,
+    pub stored: Vec<u8>,
 }
 
 pub struct BlockState {
@@ -85,6 +92,8 @@ pub struct ClusterState {
     pub shared: Vec<Bytes>,
     /// One bit for each rank.
     pub exited: u32,
+    /// Those of them whose shared memory is a fault to touch.
+    pub unreachable: u32,
     /// In this turn.
     pub has_polled: bool,
     /// Whether anything has happened lately that could complete a barrier; see `stall.rs`.
@@ -94,7 +103,7 @@ pub struct ClusterState {
 
 impl ClusterState {
     pub fn new(shared: Vec<Bytes>) -> Self {
-        Self { shared, exited: 0, has_polled: false, has_progressed: false, waits_for_grid: false }
+        Self { shared, exited: 0, unreachable: 0, has_polled: false, has_progressed: false, waits_for_grid: false }
     }
 }
 

@@ -5,8 +5,6 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-const ALIGNMENT: u64 = 16;
-
 /// Hands out pieces of one mapped device range, from the smallest hole that fits.
 pub struct Heap(Mutex<Metadata>);
 
@@ -36,6 +34,9 @@ impl Metadata {
 }
 
 impl Heap {
+    /// That of `malloc`.
+    pub const ALIGNMENT: u64 = 16;
+
     /// A heap over `range`, which the caller keeps mapped and which starts on a multiple of 16.
     pub fn new(range: Range<u64>) -> Self {
         let mut metadata = Metadata::default();
@@ -45,12 +46,12 @@ impl Heap {
 
     /// A piece with `malloc`'s alignment; `None` if there is no room.
     pub fn allocate(&self, size: u64) -> Option<u64> {
-        self.allocate_aligned(size, ALIGNMENT)
+        self.allocate_aligned(size, Self::ALIGNMENT)
     }
 
     /// `None` if there is no room, or if the alignment is no power of two.
     pub fn allocate_aligned(&self, size: u64, alignment: u64) -> Option<u64> {
-        let size = size.max(1).checked_next_multiple_of(ALIGNMENT)?;
+        let size = size.max(1).checked_next_multiple_of(Self::ALIGNMENT)?;
         let start = self.take(size, alignment)?;
         self.0.lock().live.insert(start, start + size);
         Some(start)

@@ -35,6 +35,7 @@ mod variables;
 mod warp;
 
 pub use address_space::{AddressSpace, MapError, Mapping, WINDOWS};
+pub use cluster::coordinates;
 pub use cores::enlist;
 pub use descriptors::{TensorMap, Texture};
 pub use fault::{Activity, Fault, FaultKind, ThreadGroup};

@@ -21,7 +21,7 @@ use super::address_pattern::{Bounds, Pattern, classify};
 use super::context::{Context, Stop, stop};
 use super::observer::Location;
 use super::registers::{Mask, Row, Slot};
-use super::{Activity, FaultKind, GRID_WORKSPACE_SIZE, Mapping, WINDOWS};
+use super::{Activity, FaultKind, GRID_WORKSPACE_SIZE, WINDOWS};
 
 pub const SHARED_WINDOW: u64 = WINDOWS.start + (1 << 32);
 pub const LOCAL_WINDOW: u64 = WINDOWS.start + (3 << 32);
@@ -239,7 +239,7 @@ impl Context<'_> {
     #[cold]
     fn illegal(&self, space: Space, address: u64, lane: usize) -> Stop {
         let is_shared = space == Space::Cluster || (space == Space::Generic && address >> 32 == SHARED_WINDOW >> 32);
-        let has_exited = is_shared && self.cluster.exited.unbounded_shr(address as u32 >> RANK_SHIFT) & 1 == 1;
+        let has_exited = is_shared && self.cluster.unreachable.unbounded_shr(address as u32 >> RANK_SHIFT) & 1 == 1;
         stop(lane, if has_exited { FaultKind::BlockExited(address) } else { FaultKind::IllegalAddress(address) })
     }
 
@@ -254,30 +254,35 @@ impl Context<'_> {
         } else {
             self.poll();
             // What the host can store to, it may store to at any time.
-            let is_hosts = |(base, mapping): &(u64, Mapping)| *base == mapping.host as u64;
-            self.cluster.has_progressed =
-                self.cluster.has_progressed || self.mappings.find(self.grid.memory, address).is_some_and(is_hosts);
+            self.cluster.has_progressed = self.cluster.has_progressed || self.is_host_memory(address);
         }
+    }
+
+    /// Whether the host reaches this byte of global memory too.
+    #[inline(always)]
+    pub fn is_host_memory(&mut self, address: u64) -> bool {
+        self.mappings.find(self.grid.memory, address).is_some_and(|(base, mapping)| *base == mapping.host as u64)
     }
 
     #[inline(always)]
     fn shared_region(&mut self, is_own: bool, address: u64) -> Option<Region> {
         let named = address as u32 >> RANK_SHIFT;
         let rank = if is_own { self.block.rank } else { named };
-        let shared = self.cluster.shared.get_mut(rank as usize).filter(|_| self.cluster.exited >> rank & 1 == 0)?;
+        let shared =
+            self.cluster.shared.get_mut(rank as usize).filter(|_| self.cluster.unreachable >> rank & 1 == 0)?;
         let start = in_block(0, if named == 0 { 0 } else { rank });
         Some(Region { start, ..private(shared.0.as_mut_ptr(), shared.len(), true) })
     }
 
-    /// The byte that an address names, whether or not there is one.
-    pub fn location(&self, space: Space, address: u64) -> Location {
+    /// The byte that an address names, whether or not there is one. `None` if it is read-only, or a thread's own.
+    #[inline(always)]
+    pub fn location(&self, space: Space, address: u64) -> Option<Location> {
         let (named, offset) = (address as u32 >> RANK_SHIFT, in_block(address as u32, 0));
         match resolve_space(space, address) {
-            Space::Cluster if address as u32 >= RESERVED_SHARED => Location::Shared { rank: named, offset },
-            Space::Shared | Space::Cluster => Location::Shared { rank: self.block.rank, offset },
-            Space::Local => Location::Local(address as u32),
-            Space::Param | Space::Const => Location::ReadOnly,
-            Space::Global | Space::Generic => Location::Global(address),
+            Space::Cluster if address as u32 >= RESERVED_SHARED => Some(Location::Shared { rank: named, offset }),
+            Space::Shared | Space::Cluster => Some(Location::Shared { rank: self.block.rank, offset }),
+            Space::Local | Space::Param | Space::Const => None,
+            Space::Global | Space::Generic => Some(Location::Global(address)),
         }
     }
 

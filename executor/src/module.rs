@@ -1,9 +1,12 @@
 //! A loaded module: its variables, placed in device memory, and its kernels.
 
+use std::ops::Range;
+
 use ptxsan_ptx::{Function, Name};
 use rustc_hash::FxHashMap;
 
 use super::memory::PARAM_END;
+use super::observer::Synchronization;
 use super::program::Program;
 use super::resources::{CallGraph, KernelResources};
 use super::{AddressSpace, Environment, Fault, Launch, grid, variables};
@@ -73,6 +76,8 @@ pub struct Kernel {
     pub max_cluster_size: Option<u32>,
     /// `.maxnreg`
     pub max_registers: Option<u32>,
+    /// How its code may order memory.
+    pub synchronization: Synchronization,
     pub(super) function: usize,
 }
 
@@ -95,6 +100,7 @@ impl Kernel {
             needs_cluster: function.tuning("explicitcluster").is_some(),
             max_cluster_size: number("maxclusterrank"),
             max_registers: number("maxnreg"),
+            synchronization: resources.synchronization,
             function: index,
         }
     }
@@ -161,6 +167,15 @@ impl Module {
     /// The module-level `.global` or `.const` variable with this name.
     pub fn variable(&self, name: &str) -> Option<Variable> {
         self.variables.get(name).copied()
+    }
+
+    /// The name and the addresses of the shared variable that holds `address`, in a launch of `self.kernels()[kernel]`.
+    pub fn shared_variable(&self, kernel: usize, dynamic_shared: u32, address: u32) -> Option<(&str, Range<u32>)> {
+        let resources = &self.resources[kernel];
+        let index = resources.shared_variable(address)?;
+        let (variable, start) = (&self.program.shared[index], resources.shared_address(index));
+        let size = if variable.is_dynamic_shared() { dynamic_shared } else { variable.size() as u32 };
+        Some((&*variable.name, start..start + size)).filter(|(_, bytes)| bytes.contains(&address))
     }
 
     /// The PTX, which faults name lines of.

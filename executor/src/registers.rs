@@ -39,7 +39,7 @@ pub fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
 }
 
 /// One word for each lane.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub struct Row(pub [u32; LANES]);
 
@@ -54,13 +54,16 @@ const BITS: Row = {
 };
 
 impl Row {
+    /// Zero in every lane.
     pub const ZERO: Self = Self::splat(0);
 
+    /// The same word in every lane.
     #[inline(always)]
     pub const fn splat(word: u32) -> Self {
         Self([word; LANES])
     }
 
+    /// Each lane's word, by its index.
     #[inline(always)]
     pub fn from_fn(word: impl Fn(usize) -> u32) -> Self {
         let mut row = Self::ZERO;

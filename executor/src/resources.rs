@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lower::LocalLayout;
 use super::memory::{RESERVED_SHARED, WINDOW_SIZE};
+use super::observer::{Synchronization, is_observed};
 use super::program::{Program, Scope, Symbol};
 
 /// The least alignment of dynamic shared memory.
@@ -19,11 +20,23 @@ pub struct KernelResources {
     pub stack: u32,
     pub uses_stack: bool,
     pub parameter_size: u32,
+    pub synchronization: Synchronization,
+    /// An array in dynamic shared memory that it refers to.
+    dynamic_shared: Option<usize>,
 }
 
 impl KernelResources {
     pub fn shared_address(&self, variable: usize) -> u32 {
         self.shared_addresses.get(&variable).copied().unwrap_or(self.dynamic_shared_start)
+    }
+
+    /// The last shared variable that starts at or before `address`.
+    pub fn shared_variable(&self, address: u32) -> Option<usize> {
+        if address >= self.dynamic_shared_start {
+            return self.dynamic_shared;
+        }
+        let before = self.shared_addresses.iter().filter(|&(_, &start)| start <= address);
+        before.max_by_key(|&(_, &start)| start).map(|(&variable, _)| variable)
     }
 }
 
@@ -33,6 +46,7 @@ struct Node {
     shared: Vec<usize>,
     local_size: u32,
     has_alloca: bool,
+    synchronization: Synchronization,
 }
 
 /// One node for each function, and a last one that stands for any indirect call.
@@ -59,6 +73,9 @@ impl CallGraph {
             for instruction in function.body.iter().flat_map(|body| body.instructions()) {
                 let call = instruction.as_call();
                 node.has_alloca |= matches!(instruction.op(), ptx::Op::Alloca(_));
+                if is_observed(&function.name) {
+                    node.synchronization = node.synchronization.or(Synchronization::of(instruction));
+                }
                 node.callees.extend(call.filter(|call| call.name().is_none()).map(|_| indirect));
                 let mut visit = |leaf: &Operand| {
                     let Operand::Symbol(name, _) = leaf else { return };
@@ -99,11 +116,13 @@ impl CallGraph {
         shared.sort_unstable();
 
         let (mut end, mut dynamic_alignment) = (u64::from(RESERVED_SHARED), DYNAMIC_ALIGNMENT);
-        let mut shared_addresses = FxHashMap::default();
+        let (mut shared_addresses, mut dynamic_shared) = (FxHashMap::default(), None);
         for index in shared {
             let variable = &program.shared[index];
             if variable.is_dynamic_shared() {
                 dynamic_alignment = dynamic_alignment.max(variable.alignment());
+                dynamic_shared =
+                    dynamic_shared.filter(|&it: &usize| is_observed(&program.shared[it].name)).or(Some(index));
             } else {
                 let start = end.checked_next_multiple_of(variable.alignment())?;
                 shared_addresses.insert(index, start as u32);
@@ -118,6 +137,8 @@ impl CallGraph {
             stack: depths[&kernel],
             uses_stack: reached().any(|node| node.has_alloca || node.local_size > 0),
             parameter_size: program.function(kernel).param_layout().1 as u32,
+            synchronization: reached().map(|node| node.synchronization).fold(Default::default(), Synchronization::or),
+            dynamic_shared,
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ptxsan_executor::observer::{ClusterObserver, Event, Observer, Threads};
+use ptxsan_executor::observer::{ClusterObserver, Event, Location, MbarrierChange, Observer, Place, Threads};
 use ptxsan_executor::{AddressSpace, Environment, Heap, Launch, Mapping, Module};
 
 const BUFFER: u64 = 1 << 32;
@@ -29,24 +29,46 @@ impl Observer for Recorder {
     fn start_cluster(&self, _index: u64) -> Box<dyn ClusterObserver + '_> {
         Box::new(self)
     }
+
+    fn checks_exited_blocks(&self) -> bool {
+        false
+    }
 }
 
 impl ClusterObserver for &Recorder {
-    fn instruction(&mut self, Threads { rank, warp, lanes, .. }: Threads, line: u32, event: &Event<'_>) {
+    fn instruction(
+        &mut self,
+        Threads { rank, warp, lanes }: Threads,
+        Place { line, .. }: Place<'_>,
+        event: &Event<'_>,
+    ) {
         let last = lanes.ilog2() as usize;
         let what = match event {
+            Event::Exit => return,
             Event::Access(it) => {
-                let (location, size, asynchronous) = (it.locations[last], it.sizes[last], it.completion.is_some());
-                format!("{:?} {size} {location:x?} {:?} {:?} {asynchronous}", it.kind, it.order, it.scope)
+                let location = match it.base {
+                    Location::Global(base) => Location::Global(base + u64::from(it.offsets.0[last])),
+                    Location::Shared { rank, .. } => Location::Shared { rank, offset: it.offsets.0[last] },
+                };
+                let stored = it.stored.get((last - lanes.trailing_zeros() as usize) * it.size as usize);
+                let (size, asynchronous) = (it.size, it.completion.is_some());
+                format!("{:?} {size} {location:x?} {:?} {:?} {asynchronous} {stored:?}", it.kind, it.order, it.scope)
             }
-            Event::Barrier { barrier, id, threads } => format!("barrier {id} of {threads} {}", barrier.is_aligned),
+            Event::Barrier { barrier, threads } => format!("barrier of {threads} {}", barrier.is_aligned),
+            Event::WarpBarrierPassed(_) => "passed".into(),
             Event::ClusterBarrier(barrier) => format!("cluster {:?}", barrier.order),
-            Event::Warp(warp, members) => format!("{:?} {:x}", warp.op, members[last]),
+            Event::Warp(warp, members) => format!("{:?} {:x}", warp.op, members.0[last]),
             Event::Fence(fence) => format!("fence {:?} {:?}", fence.order, fence.scope),
             Event::WaitGroup(wait, pending) => format!("wait {:?} {pending}", wait.group),
             other => format!("{other:?}"),
         };
         self.0.lock().push(format!("{}: {rank}.{warp} {lanes:x} {what}", line - FIRST_LINE));
+    }
+
+    fn warp_arrived(&mut self, _: u32, _: usize, _: Option<usize>, _: bool) {}
+
+    fn mbarrier_changed(&mut self, _: Location, change: MbarrierChange) {
+        self.0.lock().push(format!("{change:?}"));
     }
 
     fn barrier_completed(&mut self, rank: u32, barrier: Option<usize>, warps: u32) {
@@ -96,10 +118,13 @@ fn accesses_keep_their_order_and_scope() {
         "fence.acq_rel.sys; membar.cta;",
     ];
     let expected = [
-        "1: 0.0 3 Write 4 Global(100000014) Weak None false",
-        "2: 0.0 1 Read 8 Global(100000000) Acquire Some(Gpu) false",
-        "3: 0.0 3 Atomic 4 Shared { rank: 0, offset: 410 } Release Some(Cta) false",
-        "4: 0.0 3 Read 1 Shared { rank: 0, offset: 413 } Volatile Some(Sys) false",
+        "1: 0.0 3 Write 4 Global(100000014) Weak None false Some(1)",
+        "2: 0.0 1 Read 8 Global(100000000) Acquire Some(Gpu) false None",
+        "2: 0.0 1 Performed { failed: 0 }",
+        "3: 0.0 3 Atomic 4 Shared { rank: 0, offset: 410 } Release Some(Cta) false None",
+        "3: 0.0 3 Performed { failed: 0 }",
+        "4: 0.0 3 Read 1 Shared { rank: 0, offset: 413 } Volatile Some(Sys) false None",
+        "4: 0.0 3 Performed { failed: 0 }",
         "5: 0.0 3 fence AcqRel Some(Sys)",
         "5: 0.0 3 fence Sc Some(Cta)",
         "0.0 exits",
@@ -111,8 +136,8 @@ fn accesses_keep_their_order_and_scope() {
 fn an_asynchronous_copy_has_two_sides_and_a_wait() {
     let lines = ["cp.async.cg.shared.global [%s], [%g], 16, 6;", "cp.async.commit_group;", "cp.async.wait_group 1;"];
     let expected = [
-        "1: 0.0 1 Write 16 Shared { rank: 0, offset: 400 } Weak None true",
-        "1: 0.0 1 Read 6 Global(100000000) Weak None true",
+        "1: 0.0 1 Read 6 Global(100000000) Weak None true None",
+        "1: 0.0 1 Write 16 Shared { rank: 0, offset: 400 } Weak None true Some(0)",
         "2: 0.0 1 CommitGroup(Copy)",
         "3: 0.0 1 wait Copy 1",
         "0.0 exits",
@@ -124,15 +149,17 @@ fn an_asynchronous_copy_has_two_sides_and_a_wait() {
 fn a_barrier_completes_after_the_last_arrival() {
     let lines = ["bar.sync 0;", "barrier.red.popc.u32 %r, 3, 64, %p; bar.warp.sync -1;"];
     let expected = [
-        "1: 0.0 ffffffff barrier 0 of 0 true",
-        "1: 0.1 1 barrier 0 of 0 true",
+        "1: 0.0 ffffffff barrier of 0 true",
+        "1: 0.1 1 barrier of 0 true",
         "0: Some(0) frees 11",
-        "2: 0.0 ffffffff barrier 3 of 64 false",
-        "2: 0.1 1 barrier 3 of 64 false",
+        "2: 0.0 ffffffff barrier of 64 false",
+        "2: 0.1 1 barrier of 64 false",
         "0: Some(3) frees 11",
         "2: 0.0 ffffffff Barrier ffffffff",
+        "2: 0.0 ffffffff passed",
         "0.0 exits",
         "2: 0.1 1 Barrier ffffffff",
+        "2: 0.1 1 passed",
         "0.1 exits",
     ];
     assert_eq!(events(1, 33, &lines), expected);
@@ -145,10 +172,10 @@ fn another_blocks_shared_memory_is_named_by_its_rank() {
         "barrier.cluster.arrive; barrier.cluster.wait;",
     ];
     let expected = [
-        "1: 0.0 1 Write 4 Shared { rank: 1, offset: 400 } Weak None false",
+        "1: 0.0 1 Write 4 Shared { rank: 1, offset: 400 } Weak None false Some(0)",
         "2: 0.0 1 cluster Release",
         "2: 0.0 1 cluster Acquire",
-        "1: 1.0 1 Write 4 Shared { rank: 1, offset: 400 } Weak None false",
+        "1: 1.0 1 Write 4 Shared { rank: 1, offset: 400 } Weak None false Some(0)",
         "2: 1.0 1 cluster Release",
         "2: 1.0 1 cluster Acquire",
         "0: None frees 1",

@@ -138,6 +138,9 @@ impl Request<'_> {
         let symbol = function.variant(default_stream).symbol;
         trace!("{symbol}{arguments:x?}");
         let checked = catch_unwind(AssertUnwindSafe(|| {
+            if !matches!(function, Function::cuStreamQuery | Function::cuEventQuery) {
+                session.runtime.queued_copies.judge_reads();
+            }
             session.embedder.before_hook();
             let status = CUresult::from(hook(&Call { session, driver, next, function, forward }));
             session.embedder.after_hook(function, status);

@@ -229,6 +229,7 @@ impl Contexts {
 
     /// Waits for every context, takes its reports and its counters, and scans its device heap for leaks.
     pub fn settle_all(&self, session: &Session) {
+        session.runtime.queued_copies.judge_reads();
         self.for_each(|context| context.conclude(session));
         session.embedder.publish();
     }

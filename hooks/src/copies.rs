@@ -50,7 +50,15 @@ pub fn transfer(call: &Call, spans: &[Span], when: When) -> Status {
     {
         call.session.contexts.of_stream(call, stream)?.sanitizer.expect_flag(call.stream(stream), point);
     }
-    order::wait(call, point.filter(|_| waits(call, spans, when)))
+    let _observing = point.as_ref().and_then(|_| runtime.observation.observe(Stack::capture));
+    match (when, &point, spans) {
+        _ if waits(call, spans, when) => order::wait(call, point),
+        (When::On(_), Some(point), &[from, to]) if to.access == Access::Write => {
+            runtime.queued_copies.guard([from, to], point, Stack::capture);
+            order::wait(call, None).inspect_err(|_| runtime.queued_copies.lift_until(point))
+        }
+        _ => order::wait(call, None),
+    }
 }
 
 pub fn linear(call: &Call, to: (u64, Need), from: (u64, Need), size: usize, when: When) -> Status {

@@ -169,8 +169,12 @@ pub fn launch(call: &Call, executable: CUgraphExec, stream: CUstream) -> Status 
             graph.lock().replay(&session.runtime, stream, &Stack::capture());
             session.embedder.take_reports(&context, false);
         }
+        let submit = || {
+            let _observing = session.runtime.observation.observe(Stack::capture);
+            call.forward().into()
+        };
         // SAFETY: the stream is the forwarded call's own.
-        unsafe { context.sanitizer.launch_opaque(call.stream(stream), || call.forward().into()) }.ok()?;
+        unsafe { context.sanitizer.launch_opaque(call.stream(stream), submit) }.ok()?;
         session.reporter().count_launch();
         if graph.is_none() {
             call.note_gap("the driver would not describe the graph, so its copies and its order are not checked");

@@ -23,7 +23,8 @@ pub fn work(call: &Call, handle: CUstream) -> Status {
 }
 
 /// Forwards a call whose success tells the program that `points` have ended.
-pub fn wait(call: &Call, points: impl IntoIterator<Item = Timestamp>) -> Status {
+pub fn wait(call: &Call, points: impl IntoIterator<Item = Timestamp> + Clone) -> Status {
+    points.clone().into_iter().for_each(|point| call.session.runtime.queued_copies.lift_until(&point));
     call.forward()?;
     points.into_iter().for_each(|point| call.session.runtime.order.synchronize(&point));
     call.session.contexts.poll(call.session);
@@ -43,6 +44,7 @@ pub fn wait_for_context(call: &Call, handle: CUcontext) -> Status {
     let handle = if handle.is_null() { current_handle(call.session).unwrap_or_default() } else { handle };
     let order = &call.session.runtime.order;
     let tail = order.tail_of_context(Some(handle));
+    call.session.runtime.queued_copies.lift_until(&tail);
     contexts::synchronize(call, handle).inspect(|()| order.synchronize(&tail))
 }
 

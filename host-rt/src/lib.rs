@@ -62,6 +62,8 @@ mod memory;
 
 mod decode;
 
+mod observation;
+
 mod races;
 
 mod runtime;
@@ -78,9 +80,11 @@ pub use finding::*;
 pub use graph::{Graph, GraphReader, Parameters};
 pub use memory::{
     Allocations, Declaration, Extent, FreeWith, Freed, Heap, Hold, HostChecks, Memory, Owner, Pools, Quarantine,
+    QueuedCopies,
 };
 pub use module::{Kernel, Launch, Module, instrument, instrument_for};
 pub use names::Name;
+pub use observation::{Observation, Observing};
 pub use order::{HostFunction, PoolUsage, Stream, StreamOrder, Timestamp};
 /// The types in which this crate speaks of a device.
 pub use ptxsan_driver as driver;

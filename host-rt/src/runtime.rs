@@ -5,12 +5,16 @@ use std::sync::Arc;
 use ptxsan_driver::Driver;
 
 use crate::error::{Error, Result};
-use crate::memory::{Allocations, ArenaDetector, Captures, FreeWith, Freed, Heap, HostChecks, Pools, Quarantine};
+use crate::memory::{
+    Allocations, ArenaDetector, Captures, FreeWith, Freed, Heap, HostChecks, Pools, Quarantine, QueuedCopies,
+};
+use crate::observation::Observation;
 use crate::order::StreamOrder;
 use crate::races::RaceDetector;
 use crate::report::Reporter;
 use crate::settings::Settings;
 use crate::stack::Stack;
+use crate::tool::Tool;
 
 /// The checks of one process, or of one library device, over all contexts of one driver.
 pub struct Runtime {
@@ -34,6 +38,10 @@ pub struct Runtime {
     pub order: Arc<StreamOrder>,
     /// The checks of stream-ordered memory.
     pub races: RaceDetector,
+    /// The checks for data races and misused barriers, which the CPU device makes.
+    pub observation: Observation,
+    /// The check of the host against its queued copies.
+    pub queued_copies: Arc<QueuedCopies>,
     pub(crate) arenas: ArenaDetector,
     captures: Arc<Captures>,
 }
@@ -52,6 +60,8 @@ impl Runtime {
             pools: Pools::new(allocations.clone(), captures.clone(), reporter.clone()),
             races: RaceDetector::new(allocations.clone(), checks.clone(), order.clone(), reporter.clone(), recover),
             arenas: ArenaDetector::new(allocations.clone(), reporter.clone()),
+            observation: Observation::new(driver.clone(), allocations.clone(), reporter.clone()),
+            queued_copies: Arc::new(QueuedCopies::new(allocations.clone(), reporter.clone())),
             driver,
             settings,
             reporter,
@@ -89,12 +99,15 @@ impl Runtime {
         self.heap.finish_deferred_frees();
     }
 
-    /// Has the host's uses of freed pinned and managed memory reported, for one runtime of the process. `conclude` gets
-    /// the outcome of each; if it returns, the access goes ahead.
+    /// Has the host's uses of freed pinned and managed memory reported, and its races with queued copies, for one runtime of
+    /// the process. `conclude` gets the outcome of each use after free; if it returns, the access goes ahead.
     pub fn check_host_accesses(&self, conclude: fn(Result<()>)) {
-        let checks = self.checks.clone();
-        self.quarantine.watch_host_accesses(move |address, access, stack| {
-            conclude(checks.report_host_access(address, access, stack));
-        });
+        let (checks, finds_races) = (self.checks.clone(), self.reporter.tools().contains(&Tool::Racecheck));
+        self.quarantine.watch_host_accesses(
+            finds_races.then(|| self.queued_copies.clone()),
+            move |address, access, stack| {
+                conclude(checks.report_host_access(address, access, stack));
+            },
+        );
     }
 }

@@ -83,15 +83,13 @@ impl FromStr for Tool {
     type Err = Error;
 
     fn from_str(word: &str) -> Result<Self> {
-        let lacking =
-            |what| format!("ptxsan does not look for {what}; it checks memory accesses only, as memcheck does");
         Err(Error::Invalid(match word.trim().to_ascii_lowercase().as_str() {
             "all" => return Ok(Self::All),
             "memcheck" => return Ok(Self::Memcheck),
-            "racecheck" => lacking("data races"),
-            "initcheck" => lacking("uninitialized reads"),
-            "synccheck" => lacking("misused barriers"),
-            _ => "there is no such tool; expected all or memcheck".into(),
+            "racecheck" => return Ok(Self::Racecheck),
+            "synccheck" => return Ok(Self::Synccheck),
+            "initcheck" => "ptxsan does not look for uninitialized reads".into(),
+            _ => "there is no such tool; expected all, memcheck, racecheck or synccheck".into(),
         }))
     }
 }

@@ -55,8 +55,8 @@ pub struct CheckOptions {
     /// Where kernels run; auto takes a GPU if there is one, and says when it takes the CPU
     #[arg(long, default_value = "auto", value_parser = one_of(DEVICES))]
     pub device: DeviceChoice,
-    /// The checks to run: all or memcheck; a comma joins several
-    #[arg(long = "tool", value_name = "TOOL", default_value = "all", value_delimiter = ',', action = clap::ArgAction::Set)]
+    /// The checks to run: all, memcheck, racecheck or synccheck; a comma joins several [default: all on the CPU device, memcheck on a GPU]
+    #[arg(long = "tool", value_name = "TOOL", value_delimiter = ',', action = clap::ArgAction::Set)]
     pub tools: Vec<Tool>,
     #[command(flatten)]
     pub mode: Mode,

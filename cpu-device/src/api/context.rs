@@ -13,6 +13,7 @@ use crate::handles::Handles;
 use crate::memory::Memory;
 use crate::work::Failure;
 use ptxsan_executor::{AddressSpace, Environment, Heap, Storage};
+use ptxsan_observer::Findings;
 
 pub const STREAM_PRIORITIES: std::ops::RangeInclusive<c_int> = -5..=0;
 const DEFAULT_LIMITS: [(CUlimit, usize); 7] = [
@@ -46,6 +47,9 @@ pub struct Context {
     cache_config: Mutex<c_uint>,
     heap: OnceLock<Option<Heap>>,
     printed: Mutex<Vec<u8>>,
+    pub findings: Mutex<Findings>,
+    /// Those that were last taken, as JSON.
+    pub(super) taken_findings: Mutex<Option<CString>>,
 }
 
 static CONTEXTS: Handles<Context> = Handles::new();
@@ -97,6 +101,8 @@ impl Context {
             cache_config: Mutex::default(),
             heap: OnceLock::new(),
             printed: Mutex::default(),
+            findings: Mutex::default(),
+            taken_findings: Mutex::default(),
         };
         CONTEXTS.put(handle.0, context);
         Ok(())
@@ -147,7 +153,7 @@ impl Context {
     /// Does all the queued work.
     pub fn drain(&self) {
         let tails = self.streams.lock().tails(|_| true);
-        tails.iter().for_each(|tail| tail.wait());
+        tails.iter().for_each(|tail| tail.synchronize());
         self.flush_printed();
     }
 

@@ -178,11 +178,8 @@ transfers! {
         => copy_work(&linear((HOST, to as u64), (DEVICE, from), len));
     cuMemcpyDtoD, cuMemcpyDtoDAsync(to: u64, from: u64, len: usize)
         => copy_work(&linear((DEVICE, to), (DEVICE, from), len));
-    cuMemcpyPeer, cuMemcpyPeerAsync(to: u64, _: Arc<Context>, from: u64, _: Arc<Context>, len: usize)
-        => copy_work(&linear((DEVICE, to), (DEVICE, from), len));
     cuMemcpy2D, cuMemcpy2DAsync(copy: &CUDA_MEMCPY2D) => copy_work(&(*copy).into());
     cuMemcpy3D, cuMemcpy3DAsync(copy: &CUDA_MEMCPY3D) => copy_work(copy);
-    cuMemcpy3DPeer, cuMemcpy3DPeerAsync(copy: &CUDA_MEMCPY3D) => copy_work(copy);
     cuMemcpyHtoA, cuMemcpyHtoAAsync(to: CUarray, offset: usize, from: *const c_void, len: usize)
         => copy_work(&CUDA_MEMCPY3D::row(in_array(to, offset), at(HOST, from as u64), len));
     cuMemcpyAtoH, cuMemcpyAtoHAsync(to: *mut c_void, from: CUarray, offset: usize, len: usize)
@@ -197,7 +194,33 @@ transfers! {
     cuMemsetD2D32, cuMemsetD2D32Async(to: u64, pitch: usize, value: u32, width: usize, height: usize)
         => fill(to, pitch, value, width, height);
 }
-pub use cuMemcpy2D as cuMemcpy2DUnaligned;
+pub use {cuMemcpy2D as cuMemcpy2DUnaligned, cuMemcpy3DAsync as cuMemcpy3DPeerAsync};
+
+/// A copy between contexts that takes no stream comes after all the work of both, and before all that follows.
+pub unsafe fn cuMemcpy3DPeer(copy: &CUDA_MEMCPY3D) -> Result {
+    // SAFETY: the caller vouches for pageable memory, and the copy is done with it when this returns.
+    let (work, stream) = (unsafe { copy_work(copy) }?, Stream::get(CUstream::NULL)?);
+    super::capture::forbid(&stream)?;
+    Context::drain_all();
+    stream.complete(work)
+}
+
+pub fn cuMemcpyPeer(to: u64, _: Arc<Context>, from: u64, _: Arc<Context>, len: usize) -> Result {
+    // SAFETY: neither side is pageable.
+    unsafe { cuMemcpy3DPeer(&linear((DEVICE, to), (DEVICE, from), len)) }
+}
+
+pub fn cuMemcpyPeerAsync(
+    to: u64,
+    _: Arc<Context>,
+    from: u64,
+    _: Arc<Context>,
+    len: usize,
+    stream: Arc<Stream>,
+) -> Result {
+    // SAFETY: neither side is pageable.
+    unsafe { cuMemcpyDtoDAsync(to, from, len, stream) }
+}
 
 pub unsafe fn ptxsanMemcpy3DInOrder(copy: &CUDA_MEMCPY3D, stream: Arc<Stream>) -> Result {
     // SAFETY: the caller vouches for pageable memory until the copy has run.

@@ -133,7 +133,7 @@ pub fn cuEventQuery(event: Arc<Event>) -> Result {
 pub fn cuEventSynchronize(event: Arc<Event>) -> Result {
     let point = event.point()?;
     capture::forbid_unsafe_call()?;
-    point.inspect(SyncPoint::wait);
+    point.inspect(SyncPoint::synchronize);
     event.shared.iter().for_each(|shared| shared.wait(shared.latest()));
     event.context.after_waiting()
 }

@@ -7,6 +7,7 @@ use super::pool;
 use super::prelude::*;
 use super::user_object::References;
 use crate::queue::SyncPoint;
+use crate::work::GraphNode;
 
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
 const UPLOAD: u64 = 2;
@@ -92,8 +93,14 @@ impl Graph {
     }
 }
 
-fn enabled(steps: &[Step]) -> Arc<[Work]> {
-    steps.iter().filter(|step| step.is_enabled).map(|step| step.work.clone()).collect()
+/// A node that is disabled does nothing, and keeps its edges.
+fn enabled(steps: &[Step]) -> Arc<[GraphNode]> {
+    let indices: BTreeMap<CUgraphNode, usize> = steps.iter().map(|step| step.node).zip(0..).collect();
+    let node = |step: &Step| GraphNode {
+        work: if step.is_enabled { step.work.clone() } else { Work::Nothing },
+        after: step.after.iter().map(|earlier| indices[earlier]).collect(),
+    };
+    steps.iter().map(node).collect()
 }
 
 pub fn cuGraphInstantiateWithParams(
@@ -146,7 +153,7 @@ fn refusal(old: &Work, new: &Work) -> Option<c_uint> {
     match (old, new) {
         (Work::Graph(old, _), Work::Graph(new, _)) if old.len() != new.len() => Some(UPDATE_TOPOLOGY_CHANGED),
         (Work::Graph(old, _), Work::Graph(new, _)) => {
-            old.iter().zip(new.iter()).find_map(|(old, new)| refusal(old, new))
+            old.iter().zip(new.iter()).find_map(|(old, new)| refusal(&old.work, &new.work))
         }
         (Work::Fill { extent: old, .. }, Work::Fill { extent: new, .. }) => {
             (old.height != new.height || old.height > 1 && old.width != new.width).then_some(UPDATE_PARAMETERS_CHANGED)
@@ -229,7 +236,7 @@ pub fn cuGraphUpload(_: Arc<Executable>, stream: Arc<Stream>) -> Result {
 
 fn has_events(work: &Work) -> bool {
     match work {
-        Work::Graph(works, _) => works.iter().any(has_events),
+        Work::Graph(works, _) => works.iter().any(|node| has_events(&node.work)),
         _ => matches!(work, Work::Record(_) | Work::Wait(_)),
     }
 }
@@ -241,7 +248,7 @@ fn replay(work: Work, stream: &Stream, after: Option<SyncPoint>) -> Result<SyncP
         Work::Wait(event) => event.hold_up(stream)?,
         Work::Graph(works, references) if has_events(&work) => {
             stream.enqueue(Work::Nothing, after)?;
-            works.iter().try_for_each(|work| replay(work.clone(), stream, None).map(drop))?;
+            works.iter().try_for_each(|node| replay(node.work.clone(), stream, None).map(drop))?;
             return stream.enqueue(Work::Graph([].into(), references.clone()), None);
         }
         _ => return stream.enqueue(work, after),
@@ -256,15 +263,15 @@ pub fn cuGraphLaunch(executable: Arc<Executable>, stream: Arc<Stream>) -> Result
         return stream.submit(whole);
     }
     let mut last = executable.last.lock();
-    let is_unfreed = |work: &Work| match work {
+    let is_unfreed = |node: &GraphNode| match &node.work {
         Work::Allocate(own) => stream.context.memory.find(own.base).is_some(),
         _ => false,
     };
     require(last.is_none() || executable.flags & AUTO_FREE_ON_LAUNCH != 0 || !order.iter().any(is_unfreed))?;
     *last = Some(replay(whole, &stream, last.clone())?);
     // To the host, stream-ordered memory comes and goes when the work is submitted.
-    for work in order.iter() {
-        match work {
+    for node in order.iter() {
+        match &node.work {
             Work::Allocate(allocation) if stream.context.memory.reallocate(allocation) => pool::count(allocation, true),
             Work::Free(allocation) => drop(pool::free(&stream.context, allocation.base)),
             _ => {}

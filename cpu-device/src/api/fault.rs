@@ -8,7 +8,7 @@ use super::function::KernelFunction;
 use super::prelude::*;
 use crate::work::Failure;
 
-pub(super) fn failure(function: &KernelFunction, fault: Fault) -> Failure {
+pub(super) fn failure(function: &KernelFunction, tag: u64, fault: Fault) -> Failure {
     let error = match &fault.kind {
         FaultKind::IllegalAddress(_) | FaultKind::StackOverflow => CUresult::ILLEGAL_ADDRESS,
         FaultKind::Misaligned(_) => CUresult::MISALIGNED_ADDRESS,
@@ -33,5 +33,6 @@ pub(super) fn failure(function: &KernelFunction, fault: Fault) -> Failure {
         at_fault: ThreadLocation { block: fault.block, thread: fault.thread, lines: fault.lines },
         threads: fault.thread_groups.into_iter().map(stopped).collect(),
     };
-    (error, Box::new(DeviceFault { cause: fault.kind.to_string(), kernel: Some(kernel) }))
+    let is_deadlock = fault.kind == FaultKind::Deadlock;
+    (error, Box::new(DeviceFault { cause: fault.kind.to_string(), is_deadlock, tag, kernel: Some(kernel) }))
 }

@@ -57,10 +57,13 @@ impl Graph {
             require(!self.has(|other| matches!(other, Work::Free(other) if Arc::ptr_eq(memory, other))))?;
         }
         let Work::Graph(works, references) = work else { return self.insert(work, None, after) };
-        let chain = Arc::<Self>::default();
-        *chain.references.lock() = references;
-        works.iter().try_fold(None, |last, work| chain.add(work.clone(), Option::as_slice(&last)).map(Some))?;
-        self.add_child(chain, after)
+        let (child, mut handles) = (Arc::<Self>::default(), Vec::new());
+        *child.references.lock() = references;
+        for node in works.iter() {
+            let after: Vec<CUgraphNode> = node.after.iter().map(|&earlier| handles[earlier]).collect();
+            handles.push(child.add(node.work.clone(), &after)?);
+        }
+        self.add_child(child, after)
     }
 
     fn add_child(self: &Arc<Self>, child: Arc<Self>, after: &[CUgraphNode]) -> Result<CUgraphNode> {

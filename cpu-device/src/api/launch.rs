@@ -8,8 +8,10 @@ use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
 use super::function::KernelFunction;
 use super::prelude::*;
 use super::progress::ProgressGuard;
+use crate::observation::DETECTOR;
 use crate::work::Failure;
 use ptxsan_executor::{self as executor, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
+use ptxsan_observer::{Kernel, Work as Observed};
 
 /// A launch's attributes, by their `CUlaunchAttributeID`.
 pub(super) type Attributes = BTreeMap<u32, CUlaunchAttributeValue>;
@@ -129,7 +131,7 @@ impl KernelLaunch {
         }
     }
 
-    pub fn run(&self, context: &Context) -> std::result::Result<(), Failure> {
+    pub fn run(&self, context: &Context, observed: &mut Observed) -> std::result::Result<(), Failure> {
         let allocate = || context.memory.allocate(GRID_WORKSPACE_SIZE, Kind::Internal(Storage::Global), context.handle);
         let workspace = self.cooperative.then(allocate).transpose();
         let workspace =
@@ -147,11 +149,27 @@ impl KernelLaunch {
             blocks_done: Some(progress.blocks_done()),
             observer: None,
         };
-        let outcome = self.function.loaded.launch(self.function.index, &launch, context);
+        let (module, index) = (&self.function.loaded, self.function.index);
+        let outcome = if observed.checks == 0 {
+            module.launch(index, &launch, context)
+        } else {
+            let &Self { grid, block, dynamic_shared, .. } = self;
+            let kernel = Kernel {
+                module: module.clone(),
+                index,
+                grid,
+                block,
+                cluster: self.cluster.unwrap_or([1; 3]),
+                dynamic_shared,
+            };
+            DETECTOR.launch(observed, kernel, &context.findings, |observer| {
+                module.launch(index, &executor::Launch { observer: Some(observer), ..launch }, context)
+            })
+        };
         workspace.inspect(|workspace| drop(context.memory.free(workspace.base, |_| true)));
         let executed = outcome.as_ref().map_or_else(|fault| fault.executed, |&executed| executed);
         context.executed.fetch_add(executed, Ordering::Relaxed);
-        outcome.map(drop).map_err(|fault| super::fault::failure(&self.function, *fault))
+        outcome.map(drop).map_err(|fault| super::fault::failure(&self.function, observed.tag, *fault))
     }
 }
 

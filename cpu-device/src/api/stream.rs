@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use ptxsan_observer::Clock;
+
 use super::capture::{self, CapturePosition};
 use super::context::STREAM_PRIORITIES;
 use super::prelude::*;
 use crate::handles::Handles;
+use crate::observation::Submission;
 use crate::queue::{Queue, SyncPoint};
+use crate::work::BRANCH_BITS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StreamKind {
@@ -31,6 +35,8 @@ pub struct Stream {
 pub struct Streams {
     /// Also those that were destroyed and still have work.
     all: Vec<Arc<Stream>>,
+    /// By kind, the work of those that are no longer listed.
+    retired: [Clock; 3],
     /// The legacy stream under `None`, and each thread's own under the thread's id.
     implicit: BTreeMap<Option<usize>, Arc<Stream>>,
 }
@@ -39,7 +45,9 @@ static STREAMS: Handles<Stream> = Handles::new();
 
 impl Streams {
     fn create(&mut self, context: &Arc<Context>, kind: StreamKind) -> Arc<Stream> {
-        self.all.retain(|stream| Arc::strong_count(stream) > 1 || !stream.queue.tail().is_reached());
+        for gone in self.all.extract_if(.., |it| Arc::strong_count(it) == 1 && it.queue.tail().is_reached()) {
+            self.retired[gone.kind as usize].join(&gone.queue.tail().clock());
+        }
         let (context, id, queue) = (context.clone(), handles::next_id(), Queue::new());
         let (captured, attributes) = Default::default();
         let stream = Arc::new(Stream { context, kind, captured, id, attributes, queue });
@@ -48,7 +56,10 @@ impl Streams {
     }
 
     pub fn tails(&self, wanted: impl Fn(StreamKind) -> bool) -> Vec<SyncPoint> {
-        self.all.iter().filter(|stream| wanted(stream.kind)).map(|stream| stream.queue.tail()).collect()
+        let kinds = [StreamKind::Legacy, StreamKind::Blocking, StreamKind::NonBlocking].into_iter().zip(&self.retired);
+        let retired = kinds.filter(|(kind, clock)| wanted(*kind) && !clock.is_empty());
+        let live = self.all.iter().filter(|stream| wanted(stream.kind)).map(|stream| stream.queue.tail());
+        live.chain(retired.map(|(_, clock)| SyncPoint::reached(clock.clone()))).collect()
     }
 }
 
@@ -117,13 +128,15 @@ impl Stream {
         capture::forbid(self)?;
         let mut dependencies = self.implicit_dependencies()?;
         dependencies.extend(after);
-        let context = self.context.clone();
-        Ok(self.queue.submit(dependencies, move || work.run(&context)))
+        let (context, submission) = (self.context.clone(), Submission::new((self.id as u64) << BRANCH_BITS));
+        Ok(self
+            .queue
+            .submit(dependencies, move |before| submission.run(before, |observed| work.run(&context, observed))))
     }
 
     /// Does `work`, and all that comes before it.
     pub fn complete(&self, work: Work) -> Result {
-        self.enqueue(work, None)?.wait();
+        self.enqueue(work, None)?.synchronize();
         self.context.after_waiting()
     }
 
@@ -162,7 +175,7 @@ pub fn cuStreamQuery(stream: Arc<Stream>) -> Result {
 }
 
 pub fn cuStreamSynchronize(stream: Arc<Stream>) -> Result {
-    stream.outstanding()?.iter().for_each(SyncPoint::wait);
+    stream.outstanding()?.iter().for_each(SyncPoint::synchronize);
     stream.context.after_waiting()
 }
 

@@ -28,7 +28,7 @@ impl Drop for UserObject {
         let (destroy, data) = (self.destroy, self.data);
         // SAFETY: the program asked for this call.
         let run = move || thread::as_host_function(|| unsafe { destroy(data as *mut c_void) });
-        DESTRUCTORS.submit(Vec::new(), run).poll();
+        DESTRUCTORS.submit(Vec::new(), move |before| (run(), before.clone()).1).poll();
     }
 }
 

@@ -24,6 +24,7 @@ use self::arena::Arena;
 use self::live::LiveAllocations;
 pub use self::views::{Grant, Source};
 use crate::api::Context;
+use crate::observation::DETECTOR;
 use crate::pages::{LARGE_PAGE, Pages, READ_WRITE, shared_file};
 use crate::{Result, handles, require, say};
 use ptxsan_executor::{AddressSpace, Mapping, Storage};
@@ -122,6 +123,7 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         let (memory, base, padded) = (self.memory, self.base, self.padded());
+        DETECTOR.forget(base..base + padded);
         memory.devices().for_each(|device| memory.unmap_from_view(self, device));
         if self.kind != Kind::Mapped {
             memory.space.unmap(base, padded);

@@ -3,6 +3,8 @@
 //! Addresses were checked when the work was submitted, and are looked up again here: memory that has gone in
 //! between is a fault, as it is on a GPU.
 
+mod graph;
+mod observed;
 mod transfer;
 
 use std::ffi::c_void;
@@ -11,10 +13,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use ptxsan_driver::{CUgraphNodeType, CUresult, CUstream, DeviceFault};
+use ptxsan_observer::Work as Observed;
 
+pub use self::graph::{BRANCH_BITS, GraphNode};
+use self::observed::{Described, Source};
 pub use self::transfer::{Extent, Region};
 use crate::api::{Context, Event, KernelLaunch, References};
 use crate::memory::Allocation;
+use crate::observation::{DETECTOR, with_host};
 use crate::shared_event::SharedEvent;
 use crate::thread::as_host_function;
 
@@ -55,7 +61,7 @@ pub enum Work {
     /// Keeps freed memory mapped until the work before it is done.
     Free(Arc<Allocation>),
     /// With the user objects that live until it is done.
-    Graph(Arc<[Work]>, References),
+    Graph(Arc<[GraphNode]>, References),
 }
 
 /// A sticky error, and what caused it.
@@ -82,11 +88,15 @@ impl Work {
     }
 
     /// Does it, unless the context has failed. A failure becomes the context's.
-    pub fn run(&self, context: &Context) {
+    pub fn run(&self, context: &Context, observed: &mut Observed) {
+        self.run_in(context, observed, &mut 0);
+    }
+
+    fn run_in(&self, context: &Context, observed: &mut Observed, branches: &mut u64) {
         if context.sticky_error().is_err() && !matches!(self, Self::Callback(..)) {
             return;
         }
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.perform(context)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.perform(context, observed, branches)));
         if let Err(failure) =
             outcome.unwrap_or_else(|_| Err((CUresult::UNKNOWN, DeviceFault::new("a bug in the CPU device").into())))
         {
@@ -94,27 +104,42 @@ impl Work {
         }
     }
 
-    fn perform(&self, context: &Context) -> Result<(), Failure> {
-        let memory = context.memory;
+    fn perform(&self, context: &Context, observed: &mut Observed, branches: &mut u64) -> Result<(), Failure> {
+        let (memory, findings) = (context.memory, &context.findings);
         match self {
-            Self::Nothing | Self::Allocate(_) | Self::Free(_) | Self::Record(_) | Self::Wait(_) => {}
-            Self::Launch(launch) => launch.run(context)?,
-            &Self::Copy { to, from, extent } => transfer::copy(memory, to, from, extent)?,
-            Self::Staged { to, bytes } => memory.space.write(*to, bytes).ok_or_else(|| illegal_address(*to))?,
-            &Self::Fill { to, extent, value, element } => {
-                transfer::fill(memory, to, extent, &value.to_le_bytes()[..element])?;
+            Self::Nothing | Self::Free(_) | Self::Record(_) | Self::Wait(_) => {}
+            Self::Allocate(allocation) => DETECTOR.forget(allocation.base..allocation.base + allocation.size),
+            Self::Launch(launch) => launch.run(context, observed)?,
+            &Self::Copy { to, from, extent } => {
+                let described = Described { memory, to, from: Source::Region(from), extent };
+                DETECTOR.transfer(observed, &described, findings, || transfer::copy(memory, to, from, extent))?;
             }
-            &(Self::HostFunction(function, data) | Self::LibraryFunction(function, data)) => {
+            &Self::Staged { to: start, ref bytes } => {
+                let to = Region { start, pitch: 0, slice_pitch: 0, pageable: false };
+                let described =
+                    Described { memory, to, from: Source::Bytes(bytes), extent: Extent::linear(bytes.len() as u64) };
+                let written = DETECTOR.transfer(observed, &described, findings, || memory.space.write(start, bytes));
+                written.ok_or_else(|| illegal_address(start))?;
+            }
+            &Self::Fill { to, extent, value, element } => {
+                let element = &value.to_le_bytes()[..element];
+                let described = Described { memory, to, from: Source::Element(element), extent };
+                DETECTOR.transfer(observed, &described, findings, || transfer::fill(memory, to, extent, element))?;
+            }
+            &Self::HostFunction(function, data) => with_host(&mut observed.clock, || {
                 // SAFETY: the program asked for this call.
                 as_host_function(|| unsafe { function(data as *mut c_void) });
-            }
-            &Self::Callback(function, stream, data) => {
+            }),
+            // SAFETY: the library asked for this call.
+            &Self::LibraryFunction(function, data) => as_host_function(|| unsafe { function(data as *mut c_void) }),
+            &Self::Callback(function, stream, data) => with_host(&mut observed.clock, || {
                 // SAFETY: the program asked for this call.
                 as_host_function(|| unsafe { function(stream, context.sticky_error().into(), data as *mut c_void) });
-            }
+            }),
             Self::Timestamp(time) => drop(time.set(Instant::now())),
-            Self::Shared(step, event, recording) => step(event, *recording),
-            Self::Graph(nodes, _) => nodes.iter().for_each(|node| node.run(context)),
+            // The other process may order any of our work before any other.
+            Self::Shared(step, event, recording) => with_host(&mut observed.clock, || step(event, *recording)),
+            Self::Graph(nodes, _) => graph::run(nodes, context, observed, branches),
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use super::real::extreme;
 use super::vector::{canonical, flushed};
 use crate::float::Format;
 use crate::memory::{Address, Located};
-use crate::registers::{LANES, Slot, Value, each, lanes_where};
+use crate::registers::{LANES, Mask, Slot, Value, each, lanes_where};
 
 /// Orders 128-bit atomics, which stable Rust lacks, among themselves.
 static WIDE_ATOMICS: Mutex<()> = Mutex::new(());
@@ -130,7 +130,7 @@ impl Lowering<'_> {
             .collect();
         let (update, size, is_watched) = (update(op, ty)?, ty.size() as u32, *result != Operand::Sink);
         self.step(move |context, mut lanes| {
-            let (mut place, mut waits) = (Located::NOWHERE, false);
+            let (mut place, mut unchanged) = (Located::NOWHERE, 0);
             while lanes != 0 {
                 context.locate(&at, size * elements.len() as u32, AccessKind::Atomic, lanes, &mut place)?;
                 for lane in each(place.lanes) {
@@ -141,13 +141,14 @@ impl Lowering<'_> {
                         let (old, stays) =
                             unsafe { modify(cell, size, place.global, |old| update(old, operands, place.global)) };
                         context.registers.set(result, lane, old);
-                        waits |= stays;
+                        unchanged |= Mask::from(stays) << lane;
                         context.cluster.has_progressed |= !stays || place.global;
                     }
                 }
                 lanes &= !place.lanes;
             }
-            if waits && is_watched {
+            context.warp.failed = unchanged;
+            if unchanged != 0 && is_watched {
                 context.poll();
             }
             Ok(())
@@ -192,7 +193,7 @@ impl Lowering<'_> {
         let compares = matches!(op, AtomicOp::Cas | AtomicOp::Exch).then_some(op == AtomicOp::Cas)?;
         self.step(move |context, lanes| {
             context.poll();
-            context.cluster.has_progressed = true;
+            (context.cluster.has_progressed, context.warp.failed) = (true, 0);
             for lane in each(lanes) {
                 let [expected, new] =
                     [&first, &second].map(|rows| [0, 1, 2, 3].map(|word| context.registers.row(rows[word]).0[lane]));
@@ -203,6 +204,7 @@ impl Lowering<'_> {
                 // SAFETY: `pointer` vouches for these 16 aligned bytes.
                 let old =
                     unsafe { if !compares || place.read() == expected { place.replace(new) } else { place.read() } };
+                context.warp.failed |= Mask::from(compares && old != expected) << lane;
                 for (&row, word) in result.iter().zip(old) {
                     context.registers.set_word(row, lane, word);
                 }

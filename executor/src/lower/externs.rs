@@ -5,8 +5,9 @@ use ptxsan_ptx::op::Space;
 
 use super::Lowering;
 use crate::context::{Context, Stop, stop};
+use crate::observer::Event;
 use crate::registers::{Span, Value, each};
-use crate::{FaultKind, printf};
+use crate::{FaultKind, Heap, printf};
 
 type Extern = fn(&mut Context<'_>, [u64; 4], usize) -> Result<u64, Stop>;
 
@@ -16,12 +17,10 @@ impl Lowering<'_> {
             "vprintf" => {
                 |context, [format, arguments, ..], lane| Ok(printf::vprintf(context, format, arguments, lane)? as u64)
             }
-            "malloc" => |context, [size, ..], _| {
-                Ok(context.grid.environment.heap().and_then(|heap| heap.allocate(size)).unwrap_or(0))
-            },
-            "__cuda_syscall_aligned_malloc" => |context, [size, alignment, ..], _| {
-                Ok(context.grid.environment.heap().and_then(|heap| heap.allocate_aligned(size, alignment)).unwrap_or(0))
-            },
+            "malloc" => |context, [size, ..], lane| Ok(allocate(context, size, Heap::ALIGNMENT, lane)),
+            "__cuda_syscall_aligned_malloc" => {
+                |context, [size, alignment, ..], lane| Ok(allocate(context, size, alignment, lane))
+            }
             "free" => free,
             "__assertfail" => assert_fail,
             _ => return self.lacks(name),
@@ -40,6 +39,11 @@ impl Lowering<'_> {
         });
         Some(())
     }
+}
+
+fn allocate(context: &mut Context<'_>, size: u64, alignment: u64, lane: usize) -> u64 {
+    let address = context.grid.environment.heap().and_then(|heap| heap.allocate_aligned(size, alignment));
+    address.inspect(|&address| context.tell(1 << lane, 0, &Event::Allocated { address, size })).unwrap_or(0)
 }
 
 fn free(context: &mut Context<'_>, [address, ..]: [u64; 4], lane: usize) -> Result<u64, Stop> {

@@ -6,6 +6,7 @@ use ptxsan_ptx::{Operand, Type};
 use super::Lowering;
 use crate::context::{Context, Stop, stop};
 use crate::memory::{Address, SHARED_WINDOW};
+use crate::observer::MbarrierChange;
 use crate::registers::{Value, each};
 use crate::{Activity, FaultKind};
 
@@ -21,6 +22,8 @@ pub struct State {
 
 impl State {
     const FIELD: u32 = 21;
+    /// The largest of each count that PTX allows.
+    const MOST: i64 = (1 << 20) - 1;
 
     fn from_bits(bits: u64) -> Self {
         let field = |index: u32| (bits << (64 - (index + 1) * Self::FIELD)) as i64 >> (64 - Self::FIELD);
@@ -52,8 +55,18 @@ pub fn update(
     let old = context.read(space, address, 8, lane)?;
     let mut state = State::from_bits(old);
     change(&mut state);
-    if state.pending == 0 && state.transactions == 0 {
+    let is_complete = state.pending == 0 && state.transactions == 0;
+    let is_in_range = (0..=State::MOST).contains(&state.pending) && state.transactions.abs() <= State::MOST;
+    if is_complete {
         (state.phase, state.pending) = (!state.phase, state.expected);
+    }
+    if (is_complete || !is_in_range)
+        && let Some((location, observer)) = context.location(space, address).zip(context.observer.as_mut())
+    {
+        observer.mbarrier_changed(
+            location,
+            if is_complete { MbarrierChange::Completed } else { MbarrierChange::Overflowed },
+        );
     }
     context.write(space, address, &state.bits().to_le_bytes(), lane)?;
     Ok(old)
@@ -138,6 +151,7 @@ impl Lowering<'_> {
                 let state = State::from_bits(context.read(space, address, 8, lane)?);
                 over |= u32::from(u64::from(state.phase) != context.registers.get(awaited, lane) >> bit & 1) << lane;
             }
+            context.warp.failed = lanes & !over;
             if over != lanes {
                 context.spin_on_barrier(lanes & !over, Activity::MemoryBarrier);
             }

@@ -5,6 +5,7 @@
 //! supported; it then becomes an op that faults if a thread reaches it.
 
 mod access;
+mod access_events;
 mod asynchronous;
 mod atomic;
 mod bits;
@@ -36,9 +37,10 @@ mod video;
 mod words;
 
 use ptxsan_ptx::op::{AsyncGroup, WaitGroup};
-use ptxsan_ptx::{Body, Function, Instruction, Op, Operand, Type};
-use rustc_hash::FxHashMap;
+use ptxsan_ptx::{Body, Function, Instruction, Op, Operand, Reg, Type};
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::events::Side;
 pub use self::frame::LocalLayout;
 use self::frame::{Frame, SCRATCH_PREDICATES};
 pub use self::operands::literal;
@@ -73,10 +75,13 @@ struct Lowering<'a> {
     destination: Option<Span>,
     /// Whether instructions get steps for their events.
     is_observed: bool,
+    /// If they do, the registers that any instruction reads.
+    read_registers: FxHashSet<Reg>,
 }
 
 pub fn function(program: &Program, index: usize, is_observed: bool) -> LoweredFunction {
-    lower(program, index, is_observed, program.function(index).is_kernel)
+    let function = program.function(index);
+    lower(program, index, is_observed && crate::observer::is_observed(&function.name), function.is_kernel)
 }
 
 fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> LoweredFunction {
@@ -86,7 +91,10 @@ fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> Lo
     let first_fixed = body.registers.len();
     let hoisted = hoists.then(|| invariants::hoist(function, body));
     let (body, invariants) = hoisted.as_ref().map_or((body, &[][..]), |(body, preamble)| (body, preamble));
-    let flow = Flow::of(body);
+    let (flow, mut read_registers) = (Flow::of(body), FxHashSet::default());
+    if is_observed {
+        body.instructions().for_each(|it| it.for_each_read(|reg| _ = read_registers.insert(reg)));
+    }
     let mut lowering = Lowering {
         program,
         index,
@@ -105,6 +113,7 @@ fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> Lo
         missing: None,
         destination: None,
         is_observed,
+        read_registers,
     };
     // What we lack must fail where it stands.
     let Some(preamble) = lowering.preamble(invariants) else { return lower(program, index, is_observed, false) };
@@ -116,6 +125,7 @@ fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> Lo
     LoweredFunction {
         ops: runs::join(lowering.ops),
         preamble,
+        is_observed,
         allocated: lowering.frame.allocated,
         constants: lowering.constants,
         rows: lowering.frame.rows + lowering.most_scratch,
@@ -190,9 +200,15 @@ impl Lowering<'_> {
         it.mnemonic.is_understood().then_some(())?;
         if invariants::is_hoisted(it) {
             return Some(());
-        } else if self.is_observed {
-            self.events(it)?;
+        } else if !self.is_observed {
+            return self.operation(it, block);
         }
+        self.events(it, Side::Before)?;
+        self.operation(it, block)?;
+        self.events(it, Side::After)
+    }
+
+    fn operation(&mut self, it: &Instruction, block: usize) -> Option<()> {
         if let Some(lowered) = self.vector_form(it) {
             return lowered;
         }

@@ -6,6 +6,7 @@ use ptxsan_abi::ring::Fault;
 use serde::{Deserialize, Serialize};
 
 use super::Report;
+use super::conflict::{barrier_headline, race_headline};
 use super::text::{access_headline, call_headline, leak_headline, panic_headline};
 use crate::tool::Tool;
 
@@ -22,6 +23,10 @@ pub(crate) enum Subject {
     Kernel,
     /// A call to CUDA, with no memory involved: its count is of calls.
     Call,
+    /// Two accesses: the report's own is the later, and the earlier is its `other`.
+    Race,
+    /// A barrier or a warp-wide operation, and perhaps as its `other` one that it conflicts with.
+    Barrier,
 }
 
 /// What differs from one kind to another.
@@ -102,6 +107,12 @@ kinds! {
     Panic = "panic" { subject: Subject::Kernel, headline: panic_headline }
     /// A call to CUDA that failed.
     ApiError = "api-error" { subject: Subject::Call, headline: call_headline, stops_program: false }
+    /// Two accesses to the same bytes, of which one writes, and which nothing orders.
+    DataRace = "data-race" { tool: Tool::Racecheck, subject: Subject::Race, headline: race_headline, stops_program: false }
+    /// A barrier or a warp-wide operation that threads do not agree on, or that can never complete.
+    BarrierMisuse = "barrier-misuse" {
+        tool: Tool::Synccheck, subject: Subject::Barrier, headline: barrier_headline, stops_program: false
+    }
 }
 
 impl Kind {

@@ -4,6 +4,7 @@
 //! written here alone. The types in this file are the public library's, and their serialized form is the JSON Lines
 //! schema: fields may be added, never changed.
 
+mod conflict;
 mod kind;
 mod note;
 mod text;
@@ -14,11 +15,12 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+pub use conflict::Other;
 pub use kind::Kind;
 pub(crate) use kind::Subject;
-pub(crate) use note::Note;
+pub(crate) use note::{Help, Note};
 pub use text::{Escaped, shortened, stderr_wants_color};
-pub(crate) use text::{RED, Styled, counted, grouped, short_place};
+pub(crate) use text::{RED, Styled, counted, grouped, short_place, thread_name};
 pub(crate) use toolchain::{first_user_frame, is_framework};
 pub use warnings::WarningList;
 pub(crate) use warnings::{WarningKey, Warnings};
@@ -104,6 +106,11 @@ impl Frame {
         Self { file: frame.file.map(String::from), line, ptx_line, ..Self::in_function(Some(frame.function)) }
     }
 
+    /// The same place, with no function.
+    pub(crate) fn bare(&self) -> Self {
+        Self { function: None, name: None, ..self.clone() }
+    }
+
     pub(crate) fn in_function(symbol: Option<&str>) -> Self {
         let name = symbol.map(Name::new);
         Self { function: name.as_ref().map(|name| name.plain.clone()), name, ..Self::default() }
@@ -172,6 +179,12 @@ pub struct Report {
     /// The name of the error that it returned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The earlier access of a race, or the barrier that this one conflicts with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other: Option<Box<Other>>,
+    /// A sentence on what would mend it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub help: Option<String>,
     /// A further sentence about this finding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -209,6 +222,8 @@ impl Report {
             parameter: None,
             call: None,
             error: None,
+            other: None,
+            help: None,
             note: None,
             kernel_name: None,
             root: (None, 0),
@@ -251,11 +266,18 @@ impl Report {
             self.kernel_name = self.kernel_name.take().or(kernel.and(frame.name.clone()));
         }
         self.kernel_name = self.kernel_name.take().or(self.kernel.as_ref().map(|kernel| name(kernel, kernel)));
+        if let Some(other) = &mut self.other {
+            other.kernel_name = other.kernel.as_ref().map(|kernel| name(kernel, kernel));
+            other.frames.iter_mut().for_each(|frame| frame.name = frame.function.as_ref().map(|it| name(it, it)));
+        }
         self
     }
 
     /// Equal for reports of one fault, such as the copies of an unrolled access. Also the order in which they print.
     pub(crate) fn identity(&self) -> Identity {
+        if self.has_sides() {
+            return self.identity_of_sides();
+        }
         let places = self.frames.iter().rev().map(|frame| (frame.file.clone(), frame.line, frame.ptx_line));
         Identity {
             kernel: self.kernel.clone(),

@@ -35,6 +35,24 @@ pub(crate) enum Note {
     InferredAccess,
     NotAfterAllocation,
     NotBeforeFree,
+    // About a race.
+    BlockMayHaveExited,
+    CopyInFlight,
+    CopyNotWaitedFor,
+    DifferentBlocks,
+    DifferentStreams,
+    DifferentWarps { met_at: Option<String> },
+    NarrowScope,
+    SameCluster,
+    SameWarp,
+    // About a barrier.
+    Deadlock(Vec<String>),
+    DifferentCounts(u32, u32),
+    DifferentMasks(u32, u32),
+    DivergentBarrier,
+    MaskLacksCaller(u32),
+    MbarrierNotInitialized,
+    MbarrierOverflow,
     // About the report itself.
     MaybeEarlierLaunch,
     TotalSize(u64),
@@ -76,13 +94,91 @@ impl Display for Note {
             }
             Self::NotAfterAllocation => "no event or wait puts this after the allocation, so it may run first",
             Self::NotBeforeFree => "no event or wait puts this before the free, so it may run after it",
+            Self::BlockMayHaveExited => {
+                "the memory is another block's, and nothing keeps that block from exiting first"
+            }
+            Self::CopyInFlight => "the earlier access is an asynchronous copy, which may still be in flight",
+            Self::CopyNotWaitedFor => "the copy is queued, and the host has not waited for it",
+            Self::DifferentBlocks => "the threads are in different blocks, and no release and acquire orders them",
+            Self::DifferentStreams => "no stream, event, edge of a graph or wait of the host orders the two",
+            Self::DifferentWarps { met_at: Some(place) } => {
+                return write!(f, "the threads are in different warps, and last met at the barrier at {place}");
+            }
+            Self::DifferentWarps { met_at: None } => {
+                "the threads are in different warps, and their block has not met at a barrier"
+            }
+            Self::NarrowScope => "both accesses are atomic, but the scope of one leaves the other's thread out",
+            Self::SameCluster => "the threads are in different blocks of one cluster",
+            Self::SameWarp => "the threads are lanes of one warp, which need not run in lockstep",
+            Self::Deadlock(places) => {
+                return write!(f, "deadlock: threads wait at a barrier that can never complete: {}", places.join("; "));
+            }
+            Self::DifferentCounts(own, other) => {
+                return write!(f, "one barrier is told to wait for {own} threads, and for {other}");
+            }
+            Self::DifferentMasks(own, other) => {
+                return write!(f, "the member mask {own:#010x} names a lane whose own mask is {other:#010x}");
+            }
+            Self::DivergentBarrier => "lanes of one warp reach a barrier at different instructions",
+            Self::MaskLacksCaller(mask) => {
+                return write!(f, "the member mask {mask:#010x} leaves out the lane that gives it");
+            }
+            Self::MbarrierNotInitialized => {
+                "a use of an mbarrier is not ordered after its `init`, or before its `inval`"
+            }
+            Self::MbarrierOverflow => "an mbarrier gets more arrivals than it expects, or a count that is out of range",
             Self::MaybeEarlierLaunch => "the fault may be from an earlier launch than the one shown",
             Self::TotalSize(bytes) => return write!(f, "their sizes differ, and come to {bytes} bytes"),
         })
     }
 }
 
+/// What would mend a finding. Reports carry it as their `help`.
+#[derive(Clone, Copy)]
+pub(crate) enum Help {
+    AtomicsOrFences,
+    BarrierAfterInit,
+    ClusterSync,
+    ClusterSyncBeforeExit,
+    Event,
+    OneBarrier,
+    Syncthreads,
+    SyncthreadsOrAtomics,
+    Syncwarp,
+    WaitForCopy,
+    WaitForStream,
+    WiderScope,
+}
+
+impl Help {
+    fn sentence(self) -> &'static str {
+        match self {
+            Self::AtomicsOrFences => {
+                "make both atomic, or move one to a later kernel; a flag orders them only with a __threadfence() before \
+                 it is set and another after it is read"
+            }
+            Self::BarrierAfterInit => "initialize it in one thread, and put a __syncthreads() before its first use",
+            Self::ClusterSync => "a cluster.sync() between the two would order them",
+            Self::ClusterSyncBeforeExit => "a cluster.sync() after the access would keep the block from exiting",
+            Self::Event => "record an event after the one, and have the other's stream wait for it",
+            Self::OneBarrier => "move the barrier out of the branch",
+            Self::Syncthreads => "a __syncthreads() between the two would order them",
+            Self::SyncthreadsOrAtomics => "a __syncthreads() between the two would order them; or make both atomic",
+            Self::Syncwarp => "a __syncwarp() between the two would order them",
+            Self::WaitForCopy => "wait for the copy first; other threads then also need a barrier after that wait",
+            Self::WaitForStream => "wait for the copy's stream, or for an event recorded after it",
+            Self::WiderScope => {
+                "give both a scope that includes both threads, as atomicAdd has in place of atomicAdd_block"
+            }
+        }
+    }
+}
+
 impl Report {
+    pub(crate) fn with_help(self, help: Option<Help>) -> Self {
+        Self { help: help.map(|help| help.sentence().into()), ..self }
+    }
+
     /// Replaces the report's `note`.
     pub(crate) fn set_notes(&mut self, notes: impl IntoIterator<Item = Note>) {
         self.note = notes.into_iter().map(|note| note.to_string()).reduce(|all, next| format!("{all}; {next}"));

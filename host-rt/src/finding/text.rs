@@ -95,6 +95,10 @@ pub(crate) fn short_place(frame: &Frame) -> String {
     place(frame, frame.function.as_deref())
 }
 
+pub(crate) fn thread_name([x, y, z]: [u32; 3], [i, j, k]: [u32; 3]) -> String {
+    format!("block ({x},{y},{z}), thread ({i},{j},{k})")
+}
+
 fn source_line(frame: &Frame) -> Option<String> {
     // Opening a pipe or a terminal could wait for ever.
     let file = File::open(frame.file.as_ref().filter(|path| Path::new(path).is_file())?).ok()?;
@@ -167,14 +171,13 @@ impl Report {
     }
 
     fn hits(&self) -> Option<String> {
-        let more = self.count.saturating_sub(1);
-        let triple = |[x, y, z]: [u32; 3]| format!("({x},{y},{z})");
+        let more = Some(self.count.saturating_sub(1)).filter(|_| !self.has_sides())?;
         let Some((block, thread)) = self.block.zip(self.thread) else {
             let size = if self.note.is_none() && self.size > 0 { " of this size" } else { "" };
             let noun = if self.kind.subject() == Subject::Call { "more call" } else { "more allocation" };
             return (more > 0).then(|| format!("and {}{size} from here", counted(more, noun)));
         };
-        let first = format!("block {}, thread {}", triple(block), triple(thread));
+        let first = thread_name(block, thread);
         Some(if more == 0 { first } else { format!("{first}, and {} at this line", counted(more, "more hit")) })
     }
 
@@ -185,6 +188,7 @@ impl Report {
                 return self.object.as_ref()?.name.as_ref().map(|name| format!("the buffer is {name}"));
             }
             _ if matches!(subject, Subject::Kernel | Subject::Call) => return None,
+            (None, Kind::BarrierMisuse) => return None,
             (None, Kind::WildPointer) if self.space == Space::Host => {
                 format!("the address {address:#x} is pageable host memory, which this device cannot reach")
             }
@@ -193,7 +197,9 @@ impl Report {
             (Some(object), _) => {
                 let what = described(object, self.space);
                 let distance = object.offset.unsigned_abs();
-                let overhang = distance.saturating_add(self.size).saturating_sub(object.size);
+                // A race's address is the first that both sides touch, and its size is that of one side.
+                let size = if self.has_sides() { 0 } else { self.size };
+                let overhang = distance.saturating_add(size).saturating_sub(object.size);
                 let bytes = |number| counted(number, "byte");
                 if object.offset < 0 {
                     format!("the address is {} before the start of {what}", bytes(distance))
@@ -212,9 +218,31 @@ impl Report {
         Some(position + &root.unwrap_or_default())
     }
 
-    /// What follows the source line, as groups of lines that are not yet escaped.
+    /// All that it says after its place, as groups of lines that are not yet escaped.
     #[doc(hidden)]
     pub fn notes(&self) -> Vec<Vec<String>> {
+        let sides = self.has_sides().then(|| self.describe_sides()).into_iter().flatten();
+        sides.map(|side| vec![side]).chain(self.details()).collect()
+    }
+
+    /// Its own source line, or those of both its sides, each with its number and what happened there.
+    fn snippets(&self) -> Option<Vec<(u32, String, Option<String>)>> {
+        let quoted = |frame: Option<&Frame>, label| frame.and_then(|it| Some((it.line?, source_line(it)?, label)));
+        if !self.has_sides() {
+            return quoted(self.location(), None).map(|only| vec![only]);
+        }
+        let own = self.location()?;
+        let sides = self.sides().into_iter().map(|side| match side.frame? {
+            frame if (&frame.file, &frame.function) == (&own.file, &own.function) => {
+                quoted(side.frame, Some(side.label))
+            }
+            frame => quoted(side.frame, Some(format!("{}, at {}", side.label, short_place(frame)))),
+        });
+        sides.collect()
+    }
+
+    /// What follows the source lines.
+    fn details(&self) -> Vec<Vec<String>> {
         let (inner, outer) = self.frames.split_at(first_user_frame(&self.frames));
         let callers = outer.iter().skip(1).filter(|frame| !frame.is_toolchain());
         let mut lines: Vec<String> = Vec::new();
@@ -241,11 +269,16 @@ impl Report {
             history(&mut notes, "that one was allocated", &other.allocated);
         }
         history(&mut notes, "launched", &self.launched);
-        notes.extend(self.help().map(|help| vec![format!("help: {help}")]));
+        if let Some(other) = self.other.as_ref().filter(|other| other.launched != self.launched) {
+            history(&mut notes, "the other was launched", &other.launched);
+        }
+        notes.extend(
+            self.help.as_deref().into_iter().chain(self.general_help()).map(|help| vec![format!("help: {help}")]),
+        );
         notes
     }
 
-    fn help(&self) -> impl Iterator<Item = &'static str> {
+    fn general_help(&self) -> impl Iterator<Item = &str> {
         let offset = "if the offset from one allocation to the other is meant, `--checks calls` accepts it";
         let lines = match (self.location(), self.kernel.as_ref().filter(|_| self.kind.subject() != Subject::Call)) {
             (Some(Frame { line: None, .. }), Some(_)) => Some(
@@ -266,20 +299,27 @@ impl Display for Report {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         if self.is_warning { Styled(YELLOW, "warning") } else { Styled(RED, "error") }.write(f)?;
         Styled(BOLD, format_args!(": {}\n", self.headline())).write(f)?;
-        let frame = self.location();
-        let snippet = frame.and_then(|frame| frame.line.zip(source_line(frame)));
-        let margin = " ".repeat(snippet.as_ref().map_or(1, |(line, _)| line.to_string().len()) + 1);
-        if let Some(frame) = frame {
+        let snippets = self.snippets();
+        let width = snippets.iter().flatten().map(|(line, ..)| line.to_string().len()).max().unwrap_or(1);
+        let margin = " ".repeat(width + 1);
+        if let Some(frame) = self.location() {
             Styled(BLUE, format_args!("{margin}-->")).write(f)?;
             writeln!(f, " {}", Escaped(&place(frame, frame.name.as_ref().map(|name| name.signature.as_str()))))?;
         }
-        if let Some((line, source)) = snippet {
-            Styled(BLUE, format_args!("{margin} |\n {line} |")).write(f)?;
-            writeln!(f, " {}", Escaped(&source))?;
+        if let Some(snippets) = &snippets {
+            Styled(BLUE, format_args!("{margin} |\n")).write(f)?;
+            for (line, source, label) in snippets {
+                Styled(BLUE, format_args!(" {line:>width$} |")).write(f)?;
+                writeln!(f, " {}", Escaped(source))?;
+                if let Some(label) = label {
+                    Styled(BLUE, format_args!("{margin} |")).write(f)?;
+                    writeln!(f, " {}{}", Escaped(&source[..source.len() - source.trim_start().len()]), Escaped(label))?;
+                }
+            }
             Styled(BLUE, format_args!("{margin} |")).write(f)?;
             writeln!(f)?;
         }
-        for note in self.notes() {
+        for note in if snippets.is_some() { self.details() } else { self.notes() } {
             for (index, line) in note.iter().enumerate() {
                 Styled(BLUE, format_args!("{margin} {}", if index == 0 { '=' } else { ' ' })).write(f)?;
                 writeln!(f, " {}", Escaped(line))?;

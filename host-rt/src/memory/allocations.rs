@@ -60,6 +60,14 @@ impl Allocations {
         table.get_or_released(id).cloned().or_else(segment)
     }
 
+    /// The allocation that holds `address`, live or freed; in a pool, the piece.
+    pub(crate) fn innermost_at(&self, address: u64) -> Option<Allocation> {
+        let table = self.lock();
+        let whole = table.at(address)?;
+        let piece = table.segments.at(address).map(|segment| segment.as_allocation(whole));
+        Some(piece.unwrap_or_else(|| whole.clone()))
+    }
+
     pub(crate) fn buffer_at(&self, address: u64) -> Option<DeviceBuffer> {
         self.lock().at(address).and_then(DeviceBuffer::of)
     }

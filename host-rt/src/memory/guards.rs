@@ -7,12 +7,12 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Extent, Memory, Owner};
 
 /// Each may split a mapping in three, and Linux allows a process 65,530 mappings.
-const MOST_GUARDS: usize = 8192;
+pub(super) const MOST_GUARDS: usize = 8192;
 /// How often a signal handler tries for the lock, which the code that it has interrupted may hold.
 const TRIES: usize = 100_000;
 
@@ -25,15 +25,24 @@ pub(super) struct Guards {
 }
 
 /// The pages that are the allocation's alone.
-fn pages_of(extent: &Extent) -> Range<u64> {
+pub(super) fn pages_of(extent: &Extent) -> Range<u64> {
+    whole_pages(extent.outer())
+}
+
+pub(super) fn whole_pages(bytes: Range<u64>) -> Range<u64> {
     // SAFETY: the call takes no pointer.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-    extent.outer_base.next_multiple_of(page)..extent.outer().end / page * page
+    bytes.start.next_multiple_of(page)..bytes.end / page * page
+}
+
+/// Takes a lock in a signal handler, unless the code that it has interrupted seems to hold it.
+pub(super) fn lock_in_handler<T>(lock: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    (0..TRIES).find_map(|_| lock.try_lock().or_else(|| (std::thread::yield_now(), None).1))
 }
 
 /// # Safety
-/// The pages are those of freed memory, to which the process has no reference.
-unsafe fn protect(pages: &Range<u64>, rights: c_int) -> bool {
+/// A fault on the pages is handled, or the rights are those that they had.
+pub(super) unsafe fn protect(pages: &Range<u64>, rights: c_int) -> bool {
     // SAFETY: as the caller promises.
     unsafe { libc::mprotect(pages.start as *mut c_void, (pages.end - pages.start) as usize, rights) == 0 }
 }
@@ -72,12 +81,7 @@ impl Guards {
 
     /// Whether `address` has a guard. A signal handler may ask.
     pub fn covers(&self, address: u64) -> bool {
-        let mut tries = (0..TRIES).map(|_| self.ranges.try_lock()).inspect(|ranges| {
-            if ranges.is_none() {
-                std::thread::yield_now();
-            }
-        });
-        tries.find_map(|ranges| ranges).is_some_and(|ranges| around(&ranges, address).is_some())
+        lock_in_handler(&self.ranges).is_some_and(|ranges| around(&ranges, address).is_some())
     }
 
     /// Lets an access to `address` go ahead. The guard stays listed, for other threads that have already faulted.

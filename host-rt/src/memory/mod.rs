@@ -22,6 +22,7 @@ mod heap;
 mod ids;
 mod pools;
 mod quarantine;
+mod queued_copies;
 mod range_map;
 mod reservations;
 mod segments;
@@ -39,6 +40,7 @@ pub use checks::{FreeWith, Freed, HostChecks};
 pub use heap::Heap;
 pub use pools::{Declaration, Pools};
 pub use quarantine::{Hold, Quarantine};
+pub use queued_copies::QueuedCopies;
 
 /// The alignment that `cuMemAlloc` gives in practice, and that textures need.
 const ALIGNMENT: u64 = 512;

@@ -14,7 +14,7 @@ use ptxsan_driver::{CUdevice, CUresult};
 use super::guards::Guards;
 use super::reservations::Reservations;
 use super::table::Table;
-use super::{Allocation, Allocations, Captures, Extent, Memory, Owner, segv};
+use super::{Allocation, Allocations, Captures, Extent, Memory, Owner, QueuedCopies, segv};
 use crate::context::Context;
 use crate::error::{Result, driver_code};
 use crate::finding::Access;
@@ -221,8 +221,12 @@ impl Quarantine {
 
     /// Has `on_access` called when the host itself uses freed pinned or managed memory. If it returns, the access goes
     /// ahead. Only the first call in a process has any effect.
-    pub(crate) fn watch_host_accesses(&self, on_access: impl Fn(u64, Access, &Stack) + Send + Sync + 'static) {
-        segv::watch(self.guards.clone(), Box::new(on_access));
+    pub(crate) fn watch_host_accesses(
+        &self,
+        copies: Option<Arc<QueuedCopies>>,
+        on_access: impl Fn(u64, Access, &Stack) + Send + Sync + 'static,
+    ) {
+        segv::watch(self.guards.clone(), copies, Box::new(on_access));
     }
 
     /// Protects the pages of freed pinned or managed memory. No work on the device may still use it.

@@ -1,6 +1,7 @@
-//! The handler of `SIGSEGV` that reports the host's use of [guarded](super::guards) memory.
+//! The handler of `SIGSEGV` that reports the host's use of [freed](super::guards) memory, and of what a
+//! [queued copy](super::queued_copies) has yet to write.
 //!
-//! It is installed at a free of such memory, over whatever handler is there, and hands every other fault to that one.
+//! It is installed when such memory is guarded, over whatever handler is there, and hands every other fault to that one.
 //! The program may then install its own over ours, and chain to ours. So each installation has a function of its own,
 //! which knows what it replaced, and no chain is a cycle.
 
@@ -11,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 use libc::{SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, SIGSEGV, siginfo_t, ucontext_t};
 use parking_lot::Mutex;
 
+use super::QueuedCopies;
 use super::guards::Guards;
 use crate::finding::Access;
 use crate::stack::{Stack, on_new_stack};
@@ -26,6 +28,7 @@ type OnAccess = Box<dyn Fn(u64, Access, &Stack) + Send + Sync>;
 
 struct Watch {
     guards: Arc<Guards>,
+    copies: Option<Arc<QueuedCopies>>,
     /// In a fork, a fault is a crash like any other.
     process: u32,
     on_access: OnAccess,
@@ -33,8 +36,12 @@ struct Watch {
 
 static WATCH: OnceLock<Watch> = OnceLock::new();
 
-pub(super) fn watch(guards: Arc<Guards>, on_access: OnAccess) {
-    WATCH.get_or_init(|| Watch { guards, process: std::process::id(), on_access });
+pub(super) fn watch(guards: Arc<Guards>, copies: Option<Arc<QueuedCopies>>, on_access: OnAccess) {
+    WATCH.get_or_init(|| Watch { guards, copies, process: std::process::id(), on_access });
+}
+
+pub(super) fn watches_copies() -> bool {
+    WATCH.get().is_some_and(|watch| watch.copies.is_some())
 }
 
 /// Installs a handler of ours, unless one is in place. False if [`watch`] has not been called.
@@ -79,19 +86,26 @@ unsafe extern "C" fn handle<const INDEX: usize>(signal: c_int, info: *mut siginf
 
 /// Deals with a fault in guarded memory. Until it is known to be one, this is async-signal-safe.
 fn handle_guarded((info, context): (&siginfo_t, &ucontext_t)) -> bool {
-    let Some(watch) = WATCH.get().filter(|watch| watch.process == std::process::id() && !is_sent(info)) else {
-        return false;
-    };
+    let Some(watch) = WATCH.get().filter(|_| !is_sent(info)) else { return false };
     // SAFETY: the signal is a fault's.
     let address = unsafe { info.si_addr() } as u64;
-    let (instruction, access) = describe(context);
-    if address == instruction || !watch.guards.covers(address) {
+    let ((instruction, access), is_fork) = (describe(context), watch.process != std::process::id());
+    if address == instruction {
         return false;
+    } else if is_fork || !watch.guards.covers(address) {
+        let Some(copies) = watch.copies.as_ref().filter(|copies| copies.covers(address)) else { return false };
+        let mut is_allowed = false;
+        on_new_stack(&mut || {
+            let stack = || Stack::interrupted_at(instruction as usize).filter(|(_, is_queued)| !is_queued && !is_fork);
+            is_allowed =
+                catch_unwind(AssertUnwindSafe(|| copies.on_fault(address, access, stack().map(|it| it.0)))).is_ok();
+        });
+        return is_allowed;
     }
     // An access by the driver is not reported: it is for a copy that was checked already, or is listed as unchecked.
     let report = || {
         let stack = Stack::interrupted_at(instruction as usize);
-        stack.inspect(|stack| (watch.on_access)(address, access, stack));
+        stack.inspect(|(stack, _)| (watch.on_access)(address, access, stack));
     };
     let mut is_allowed = false;
     on_new_stack(&mut || {

@@ -131,6 +131,11 @@ impl Timestamp {
         (is_after || is_decided).then_some(is_after)
     }
 
+    /// Whether a host function before it had not returned when it was submitted.
+    pub(crate) fn follows_a_host_function(&self) -> bool {
+        !self.host_calls.is_empty()
+    }
+
     /// Whether `other` happens before it if a flag was polled.
     pub(crate) fn may_happen_after(&self, other: &Self) -> bool {
         let mut clocks = self.host_calls.iter().filter_map(|call| call.via_flags.get()).chain([&self.via_flags]);

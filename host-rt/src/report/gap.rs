@@ -25,6 +25,8 @@ pub(crate) enum Gap {
     TooManyStreams { most: usize },
     UntrackedSynchronization { function: String },
     UseLogOverflow,
+    // Data races.
+    TooManyAccesses { place: Option<String> },
     // The device heap and the stack.
     DeviceHeapHasUncheckedUser,
     DeviceHeapNotEnlarged(Error),
@@ -116,6 +118,10 @@ impl Gap {
             Self::UseLogOverflow => (
                 "cuMemAllocAsync",
                 "kernels used too many stream-ordered allocations at once for all their races to be found",
+            ),
+            Self::TooManyAccesses { place } => (
+                &format!("races with the access{}", at(place)),
+                "so many threads had used those bytes since they last synchronized that not all of them were kept",
             ),
             Self::DeviceHeapHasUncheckedUser => {
                 ("malloc", &format!("{DEVICE_HEAP}, nor wild pointers, since an unchecked kernel may use the heap"))

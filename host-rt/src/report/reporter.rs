@@ -17,6 +17,7 @@ use crate::tool::Tool;
 pub struct Reporter {
     suppressions: Suppressions,
     leak_check: LeakCheck,
+    tools: Vec<Tool>,
     state: Mutex<State>,
 }
 
@@ -53,7 +54,8 @@ impl Reporter {
             summary,
             stats: Stats::default(),
         };
-        Self { suppressions, leak_check: LeakCheck::Full, state: Mutex::new(state) }.with_tools(&[])
+        Self { suppressions, leak_check: LeakCheck::Full, tools: Vec::new(), state: Mutex::new(state) }
+            .with_tools(&[Tool::Memcheck])
     }
 
     /// Sets whether leaks are findings, as they are at first, or warnings.
@@ -61,15 +63,28 @@ impl Reporter {
         Self { leak_check, ..self }
     }
 
-    /// Has the summary name the tools that run when these are asked for.
+    /// Chooses the tools, which the summary names. With none, all run that the device has.
     pub fn with_tools(mut self, asked: &[Tool]) -> Self {
-        self.state.get_mut().summary.tools = Tool::running(asked).iter().map(Tool::to_string).collect();
+        let summary = &mut self.state.get_mut().summary;
+        self.tools = Tool::running(asked, summary.device == "cpu");
+        summary.tools = self.tools.iter().map(Tool::to_string).collect();
         self
+    }
+
+    /// The tools that run.
+    pub(crate) fn tools(&self) -> &[Tool] {
+        &self.tools
     }
 
     /// Takes a finding or a warning, and says whether it counts: false if a suppression hides it.
     pub fn submit(&self, report: &Report) -> bool {
-        let rule = self.suppressions.find(report.kind, report.kernel_name.as_ref(), &report.frames);
+        let of_other = || {
+            report
+                .other
+                .as_ref()
+                .and_then(|it| self.suppressions.find(report.kind, it.kernel_name.as_ref(), &it.frames))
+        };
+        let rule = self.suppressions.find(report.kind, report.kernel_name.as_ref(), &report.frames).or_else(of_other);
         let default = default_suppression(report);
         let state = &mut *self.state.lock();
         let rule = rule.or_else(|| default.map(|default| state.listed(default)));

@@ -36,16 +36,36 @@ impl Sanitizer {
     /// Takes the reports whose launches have ended, and abort mode's report. It waits for none of the program's work,
     /// and with nothing to take it costs two reads. Call it at launches, after waits, and after any sticky error.
     pub fn poll(&self) -> Drained {
-        self.collect(false)
+        self.collect(false, &|_| None)
     }
 
     /// Takes every report, with its count as it stands. Call it once the whole context has been waited for.
     pub fn drain(&self) -> Drained {
-        status_line::clear_after_wait();
-        self.collect(true)
+        self.drain_at(|_| None)
     }
 
-    fn collect(&self, all: bool) -> Drained {
+    /// [`Sanitizer::drain`], where `original` knows the user's line for a line of the checked PTX.
+    pub fn drain_at(&self, original: impl Fn(u32) -> Option<u32>) -> Drained {
+        status_line::clear_after_wait();
+        self.collect(true, &original)
+    }
+
+    /// What the CPU device has found by observing the context's work.
+    fn take_observed(&self, state: &mut State, original: &dyn Fn(u32) -> Option<u32>) -> Vec<Report> {
+        if !self.runtime.observation.is_on() || state.ring.is_none() {
+            return Vec::new();
+        }
+        let (driver, context) = (self.context.driver(), self.context.handle());
+        // SAFETY: the context lives while it has a ring, and the state's lock keeps other threads from this call.
+        let findings = unsafe { driver.take_findings(context) };
+        // SAFETY: the same.
+        let ptx = |module| unsafe { driver.observed_ptx(context, module) }.unwrap_or_default();
+        let mut reports = self.runtime.observation.decode(&findings, &mut state.observed_modules, ptx, original);
+        reports.retain(|report| self.runtime.reporter.submit(report));
+        reports
+    }
+
+    fn collect(&self, all: bool, original: &dyn Fn(u32) -> Option<u32>) -> Drained {
         let mut drained = Drained::default();
         let mut raws = Vec::new();
         let mut state = self.state.lock();
@@ -76,6 +96,7 @@ impl Sanitizer {
             self.runtime.reporter.fail("a kernel aborted at a fault whose report is suppressed; use --recover");
         }
         drained.reports.extend(self.runtime.races.take_findings());
+        drained.reports.extend(self.take_observed(&mut state, original));
         drained
     }
 

@@ -68,7 +68,10 @@ impl Sanitizer {
             None => (kernel.function, params),
         };
         let tracked = kernel.module.may_continue && !captured;
-        let status = self.submit(stream, tracked, || submit(function, params));
+        let status = self.submit(stream, tracked, || {
+            let _observing = self.runtime.observation.observe(|| launch.stack.clone());
+            submit(function, params)
+        });
         if status == CUresult::SUCCESS {
             self.runtime.races.commit(uses);
             self.count_launch(kernel);

@@ -33,6 +33,7 @@ use crate::context::{Context, Entered};
 use crate::decode::RawReport;
 use crate::error::Result;
 use crate::module::LaunchRecord;
+use crate::observation::Modules;
 use crate::order::StartMarkers;
 use crate::report::status_line;
 use crate::ring::Ring;
@@ -56,6 +57,8 @@ struct State {
     slots: FxHashMap<u32, Slot>,
     /// The slots that are published and not yet reported, and when each was first seen so.
     waiting_since: FxHashMap<u32, (ring::Report, Instant)>,
+    /// The source lines of what the CPU device has found.
+    observed_modules: Modules,
     dropped: u32,
     aborted: bool,
 }

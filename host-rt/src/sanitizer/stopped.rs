@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::report::describe_fault;
 
 impl Sanitizer {
-    /// Describes a sticky error that came with no report, and records that the run is not clean.
+    /// Describes a sticky error that came with no report, and records that the run is not clean. A deadlock is a finding.
     pub fn uncaught_fault(&self, code: CUresult) -> Error {
         self.uncaught_fault_at(code, |_| None)
     }
@@ -16,6 +16,11 @@ impl Sanitizer {
     pub fn uncaught_fault_at(&self, code: CUresult, original: impl Fn(u32) -> Option<u32>) -> Error {
         // SAFETY: the context outlives its sanitizer.
         let fault = unsafe { self.context.driver().last_fault(self.context.handle()) };
+        if let Some(report) = fault.as_ref().and_then(|fault| self.runtime.observation.deadlock(fault, &original))
+            && self.runtime.reporter.submit(&report)
+        {
+            return Error::Reported(Box::new(report));
+        }
         let lines = describe_fault(code, fault.as_ref(), &original);
         lines.iter().for_each(|line| self.runtime.reporter.fail(line));
         Error::Fault(lines.join("\n"))

@@ -3,8 +3,9 @@
 use super::{Stack, trim};
 
 impl Stack {
-    /// From `instruction` outwards. `None` if the driver or ptxsan itself was running there.
-    pub(crate) fn interrupted_at(instruction: usize) -> Option<Self> {
+    /// From `instruction` outwards, and whether that is in a stream's host function. `None` if the driver or ptxsan itself
+    /// was running there.
+    pub(crate) fn interrupted_at(instruction: usize) -> Option<(Self, bool)> {
         let whole = Self::capture();
         let file = |address| Some(whole.loaded.iter().find_map(|object| object.locate(address))?.0.to_string_lossy());
         let is_ours = |address| file(address).is_some_and(|path| trim::is_cuda_library(&path));
@@ -18,7 +19,8 @@ impl Stack {
             return None;
         }
         // Below a stream's host function lies the driver, and perhaps a wait that has nothing to do with it.
-        let own = returns.into_iter().take_while(|&address| !is_ours(address)).collect();
-        Some(Self { returns: own, ..whole.clone() })
+        let own: Vec<usize> = returns.iter().copied().take_while(|&address| !is_ours(address)).collect();
+        let is_host_function = own.len() < returns.len();
+        Some((Self { returns: own.into(), ..whole.clone() }, is_host_function))
     }
 }

@@ -64,6 +64,8 @@ fn result(finding: &Folded) -> Value {
         ("allocated", allocated),
         ("freed", freed),
         ("launched", Some(&report.launched)),
+        ("the other, at", report.other.as_ref().map(|other| &other.frames)),
+        ("the other, launched", report.other.as_ref().map(|other| &other.launched)),
     ];
     let stack = |(event, frames): (&str, Option<&Vec<Frame>>)| {
         let frames: Vec<Value> = frames?.iter().map(|frame| json!({"location": location(frame)})).collect();
@@ -74,6 +76,7 @@ fn result(finding: &Folded) -> Value {
         "level": if report.is_warning() { "warning" } else { "error" },
         "message": message([report.headline()].into_iter().chain(report.notes().into_iter().flatten())),
         "locations": Vec::from_iter(report.location().map(location)),
+        "relatedLocations": Vec::from_iter(report.other.as_ref().and_then(|other| other.location()).map(location)),
         "stacks": stacks.into_iter().filter_map(stack).collect::<Vec<_>>(),
         "properties": {"hits": report.count, "ranks": finding.ranks()},
     })

@@ -52,7 +52,7 @@ impl Run {
             tempfile::Builder::new().prefix("ptxsan-").tempdir().context("cannot create a temporary folder")?;
         let folder_path = std::path::absolute(folder.path())?;
         let libraries = Libraries::unpack(&folder_path)?;
-        let (driver, no_gpu) = driver::choose(self.options.device)?;
+        let (driver, no_gpu) = driver::choose(self.options.device.for_tools(&self.options.tools)?)?;
         let plan = self.plan(folder_path, driver, &libraries)?;
         plan.save().context("cannot write the run's plan")?;
         let mut notices =

@@ -1,0 +1,164 @@
+//! What the CPU device finds by observing work: data races and misused barriers.
+//!
+//! Like a [`DeviceFault`](crate::DeviceFault), a finding crosses the C interface as JSON.
+
+use std::ffi::{CStr, CString};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CUcontext, Driver, ThreadLocation};
+
+/// A bit of `ptxsanObserveWork`'s checks.
+pub const OBSERVE_RACES: u32 = 1;
+/// The other.
+pub const OBSERVE_BARRIERS: u32 = 2;
+
+/// One bug, as its first hit showed it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceFinding {
+    /// What is wrong.
+    pub problem: Problem,
+    /// How often it was hit.
+    pub count: u64,
+    /// The bytes, unless only a barrier is involved.
+    pub memory: Option<Bytes>,
+    /// The later of two accesses, or the barrier.
+    pub operation: Operation,
+    /// What it conflicts with.
+    pub other: Option<Operation>,
+    /// For two threads of a block, the [lines](ThreadLocation::lines) of the last barrier that the whole block passed.
+    pub last_barrier: Vec<u32>,
+}
+
+/// The kinds of [`DeviceFinding`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Problem {
+    /// Two accesses that nothing orders.
+    Race(Distance),
+    /// Two strong accesses, of which one has a scope that leaves the other's thread out.
+    NarrowScope,
+    /// An access while an asynchronous copy may be in flight.
+    CopyInFlight,
+    /// An access to the shared memory of another block, which may have exited.
+    BlockMayHaveExited,
+    /// Lanes of a warp are at different instructions of an aligned barrier.
+    DivergentBarrier,
+    /// Warps give one barrier different counts of threads.
+    DifferentCounts(u32, u32),
+    /// This member mask leaves out the lane that gives it.
+    MaskLacksCaller(u32),
+    /// The first member mask names a lane that gives the second.
+    DifferentMasks(u32, u32),
+    /// An operation on an mbarrier is not ordered after its `init`, or before its `inval`.
+    MbarrierNotInitialized,
+    /// A count of an mbarrier has left its range.
+    MbarrierOverflow,
+    /// No bug: so many threads had used these bytes that not all were kept, and a race with one of them would be missed.
+    TooManyAccesses,
+}
+
+impl Problem {
+    /// Whether [`OBSERVE_BARRIERS`] asks for it, and not [`OBSERVE_RACES`].
+    pub fn is_about_barriers(self) -> bool {
+        use Problem::*;
+        !matches!(self, Race(_) | NarrowScope | CopyInFlight | BlockMayHaveExited | TooManyAccesses)
+    }
+}
+
+/// How far apart the two sides of a race are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Distance {
+    /// In one warp.
+    Lanes,
+    /// In one block.
+    Warps,
+    /// In one cluster.
+    Blocks,
+    /// In one launch.
+    Clusters,
+    /// In different launches, copies or fills.
+    Streams,
+}
+
+/// The first bytes that two accesses share.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bytes {
+    /// In global memory, or else in shared memory.
+    pub is_global: bool,
+    /// The first.
+    pub address: u64,
+    /// For shared memory, the variable's symbol, first address and size.
+    pub variable: Option<(String, u64, u64)>,
+}
+
+/// What one thread, copy or fill did.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operation {
+    /// What `ptxsanObserveWork` was given before the work was submitted.
+    pub tag: u64,
+    /// What it did to memory, and to how many bytes.
+    pub access: Option<(Effect, u64)>,
+    /// `None` for a copy or a fill.
+    pub thread: Option<KernelThread>,
+}
+
+/// What an access does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Effect {
+    Read,
+    Write,
+    Atomic,
+}
+
+/// A thread of a kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelThread {
+    /// Names its module to [`Driver::observed_ptx`].
+    pub module: u64,
+    /// The kernel, as the PTX spells it.
+    pub symbol: String,
+    /// Who and where it is.
+    pub at: ThreadLocation,
+}
+
+impl DeviceFinding {
+    /// As they cross the C interface.
+    pub fn to_json(findings: &[Self]) -> CString {
+        CString::new(serde_json::to_vec(findings).expect("they have no map")).expect("JSON escapes NUL")
+    }
+}
+
+impl Driver {
+    /// Has the CPU device make these `checks` of the work that this thread submits from now on, and name it by `tag`.
+    pub fn observe_work(&self, tag: u64, checks: u32) {
+        // SAFETY: the call takes no pointer.
+        let _ = unsafe { self.ptxsanObserveWork(tag, checks) };
+    }
+
+    /// What the CPU device has found in the context's work since the last call.
+    ///
+    /// # Safety
+    /// The context must live until this returns, and no other thread may make this call for it meanwhile.
+    pub unsafe fn take_findings(&self, context: CUcontext) -> Vec<DeviceFinding> {
+        let mut json = std::ptr::null();
+        // SAFETY: the device writes a C string, which lasts until the next call, or null.
+        unsafe {
+            let is_any = self.ptxsanCtxTakeFindings(&mut json, context).ok().is_ok() && !json.is_null();
+            is_any.then(|| serde_json::from_slice(CStr::from_ptr(json).to_bytes()).ok()).flatten().unwrap_or_default()
+        }
+    }
+
+    /// The text of a module that a finding of the context names.
+    ///
+    /// # Safety
+    /// The context must live until this returns.
+    pub unsafe fn observed_ptx(&self, context: CUcontext, module: u64) -> Option<String> {
+        let (mut text, mut length) = (std::ptr::null(), 0);
+        // SAFETY: the device writes the address and the length of bytes that last as long as the context.
+        unsafe {
+            self.ptxsanCtxGetObservedPtx(&mut text, &mut length, module, context).ok().ok()?;
+            Some(String::from_utf8_lossy(std::slice::from_raw_parts(text.cast(), length)).into_owned())
+        }
+    }
+}
