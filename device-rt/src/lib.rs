@@ -8,6 +8,7 @@
 #![feature(asm_experimental_arch)]
 
 #[cfg(feature = "standalone")]
+mod asan_interface;
 mod blocks;
 #[cfg(feature = "standalone")]
 mod case;
@@ -16,7 +17,6 @@ mod check;
 #[cfg(feature = "standalone")]
 mod context;
 #[cfg(feature = "standalone")]
-mod faces;
 #[cfg(feature = "standalone")]
 mod heap;
 #[cfg(not(feature = "standalone"))]
@@ -41,7 +41,7 @@ mod uses;
 mod verdict;
 
 #[cfg(feature = "standalone")]
-pub use faces::*;
+pub use asan_interface::*;
 #[cfg(not(feature = "standalone"))]
 pub use kernel_api::{check_read, check_write};
 

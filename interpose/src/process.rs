@@ -95,7 +95,11 @@ impl CheckedProcess {
     pub fn kernel_failed(&self, context: &Context, code: CUresult) {
         let drained = context.sanitizer.drain();
         self.exit_if_aborted(&drained);
-        // A failed `assert` is the program's own business, and the driver has printed it.
+        // A failed `assert` may be what the program's test expects, and the driver has printed it.
+        if code == CUresult::ASSERT && !drained.panicked {
+            self.reporter()
+                .unchecked_call("assert", "a kernel stopped at a failed assertion, and no work after it ran");
+        }
         if !self.has_sticky_error.swap(true, Ordering::AcqRel) && code != CUresult::ASSERT && !drained.panicked {
             context.sanitizer.uncaught_fault(code);
             // A program whose kernel hangs is not written to go on.

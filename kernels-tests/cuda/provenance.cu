@@ -126,6 +126,17 @@ KERNEL subtracted(unsigned *out, int way, size_t at, size_t first) {
   neighbour[threadIdx.x] += 1;
 }
 
+FUNCTION unsigned *ahead(unsigned *p, int count) { return p + count; }
+
+// The index is a position in another variable.
+KERNEL by_position(int way, int count) {
+  unsigned *found = neighbour;
+  while (found != neighbour + count && *found != 77) ++found;
+  if (way == 0) variable[found - neighbour] = 5; // @position
+  if (way == 1) neighbour[found - neighbour] = 5; // @own_position
+  if (way == 2) variable[ahead(neighbour, count) - neighbour] = 5; // @returned_position
+}
+
 FUNCTION void copy_by_distance(unsigned *from, unsigned *to) {
   long distance = to - from;
   asm volatile("" : "+l"(distance));
@@ -164,6 +175,9 @@ KERNEL half_by_choice(unsigned short *bins, int i) { add_to_half<3>(bins + i); }
 KERNEL half_by_call(unsigned short *bins, int i) { add_to_half<4>(bins + i); }
 KERNEL half_by_sign(unsigned short *bins, int i) { add_to_half<5>(bins + i); }
 KERNEL half_by_subtracting_call(unsigned short *bins, int i) { add_to_half<6>(bins + i); }
+KERNEL flag_by_offset(char *flags, size_t i) {
+  atomicOr(reinterpret_cast<unsigned *>(flags + (i & ~size_t(3))), 1u << 8 * (i & 3));
+}
 KERNEL half_by_long_word(unsigned short *bins, int i) {
   size_t skew = reinterpret_cast<size_t>(bins + i) & 7;
   atomicAdd(reinterpret_cast<unsigned long long *>(reinterpret_cast<char *>(bins + i) - skew), 1ull << 8 * skew);

@@ -83,7 +83,9 @@ KERNEL reserves(unsigned *out) {
   extern __shared__ char raw[];
   auto *words = reinterpret_cast<volatile unsigned *>((reinterpret_cast<size_t>(raw) + 15) & ~size_t(15));
   auto tile = cooperative_groups::tiled_partition<64>(cooperative_groups::this_thread_block());
-  words[threadIdx.x] = *out = tile.shfl(threadIdx.x, 40); // @reserves
+  unsigned value = tile.shfl(threadIdx.x, 40);
+  *out = value;
+  words[threadIdx.x] = value; // @reserves
 }
 
 __device__ __noinline__ long distance(unsigned *from, unsigned *to) {

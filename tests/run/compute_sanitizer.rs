@@ -14,7 +14,7 @@ fn a_line_from_a_real_ci_job_runs_as_it_stands() {
 #[test]
 fn only_flags_that_ask_for_something_missing_get_a_warning() {
     let ran = scenarios("--nvtx false --demangle=full --launch-timeout 5 --kill -q --report-api-errors no", "clean");
-    assert_eq!(ran.assert_clean().stderr, "ptxsan: no errors in 1 launch (memcheck)\n");
+    assert_eq!(ran.assert_clean().stderr, "ptxsan: no errors in 1 launch (memcheck, racecheck, synccheck)\n");
 }
 
 #[test]
@@ -76,5 +76,5 @@ fn text_goes_to_the_log_file_up_to_the_print_limit() {
     let ran = run(command, runtime(), ["overflow", "overread"]);
     let log = fs::read_to_string(folder.path().join("nightly-100%.log")).unwrap();
     assert_eq!((ran.stderr.as_str(), ran.findings.len(), log.matches("error: ").count()), ("", 2, 1));
-    assert!(log.ends_with("ptxsan: 2 errors in 2 launches (memcheck)\n"), "{log}");
+    assert!(log.ends_with("ptxsan: 2 errors in 2 launches (memcheck, racecheck, synccheck)\n"), "{log}");
 }

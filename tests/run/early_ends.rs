@@ -131,6 +131,8 @@ fn interrupted(mut command: Command, words: &[&OsStr]) -> Ran {
     let mut stream = BufReader::new(child.stderr.take().unwrap());
     let mut stderr = String::new();
     stream.read_line(&mut stderr).unwrap();
+    // A finding is printed before the journal says so, and a process that dies between the two has it printed twice.
+    std::thread::sleep(std::time::Duration::from_secs(1));
     // SAFETY: `kill` takes no pointer, and the child has not been waited for.
     unsafe { libc::kill(child.id() as i32, libc::SIGTERM) };
     stream.read_to_string(&mut stderr).unwrap();

@@ -32,11 +32,12 @@ fn a_timeout_ends_the_run_and_says_where_the_threads_were() {
 
 #[test]
 fn a_barrier_that_cannot_complete_needs_no_timeout() {
-    for (options, flags) in [("", &[][..]), ("--checks calls", &["-G"])] {
+    // With synccheck it is a finding, and without it a failure of the check.
+    for (options, flags, status) in [("", &[][..], 1), ("--checks calls", &["-G"], 1), ("--tool memcheck", &[], 2)] {
         let ran = endless(options, flags, "mbarrier");
-        assert_lists(ran.assert_says(2, "deadlock"), "64 threads waiting for an mbarrier at", "mbarrier");
+        assert_lists(ran.assert_says(status, "deadlock"), "64 threads waiting for an mbarrier at", "mbarrier");
         let ran = endless(options, flags, "grid");
-        assert_lists(ran.assert_says(2, "deadlock"), "2 threads waiting at the grid's barrier at", "grid");
+        assert_lists(ran.assert_says(status, "deadlock"), "2 threads waiting at the grid's barrier at", "grid");
     }
 }
 

@@ -10,8 +10,8 @@ fn reverse(threads: &str, flags: &[&str]) -> Ran {
     let [ptx, linked] = ["reverse.ptx", "linked.ptx"].map(|name| folder.path().join(name));
     let compiled = Command::new(example("llvm/compile")).arg(example("llvm/reverse.cu")).arg(&ptx).args(flags).status();
     assert!(compiled.unwrap().success(), "this test needs Debian's clang-22 and llvm-22, or LLVM_SUFFIX");
-    let face = if flags.is_empty() { "__asan_store4\n" } else { "__asan_store4_noabort\n" };
-    assert!(fs::read_to_string(&ptx).unwrap().contains(face));
+    let callback = if flags.is_empty() { "__asan_store4\n" } else { "__asan_store4_noabort\n" };
+    assert!(fs::read_to_string(&ptx).unwrap().contains(callback));
 
     // With no checks of ptxsan's own, whatever is found is found by the pass's calls.
     let ptxsan = || with_ptxsan(Command::new("ptxsan"));

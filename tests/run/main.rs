@@ -20,6 +20,7 @@ mod outputs;
 mod panics;
 mod pools;
 mod processes;
+mod races;
 mod recursion;
 mod runtime_api;
 mod rust;
@@ -34,7 +35,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use ptxsan_test_toolkit::{nvcc, repository};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const CHECKABLE: [&str; 5] = ["-arch=sm_80", "-lineinfo", "-g", "-cudart", "shared"];
 

@@ -19,9 +19,12 @@ fn allow(base: u64, size: usize, flags: u32) -> CUresult {
     call!(cuMemSetAccess(base, size, &CUmemAccessDesc { location: CUmemLocation::of_device(0), flags }, 1))
 }
 
+/// A mapping may span neighbouring reservations, so no other may be made beside those of a test.
+static RESERVING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 #[test]
 fn mappings_are_whole_and_lie_in_reservations() {
-    let _rig = Rig::new();
+    let (_rig, _alone) = (Rig::new(), RESERVING.lock());
     let (base, handle): (u64, _) = (get!(cuMemAddressReserve(3 * GRANULE, 8 * GRANULE, 0, 0)), create(2 * GRANULE));
     let second = base + GRANULE as u64;
     assert!(base.is_multiple_of(8 * GRANULE as u64));
@@ -46,6 +49,7 @@ fn mappings_are_whole_and_lie_in_reservations() {
 
 #[test]
 fn an_imported_handle_has_the_same_bytes_and_a_read_only_mapping_faults() {
+    let _alone = RESERVING.lock();
     let rig = Rig::new();
     let (base, handle, mut descriptor): (u64, _, i32) =
         (get!(cuMemAddressReserve(2 * GRANULE, 0, 0, 0)), create(GRANULE), -1);

@@ -118,6 +118,8 @@ pub(crate) struct Fact {
     inputs: Inputs,
     /// What the root adds to the inputs, should it turn out to be a number.
     root_inputs: u8,
+    /// For a number, the variable from which it is a distance, if that is all that makes it one.
+    measured_from: Option<u32>,
     /// Whether bits of the address itself were set or cleared.
     is_masked: bool,
     /// Whether it may be an address in a space of its own rather than a generic one.
@@ -139,6 +141,7 @@ impl Fact {
         root: None,
         inputs: Inputs(0),
         root_inputs: 0,
+        measured_from: None,
         is_masked: false,
         is_in_space: false,
         is_remote: false,
@@ -262,12 +265,23 @@ impl Fact {
         if sum.rank == offset.rank {
             sum = sum.without_root();
         }
-        let offset = offset.as_number();
+        let mut offset = offset.as_number();
+        // A distance from one variable leads to no other from a third, so there it is an index.
+        if matches!((sum.root, offset.measured_from), (Some(Root::Symbol(own)), Some(other)) if own != other) {
+            offset.inputs.0 &= !(Inputs::DISTANCE | Inputs::SYMBOL);
+        }
+        sum.measured_from = sum.measured_with(offset);
         sum.inputs = sum.inputs.with(offset.inputs.0);
         sum.exact =
             sum.exact.zip(offset.exact).and_then(|(a, b)| a.checked_add(b)).filter(|sum| i32::try_from(*sum).is_ok());
         sum.zeros = sum.zeros.min(offset.zeros);
         sum
+    }
+
+    /// What a number that is made of the two is measured from.
+    fn measured_with(self, other: Self) -> Option<u32> {
+        let is_plain = |fact: Self| fact.as_number().inputs.0 & Inputs::TAKEN == 0 && fact.rank != Rank::Pointer;
+        self.measured_from.filter(|_| is_plain(other)).or(other.measured_from.filter(|_| is_plain(self)))
     }
 
     /// What a function makes of this argument, where its result is known to be `by` of the parameter.
@@ -285,15 +299,24 @@ impl Fact {
     fn minus(self, other: Self) -> Self {
         let number = other.as_number();
         let exact = number.exact.and_then(i64::checked_neg);
-        let negated = Self { inputs: number.inputs.negated(), exact, ..number };
+        let negated = Self { inputs: number.inputs.negated(), exact, measured_from: None, ..number };
         if other.rank == Rank::Pointer {
-            return Self { inputs: self.mixed(negated).inputs.with(Inputs::DISTANCE), ..Self::NUMBER };
+            let is_plain = [self, other].iter().all(|side| side.inputs.0 & Inputs::TAKEN == 0 && !side.is_masked);
+            let measured_from = match other.root {
+                Some(Root::Symbol(_)) if is_plain && self.root == other.root => {
+                    return Self { inputs: self.inputs.with(other.inputs.0 | Inputs::LOWERED), ..Self::NUMBER };
+                }
+                Some(Root::Symbol(variable)) if is_plain => Some(variable),
+                _ => None,
+            };
+            return Self { inputs: self.mixed(negated).inputs.with(Inputs::DISTANCE), measured_from, ..Self::NUMBER };
         }
         self.plus(negated)
     }
 
     fn mixed(self, other: Self) -> Self {
-        Self { inputs: self.as_number().inputs.with(other.as_number().inputs.0), ..Self::NUMBER }
+        let inputs = self.as_number().inputs.with(other.as_number().inputs.0);
+        Self { inputs, measured_from: self.measured_with(other), ..Self::NUMBER }
     }
 
     fn times(self, other: Self) -> Self {
@@ -302,6 +325,7 @@ impl Fact {
         let is_negative = [a, b].iter().any(|factor| factor.exact.is_some_and(i64::is_negative));
         Self {
             inputs: if is_negative { inputs.negated() } else { inputs },
+            measured_from: a.measured_with(b).filter(|_| !is_negative),
             zeros: (a.zeros + b.zeros).min(MAX_ZEROS),
             ..Self::NUMBER
         }
@@ -323,6 +347,10 @@ impl Fact {
         Self {
             inputs: merged.inputs.with(lesser.inputs.0),
             root_inputs: merged.root_inputs | lesser.root_inputs,
+            measured_from: match merged.measured_from == lesser.measured_from {
+                true => merged.measured_from,
+                false => merged.measured_with(lesser),
+            },
             is_masked: merged.is_masked || lesser.is_masked,
             is_in_space: merged.is_in_space || lesser.is_in_space,
             is_remote: merged.is_remote || lesser.is_remote,
@@ -482,7 +510,11 @@ impl Provenance {
                 // So few bits of an address are an index, unless they are a distance within shared memory.
                 let inputs =
                     Some(a.mixed(b).inputs).filter(|inputs| inputs.0 & Inputs::SYMBOL != 0).unwrap_or_default();
-                if is_index { Fact { zeros, inputs, ..Fact::NUMBER } } else { a.masked(b, u32::max) }
+                if is_index {
+                    Fact { zeros, inputs, measured_from: a.measured_with(b), ..Fact::NUMBER }
+                } else {
+                    a.masked(b, u32::max)
+                }
             }
             Node::Or(a, b) => {
                 // LLVM spells an addition as `or` where it knows those bits to be clear.

@@ -4,7 +4,7 @@
 //! and a copy is a list of [`Line`]s that point into that text.
 
 use ptxsan_ptx::{Body, Function, Instruction, Op, Operand, Statement};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::text_buffer::{Line, Role, TextBuffer};
 use crate::analysis::access::{address_of, is_matrix_instruction, is_param_load, is_param_store};
@@ -29,6 +29,8 @@ pub(crate) struct Printed {
     pub(super) duplicability: Vec<Duplicability>,
     /// Whether a later statement reads the carry flag as it then stands.
     pub(super) carries: Vec<bool>,
+    /// The `.loc` that holds for it; for a `.loc`, that of the call which it was inlined at.
+    pub(super) locations: Vec<Option<u32>>,
 }
 
 impl Printed {
@@ -62,8 +64,22 @@ impl Printed {
             if *duplicability == Duplicability::CallResult { line.with_role(Role::Other) } else { line }
         };
         let lines = body.statements.iter().zip(&duplicability).map(line).collect();
-        Self { text_buffer, lines, duplicability, carries: live_carries(body) }
+        Self { text_buffer, lines, duplicability, carries: live_carries(body), locations: locations(body) }
     }
+}
+
+fn locations(body: &Body) -> Vec<Option<u32>> {
+    let (mut latest, mut current) = (FxHashMap::default(), None);
+    let location = |(index, statement): (u32, &Statement)| {
+        let Statement::Loc(loc) = statement else { return current };
+        let call = loc.inlined.as_ref().and_then(|inlined| latest.get(&inlined.at).copied());
+        latest.insert(loc.position, index);
+        if loc.position.line != 0 || loc.inlined.is_some() {
+            current = Some(index);
+        }
+        call
+    };
+    (0..).zip(&body.statements).map(location).collect()
 }
 
 fn live_carries(body: &Body) -> Vec<bool> {

@@ -120,6 +120,16 @@ impl<'a> Emitter<'a> {
         self.code.release_scratch();
     }
 
+    /// Writes the `.loc` of a statement again, after those of the calls that it was inlined at. The CPU device's findings
+    /// name the copy of an access that ran.
+    pub(super) fn repeat_location(&mut self, statement: usize) {
+        let (of, start) = (|index: usize| self.printed.locations[index].map(|it| it as usize), self.code.lines.len());
+        self.code
+            .lines
+            .extend(std::iter::successors(of(statement), |&loc| of(loc)).map(|loc| self.printed.lines[loc].clone()));
+        self.code.lines[start..].reverse();
+    }
+
     fn in_cold_code(&mut self, write: impl FnOnce(&mut Self)) {
         std::mem::swap(&mut self.code.lines, &mut self.cold);
         write(self);
@@ -160,10 +170,17 @@ impl<'a> Emitter<'a> {
 
         let start = self.cold.len();
         self.in_cold_code(|emitter| {
-            let mut leaders = groups.iter().zip(&entries).peekable();
+            let (mut leaders, mut location) = (groups.iter().zip(&entries).peekable(), None);
             for statement in run.filter(|&index| emitter.original.statements[index].instruction().is_some()) {
                 while let Some((_, &cold)) = leaders.next_if(|(group, _)| group.statement == statement) {
                     emitter.code.push(Statement::Label(cold));
+                }
+                let touches_memory = emitter.original.statements[statement]
+                    .instruction()
+                    .is_some_and(|it| it.addresses().next().is_some());
+                let own = emitter.printed.locations[statement];
+                if touches_memory && location.replace(own) != Some(own) {
+                    emitter.repeat_location(statement);
                 }
                 emitter.statement(statement, true);
             }

@@ -105,6 +105,7 @@ impl<'a> Emitter<'a> {
         let exit = simple.exit.unwrap_or_else(|| self.label_before(simple.body.end + 1));
         self.code.branch(when(failed, false).filter(|_| speculates), exit);
         saved.iter().for_each(|&(reg, copy)| self.copy_register(reg, copy));
+        self.repeat_location(statement);
     }
 
     /// A label that will stand before this statement's code.

@@ -162,7 +162,7 @@ impl Planner<'_> {
         let values = &subject.analysis.values;
         let Some(value) = values.argument(statement, field) else { return (BasePointer::Unknown, Jump::default()) };
         let fact = subject.analysis.provenance.fact(value);
-        if let Some(rounding) = self.rounding(subject, value) {
+        if let Some(rounding) = self.rounding(subject, value, false) {
             return (BasePointer::Word(rounding), Jump::default());
         }
         let sum =

@@ -92,7 +92,8 @@ impl Planner<'_> {
             && access.amount == Amount::Fixed
             && (2..=WORD).contains(&access.width)
             && access.used == (0..access.width);
-        let rounding = may_be_widened.then(|| self.rounding(subject, address)).flatten();
+        let rounding =
+            may_be_widened.then(|| self.rounding(subject, address, access.operation == Operation::Atomic)).flatten();
         let rounding = rounding.filter(|rounding| rounding.unit <= access.width);
         if let Some(pointer) = rounding.and_then(|rounding| rounding.masked) {
             fact = fact.unmasked(provenance.fact(pointer));

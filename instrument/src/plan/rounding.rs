@@ -109,9 +109,26 @@ fn by_subtraction(values: &Values, value: Value, scale: i64, depth: u32) -> Opti
     }
 }
 
+/// Looks in a sum for an offset in bytes whose low bits are cleared.
+fn by_masked_offset(values: &Values, value: Value, depth: u32) -> Option<Rounding> {
+    let within = |value| by_masked_offset(values, value, depth.checked_sub(1)?);
+    match *values.node(value) {
+        Node::Add(a, b) => within(b).or_else(|| within(a)),
+        Node::Resize { of, .. } | Node::Convert { of, .. } => within(of),
+        Node::And(offset, mask) if values.definition(offset).is_some() => {
+            let unit = 1 << values.constant(mask)?.trailing_zeros().min(WORD.ilog2() + 1);
+            let is_all_above = (values.constant(mask)? | (unit - 1)) as u32 == u32::MAX;
+            (is_all_above && matches!(unit, 2 | 4 | 8)).then(|| Rounding::by(unit, offset, 1))
+        }
+        _ => None,
+    }
+}
+
 impl Planner<'_> {
-    pub(super) fn rounding(&self, subject: &Subject<'_>, address: Value) -> Option<Rounding> {
-        self.rounding_within(subject, address, MAX_DEPTH)
+    /// A load at a rounded offset is as likely that of a vector, which needs all its bytes. So only an atomic counts there.
+    pub(super) fn rounding(&self, subject: &Subject<'_>, address: Value, is_atomic: bool) -> Option<Rounding> {
+        let by_offset = || by_masked_offset(&subject.analysis.values, address, MAX_DEPTH).filter(|_| is_atomic);
+        self.rounding_within(subject, address, MAX_DEPTH).or_else(by_offset)
     }
 
     fn rounding_within(&self, subject: &Subject<'_>, address: Value, depth: u32) -> Option<Rounding> {

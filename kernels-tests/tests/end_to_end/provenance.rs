@@ -218,6 +218,10 @@ fn subtraction_in_the_index_of_a_variable(mode: Mode) {
         t.passes("subtracted", 1, args![out, way, length + 99, 100u64]);
         t.faults("subtracted", 1, args![out, way, length + 100, 100u64], fault);
     }
+    for (way, mark) in (0..).zip(["position", "own_position", "returned_position"]) {
+        t.passes("by_position", 1, args![way, 63]);
+        t.faults("by_position", 1, args![way, 64], past().at(mark));
+    }
     t.passes("between_variables", 4, args![out]);
     assert_eq!(t.read(&out), [9; 4]);
 }
@@ -244,6 +248,10 @@ fn widened_atomics(mode: Mode) {
     let mut counts = [0u16; 2];
     t.device.read(bins, &mut counts).unwrap();
     assert_eq!(counts, [27, 27]);
+
+    let bytes = t.buffer(&[0u8; 10]);
+    t.passes("flag_by_offset", 1, args![bytes, 9u64]);
+    overflows("flag_by_offset", args![bytes, 10u64]);
 
     let out = t.buffer(&[0u32]);
     t.device.write(flags, &[0u8, 1]).unwrap();

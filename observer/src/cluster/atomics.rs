@@ -27,6 +27,8 @@ struct Begun {
     access: Access,
     order: Order,
     is_result_used: bool,
+    /// `red`, which is no read, and so acquires nothing.
+    is_reduction: bool,
     polls_host: bool,
     /// Where its bytes start in [`Atomics::stored`], and end.
     stored: [usize; 2],
@@ -103,6 +105,7 @@ impl Cluster<'_> {
             access,
             order,
             is_result_used,
+            is_reduction: matches!(given.op, Op::Reduction(..)),
             polls_host,
             stored,
         });
@@ -158,7 +161,7 @@ impl Cluster<'_> {
             let offset = begun.offsets.0[lane];
             let threads = Threads { lanes: left & lanes_where(|other| begun.offsets.0[other] == offset), ..threads };
             left &= !threads.lanes;
-            if kind != AccessKind::Write {
+            if kind != AccessKind::Write && !begun.is_reduction {
                 self.acquire_from((begun.base, offset), threads, begun.order, widest);
             }
             if kind != AccessKind::Read {

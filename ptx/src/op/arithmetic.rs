@@ -248,8 +248,8 @@ impl Float {
 }
 
 pub(super) fn float(opcode: &str, words: &mut Modifiers<'_>) -> Option<Op> {
-    words.ignore(&["full"]);
-    Some(Op::Float(Float {
+    let is_full_range = words.flag("full");
+    let float = Float {
         op: if opcode == "mad" { FloatOp::Fma } else { FloatOp::from_name(opcode)? },
         ty: if words.flag("f32x2") { Type::B64 } else { words.ty().filter(|ty| ty.is_float())? },
         narrow: words.choice(&[("f16", Type::F16), ("bf16", Type::Bf16)]),
@@ -261,5 +261,8 @@ pub(super) fn float(opcode: &str, words: &mut Modifiers<'_>) -> Option<Op> {
         propagates_nan: words.flag("NaN"),
         compares_magnitudes: words.flag("abs"),
         xors_signs: words.flag("xorsign"),
-    }))
+    };
+    // These have no default rounding, and ptxas refuses them without one.
+    let needs_rounding = matches!(float.op, FloatOp::Div | FloatOp::Fma | FloatOp::Sqrt | FloatOp::Rcp);
+    (!needs_rounding || float.rounding.is_some() || float.is_approximate || is_full_range).then_some(Op::Float(float))
 }

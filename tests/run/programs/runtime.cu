@@ -241,9 +241,10 @@ int main(int count, char **names) {
 
       {"overflow", [] { fill_with(N + 1); }},
       {"overread", [] {
-         int *data = device_ints();
-         sum<<<1, N + 1>>>(data, data);
+         int *data = device_ints(), *total = device_ints();
+         sum<<<1, N + 1>>>(data, total);
          CHECK(cudaFree(data));
+         CHECK(cudaFree(total));
        }},
       {"unwaited", [] { fill<<<1, N + 1>>>(device_ints(), 1); }},
       {"trap", [] { stop<<<1, 1>>>(), cudaDeviceSynchronize(); }},

@@ -2,6 +2,8 @@
 //!
 //! Every kernel takes an output of zeros, two inputs of 2s and 5s, and a size.
 
+mod races;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -69,10 +71,16 @@ impl Programs {
         Ok(Self { ptxsan: ptxsan.into(), ptx: nvcc(&source, &["-ptx", "-arch=sm_80", "-lineinfo"]), source, folder })
     }
 
-    fn ptxsan(&self, case: Case) -> Command {
+    fn ptxsan(&self, case: Case, tool: &str) -> Command {
         let (([x, y], [i, j]), elements) = (case.shape(), case.elements());
         let mut command = Command::new(&self.ptxsan);
-        command.env_remove("PTXSAN_OPTIONS").arg("launch").arg(&self.ptx).args(["--device=cpu", "--kernel", case.name]);
+        command.env_remove("PTXSAN_OPTIONS").arg("launch").arg(&self.ptx).args([
+            "--device=cpu",
+            "--tool",
+            tool,
+            "--kernel",
+            case.name,
+        ]);
         command.args([format!("--grid={},{}", x / i, y / j), format!("--block={i},{j}")]);
         command
             .args([0, 2, 5].map(|value| format!("--arg=f32[{elements}]={value}")))
@@ -105,7 +113,7 @@ impl Programs {
 
     fn check_ptxsan(&self, case: Case) -> Result<()> {
         let path = self.folder.path().join("found.npy");
-        output(self.ptxsan(case).arg(format!("--save=0={}", path.display())))?;
+        output(self.ptxsan(case, "all").arg(format!("--save=0={}", path.display())))?;
         let agrees = fs::read(path)?.ends_with(&self.expected(case)?);
         if agrees { Ok(()) } else { Err(format!("ptxsan and scalar C differ on {}", case.name).into()) }
     }
@@ -158,7 +166,7 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     if !bench.takes_times {
         return Ok(());
     }
-    let speed = Row::new("CPU device, checks on, whole process: speed over Oclgrind's", format!("at least {BAR}x"));
+    let speed = Row::new("CPU device, memcheck, whole process: speed over Oclgrind's", format!("at least {BAR}x"));
     let scaling = Row::new("CPU device: speed on all cores over one", "grows with the cores");
     if cfg!(debug_assertions) {
         bench.rows.extend([speed, scaling].map(|row| row.needs("an optimized build")));
@@ -179,10 +187,10 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
                 programs.check_oclgrind(case)?;
                 time(programs.oclgrind(case, false)?, 1)
             });
-            let (scalar, own) = (time(programs.scalar(case), RUNS)?, time(programs.ptxsan(case), RUNS)?);
-            Ok((scalar, own, oclgrind.transpose()?, time(programs.ptxsan(larger), RUNS)?))
+            let (scalar, own) = (time(programs.scalar(case), RUNS)?, time(programs.ptxsan(case, "memcheck"), RUNS)?);
+            Ok((scalar, own, oclgrind.transpose()?, time(programs.ptxsan(larger, "memcheck"), RUNS)?))
         })?;
-        let one = on_cores(true, || time(programs.ptxsan(larger), RUNS))?;
+        let one = on_cores(true, || time(programs.ptxsan(larger, "memcheck"), RUNS))?;
         over_oclgrind.extend(oclgrind.map(|oclgrind| oclgrind / own));
         over_scalar.push(own / scalar);
         over_one_core.push(one / all);
@@ -212,5 +220,5 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
         _ => scaling.timed(format!("{gain:.2}x on {cores} cores"), gain >= 1.0 + EFFICIENCY * (cores - 1) as f64),
     });
     bench.details.push(table);
-    Ok(())
+    races::add_rows(bench, &programs, has_oclgrind)
 }

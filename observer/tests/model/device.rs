@@ -1,0 +1,53 @@
+//! Runs a program under the detector.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use ptxsan_driver::{OBSERVE_BARRIERS, OBSERVE_RACES, Operation};
+use ptxsan_executor::{AddressSpace, Environment, Heap, Launch, Mapping, Module};
+use ptxsan_observer::{Detector, Findings, Kernel, Work};
+
+use crate::program::{BLOCKS, FIRST_LINE, Program, RESULTS, WARPS};
+
+const BUFFER: u64 = 1 << 32;
+
+struct Device(AddressSpace);
+
+impl Environment for Device {
+    fn memory(&self) -> &AddressSpace {
+        &self.0
+    }
+
+    fn heap(&self) -> Option<&Heap> {
+        None
+    }
+
+    fn print(&self, _text: &[u8]) {}
+}
+
+/// The pairs of statements that are reported, the lower first; and the value that each statement has read from its flag.
+pub fn run(program: &Program) -> (BTreeSet<[usize; 2]>, Vec<u32>) {
+    let (device, mut bytes) = (Device(AddressSpace::default()), vec![0u128; 256]);
+    // SAFETY: the vector owns the bytes, and nothing else refers to them.
+    device.0.map(BUFFER, unsafe { Mapping::new(bytes.as_mut_ptr().cast(), 4096, Arc::new(bytes)) }).unwrap();
+    let module = Arc::new(Module::load(&program.ptx(), &device.0, &mut |_, _, _| None).unwrap());
+    let (grid, block, parameters) = ([BLOCKS as u32, 1, 1], [32 * WARPS as u32, 1, 1], &BUFFER.to_le_bytes());
+    let kernel = Kernel { module: module.clone(), index: 0, grid, block, cluster: [1; 3], dynamic_shared: 0 };
+    let (mut work, findings) =
+        (Work { checks: OBSERVE_RACES | OBSERVE_BARRIERS, ..Work::default() }, Mutex::new(Findings::default()));
+    Detector::default().launch(&mut work, kernel, &findings, |observer| {
+        module
+            .launch(0, &Launch { grid, block, parameters, observer: Some(observer), ..Launch::default() }, &device)
+            .unwrap()
+    });
+
+    let statement = |it: Operation| (it.thread.unwrap().at.lines[0] - FIRST_LINE) as usize;
+    let pairs = findings.into_inner().take().into_iter().map(|it| [it.operation, it.other.unwrap()].map(statement));
+    let mut values = vec![0; 4 * program.0.len()];
+    device.0.read(BUFFER + RESULTS as u64, &mut values).unwrap();
+    (
+        pairs.map(|[a, b]| [a.min(b), a.max(b)]).collect(),
+        values.as_chunks().0.iter().map(|it| u32::from_le_bytes(*it)).collect(),
+    )
+}
