@@ -118,9 +118,11 @@ impl Cluster<'_> {
             return;
         }
         let Named { first, passed_on } = std::mem::take(&mut state.barriers.named[rank as usize * BARRIERS + id]);
-        let is_whole = state.clocks.is_whole_block(rank, warps);
-        // A warp that arrived without waiting may have gone on, and exited since.
-        if is_whole && passed_on.is_none() {
+        // Warps that have exited take no part in a barrier that others were enough for. One that arrived without waiting may
+        // have gone on, and exited since.
+        let count = first.map_or(0, |arrival| arrival.threads.div_ceil(Mask::BITS));
+        let is_for_all = count == 0 || count > warps.count_ones() || count == state.clocks.warps_per_block();
+        if is_for_all && passed_on.is_none() && state.clocks.is_whole_block(rank, warps) {
             state.clocks.pass_whole_barrier(rank, first.map(|arrival| arrival.party.site));
             if self.launch.blocks_per_cluster == 1 {
                 self.pass_whole_barrier();
