@@ -92,6 +92,34 @@ impl Row {
         (0..LANES).fold(0, |lanes, lane| lanes | (self.0[lane] as i32 >> 31) as u32 & BITS.0[lane])
     }
 
+    /// For each step, the lanes whose word is that much more than the one before. Steps are below 127, and lane 0 follows a 0.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn steps_by(&self, steps: [u8; 2]) -> [Mask; 2] {
+        use std::arch::x86_64::*;
+        let words: &[__m128i; 8] = bytemuck::must_cast_ref(self);
+        // SAFETY: every x86-64 processor has SSE2.
+        unsafe {
+            let step = |at: usize| {
+                let carried = if at == 0 { _mm_setzero_si128() } else { _mm_srli_si128::<12>(words[at - 1]) };
+                _mm_sub_epi32(words[at], _mm_or_si128(_mm_slli_si128::<4>(words[at]), carried))
+            };
+            let as_bytes = |at: usize| {
+                _mm_packs_epi16(_mm_packs_epi32(step(at), step(at + 1)), _mm_packs_epi32(step(at + 2), step(at + 3)))
+            };
+            let (low, high) = (as_bytes(0), as_bytes(4));
+            let equal = |half, step: u8| _mm_movemask_epi8(_mm_cmpeq_epi8(half, _mm_set1_epi8(step as i8))) as Mask;
+            steps.map(|step| equal(low, step) | equal(high, step) << 16)
+        }
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    #[inline(always)]
+    pub fn steps_by(&self, steps: [u8; 2]) -> [Mask; 2] {
+        let before = |lane: usize| lane.checked_sub(1).map_or(0, |lane| self.0[lane]);
+        steps.map(|step| lanes_where(|lane| self.0[lane].wrapping_sub(before(lane)) == step.into()))
+    }
+
     /// `self` in the lanes of `mask`, and `other` in the rest.
     #[inline(always)]
     pub fn blend(&self, mask: Mask, other: &Self) -> Self {

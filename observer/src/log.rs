@@ -2,7 +2,7 @@
 //!
 //! Writing one down is cheap. Most are never looked at again, or only by their lines and bytes.
 
-use ptxsan_executor::observer::{LANES, Mask, Row, lanes_where};
+use ptxsan_executor::observer::{Mask, Row};
 use ptxsan_ptx::op::AccessKind;
 
 use crate::clock::{Agent, Block, Clock, Copies};
@@ -139,16 +139,20 @@ impl Log {
         self.segments.len() as u32 - 1
     }
 
-    /// `stored` has the bytes of each lane from the first of the access on, or is empty.
-    #[inline]
-    pub fn push(&mut self, mut access: Access, offsets: &Row, stored: &[u8]) {
+    /// `stored` has the bytes of each lane from the first of the access on, or is empty. All accesses of a log are
+    /// cut at once, or none.
+    #[inline(always)]
+    pub fn push(&mut self, mut access: Access, offsets: &Row, stored: &[u8], cuts_at_once: bool) {
         if !stored.is_empty() {
             let span = (access.lanes.ilog2() + 1 - access.lanes.trailing_zeros()) * access.size;
             access.stored = Some(self.stored.len() as u32);
             self.stored.extend_from_slice(&stored[..span as usize]);
         }
+        match cuts_at_once {
+            true => cut(&access, self.accesses.len() as u32, offsets, &self.stored, &mut self.pieces),
+            false => self.rows.extend_from_slice(std::slice::from_ref(offsets)),
+        }
         self.accesses.push(access);
-        self.rows.push(*offsets);
     }
 
     /// Cuts the accesses into pieces that have not been yet.
@@ -178,12 +182,9 @@ impl Log {
 #[inline(always)]
 fn cut(access: &Access, index: u32, offsets: &Row, stored: &[u8], pieces: &mut Vec<Piece>) {
     let (size, lowest) = (access.size as usize, access.lanes.trailing_zeros() as usize);
-    let mut before = Row::ZERO;
-    before.0[1..].copy_from_slice(&offsets.0[..LANES - 1]);
     let neighbours = access.lanes & access.lanes << 1;
-    let steps_by = |step: u32| neighbours & lanes_where(|lane| offsets.0[lane].wrapping_sub(before.0[lane]) == step);
-    let follows = if size.is_power_of_two() && size < LINE { steps_by(access.size) } else { 0 };
-    let repeats = if follows == neighbours { 0 } else { steps_by(0) };
+    let [by_size, repeats] = offsets.steps_by([size as u8, 0]).map(|lanes| lanes & neighbours);
+    let follows = if size.is_power_of_two() && size < LINE { by_size } else { 0 };
     let value_at = |lane: usize| access.stored.map_or(0, |start| start as usize + (lane - lowest) * size);
     let stamp = if access.mode.kind == AccessKind::Read { 0 } else { access.stamp };
 

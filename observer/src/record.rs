@@ -16,10 +16,18 @@ pub const LINE: usize = 128;
 /// A set of the bytes of a line.
 pub type ByteSet = u128;
 
-/// `length` is not 0.
+/// From a table, since shifting 128 bits is slow.
 #[inline(always)]
 pub fn byte_range(start: usize, length: usize) -> ByteSet {
-    ByteSet::MAX >> (LINE - length) << start
+    static BELOW: [ByteSet; LINE + 1] = {
+        let (mut below, mut count) = ([0; LINE + 1], 0);
+        while count < LINE {
+            below[count + 1] = below[count] << 1 | 1;
+            count += 1;
+        }
+        below
+    };
+    BELOW[start + length] ^ BELOW[start]
 }
 
 /// The number of each line that holds any of these addresses, and which of its bytes they are.

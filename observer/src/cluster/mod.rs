@@ -40,6 +40,8 @@ use crate::record::{Mode, address_of};
 pub(crate) struct ClusterState {
     pub conflicts: Conflicts,
     sites: FxHashMap<u64, SiteId>,
+    /// A direct-mapped cache of those.
+    recent_sites: [[(u64, SiteId); 16]; 16],
     clocks: Clocks,
     shared: Space,
     global: Space,
@@ -73,8 +75,16 @@ impl<'a> Cluster<'a> {
         Self { launch, index, state: ManuallyDrop::new(state), flags: None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn site(&mut self, place: Place<'_>, role: Role, size: u32) -> SiteId {
+        let (key, index) = (Sites::key(place, role), usize::from(place.line as u8));
+        if self.state.recent_sites.as_flattened()[index].0 != key {
+            self.state.recent_sites.as_flattened_mut()[index] = (key, self.look_up_site(place, role, size));
+        }
+        self.state.recent_sites.as_flattened()[index].1
+    }
+
+    fn look_up_site(&mut self, place: Place<'_>, role: Role, size: u32) -> SiteId {
         let new = || match &self.launch.job.kind {
             JobKind::Launch(_, sites) => sites.lock().id(place, role, size),
             JobKind::Transfer(_) => unreachable!("only a launch has clusters"),
@@ -137,7 +147,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// `stored` starts with the bytes of the first of `threads`, of which the access may have only some.
-    #[inline]
+    #[inline(always)]
     fn log(&mut self, threads: Threads, base: Location, access: Access, offsets: &Row, stored: &[u8]) {
         let state = &mut **self.state;
         let is_global = matches!(base, Location::Global(_));

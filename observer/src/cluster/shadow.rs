@@ -18,6 +18,7 @@ use crate::record::{ByteSet, Class, LINE, Record, Run, differing, lines_of, shar
 
 /// The most unordered accesses of one class that are kept for the same bytes.
 const MOST_ALIKE: usize = 128;
+const GUESSES: usize = 32;
 const NO_LINE: u32 = u32::MAX;
 
 /// Which accesses may still race with later ones.
@@ -46,6 +47,8 @@ struct Line {
 #[derive(Default)]
 pub struct Shadow {
     indices: FxHashMap<u64, u32>,
+    /// By the low bits of a line's number, the index that was last looked up.
+    guesses: [u32; GUESSES],
     /// Those beyond as many as there are indices are spare.
     lines: Vec<Line>,
     /// Holds the numbers of all lines.
@@ -114,8 +117,12 @@ impl Shadow {
 
     #[inline]
     fn index_for(&mut self, number: u64) -> u32 {
-        let next = self.indices.len();
+        let (next, guess) = (self.indices.len(), &mut self.guesses[number as usize % GUESSES]);
+        if self.lines[..next].get(*guess as usize).is_some_and(|line| line.number == number) {
+            return *guess;
+        }
         let index = *self.indices.entry(number).or_insert(next as u32);
+        *guess = index;
         if index as usize == next {
             let (low, high) = self.hull.take().map_or((number, number), RangeInclusive::into_inner);
             self.hull = Some(low.min(number)..=high.max(number));

@@ -40,7 +40,7 @@ impl Space {
         (self.checked, self.has_writes, self.has_copies) = (0, false, false);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, clocks: &Clocks, threads: Threads, access: Access, offsets: &Row, stored: &[u8]) {
         self.has_writes |= access.mode.kind != AccessKind::Read;
         self.has_copies |= access.agent.is_copy();
@@ -48,15 +48,9 @@ impl Space {
             let key = (clocks.warp_index(threads), group.lanes, clocks.now());
             let segment = self.log.segment(key, || clocks.segment(threads, group));
             let skipped = (lanes.trailing_zeros() - threads.lanes.trailing_zeros()) * access.size;
-            self.log.push(
-                Access { segment, lanes, ..access },
-                offsets,
-                stored.get(skipped as usize..).unwrap_or_default(),
-            );
-        }
-        // All of these will be looked at, and pieces are smaller than rows.
-        if self.is_global {
-            self.log.cut();
+            let (access, stored) = (Access { segment, lanes, ..access }, stored.get(skipped as usize..));
+            // All accesses to global memory will be looked at, and pieces are smaller than rows.
+            self.log.push(access, offsets, stored.unwrap_or_default(), self.is_global);
         }
     }
 

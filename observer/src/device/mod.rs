@@ -6,6 +6,7 @@
 mod flags;
 mod host;
 mod page;
+mod reads;
 mod shadow;
 mod transfers;
 

@@ -3,7 +3,9 @@
 //! Where many threads each touch a word or two of a line, one entry with a table of threads stands for all.
 
 use ptxsan_executor::observer::LANES;
+use ptxsan_ptx::op::AccessKind;
 
+use super::reads::Reads;
 use crate::clock::{Agent, Block};
 use crate::record::{ByteSet, LINE, Record, Run, byte_range, words_of};
 
@@ -41,6 +43,10 @@ impl Entry {
 
 pub struct Page {
     pub number: u64,
+    /// The last job, by the order of their starts, that has come to it.
+    pub newest_job: u32,
+    /// While there are any, each entry is a weak read of their launch, or happens before that launch.
+    pub reads: Option<Box<Reads>>,
     pub heads: [u32; LINES],
     entries: Vec<Entry>,
     unused_entries: u32,
@@ -60,6 +66,8 @@ impl Page {
         let (heads, value_links) = ([END; LINES], [0; LINES]);
         Self {
             number,
+            newest_job: 0,
+            reads: None,
             heads,
             entries,
             unused_entries: END,
@@ -74,7 +82,7 @@ impl Page {
     /// Empties it, and keeps its memory.
     pub fn reuse_as(&mut self, number: u64) {
         (self.number, self.heads, self.value_links) = (number, [END; LINES], [0; LINES]);
-        (self.unused_entries, self.is_apart_for) = (END, (0, 0));
+        (self.unused_entries, self.is_apart_for, self.newest_job, self.reads) = (END, (0, 0), 0, None);
         self.entries.clear();
         self.tables.clear();
         self.unused_tables.clear();
@@ -98,9 +106,10 @@ impl Page {
         std::iter::successors(at(self.heads[line]), move |entry| at(entry.next))
     }
 
-    /// The job of each entry.
+    /// The job of each entry, and that of the reads.
     pub fn jobs(&self) -> impl Iterator<Item = u32> {
-        self.entries.iter().filter(|entry| entry.record.bytes != 0).map(|entry| entry.record.block.job)
+        let entries = self.entries.iter().filter(|entry| entry.record.bytes != 0);
+        entries.map(|entry| entry.record.block.job).chain(self.reads.iter().map(|reads| reads.job))
     }
 
     /// The records that an entry stands for, as far as they touch `bytes`.
@@ -124,7 +133,70 @@ impl Page {
         table.is_none().then_some(record).into_iter().chain(words.map(of_word))
     }
 
-    pub fn push(&mut self, line: usize, record: Record, reach: Reach) -> u32 {
+    pub fn insert(&mut self, line: usize, new: Record, reach: Reach, threads_per_block: u32) {
+        let is_timeless = matches!(reach, Reach::Final | Reach::Provisional);
+        let fits_a_table = is_timeless && new.run.shift >= 2 && (new.stamp == 0 || new.mode.scope.is_some());
+        let words = || words_of(new.bytes).fold(0, |all: ByteSet, word| all | byte_range(4 * word, 4));
+        let (mut runs, mut link) = (0, self.heads[line]);
+        while link != END {
+            let entry = self.entry_mut(link);
+            let old = &mut entry.record;
+            if (old.site, old.block.job, old.mode, old.has_value, entry.reach)
+                == (new.site, new.block.job, new.mode, new.has_value, reach)
+            {
+                if !entry.has_table() {
+                    if new.run.shift == Run::ALIKE && entry.record.differs_only_in_bytes_from(&new) {
+                        return entry.record.bytes |= new.bytes;
+                    }
+                    runs += 1;
+                } else if fits_a_table && entry.record.bytes & words() == 0 {
+                    entry.record.stamp = entry.record.stamp.min(new.stamp);
+                    return self.add_to_table(link, &new, threads_per_block);
+                }
+            }
+            link = entry.next;
+        }
+        // A table takes as much as two more entries.
+        if fits_a_table && runs >= if new.bytes.count_ones() <= 16 { 1 } else { 3 } {
+            let link = self.push_table(line, new, reach);
+            self.add_to_table(link, &new, threads_per_block);
+        } else {
+            self.push(line, new, reach);
+        }
+    }
+
+    /// Makes entries of the reads that wait. Each takes the place of the reads of earlier jobs.
+    pub fn enter_reads(&mut self) {
+        let Some(reads) = &mut self.reads else { return };
+        let threads_per_block = reads.threads_per_block;
+        for (line, mut new) in reads.drain() {
+            let (bytes, mut has_emptied, mut link) = (new.bytes, false, self.heads[line]);
+            while link != END {
+                let Entry { record: old, reach, next, .. } = self.entry_mut(link);
+                if old.block.job != new.block.job && old.mode.kind == AccessKind::Read {
+                    old.bytes &= !bytes;
+                    has_emptied |= old.bytes == 0;
+                } else if old.block.job == new.block.job && *reach == Reach::Final {
+                    new.bytes &= !old.bytes;
+                }
+                link = *next;
+            }
+            if has_emptied {
+                self.prune(line);
+            }
+            if new.bytes != 0 {
+                self.insert(line, new, Reach::Final, threads_per_block);
+            }
+        }
+    }
+
+    /// The same, and no more will wait.
+    pub fn end_reads(&mut self) {
+        self.enter_reads();
+        self.reads = None;
+    }
+
+    fn push(&mut self, line: usize, record: Record, reach: Reach) -> u32 {
         let entry = Entry { record, reach, next: self.heads[line], table: END };
         self.heads[line] = match self.unused_entries {
             END => {
@@ -144,7 +216,7 @@ impl Page {
     }
 
     /// A new entry like `record`, with an empty table.
-    pub fn push_table(&mut self, line: usize, record: Record, reach: Reach) -> u32 {
+    fn push_table(&mut self, line: usize, record: Record, reach: Reach) -> u32 {
         let table = self.unused_tables.pop().unwrap_or_else(|| {
             self.tables.push([0; LINE / 4]);
             self.tables.len() as u32
@@ -155,7 +227,7 @@ impl Page {
     }
 
     /// Enters `record` in an entry's table, where its words must be free. Each must be a single lane's.
-    pub fn add_to_table(&mut self, link: u32, record: &Record, threads_per_block: u32) {
+    fn add_to_table(&mut self, link: u32, record: &Record, threads_per_block: u32) {
         let first =
             record.block.index.wrapping_mul(threads_per_block).wrapping_add(u32::from(record.warp) * LANES as u32);
         let entry = &mut self.entries[link as usize - 1];

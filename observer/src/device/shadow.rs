@@ -13,13 +13,14 @@ use ptxsan_ptx::op::Scope;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::page::{END, LINES, Page, Reach};
+use super::reads::Reads;
 use super::transfers::Transfers;
 use crate::clock::Epoch;
 use crate::findings::{Conflict, Conflicts};
 use crate::job::{Job, Kernel};
 use crate::launch::Launch;
 use crate::log::{Log, Piece, Segment};
-use crate::record::{ByteSet, Class, LINE, Record, Run, byte_range, differing, lines_of, words_of};
+use crate::record::{Class, LINE, Record, differing, lines_of};
 
 pub const PAGE: u64 = (LINES * LINE) as u64;
 /// The most released accesses of one class and launch that are kept for the same bytes.
@@ -76,6 +77,11 @@ impl Shadow {
         &self.pages[..self.indices.len()]
     }
 
+    /// Completes the entries of these pages.
+    pub(super) fn enter_reads(&mut self, numbers: Range<u64>) {
+        numbers.filter_map(|number| self.indices.get(&number)).for_each(|&it| self.pages[it as usize].enter_reads());
+    }
+
     pub(super) fn page(&self, number: u64) -> Option<&Page> {
         self.indices.get(&number).map(|&index| &self.pages[index as usize])
     }
@@ -103,6 +109,7 @@ impl Shadow {
             let (index, part) =
                 (self.indices[&number], range.start.max(number * PAGE)..range.end.min((number + 1) * PAGE));
             if part.end - part.start < PAGE {
+                self.pages[index as usize].end_reads();
                 lines_of(part)
                     .for_each(|(line, bytes)| self.pages[index as usize].forget(line as usize % LINES, bytes));
                 continue;
@@ -120,13 +127,23 @@ impl Shadow {
         launches.insert(slot, tick);
         let concurrent = transfers.concurrent_with(&launch.start);
         let mut committing = Committing { launch, log, jobs, conflicts, before: 0 };
+        // The last two pages, with their indices.
+        let mut recent = [(u64::MAX, 0); 2];
         for piece in &log.pieces {
             let (number, next) = (piece.line / LINES as u64, indices.len());
-            let index = *indices.entry(number).or_insert(next as u32) as usize;
-            match pages.get_mut(index) {
-                None => pages.push(Page::new(number)),
-                Some(spare) if index == next => spare.reuse_as(number),
-                Some(_) => {}
+            if recent[0].0 != number {
+                recent.swap(0, 1);
+            }
+            if recent[0].0 != number {
+                recent[0] = (number, indices.get(&number).map_or(next, |&index| index as usize));
+            }
+            let index = recent[0].1;
+            if index == next {
+                indices.insert(number, next as u32);
+                match pages.get_mut(index) {
+                    None => pages.push(Page::new(number)),
+                    Some(spare) => spare.reuse_as(number),
+                }
             }
             let page = &mut pages[index];
             if !concurrent.is_empty() && page.is_apart_for != (tick, transfers.count) {
@@ -135,7 +152,7 @@ impl Shadow {
                 }
                 concurrent.iter().for_each(|slot| slot.check_piece(launch, log, piece, jobs, committing.conflicts));
             }
-            if !committing.is_known_read(page, piece) {
+            if !committing.defer_read(page, piece, commit) && !committing.is_known_read(page, piece) {
                 committing.add(page, piece, commit);
             }
         }
@@ -143,7 +160,43 @@ impl Shadow {
 }
 
 impl Committing<'_> {
-    /// Whether it reads bytes of which the launch has a final read already, and nothing else. Most pieces do.
+    /// Leaves a read with the page's [`Reads`] if it can. If not, the page's entries are then complete.
+    #[inline(always)]
+    fn defer_read(&mut self, page: &mut Page, piece: &Piece, commit: &Commit) -> bool {
+        let (access, tick) = (&self.log.accesses[piece.access as usize], self.launch.job.epoch.tick);
+        let is_read = access.mode.class(Scope::Gpu) == Class::WeakRead;
+        if page.newest_job < tick {
+            self.enter(page, is_read);
+        }
+        let Some(reads) = &mut page.reads else { return false };
+        if !is_read || reads.job != tick {
+            page.end_reads();
+            return false;
+        } else if reads.has(piece) {
+            return true;
+        }
+        let segment = &self.log.segments[access.segment as usize];
+        let is_deferred = matches!(commit, Commit::Final) && reads.add(piece, access, segment);
+        if !is_deferred || reads.is_full() {
+            page.enter_reads();
+        }
+        is_deferred
+    }
+
+    /// The launch comes to a page for the first time.
+    #[inline(never)]
+    fn enter(&mut self, page: &mut Page, reads: bool) {
+        page.end_reads();
+        page.newest_job = self.launch.job.epoch.tick;
+        let mut last = 0;
+        let is_before =
+            |job| std::mem::replace(&mut last, job) == job || self.launch.start.has_job(self.jobs[&job].epoch);
+        if reads && page.jobs().all(is_before) {
+            page.reads = Some(Reads::new(page.newest_job, self.launch.threads_per_block));
+        }
+    }
+
+    /// Whether it reads bytes of which the launch has a final read already, and nothing else.
     #[inline(always)]
     fn is_known_read(&self, page: &Page, piece: &Piece) -> bool {
         if self.log.accesses[piece.access as usize].mode.class(Scope::Gpu) != Class::WeakRead {
@@ -272,39 +325,7 @@ impl Committing<'_> {
         }
         if fresh != 0 && (alike < MOST_ALIKE || reach == Reach::Final) {
             let reach = if reach == Reach::Provisional && fresh & !provisional == 0 { Reach::Final } else { reach };
-            self.insert(page, line, Record { bytes: fresh, ..new }, reach);
-        }
-    }
-
-    fn insert(&self, page: &mut Page, line: usize, new: Record, reach: Reach) {
-        let is_timeless = matches!(reach, Reach::Final | Reach::Provisional);
-        let fits_a_table = is_timeless && new.run.shift >= 2 && (new.stamp == 0 || new.mode.scope.is_some());
-        let words = || words_of(new.bytes).fold(0, |all: ByteSet, word| all | byte_range(4 * word, 4));
-        let (mut runs, mut link) = (0, page.heads[line]);
-        while link != END {
-            let entry = page.entry_mut(link);
-            let old = &mut entry.record;
-            if (old.site, old.block.job, old.mode, old.has_value, entry.reach)
-                == (new.site, new.block.job, new.mode, new.has_value, reach)
-            {
-                if !entry.has_table() {
-                    if new.run.shift == Run::ALIKE && entry.record.differs_only_in_bytes_from(&new) {
-                        return entry.record.bytes |= new.bytes;
-                    }
-                    runs += 1;
-                } else if fits_a_table && entry.record.bytes & words() == 0 {
-                    entry.record.stamp = entry.record.stamp.min(new.stamp);
-                    return page.add_to_table(link, &new, self.launch.threads_per_block);
-                }
-            }
-            link = entry.next;
-        }
-        // A table takes as much as two more entries.
-        if fits_a_table && runs >= if new.bytes.count_ones() <= 16 { 1 } else { 3 } {
-            let link = page.push_table(line, new, reach);
-            page.add_to_table(link, &new, self.launch.threads_per_block);
-        } else {
-            page.push(line, new, reach);
+            page.insert(line, Record { bytes: fresh, ..new }, reach, self.launch.threads_per_block);
         }
     }
 }

@@ -138,9 +138,12 @@ fn rows(transfer: &dyn Transfer) -> impl Iterator<Item = (SiteId, u64, Range<u64
 }
 
 impl Shadow {
-    fn check_transfer(&self, job: &Job, before: &Clock, transfer: &dyn Transfer, conflicts: &mut Conflicts) {
-        let concurrent = self.transfers.concurrent_with(before);
+    fn check_transfer(&mut self, job: &Job, before: &Clock, transfer: &dyn Transfer, conflicts: &mut Conflicts) {
         let has_concurrent_launch = self.launches.iter().any(|(&slot, &tick)| !before.has_job(Epoch { slot, tick }));
+        for (.., range) in rows(transfer).take_while(|_| has_concurrent_launch).filter(|row| row.0 == TRANSFER_WRITE) {
+            self.enter_reads(range.start / PAGE..range.end.div_ceil(PAGE));
+        }
+        let concurrent = self.transfers.concurrent_with(before);
         for (site, row, range) in rows(transfer).take_while(|_| has_concurrent_launch || !concurrent.is_empty()) {
             let (later, writes) = (Party { job: job.epoch.tick, site, ..Party::default() }, site == TRANSFER_WRITE);
             let changes = |part: Range<u64>| transfer.changes(row, part.start - range.start..part.end - range.start);
