@@ -58,6 +58,11 @@ pub enum Problem {
 }
 
 impl Problem {
+    /// For a plain race, how far apart its sides are. Of one bug's hits, the widest says what would order them all.
+    pub fn distance(self) -> Option<Distance> {
+        if let Self::Race(distance) = self { Some(distance) } else { None }
+    }
+
     /// Whether [`OBSERVE_BARRIERS`] asks for it, and not [`OBSERVE_RACES`].
     pub fn is_about_barriers(self) -> bool {
         use Problem::*;

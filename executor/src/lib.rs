@@ -12,6 +12,7 @@ mod block;
 mod call_stack;
 mod cluster;
 mod code;
+mod conditions;
 mod context;
 mod cores;
 mod descriptors;
@@ -40,6 +41,7 @@ pub use cores::enlist;
 pub use descriptors::{TensorMap, Texture};
 pub use fault::{Activity, Fault, FaultKind, ThreadGroup};
 pub use heap::Heap;
+pub use memory::RESERVED_SHARED;
 pub use module::{Kernel, LoadError, Module, Parameter, Storage, Variable};
 
 /// What `%nsmid` reads: the device's multiprocessor count.

@@ -29,6 +29,7 @@ pub const PARAM_WINDOW: u64 = WINDOWS.start + (5 << 32);
 /// Bytes of generic addresses that belong to each window.
 pub const WINDOW_SIZE: u64 = 1 << 24;
 pub const CONST_BANK_SIZE: u64 = 1 << 16;
+/// The bytes at the start of shared memory that are not the program's.
 pub const RESERVED_SHARED: u32 = 1024;
 /// Shared memory is handed to blocks in multiples of this.
 pub const SHARED_GRANULE: u32 = 128;

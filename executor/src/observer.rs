@@ -128,8 +128,8 @@ pub struct MemoryAccess<'a> {
     pub completion: Option<Completion>,
     /// Whether these bytes are an mbarrier object.
     pub is_mbarrier: bool,
-    /// Whether it is a load or an atomic whose result some instruction reads.
-    pub is_result_used: bool,
+    /// Whether it is a strong load or an atomic whose result may reach a condition.
+    pub is_result_tested: bool,
     /// For a write or a strong access, whether the host can reach the first lane's bytes.
     pub is_in_host_memory: bool,
     /// What the offsets count from.

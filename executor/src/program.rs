@@ -6,6 +6,7 @@ use ptxsan_ptx::{self as ptx, Function, Item, Name};
 use rustc_hash::FxHashMap;
 
 use super::code::LoweredFunction;
+use super::conditions::CallUses;
 use super::{FaultKind, Mapping, lower};
 
 /// A function's address is its index, scaled and moved clear of null.
@@ -30,6 +31,7 @@ pub struct Program {
     /// Each with its code for launches without an observer, and with one.
     functions: Vec<(Function, [OnceLock<LoweredFunction>; 2])>,
     symbols: FxHashMap<(Scope, Name), Symbol>,
+    pub call_uses: CallUses,
     pub shared: Vec<ptx::Variable>,
     /// The global address and the bytes of the `.const` bank.
     pub const_bank: Option<(u64, Mapping)>,
@@ -38,8 +40,13 @@ pub struct Program {
 impl Program {
     /// Takes the functions, and gives back every variable of module or function scope.
     pub fn new(items: Vec<Item>) -> (Self, Vec<(Scope, ptx::Variable)>) {
-        let mut program =
-            Self { functions: Vec::new(), symbols: FxHashMap::default(), shared: Vec::new(), const_bank: None };
+        let mut program = Self {
+            functions: Vec::new(),
+            symbols: FxHashMap::default(),
+            call_uses: CallUses::default(),
+            shared: Vec::new(),
+            const_bank: None,
+        };
         let (mut variables, mut aliases) = (Vec::new(), Vec::new());
         for item in items {
             match item {

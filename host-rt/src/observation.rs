@@ -2,6 +2,7 @@
 //!
 //! The device knows lines of PTX and addresses. It names work by a tag, which stands for the host stack that submitted it.
 
+use std::cmp::Reverse;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
@@ -126,16 +127,25 @@ impl Observation {
             .into_iter()
             .for_each(|(module, lines)| modules.entry(module).or_default().add(|| ptx(module), lines, original));
 
-        let mut reports: Vec<Report> = findings.iter().filter_map(|finding| self.report(finding, modules)).collect();
+        let report = |finding: &DeviceFinding| Some((self.report(finding, modules)?, finding.problem.distance()));
+        let mut reports: Vec<_> = findings.iter().filter_map(report).collect();
+        // Kernels stay apart here, since a suppression may name one of them.
+        let bug = |it: &Report| {
+            let mut kernels = [it.kernel.clone(), it.other.as_ref().and_then(|other| other.kernel.clone())];
+            kernels.sort();
+            (it.identity(), kernels)
+        };
         let first_hit =
             |it: &Report| (it.block, it.thread, it.address, it.other.as_ref().map(|it| (it.block, it.thread)));
-        reports.sort_by_cached_key(|report| (report.identity(), first_hit(report), report.access));
-        reports.dedup_by(|copy, first| {
-            let same = copy.identity() == first.identity();
+        reports.sort_by_cached_key(|(report, distance)| {
+            (bug(report), Reverse(*distance), first_hit(report), report.access)
+        });
+        reports.dedup_by(|(copy, _), (first, _)| {
+            let same = bug(copy) == bug(first);
             first.count += if same { copy.count } else { 0 };
             same
         });
-        reports
+        reports.into_iter().map(|(report, _)| report).collect()
     }
 
     fn report(&self, finding: &DeviceFinding, modules: &Modules) -> Option<Report> {

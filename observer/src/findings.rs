@@ -1,16 +1,17 @@
 //! Conflicts as they are found, folded by their sites, and what they become once a job has ended.
 
+use std::cmp::{Reverse, min_by_key};
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use ptxsan_driver::{DeviceFinding, OBSERVE_BARRIERS, OBSERVE_RACES, Operation, Problem};
-use ptxsan_executor::Module;
+use ptxsan_driver::{DeviceFinding, Distance, OBSERVE_BARRIERS, OBSERVE_RACES, Operation, Problem};
 use ptxsan_executor::observer::Location;
+use ptxsan_executor::{Module, RESERVED_SHARED};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::job::{Job, Party, Role, SiteId};
 
-/// Its order puts first the hit that a report shows, so that this does not depend on which was found first.
+/// Its order decides which hit a report shows, so that this does not depend on which was found first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Conflict {
     pub later: Party,
@@ -50,7 +51,7 @@ impl Conflicts {
 
     pub fn add(&mut self, conflict: Conflict, hits: u64) {
         let known = self.by_sites.entry(conflict.sites()).or_insert((conflict, 0));
-        *known = (known.0.min(conflict), known.1 + hits);
+        *known = (min_by_key(known.0, conflict, |it| (Reverse(it.problem.distance()), *it)), known.1 + hits);
     }
 
     pub fn add_with(&mut self, other: &Arc<Job>, conflict: Conflict) {
@@ -82,9 +83,15 @@ impl Conflicts {
                 | (Some((Role::Access(Atomic), _)), Some((_, true))) => {
                     continue;
                 }
-                (Some((Role::MbarrierLifetime, _)), Some((Role::MbarrierUse, _)))
-                | (Some((Role::MbarrierUse, _)), Some((Role::MbarrierLifetime, _))) => {
+                (Some((Role::MbarrierInit, _)), Some((Role::MbarrierUse, _)))
+                | (Some((Role::MbarrierUse, _)), Some((Role::MbarrierInit, _))) => {
                     problem = Problem::MbarrierNotInitialized;
+                }
+                // Cooperative groups reuse their own scratch space with only shuffles in between.
+                _ if problem == Problem::Race(Distance::Lanes)
+                    && matches!(location, Some(Location::Shared { offset: ..RESERVED_SHARED, .. })) =>
+                {
+                    continue;
                 }
                 // The conflict with the `init` says more.
                 (_, None) if problem == Problem::MbarrierNotInitialized && has_init(later.site) => continue,

@@ -46,8 +46,8 @@ pub(crate) type SiteId = u32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     Access(Effect),
-    /// `mbarrier.init` or `mbarrier.inval`
-    MbarrierLifetime,
+    /// `mbarrier.init`
+    MbarrierInit,
     MbarrierUse,
     Other,
 }
@@ -157,7 +157,7 @@ impl Job {
                 };
                 let effect = match role {
                     Role::Access(effect) => Some(*effect),
-                    Role::MbarrierLifetime => Some(Effect::Write),
+                    Role::MbarrierInit => Some(Effect::Write),
                     Role::MbarrierUse => Some(Effect::Atomic),
                     Role::Other => None,
                 };

@@ -37,7 +37,6 @@ pub(crate) struct Launch<'a> {
     pub has_signalled: AtomicBool,
     conflicts: Mutex<Conflicts>,
     ended: Mutex<Ended>,
-    #[expect(clippy::vec_box, reason = "they move between here and running clusters")]
     idle: Mutex<Vec<Box<ClusterState>>>,
 }
 

@@ -62,7 +62,7 @@ pub struct Access {
     pub time: u32,
     /// For a strong write, the [stamp](crate::device::Detector::stamp) before it.
     pub stamp: u32,
-    /// For a strong read whose result is used, the stamp after it; else 0.
+    /// For a strong read whose result is tested, the stamp after it; else 0.
     pub observes: u32,
     /// Where the log has the bytes that its first lane stores.
     pub stored: Option<u32>,

@@ -6,13 +6,15 @@ const RACE: &str = "data-race";
 const MISUSE: &str = "barrier-misuse";
 
 /// A scenario, its kind, the marks of the two lines of one of its reports, and part of that report's note.
-const CASES: [(&str, &str, [&str; 2], &str); 21] = [
+const CASES: [(&str, &str, [&str; 2], &str); 23] = [
     ("neighbours", RACE, ["neighbour", "overwrite"], "different warps, and last met at the barrier at"),
     ("bytes", RACE, ["byte", "byte"], "different blocks"),
     ("scatter", RACE, ["scatter", "scatter"], "different blocks"),
     ("offset", RACE, ["by-offset", "by-offset"], "different blocks"),
     ("winner", RACE, ["winner", "winner"], ""),
     ("tickets", RACE, ["ticket", "reset"], ""),
+    ("total", RACE, ["append", "total"], "different warps"),
+    ("bins", RACE, ["bin", "bin"], "different blocks"),
     ("seed", RACE, ["seed", "unseeded"], ""),
     ("grid", RACE, ["phase-one", "phase-two"], "different blocks"),
     ("long", RACE, ["long-read", "late-write"], ""),
@@ -96,6 +98,12 @@ error: data race on 4 bytes of shared memory
     assert_eq!((status, &result["ruleId"]), (1, &json!(RACE)));
     assert_eq!(result["relatedLocations"][0]["physicalLocation"]["region"]["startLine"], 53);
     assert!(["text", "junit"].iter().all(|format| ran.merged(format).1.contains("written earlier by block")));
+}
+
+#[test]
+fn what_nvidias_libraries_order_in_their_own_ways_is_clean() {
+    let ran = run(ptxsan_run(""), build("race_free_libraries.cu", &[]), ["pipeline", "tiles", "in-place"]);
+    assert_eq!(ran.assert_clean().summary()["suppressions"].as_array().map(Vec::len), Some(3));
 }
 
 #[test]

@@ -121,7 +121,7 @@ impl Lowering<'_> {
                 Size::Fixed((length * element_bits / 8) as u32)
             }
         };
-        let (at, line, is_result_used) = (self.address(effect.address, space)?, self.line, self.is_result_used(it));
+        let (at, line, result) = (self.address(effect.address, space)?, self.line, self.uses.of_result(it));
         // Each line of a matrix counts as the access of one lane.
         let givers =
             Mask::MAX >> (Mask::BITS - lines.map_or(effect.lanes, |(count, ..)| count as u32).clamp(1, Mask::BITS));
@@ -183,7 +183,8 @@ impl Lowering<'_> {
                         scope,
                         completion,
                         is_mbarrier,
-                        is_result_used,
+                        is_result_tested: scope.is_some()
+                            && context.grid.program.call_uses.is_tested(result, &context.warp.calls),
                         is_in_host_memory: asks_for_host
                             && in_shared.is_none()
                             && context.is_host_memory(address(first)),
@@ -199,11 +200,5 @@ impl Lowering<'_> {
             },
         ));
         Some(())
-    }
-
-    fn is_result_used(&self, it: &Instruction) -> bool {
-        let mut is_used = false;
-        it.for_each_written(|reg| is_used |= self.read_registers.contains(&reg));
-        is_used
     }
 }

@@ -37,8 +37,8 @@ mod video;
 mod words;
 
 use ptxsan_ptx::op::{AsyncGroup, WaitGroup};
-use ptxsan_ptx::{Body, Function, Instruction, Op, Operand, Reg, Type};
-use rustc_hash::{FxHashMap, FxHashSet};
+use ptxsan_ptx::{Body, Function, Instruction, Op, Operand, Type};
+use rustc_hash::FxHashMap;
 
 use self::events::Side;
 pub use self::frame::LocalLayout;
@@ -47,6 +47,7 @@ pub use self::operands::literal;
 use self::order::{Flow, LayoutItem};
 use super::FaultKind;
 use super::code::{Action, LoweredFunction, MicroOp, Part, Step};
+use super::conditions::Uses;
 use super::context::{Context, Stop};
 use super::program::Program;
 use super::registers::{Mask, Predicate, Row, Span};
@@ -75,8 +76,8 @@ struct Lowering<'a> {
     destination: Option<Span>,
     /// Whether instructions get steps for their events.
     is_observed: bool,
-    /// If they do, the registers that any instruction reads.
-    read_registers: FxHashSet<Reg>,
+    /// If they do, what becomes of each register's value.
+    uses: Uses,
 }
 
 pub fn function(program: &Program, index: usize, is_observed: bool) -> LoweredFunction {
@@ -91,9 +92,11 @@ fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> Lo
     let first_fixed = body.registers.len();
     let hoisted = hoists.then(|| invariants::hoist(function, body));
     let (body, invariants) = hoisted.as_ref().map_or((body, &[][..]), |(body, preamble)| (body, preamble));
-    let (flow, mut read_registers) = (Flow::of(body), FxHashSet::default());
+    let flow = Flow::of(body);
+    let mut uses = Uses::default();
     if is_observed {
-        body.instructions().for_each(|it| it.for_each_read(|reg| _ = read_registers.insert(reg)));
+        uses = Uses::of(body);
+        program.call_uses.add(body, &uses);
     }
     let mut lowering = Lowering {
         program,
@@ -113,7 +116,7 @@ fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> Lo
         missing: None,
         destination: None,
         is_observed,
-        read_registers,
+        uses,
     };
     // What we lack must fail where it stands.
     let Some(preamble) = lowering.preamble(invariants) else { return lower(program, index, is_observed, false) };

@@ -107,8 +107,9 @@ impl Report {
         self.sides().into_iter().enumerate().map(sentence).collect()
     }
 
-    /// One bug has one pair of source lines, whichever of them comes first. With no source lines, the copies of an unrolled
-    /// access cannot be told from other accesses, so a race is known by its functions and its object.
+    /// One bug has one pair of source lines, whichever of them comes first, in any kernel. With no source lines, the
+    /// copies of an unrolled access cannot be told from other accesses, so a race is known by its functions and its
+    /// object.
     pub(super) fn identity_of_sides(&self) -> Identity {
         let is_race = self.kind.subject() == Subject::Race;
         let side = |kernel: &Option<String>, frame: Option<&Frame>| {
@@ -116,7 +117,8 @@ impl Report {
                 Some(_) => (it.file.clone(), it.line, None),
                 None => (it.function.clone(), None, it.ptx_line.filter(|_| !is_race)),
             });
-            (place.unwrap_or_default(), kernel.clone())
+            let is_users_line = frame.is_some_and(|it| it.line.is_some() && !it.is_toolchain());
+            (place.unwrap_or_default(), kernel.clone().filter(|_| !is_users_line))
         };
         let own = side(&self.kernel, self.location());
         let mut sides = [self.other.as_ref().map_or(own.clone(), |it| side(&it.kernel, it.location())), own];

@@ -1,13 +1,30 @@
-//! The built-in suppressions, for the memory that frameworks cache and never free.
+//! The built-in suppressions, for the memory that frameworks cache and never free, and races that libraries mean.
 
 use std::sync::LazyLock;
 
 use super::Suppressions;
-use crate::finding::{Kind, Report, is_framework};
+use crate::finding::{Access, Kind, Note, Report, is_framework};
 
-/// The default suppression that hides `report`. Only the frames above the program's own count, so that what the
-/// program allocates in a callback from a framework is still its own leak.
+/// The default suppression that hides `report`.
 pub(crate) fn default_suppression(report: &Report) -> Option<&'static str> {
+    of_leak(report).or_else(|| of_race(report))
+}
+
+/// Only for a read by one block, against a write by a later block of the same launch.
+fn of_race(report: &Report) -> Option<&'static str> {
+    static RULES: LazyLock<Suppressions> =
+        LazyLock::new(|| Suppressions::parse(include_str!("libraries.supp")).expect("the default suppressions parse"));
+    let (other, note) = (report.other.as_ref()?, report.note.as_ref()?);
+    let mut sides = [(report.block, report.access), (other.block, other.access)];
+    sides.sort();
+    let is_overwritten =
+        matches!(sides, [(_, Access::Read), (_, Access::Write)]) && note.contains(&Note::DifferentBlocks.to_string());
+    RULES.rules().nth(RULES.find(report.kind, report.kernel_name.as_ref(), &[]).filter(|_| is_overwritten)?)
+}
+
+/// Only the frames above the program's own count, so that what the program allocates in a callback from a framework is
+/// still its own leak.
+fn of_leak(report: &Report) -> Option<&'static str> {
     static RULES: LazyLock<Suppressions> =
         LazyLock::new(|| Suppressions::parse(include_str!("frameworks.supp")).expect("the default suppressions parse"));
     let frames = Some(&report.frames).filter(|_| report.kind == Kind::Leak)?;
@@ -18,7 +35,7 @@ pub(crate) fn default_suppression(report: &Report) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finding::{Access, Frame, Space};
+    use crate::finding::{Frame, Space};
 
     fn rule(kind: Kind, paths: &[&str]) -> Option<&'static str> {
         let frame = |path: &&str| {

@@ -26,7 +26,7 @@ struct Begun {
     base: Location,
     access: Access,
     order: Order,
-    is_result_used: bool,
+    is_result_tested: bool,
     /// `red`, which is no read, and so acquires nothing.
     is_reduction: bool,
     polls_host: bool,
@@ -96,7 +96,7 @@ impl Cluster<'_> {
         access.stamp = if is_global { self.launch.detector.stamp() } else { atomics.stamp };
         let stored = [atomics.stored.len(), atomics.stored.len() + given.stored.len()];
         atomics.stored.extend_from_slice(given.stored);
-        let &MemoryAccess { base, order, is_result_used, .. } = given;
+        let &MemoryAccess { base, order, is_result_tested, .. } = given;
         let polls_host = given.is_in_host_memory && given.kind == AccessKind::Read;
         atomics.begun.push(Begun {
             offsets: *given.offsets,
@@ -104,7 +104,7 @@ impl Cluster<'_> {
             base,
             access,
             order,
-            is_result_used,
+            is_result_tested,
             is_reduction: matches!(given.op, Op::Reduction(..)),
             polls_host,
             stored,
@@ -116,7 +116,7 @@ impl Cluster<'_> {
         let (mut all, mut stored) = (std::mem::take(&mut atomics.begun), std::mem::take(&mut atomics.stored));
         for begun in &all {
             let (mut access, is_global) = (begun.access, matches!(begun.base, Location::Global(_)));
-            if begun.is_result_used {
+            if begun.is_result_tested {
                 self.state.atomics.stamp += u32::from(!is_global);
                 access.observes = if is_global { self.launch.detector.observe() } else { self.state.atomics.stamp - 1 };
             }

@@ -49,9 +49,11 @@ impl Cluster<'_> {
         let Location::Shared { rank, .. } = access.base else { return };
         let op = if let Op::Mbarrier(mbarrier) = access.op { Some(mbarrier.op) } else { None };
         let is_lifetime = matches!(op, Some(MbarrierOp::Init | MbarrierOp::Invalidate));
-        let site = self.site(place, if is_lifetime { Role::MbarrierLifetime } else { Role::MbarrierUse }, access.size);
+        // libcu++ orders an `inval` after the last uses by a vote alone, so it counts as a use, and those after it fail.
+        let is_init = op == Some(MbarrierOp::Init);
+        let site = self.site(place, if is_init { Role::MbarrierInit } else { Role::MbarrierUse }, access.size);
         // Libraries signal another block's barrier with the default scope, which is the block's.
-        let mode = Mode { kind: access.kind, scope: (!is_lifetime).then_some(Scope::Cluster) };
+        let mode = Mode { kind: access.kind, scope: (!is_init).then_some(Scope::Cluster) };
         self.log(threads, access.base, Access { mode, ..self.describe(threads, site, access) }, access.offsets, &[]);
         self.state.mbarriers.last = self.party(threads, site);
 
@@ -66,7 +68,7 @@ impl Cluster<'_> {
                 state.mbarriers.all.entry(location).or_insert_with(|| Mbarrier { agent, ..Mbarrier::default() });
             let was_initialized = mbarrier.is_initialized;
             if is_lifetime {
-                mbarrier.is_initialized = op == Some(MbarrierOp::Init);
+                mbarrier.is_initialized = is_init;
             }
             match op {
                 Some(MbarrierOp::Init) => (mbarrier.released, mbarrier.completed) = Default::default(),

@@ -101,6 +101,22 @@ KERNEL two_phases(int *data, bool fixed) {
   data[n + i] = data[n - 1 - i]; // @phase-two
 }
 
+// The last thread's own atomic is the last to run here, but nothing says so.
+KERNEL compact(int *out, bool fixed) {
+  __shared__ int count;
+  if (threadIdx.x == 0) count = 0;
+  __syncthreads();
+  out[1 + atomicAdd(&count, 1)] = 1; // @append
+  if (fixed) __syncthreads();
+  if (threadIdx.x == blockDim.x - 1) *out = count; // @total
+}
+
+// It races between lanes and between warps too, in both instances.
+template <int N> __global__ void count_in_bins(int *bins, bool fixed) {
+  if (fixed) atomicAdd(&bins[threadIdx.x % N], 1);
+  else bins[threadIdx.x % N] += threadIdx.x; // @bin
+}
+
 KERNEL heap_users(int *out) {
   for (int round = 0; round < 40; ++round) {
     volatile int *own = static_cast<int *>(malloc(1 << 16));
@@ -261,6 +277,8 @@ int main(int count, char **names) {
     {"offset", ON_ZEROS(4, int *other = zeros(4); by_offset<<<4, 1>>>(data, other - data, fixed); finish(other))},
     {"winner", ON_ZEROS(64, last_one_wins<<<1, 64>>>(data, fixed))},
     {"tickets", ON_ZEROS(1, tickets<<<600, 64>>>(data, fixed))},
+    {"total", ON_ZEROS(129, compact<<<1, 128>>>(data, fixed))},
+    {"bins", ON_ZEROS(8, count_in_bins<8><<<4, 128>>>(data, fixed); count_in_bins<4><<<4, 128>>>(data, fixed))},
     {"seed", ON_ZEROS(1, seeded_loop<<<8, 64>>>(data, fixed))},
     {"grid", ON_ZEROS(1024, void *each[] = {&data, &fixed}; cudaLaunchCooperativeKernel((void *)two_phases, 8, 64, each))},
     {"heap", ON_ZEROS(8, heap_users<<<8, 1>>>(data))},
