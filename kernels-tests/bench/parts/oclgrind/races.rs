@@ -1,6 +1,6 @@
 //! What finding races costs: whole processes, beside `--tool memcheck` and `oclgrind --data-races`.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use ptxsan_test_toolkit::{nvcc, repository};
 
@@ -22,14 +22,24 @@ struct Usage {
     bytes: f64,
 }
 
+/// Gives the id of a child that runs `command`. A process starts with its parent's peak of memory, so a shell forks it.
+fn spawn_small(command: &Command) -> Result<i32> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#""$@" > /dev/null 2>&1 & exec echo $!"#, "sh"]);
+    shell.arg(command.get_program()).args(command.get_args()).env_remove("PTXSAN_OPTIONS");
+    // SAFETY: the call takes no pointer. It makes us the parent of what the shell leaves running.
+    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1) };
+    Ok(super::output(&mut shell)?.trim().parse()?)
+}
+
 /// The least of some runs.
-fn usage(command: &mut Command, runs: usize) -> Result<Usage> {
+fn usage(command: &Command, runs: usize) -> Result<Usage> {
     (0..runs).try_fold(Usage { seconds: f64::INFINITY, bytes: f64::INFINITY }, |least, _| {
-        let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?.id();
+        let child = spawn_small(command)?;
         // SAFETY: zeros are a valid `rusage`, and the call only fills it and the status in.
         let (status, used) = unsafe {
             let (mut status, mut used) = (-1, std::mem::zeroed::<libc::rusage>());
-            libc::wait4(child as i32, &mut status, 0, &mut used);
+            libc::wait4(child, &mut status, 0, &mut used);
             (status, used)
         };
         let seconds: f64 =
@@ -55,7 +65,7 @@ fn growth(name: &str, [small, large]: [Usage; 2]) -> Row {
 }
 
 pub(super) fn add_rows(bench: &mut Bench, programs: &Programs, has_oclgrind: bool) -> Result<()> {
-    let with = |tool: &str, case| on_cores(false, || usage(&mut programs.ptxsan(case, tool), RUNS));
+    let with = |tool: &str, case| on_cores(false, || usage(&programs.ptxsan(case, tool), RUNS));
     let head = ["kernel", "memcheck", "all tools", "time", "memory over the bytes touched", "Oclgrind / ptxsan"];
     let (mut table, [mut times, mut memories, mut speeds]) = (Table::new("races", &head), [const { Vec::new() }; 3]);
     for (name, is_square, size) in KERNELS {
@@ -91,8 +101,8 @@ pub(super) fn add_rows(bench: &mut Bench, programs: &Programs, has_oclgrind: boo
     let program = nvcc(&repository().join("kernels-tests/bench/parts/oclgrind/launches.cu"), &["-arch=sm_80"]);
     let launches = |count| {
         let mut command = Command::new(&programs.ptxsan);
-        command.env_remove("PTXSAN_OPTIONS").args(["run", "--device=cpu"]).arg(&program).arg(count);
-        on_cores(false, || usage(&mut command, 2))
+        command.args(["run", "--device=cpu"]).arg(&program).arg(count);
+        on_cores(false, || usage(&command, 2))
     };
     bench.rows.push(growth("launches, to 100,000", [launches("10000")?, launches("100000")?]));
     bench.details.push(table);
