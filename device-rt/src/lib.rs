@@ -9,6 +9,7 @@
 
 #[cfg(feature = "standalone")]
 mod asan_interface;
+#[cfg(feature = "standalone")]
 mod blocks;
 #[cfg(feature = "standalone")]
 mod case;
@@ -16,7 +17,6 @@ mod case;
 mod check;
 #[cfg(feature = "standalone")]
 mod context;
-#[cfg(feature = "standalone")]
 #[cfg(feature = "standalone")]
 mod heap;
 #[cfg(not(feature = "standalone"))]
