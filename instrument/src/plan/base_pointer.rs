@@ -162,7 +162,10 @@ impl Planner<'_> {
         let values = &subject.analysis.values;
         let Some(value) = values.argument(statement, field) else { return (BasePointer::Unknown, Jump::default()) };
         let fact = subject.analysis.provenance.fact(value);
-        if let Some(rounding) = self.rounding(subject, value, false) {
+        // Under -G, `atomicOr` and its like are functions.
+        let call = subject.body.statements[statement].instruction().and_then(|it| it.as_call());
+        let is_atomic = call.is_some_and(|call| call.name().is_some_and(|name| name.contains("atomic")));
+        if let Some(rounding) = self.rounding(subject, value, is_atomic) {
             return (BasePointer::Word(rounding), Jump::default());
         }
         let sum =
