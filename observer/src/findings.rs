@@ -22,7 +22,7 @@ pub(crate) struct Conflict {
 }
 
 /// The later site, the earlier job and site, and whether it only says that accesses were dropped.
-type SitePair = (SiteId, Option<(u32, SiteId)>, bool);
+pub(crate) type SitePair = (SiteId, Option<(u32, SiteId)>, bool);
 
 impl Conflict {
     pub fn new(problem: Problem, later: Party, earlier: Option<Party>) -> Self {

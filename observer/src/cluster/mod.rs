@@ -5,6 +5,7 @@ mod barriers;
 mod copies;
 mod mbarriers;
 mod observations;
+mod replicas;
 mod shadow;
 mod space;
 mod threads;
@@ -14,7 +15,7 @@ use std::mem::ManuallyDrop;
 use parking_lot::MutexGuard;
 use ptxsan_driver::{Effect, Problem};
 use ptxsan_executor::observer::{
-    ClusterObserver, Event, Location, Mask, MbarrierChange, MemoryAccess, Place, Row, Threads,
+    ClusterObserver, Event, LANES, Location, Mask, MbarrierChange, MemoryAccess, Place, Row, Threads,
 };
 use ptxsan_ptx::Op;
 use ptxsan_ptx::op::{AccessKind, AtomicOp};
@@ -49,6 +50,8 @@ pub(crate) struct ClusterState {
     barriers: Barriers,
     mbarriers: Mbarriers,
     copy_groups: CopyGroups,
+    /// By warp, the time of its last write.
+    last_writes: [Option<u32>; LANES],
     /// In a cluster of several blocks, the last thread of each to exit.
     exits: Vec<Option<Party>>,
 }
@@ -70,6 +73,7 @@ impl<'a> Cluster<'a> {
         state.barriers.start(state.clocks.warp_count(), launch.blocks_per_cluster);
         state.mbarriers.start();
         state.copy_groups.start();
+        state.last_writes = Default::default();
         state.exits.clear();
         state.exits.resize(launch.blocks_per_cluster as usize, None);
         Self { launch, index, state: ManuallyDrop::new(state), flags: None }
@@ -136,8 +140,11 @@ impl<'a> Cluster<'a> {
         };
         let site = self.site(place, Role::Access(effect), access.size);
         let described = self.describe(threads, site, access);
-        if access.is_in_host_memory && access.kind != AccessKind::Read {
-            self.signal_host(threads, access);
+        if access.kind != AccessKind::Read {
+            self.state.last_writes[threads.warp] = Some(described.time);
+            if access.is_in_host_memory {
+                self.signal_host(threads, access);
+            }
         }
         match (access.completion, access.scope) {
             (None, None) => self.log(threads, access.base, described, access.offsets, access.stored),
@@ -266,6 +273,7 @@ impl Drop for Cluster<'_> {
         let (state, is_one_block) = (&mut **self.state, self.launch.blocks_per_cluster == 1);
         state.shared.check(if is_one_block { Keep::Nothing } else { Keep::All }, &mut state.conflicts);
         state.global.check(Keep::Nothing, &mut state.conflicts);
+        state.global.shadow.replicated.conclude(&state.last_writes, &mut state.conflicts);
         self.launch.commit_in_turn(self.index, &mut state.global.log, &mut state.conflicts);
         if !is_one_block {
             self.check_exits();

@@ -10,6 +10,7 @@ use ptxsan_executor::observer::Location;
 use ptxsan_ptx::op::{AccessKind, Scope};
 use rustc_hash::FxHashMap;
 
+use super::replicas::ReplicatedReads;
 use crate::clock::Clock;
 use crate::findings::{Conflict, Conflicts};
 use crate::launch::Launch;
@@ -55,6 +56,8 @@ pub struct Shadow {
     hull: Option<RangeInclusive<u64>>,
     /// For each piece that is being checked, the index of its line.
     placed: Vec<u32>,
+    pub replicated: ReplicatedReads,
+    may_replicate: bool,
     is_global: bool,
     is_one_block: bool,
     /// Whether only barriers of the whole block order one warp before another. Then whatever conflicts with the accesses of
@@ -92,6 +95,7 @@ impl Line {
 impl Shadow {
     pub fn start(&mut self, launch: &Launch<'_>, is_global: bool) {
         (self.is_global, self.is_one_block) = (is_global, launch.blocks_per_cluster == 1);
+        self.may_replicate = is_global && self.is_one_block && launch.has_required_threads;
         self.two_warps_suffice = self.is_one_block && !launch.synchronization.among_warps;
         self.clear();
     }
@@ -233,7 +237,9 @@ impl Shadow {
                         last_barrier,
                     };
                     if self.is_global || old.mode.kind != AccessKind::Write || new.mode.kind != AccessKind::Write {
-                        conflicts.add(race, 1);
+                        if !(self.may_replicate && self.replicated.take(race, old, &new)) {
+                            conflicts.add(race, 1);
+                        }
                     } else if let Some(same) = unread.iter_mut().find(|(_, other)| other.sites() == race.sites()) {
                         same.0 |= racing;
                     } else {

@@ -23,7 +23,7 @@ pub struct Space {
     /// Whether the rest has any write or any copy.
     has_writes: bool,
     has_copies: bool,
-    shadow: Shadow,
+    pub shadow: Shadow,
     observations: Observations,
 }
 
