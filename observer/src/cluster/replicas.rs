@@ -10,6 +10,11 @@ use rustc_hash::FxHashMap;
 use crate::findings::{Conflict, Conflicts, SitePair};
 use crate::record::Record;
 
+/// In shared memory all replicas store, and a fused multiply-add may have rounded their sums differently.
+pub fn are_replicated_stores(earlier: &Record, later: &Record) -> bool {
+    earlier.site == later.site && later.mode.kind == AccessKind::Write
+}
+
 /// The races that wait for their block to end, by their sites and the warp that read, with the time of its first such read.
 #[derive(Default)]
 pub struct ReplicatedReads(FxHashMap<(SitePair, u8), (Conflict, u32)>);

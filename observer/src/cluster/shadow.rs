@@ -10,7 +10,7 @@ use ptxsan_executor::observer::Location;
 use ptxsan_ptx::op::{AccessKind, Scope};
 use rustc_hash::FxHashMap;
 
-use super::replicas::ReplicatedReads;
+use super::replicas::{ReplicatedReads, are_replicated_stores};
 use crate::clock::Clock;
 use crate::findings::{Conflict, Conflicts};
 use crate::launch::Launch;
@@ -95,7 +95,7 @@ impl Line {
 impl Shadow {
     pub fn start(&mut self, launch: &Launch<'_>, is_global: bool) {
         (self.is_global, self.is_one_block) = (is_global, launch.blocks_per_cluster == 1);
-        self.may_replicate = is_global && self.is_one_block && launch.has_required_threads;
+        self.may_replicate = self.is_one_block && launch.has_required_threads;
         self.two_warps_suffice = self.is_one_block && !launch.synchronization.among_warps;
         self.clear();
     }
@@ -224,7 +224,7 @@ impl Shadow {
                 {
                     conflicts.seeds.extend((old.run.lanes() & new.run.lanes() != 0).then_some(old.site));
                 }
-                if racing != 0 {
+                if racing != 0 && !(self.may_replicate && !self.is_global && are_replicated_stores(old, &new)) {
                     let byte = racing.trailing_zeros() as usize;
                     let ([later, earlier], problem) =
                         (old.witnesses(&new, known, byte), old.problem(&new, known, apart));
@@ -237,7 +237,7 @@ impl Shadow {
                         last_barrier,
                     };
                     if self.is_global || old.mode.kind != AccessKind::Write || new.mode.kind != AccessKind::Write {
-                        if !(self.may_replicate && self.replicated.take(race, old, &new)) {
+                        if !(self.may_replicate && self.is_global && self.replicated.take(race, old, &new)) {
                             conflicts.add(race, 1);
                         }
                     } else if let Some(same) = unread.iter_mut().find(|(_, other)| other.sites() == race.sites()) {

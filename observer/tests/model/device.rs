@@ -57,11 +57,11 @@ pub fn run(program: &Program) -> (BTreeSet<[usize; 2]>, Vec<u32>) {
 }
 
 #[test]
-fn a_replicated_load_races_only_if_its_warp_goes_on_to_write() {
+fn replicas_race_only_if_it_can_matter() {
     let races = |directive: &str, rest: &str| {
         let ptx = format!(
             ".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 data) {directive} {{
-             .reg .b64 %at; .reg .b32 %r<3>; .reg .pred %p;
+             .reg .b64 %at; .reg .b32 %r<3>; .reg .pred %p; .shared .u32 sum;
              ld.param.u64 %at, [data]; mov.u32 %r0, %ctaid.x; mad.wide.u32 %at, %r0, 8, %at;
              mov.u32 %r1, %tid.x; setp.eq.u32 %p, %r1, 0;
              ld.global.u32 %r2, [%at]; add.u32 %r2, %r2, 1;
@@ -74,4 +74,8 @@ fn a_replicated_load_races_only_if_its_warp_goes_on_to_write() {
     assert!(!races(&required, ""));
     assert!(races(&required, "setp.eq.u32 %p, %r1, 32; @%p st.global.u32 [%at+4], %r2;"));
     assert!(races("", ""));
+
+    let reduce = "@%p st.shared.u32 [sum], 0;\nbar.sync 0; setp.lt.u32 %p, %r1, 32;\n@%p st.shared.u32 [sum], %r1;\n";
+    assert!(!races(&required, &format!("{reduce}bar.sync 0;\nld.shared.u32 %r2, [sum];")));
+    assert!(races(&required, &format!("{reduce}ld.shared.u32 %r2, [sum];")));
 }
