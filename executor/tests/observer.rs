@@ -1,26 +1,16 @@
 //! The events of small kernels.
 
+mod device;
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ptxsan_executor::observer::{ClusterObserver, Event, Location, MbarrierChange, Observer, Place, Threads};
-use ptxsan_executor::{AddressSpace, Environment, Heap, Launch, Mapping, Module};
+use ptxsan_executor::{AddressSpace, Launch, Mapping, Module};
+
+use self::device::Device;
 
 const BUFFER: u64 = 1 << 32;
-
-struct Device(AddressSpace);
-
-impl Environment for Device {
-    fn memory(&self) -> &AddressSpace {
-        &self.0
-    }
-
-    fn heap(&self) -> Option<&Heap> {
-        None
-    }
-
-    fn print(&self, _text: &[u8]) {}
-}
 
 #[derive(Default)]
 struct Recorder(Mutex<Vec<String>>);

@@ -5,31 +5,32 @@ use std::sync::LazyLock;
 use super::Suppressions;
 use crate::finding::{Access, Kind, Note, Report, is_framework};
 
+static RULES: LazyLock<Suppressions> = LazyLock::new(|| {
+    let text = concat!(include_str!("frameworks.supp"), include_str!("libraries.supp"));
+    Suppressions::parse(text).expect("the default suppressions parse")
+});
+
 /// The default suppression that hides `report`.
 pub(crate) fn default_suppression(report: &Report) -> Option<&'static str> {
-    of_leak(report).or_else(|| of_race(report))
+    RULES.rules().nth(of_leak(report).or_else(|| of_race(report))?)
 }
 
 /// Only for a read by one block, against a write by a later block of the same launch.
-fn of_race(report: &Report) -> Option<&'static str> {
-    static RULES: LazyLock<Suppressions> =
-        LazyLock::new(|| Suppressions::parse(include_str!("libraries.supp")).expect("the default suppressions parse"));
+fn of_race(report: &Report) -> Option<usize> {
     let (other, note) = (report.other.as_ref()?, report.note.as_ref()?);
     let mut sides = [(report.block, report.access), (other.block, other.access)];
     sides.sort();
     let is_overwritten =
         matches!(sides, [(_, Access::Read), (_, Access::Write)]) && note.contains(&Note::DifferentBlocks.to_string());
-    RULES.rules().nth(RULES.find(report.kind, report.kernel_name.as_ref(), &[]).filter(|_| is_overwritten)?)
+    RULES.find(report.kind, report.kernel_name.as_ref(), &[]).filter(|_| is_overwritten)
 }
 
 /// Only the frames above the program's own count, so that what the program allocates in a callback from a framework is
 /// still its own leak.
-fn of_leak(report: &Report) -> Option<&'static str> {
-    static RULES: LazyLock<Suppressions> =
-        LazyLock::new(|| Suppressions::parse(include_str!("frameworks.supp")).expect("the default suppressions parse"));
+fn of_leak(report: &Report) -> Option<usize> {
     let frames = Some(&report.frames).filter(|_| report.kind == Kind::Leak)?;
     let above = frames.iter().take_while(|frame| is_framework(frame)).count();
-    RULES.rules().nth(RULES.find(Kind::Leak, None, frames.get(..above.max(1))?)?)
+    RULES.find(Kind::Leak, None, frames.get(..above.max(1))?)
 }
 
 #[cfg(test)]

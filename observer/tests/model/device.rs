@@ -1,30 +1,20 @@
 //! Runs a program under the detector.
 
+#[path = "../../../executor/tests/device/mod.rs"]
+mod shared;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ptxsan_driver::{DeviceFinding, OBSERVE_BARRIERS, OBSERVE_RACES, Operation};
-use ptxsan_executor::{AddressSpace, Environment, Heap, Launch, Mapping, Module};
+use ptxsan_executor::{AddressSpace, Launch, Mapping, Module};
 use ptxsan_observer::{Detector, Findings, Kernel, Work};
 
+use self::shared::Device;
 use crate::program::{BLOCKS, FIRST_LINE, Program, RESULTS, WARPS};
 
 const BUFFER: u64 = 1 << 32;
-
-struct Device(AddressSpace);
-
-impl Environment for Device {
-    fn memory(&self) -> &AddressSpace {
-        &self.0
-    }
-
-    fn heap(&self) -> Option<&Heap> {
-        None
-    }
-
-    fn print(&self, _text: &[u8]) {}
-}
 
 fn launch(ptx: &str) -> (Vec<DeviceFinding>, Device) {
     let (device, mut bytes) = (Device(AddressSpace::default()), vec![0u128; 256]);
