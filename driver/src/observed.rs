@@ -13,6 +13,9 @@ pub const OBSERVE_RACES: u32 = 1;
 /// The other.
 pub const OBSERVE_BARRIERS: u32 = 2;
 
+/// The most bytes of a copy or fill that may be a flag. Those of a longer one arrive in no set order.
+pub const LONGEST_FLAG: u64 = 64;
+
 /// One bug, as its first hit showed it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceFinding {

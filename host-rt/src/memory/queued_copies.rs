@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
+use ptxsan_driver::LONGEST_FLAG;
 
 use super::guards::{MOST_GUARDS, lock_in_handler, pages_of, protect, whole_pages};
 use super::{Allocations, Memory, Owner, segv};
@@ -18,8 +19,6 @@ use crate::report::Reporter;
 use crate::span::Span;
 use crate::stack::Stack;
 
-/// A longer copy is no flag, since its bytes arrive in no set order.
-const LONGEST_FLAG: u64 = 64;
 /// A thread may have faulted just before the rights came back. So the last few ranges each let a few faults try again.
 const REMEMBERED: usize = 64;
 const RETRIES: u32 = 1024;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use ptxsan_driver::CUfunction;
+use ptxsan_driver::{CUfunction, LONGEST_FLAG};
 use rustc_hash::FxHashMap;
 
 use kernels::LoggedLaunches;
@@ -28,8 +28,6 @@ use crate::stack::Stack;
 
 /// How many verdicts may wait for host functions to return.
 const MOST_DEFERRED: usize = 4096;
-/// A longer copy or memset is no flag, since its bytes arrive in no set order.
-const LONGEST_FLAG: u64 = 64;
 
 /// Judges the uses of device memory against the order of streams.
 pub struct RaceDetector {

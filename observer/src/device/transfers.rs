@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ptxsan_driver::{Distance, OBSERVE_RACES, Problem};
+use ptxsan_driver::{Distance, LONGEST_FLAG, OBSERVE_RACES, Problem};
 use ptxsan_executor::observer::Location;
 use ptxsan_ptx::op::AccessKind;
 use rangemap::RangeMap;
@@ -22,9 +22,6 @@ use crate::job::{Job, JobKind, Kernel, Party, SiteId, TRANSFER_READ, TRANSFER_WR
 use crate::launch::Launch;
 use crate::log::{Log, Piece};
 use crate::record::{LINE, Mode, lines_of};
-
-/// A longer one is no flag, since its bytes arrive in no set order.
-const LONGEST_FLAG: u64 = 64;
 
 /// A copy or a fill that is about to run.
 pub trait Transfer {
