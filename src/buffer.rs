@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 use ptxsan_host_rt::{DriverCall, Memory, Stack};
 
-use crate::{Arg, Device, Result};
+use crate::{Arg, Device, Report, Result};
 
 /// An array in device memory, between redzones. Dropping it frees it.
 #[derive(Debug)]
@@ -112,6 +112,18 @@ impl<T: Pod> Buffer<T> {
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut data = vec![T::zeroed(); self.len];
         self.device.read(self.address, &mut data).map(|()| data)
+    }
+
+    /// Internal, for the command: what a copy to the host would report. The bytes then count as written.
+    #[doc(hidden)]
+    pub fn check_result(&self) -> Result<Vec<Report>> {
+        let (observation, size) = (&self.device.runtime().observation, (self.len * size_of::<T>()) as u64);
+        if !observation.has_unwritten(self.address, size) {
+            return Ok(Vec::new());
+        }
+        let reports = self.device.download(self.address, &mut vec![T::zeroed(); self.len], Stack::default)?;
+        observation.mark_written(self.address, size, true);
+        Ok(reports)
     }
 
     /// Frees the buffer. Unlike dropping it, this returns any error.

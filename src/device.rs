@@ -159,12 +159,25 @@ impl Device {
         self.0.context.enter()?.upload([(address, data)])
     }
 
-    /// Fills `data` from a device address. A range that leaves its allocation is [`Error::Reported`].
+    /// Fills `data` from a device address. A range that leaves its allocation is [`Error::Reported`], and so is a result
+    /// that a kernel has computed from an uninitialized value.
     #[track_caller]
     #[inline(never)]
     pub fn read<T: Pod>(&self, address: u64, data: &mut [T]) -> Result<()> {
         self.check_copy(address, size_of_val(data), Access::Read)?;
-        self.0.context.enter()?.download(address, data)
+        let caller = std::panic::Location::caller();
+        let first = self.download(address, data, || Stack::capture_from(caller))?.into_iter().next();
+        first.map_or(Ok(()), |report| Err(Error::Reported(Box::new(report))))
+    }
+
+    /// Copies to the host, and gives what is found in the bytes.
+    pub(crate) fn download<T: Pod>(&self, address: u64, data: &mut [T], stack: impl FnOnce() -> Stack) -> Result<Vec<Report>> {
+        let entered = self.0.context.enter()?;
+        if !self.runtime().observation.has_unwritten(address, size_of_val(data) as u64) {
+            return entered.download(address, data).map(|()| Vec::new());
+        }
+        let (_turn, _observing) = (self.0.turn.lock(), self.runtime().observation.observe(stack));
+        entered.download(address, data).map(|()| self.0.sanitizer.drain_observed())
     }
 
     #[track_caller]

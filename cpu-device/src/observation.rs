@@ -1,4 +1,4 @@
-//! Which work is observed for races and misused barriers, and what happens before each piece of it.
+//! Which work is observed, and what happens before each piece of it.
 //!
 //! Clocks are made as the work runs, which is always after all that it waits for. They rest on what the program has asked
 //! for, and not on what happened to run first.
@@ -6,12 +6,19 @@
 use std::cell::Cell;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use ptxsan_observer::{Clock, Detector, Pending};
+use ptxsan_driver::{OBSERVE_BARRIERS, OBSERVE_RACES, Staging};
+use ptxsan_observer::{Clock, Definedness, Detector, Pending};
 
 /// One for all contexts, since they share an address space.
 pub static DETECTOR: LazyLock<Detector> = LazyLock::new(Detector::default);
+pub static DEFINEDNESS: LazyLock<Definedness> = LazyLock::new(Definedness::default);
+
+/// The checks that [`DETECTOR`] makes.
+pub const DETECTED: u32 = OBSERVE_RACES | OBSERVE_BARRIERS;
 
 thread_local! {
+    /// What the copies that this thread submits are part of.
+    pub static STAGING: Cell<Option<Staging>> = const { Cell::new(None) };
     /// The tag and the checks of the work that this thread submits.
     pub static REQUEST: Cell<(u64, u32)> = const { Cell::new((0, 0)) };
 }
@@ -29,7 +36,7 @@ impl Submission {
     /// `slot` names the stream.
     pub fn new(slot: u64) -> Self {
         let (tag, checks) = REQUEST.get();
-        let (_pending, clock) = (checks != 0).then(|| DETECTOR.submit()).unzip();
+        let (_pending, clock) = (checks & DETECTED != 0).then(|| DETECTOR.submit()).unzip();
         Self { work: ptxsan_observer::Work { slot, clock: clock.unwrap_or_default(), tag, checks }, _pending }
     }
 

@@ -35,13 +35,18 @@ pub fn shared_file(len: u64) -> Result<File> {
 
 /// # Safety
 /// `at` is `None`, or the range is ours to replace.
-unsafe fn map(at: Option<u64>, len: u64, protection: c_int, file: Option<&File>) -> Result<u64> {
+unsafe fn map(at: Option<u64>, len: u64, protection: c_int, file: Option<(c_int, &File)>) -> Result<u64> {
     let anonymous = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1);
-    let (flags, descriptor) = file.map_or(anonymous, |file| (libc::MAP_SHARED, file.as_raw_fd()));
+    let (flags, descriptor) = file.map_or(anonymous, |(flags, file)| (flags, file.as_raw_fd()));
     let flags = flags | at.map_or(0, |_| libc::MAP_FIXED);
     // SAFETY: a mapping at an address of the system's choice disturbs nothing, and the caller answers for any other.
     let start = unsafe { libc::mmap(at.unwrap_or(0) as *mut c_void, len as usize, protection, flags, descriptor, 0) };
     if start == libc::MAP_FAILED { Err(CUresult::OUT_OF_MEMORY) } else { Ok(start as u64) }
+}
+
+fn prefer_large(start: u64, len: u64) {
+    // SAFETY: this advice changes no contents, and one that is refused does no harm.
+    unsafe { libc::madvise(start as *mut c_void, len as usize, libc::MADV_HUGEPAGE) };
 }
 
 impl Pages {
@@ -53,29 +58,48 @@ impl Pages {
     /// The first `len` bytes of a file that has as many.
     pub fn of_file(file: &File, len: u64) -> Result<Self> {
         // SAFETY: the system chooses the address.
-        unsafe { map(None, len, READ_WRITE, Some(file)) }.map(|start| Self { start, len })
+        unsafe { map(None, len, READ_WRITE, Some((libc::MAP_SHARED, file))) }.map(|start| Self { start, len })
     }
 
     /// Puts the start of `file`, or else zeros, in place of some whole pages.
     pub fn replace(&self, offset: u64, len: u64, file: Option<&File>) -> Result {
         assert!(offset + len <= self.len);
         // SAFETY: the range is ours, stays readable and writable, and has no reference into it.
-        unsafe { map(Some(self.start + offset), len, READ_WRITE, file) }.map(drop)
+        unsafe { map(Some(self.start + offset), len, READ_WRITE, file.map(|file| (libc::MAP_SHARED, file))) }.map(drop)
+    }
+
+    /// Has the whole pages at these host addresses read as the start of `file` does, until they are written.
+    pub fn copy_on_write(&self, bytes: Range<u64>, file: &File) -> Result {
+        assert!(self.start <= bytes.start && bytes.end <= self.start + self.len);
+        let file = Some((libc::MAP_PRIVATE | libc::MAP_NORESERVE, file));
+        // SAFETY: the range is ours, stays readable and writable, and has no reference into it.
+        unsafe { map(Some(bytes.start), bytes.end - bytes.start, READ_WRITE, file) }.map(drop)
+    }
+
+    /// [`Pages::discard`], for pages that may be a file's and that prefer to be large.
+    pub fn renew(&self, bytes: Range<u64>) -> bool {
+        let Some(Range { start, end }) = self.whole_pages(bytes) else { return false };
+        let is_replaced = self.replace(start - self.start, end - start, None).is_ok();
+        prefer_large(start, end - start);
+        is_replaced
+    }
+
+    fn whole_pages(&self, bytes: Range<u64>) -> Option<Range<u64>> {
+        let (start, end) = (bytes.start.next_multiple_of(PAGE), bytes.end / PAGE * PAGE);
+        (self.start <= start && start < end && end <= self.start + self.len).then_some(start..end)
     }
 
     /// Has them committed [`LARGE_PAGE`] bytes at a time, which is many times cheaper.
     pub fn preferring_large(self) -> Self {
-        // SAFETY: this advice changes no contents, and one that is refused does no harm.
-        unsafe { libc::madvise(self.start as *mut c_void, self.len as usize, libc::MADV_HUGEPAGE) };
+        prefer_large(self.start, self.len);
         self
     }
 
     /// Gives the whole pages among these host addresses back to the system. Anonymous ones then read as zeros.
     pub fn discard(&self, bytes: Range<u64>) -> bool {
-        let (start, end) = (bytes.start.next_multiple_of(PAGE), bytes.end / PAGE * PAGE);
-        let are_ours = self.start <= start && start < end && end <= self.start + self.len;
+        let Some(Range { start, end }) = self.whole_pages(bytes) else { return false };
         // SAFETY: the pages are ours, stay mapped, and have no reference into them.
-        are_ours && unsafe { libc::madvise(start as *mut c_void, (end - start) as usize, libc::MADV_DONTNEED) } == 0
+        unsafe { libc::madvise(start as *mut c_void, (end - start) as usize, libc::MADV_DONTNEED) == 0 }
     }
 
     /// Zeroes anonymous pages without committing them. False, with nothing done, if they seem to be in use.

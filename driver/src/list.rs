@@ -827,6 +827,11 @@ macro_rules! for_each_function {
             fn ptxsanLaunchHostWork(stream: CUstream, function: CUhostFn, data: *mut c_void)
                 = ptxsanLaunchHostWork 0 ptxsanLaunchHostWork;
             fn ptxsanObserveWork(tag: u64, checks: u32) = ptxsanObserveWork 0 ptxsanObserveWork;
+            fn ptxsanSetUnwritten(address: CUdeviceptr, size: u64, is_unwritten: u32)
+                = ptxsanSetUnwritten 0 ptxsanSetUnwritten;
+            fn ptxsanCountUnwritten(count: *mut u64, first: *mut u64, address: CUdeviceptr, size: u64)
+                = ptxsanCountUnwritten 0 ptxsanCountUnwritten;
+            fn ptxsanStageCopies(staging: u32) = ptxsanStageCopies 0 ptxsanStageCopies;
             fn ptxsanCtxTakeFindings(json: *mut *const c_char, ctx: CUcontext)
                 = ptxsanCtxTakeFindings 0 ptxsanCtxTakeFindings;
             fn ptxsanCtxGetObservedPtx(text: *mut *const c_char, length: *mut usize, module: u64, ctx: CUcontext)

@@ -1,8 +1,9 @@
-//! What the CPU device finds by observing work: data races and misused barriers.
+//! What the CPU device finds by observing work: data races, misused barriers and uses of unwritten values.
 //!
 //! Like a [`DeviceFault`](crate::DeviceFault), a finding crosses the C interface as JSON.
 
 use std::ffi::{CStr, CString};
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +11,10 @@ use crate::{CUcontext, Driver, ThreadLocation};
 
 /// A bit of `ptxsanObserveWork`'s checks.
 pub const OBSERVE_RACES: u32 = 1;
-/// The other.
+/// Another.
 pub const OBSERVE_BARRIERS: u32 = 2;
+/// The third.
+pub const OBSERVE_UNWRITTEN: u32 = 4;
 
 /// The most bytes of a copy or fill that may be a flag. Those of a longer one arrive in no set order.
 pub const LONGEST_FLAG: u64 = 64;
@@ -27,7 +30,7 @@ pub struct DeviceFinding {
     pub memory: Option<Bytes>,
     /// The later of two accesses, or the barrier.
     pub operation: Operation,
-    /// What it conflicts with.
+    /// What it conflicts with, or what brought its unwritten value in.
     pub other: Option<Operation>,
     /// For two threads of a block, the [lines](ThreadLocation::lines) of the last barrier that the whole block passed.
     pub last_barrier: Vec<u32>,
@@ -56,6 +59,8 @@ pub enum Problem {
     MbarrierNotInitialized,
     /// A count of an mbarrier has left its range.
     MbarrierOverflow,
+    /// A use of an unwritten value.
+    Unwritten(UnwrittenUse, Unwritten),
     /// No bug: so many threads had used these bytes that not all were kept, and a race with one of them would be missed.
     TooManyAccesses,
 }
@@ -66,10 +71,67 @@ impl Problem {
         if let Self::Race(distance) = self { Some(distance) } else { None }
     }
 
-    /// Whether [`OBSERVE_BARRIERS`] asks for it, and not [`OBSERVE_RACES`].
+    /// Whether [`OBSERVE_BARRIERS`] asks for it, and no other check.
     pub fn is_about_barriers(self) -> bool {
         use Problem::*;
-        !matches!(self, Race(_) | NarrowScope | CopyInFlight | BlockMayHaveExited | TooManyAccesses)
+        !matches!(self, Race(_) | NarrowScope | CopyInFlight | BlockMayHaveExited | Unwritten(..) | TooManyAccesses)
+    }
+}
+
+/// What an unwritten value does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum UnwrittenUse {
+    /// It decides a branch, or whether an instruction with an effect runs.
+    Condition,
+    /// It is an address or a coordinate.
+    Address,
+    /// A barrier or a member mask depends on it.
+    Barrier,
+    /// It is printed.
+    Output,
+    /// It is another operand that decides what an instruction does.
+    Operand,
+    /// A result that was computed from it is copied to the host.
+    CopiedToHost,
+    /// A kernel leaves such a result in memory that the host reads directly.
+    LeftForHost,
+    /// So many bytes, which are no struct's padding, are copied to the host as they are. That may be harmless.
+    CopiedAsIs(u64),
+}
+
+/// Where an unwritten value came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Unwritten {
+    /// The finding's [bytes](DeviceFinding::memory).
+    Memory,
+    /// A thread's stack.
+    Local,
+    /// A lane that takes no part in a shuffle.
+    Shuffle,
+}
+
+/// What `ptxsanStageCopies` is told of the copies by which a library computes on the host in place of a kernel.
+///
+/// Bit 0 is set. Bit 1 says that the work is arithmetic, and not only moves or selects. The next byte has the size of a
+/// floating-point element, or 0 for any other, and the one after it the bits in its fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Staging(pub NonZeroU32);
+
+impl Staging {
+    /// `float` is as [`Staging::float`] gives it.
+    pub fn new(computes: bool, float: Option<(u32, u32)>) -> Self {
+        Self(NonZeroU32::MIN | u32::from(computes) << 1 | float.map_or(0, |(size, fraction)| size << 8 | fraction << 16))
+    }
+
+    /// Whether the work is arithmetic.
+    pub fn computes(self) -> bool {
+        self.0.get() & 2 != 0
+    }
+
+    /// For floating-point elements, their size and the bits in their fraction.
+    pub fn float(self) -> Option<(u32, u32)> {
+        let [_, size, fraction, _] = self.0.get().to_le_bytes().map(u32::from);
+        (matches!(size, 2 | 4 | 8) && (1..8 * size - 1).contains(&fraction)).then_some((size, fraction))
     }
 }
 
@@ -142,6 +204,30 @@ impl Driver {
     pub fn observe_work(&self, tag: u64, checks: u32) {
         // SAFETY: the call takes no pointer.
         let _ = unsafe { self.ptxsanObserveWork(tag, checks) };
+    }
+
+    /// Tells the CPU device that these bytes are unwritten, which overwrites them, or that they count as written.
+    pub fn set_unwritten(&self, address: u64, size: u64, is_unwritten: bool) {
+        // SAFETY: the device checks the address.
+        let _ = unsafe { self.ptxsanSetUnwritten(address, size, is_unwritten.into()) };
+    }
+
+    /// How many of these bytes the CPU device knows to be unwritten, and the address of the first.
+    pub fn count_unwritten(&self, address: u64, size: u64) -> (u64, u64) {
+        let (mut count, mut first) = (0, 0);
+        // SAFETY: both results are valid for a write.
+        let _ = unsafe { self.ptxsanCountUnwritten(&mut count, &mut first, address, size) };
+        (count, first)
+    }
+
+    /// Has the CPU device take the copies that `submit` makes in this thread as `staging`.
+    pub fn staged<T>(&self, staging: Staging, submit: impl FnOnce() -> T) -> T {
+        // SAFETY: the call takes no pointer.
+        let set = |bits| _ = unsafe { self.ptxsanStageCopies(bits) };
+        set(staging.0.get());
+        let outcome = submit();
+        set(0);
+        outcome
     }
 
     /// What the CPU device has found in the context's work since the last call.

@@ -3,7 +3,7 @@
 //! A warp starts only when the one before it has stopped, and one that exits hands its registers on. So a kernel with
 //! no barrier runs on a single warp's worth of cache.
 
-use super::context::{BlockState, ClusterState, GridState};
+use super::context::{BlockState, ClusterState, GridState, Listeners};
 use super::mapping_cache::MappingCache;
 use super::observer::Observing;
 use super::registers::{Mask, each};
@@ -91,14 +91,14 @@ impl<'m> Block<'m> {
         &mut self,
         grid: &GridState<'m>,
         cluster: &mut ClusterState,
-        observer: &mut Observing<'m>,
+        listeners: &mut Listeners<'m>,
         workspace: &mut Workspace<'m>,
     ) -> Result<bool, Box<Failure>> {
         let mut yielded = false;
         while !yielded && self.ready != 0 {
             for index in 0..self.slots.len() {
                 if self.ready & 1 << index != 0 {
-                    yielded |= self.run_warp(index, grid, cluster, observer, workspace)?;
+                    yielded |= self.run_warp(index, grid, cluster, listeners, workspace)?;
                 }
             }
         }
@@ -111,7 +111,7 @@ impl<'m> Block<'m> {
         index: usize,
         grid: &GridState<'m>,
         cluster: &mut ClusterState,
-        observer: &mut Observing<'m>,
+        listeners: &mut Listeners<'m>,
         workspace: &mut Workspace<'m>,
     ) -> Result<bool, Box<Failure>> {
         let warp = self.slots[index].get_or_insert_with(|| {
@@ -121,7 +121,8 @@ impl<'m> Block<'m> {
         });
         let own = 1 << index;
         let outcome =
-            warp.run(grid, (&self.state, cluster, observer), &mut workspace.mappings, &mut workspace.executed)?;
+            warp.run(grid, (&self.state, cluster, listeners), &mut workspace.mappings, &mut workspace.executed)?;
+        let observer = &mut listeners.observer;
         if let (Some(observer), Outcome::Arrived(arrival)) = (observer.as_mut(), &outcome) {
             observer.warp_arrived(self.state.rank, index, arrival.id, arrival.waits);
         }

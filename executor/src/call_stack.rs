@@ -4,6 +4,7 @@
 use super::FaultKind;
 use super::code::{Call, LoweredFunction};
 use super::context::Context;
+use super::definedness::WarpShadow;
 use super::memory::{LOCAL_END, STACK_HEADROOM};
 use super::registers::{Mask, Registers, Row, Span, each};
 
@@ -13,14 +14,19 @@ const RETURN_ADDRESS_SIZE: u32 = 8;
 /// So that a call costs no more in a deep recursion.
 const MOST_LISTED_CALLS: usize = 40;
 
+/// Where a frame starts among the warp's rows and predicates.
+#[derive(Clone, Copy, Default)]
+pub struct FrameStart {
+    pub rows: usize,
+    pub predicates: usize,
+}
+
 #[derive(Clone, Copy)]
 pub struct Frame<'m> {
     pub code: &'m LoweredFunction,
     pub depth: u32,
     caller: Option<Caller<'m>>,
-    /// Where it starts among the warp's rows and predicates.
-    rows: usize,
-    predicates: usize,
+    start: FrameStart,
     local_base: u32,
     /// The lanes that have yet to return from it.
     lanes: Mask,
@@ -57,8 +63,7 @@ impl<'m> CallStack<'m> {
             code,
             depth: 0,
             caller: None,
-            rows: 0,
-            predicates: 0,
+            start: FrameStart::default(),
             local_base,
             lanes: !0,
             latest_callee: 0,
@@ -66,11 +71,11 @@ impl<'m> CallStack<'m> {
     }
 
     fn add(&mut self, frame: Frame<'m>) -> usize {
-        if self.rows.len() < frame.rows + frame.code.rows {
-            self.rows.resize(frame.rows + frame.code.rows, Row::ZERO);
+        if self.rows.len() < frame.start.rows + frame.code.rows {
+            self.rows.resize(frame.start.rows + frame.code.rows, Row::ZERO);
         }
-        if self.predicates.len() < frame.predicates + frame.code.predicates {
-            self.predicates.resize(frame.predicates + frame.code.predicates, 0);
+        if self.predicates.len() < frame.start.predicates + frame.code.predicates {
+            self.predicates.resize(frame.start.predicates + frame.code.predicates, 0);
         }
         if let Some(index) = self.unused.pop() {
             self.frames[index] = frame;
@@ -82,7 +87,7 @@ impl<'m> CallStack<'m> {
 
     /// The registers of `frame`, good until the next [`Self::call`] or [`Self::reset`].
     pub fn registers(&mut self, frame: usize) -> Registers {
-        let Frame { code, rows, predicates, .. } = self.frames[frame];
+        let Frame { code, start: FrameStart { rows, predicates }, .. } = self.frames[frame];
         // SAFETY: `add` made room for the whole frame, and the vectors are touched only there.
         unsafe {
             Registers::new(
@@ -96,9 +101,9 @@ impl<'m> CallStack<'m> {
     /// Makes `frame` the one that instructions see.
     pub fn enter(&mut self, frame: usize, context: &mut Context<'_>) -> &'m LoweredFunction {
         context.registers = self.registers(frame);
-        let Frame { code, local_base, .. } = self.frames[frame];
-        context.local_base = local_base;
-        if code.is_observed {
+        let Frame { code, local_base, start, .. } = self.frames[frame];
+        (context.local_base, context.warp.shadow.frame) = (local_base, start);
+        if code.lists_calls {
             self.list_calls(frame, &mut context.warp.calls);
         }
         code
@@ -124,7 +129,7 @@ impl<'m> CallStack<'m> {
         call: &'m Call,
         code: &'m LoweredFunction,
         lanes: Mask,
-        context: &Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<usize, FaultKind> {
         let parent = self.frames[frame];
         // Lanes share their frame's address, so it lies below what any of them has allocated.
@@ -150,23 +155,26 @@ impl<'m> CallStack<'m> {
                 code,
                 depth: parent.depth + 1,
                 caller: Some(Caller { frame, call, resume }),
-                rows: parent.rows + parent.code.rows,
-                predicates: parent.predicates + parent.code.predicates,
+                start: FrameStart { rows: parent.start.rows + parent.code.rows, predicates: parent.start.predicates + parent.code.predicates },
                 local_base,
                 lanes,
                 latest_callee: 0,
             })
         };
         self.frames[frame].latest_callee = callee;
-        self.pass((frame, &call.arguments), (callee, &code.parameters), lanes);
+        let shadow = &mut context.warp.shadow;
+        if shadow.is_active {
+            shadow.start_frame(self.frames[callee].start, code.rows, code.predicates, lanes);
+        }
+        self.pass((frame, &call.arguments), (callee, &code.parameters), lanes, shadow);
         Ok(callee)
     }
 
     /// Hands back the results of `lanes`, and gives the frame and the op at which they go on; `None` in the kernel.
-    pub fn leave(&mut self, frame: usize, lanes: Mask) -> Option<(usize, usize)> {
+    pub fn leave(&mut self, frame: usize, lanes: Mask, shadow: &mut WarpShadow) -> Option<(usize, usize)> {
         let Frame { code, caller, .. } = self.frames[frame];
         let caller = caller?;
-        self.pass((frame, &code.results), (caller.frame, &caller.call.results), lanes);
+        self.pass((frame, &code.results), (caller.frame, &caller.call.results), lanes, shadow);
         self.frames[frame].lanes &= !lanes;
         if self.frames[frame].lanes == 0 {
             self.unused.push(frame);
@@ -180,11 +188,14 @@ impl<'m> CallStack<'m> {
             .map(|caller| self.frames[caller.frame].code.ops[caller.resume - 1].line)
     }
 
-    fn pass(&mut self, from: (usize, &[Span]), to: (usize, &[Span]), lanes: Mask) {
+    fn pass(&mut self, from: (usize, &[Span]), to: (usize, &[Span]), lanes: Mask, shadow: &mut WarpShadow) {
         let (sources, mut targets) = (self.registers(from.0), self.registers(to.0));
         for (source, target) in from.1.iter().zip(to.1) {
             for word in 0..source.words.min(target.words) {
                 targets.write(target.slot.word(word), sources.row(source.slot.word(word)), lanes);
+            }
+            if shadow.is_active {
+                shadow.pass((self.frames[from.0].start, *source), (self.frames[to.0].start, *target), lanes);
             }
         }
     }

@@ -3,9 +3,8 @@
 //! They share a host thread, so that needs no atomics. In a launch that asks for no clusters, each block is one.
 
 use super::block::{Block, Workspace};
-use super::context::{ClusterState, GridState};
+use super::context::{ClusterState, GridState, Listeners};
 use super::memory::{Bytes, SHARED_GRANULE};
-use super::observer::Observing;
 use super::stall::{Stall, Stalls};
 use super::stopped_threads::StoppedThreads;
 use super::warp::Failure;
@@ -14,7 +13,7 @@ pub struct Cluster<'m> {
     state: ClusterState,
     blocks: Vec<Block<'m>>,
     stall: Stall,
-    observer: Observing<'m>,
+    listeners: Listeners<'m>,
 }
 
 /// How a turn ended.
@@ -44,15 +43,23 @@ impl<'m> Cluster<'m> {
             state: ClusterState::new(ranks.clone().map(|_| Bytes::zeroed(shared as usize)).collect()),
             blocks: ranks.map(|rank| Block::new(grid, rank)).collect(),
             stall: Stall::default(),
-            observer: None,
+            listeners: Listeners::default(),
         }
     }
 
-    /// Makes it the cluster with this linear index. As on a GPU, shared memory keeps what was there.
+    /// Makes it the cluster with this linear index. With no tracker, shared memory keeps what was there, as on a GPU.
     pub fn start(&mut self, grid: &GridState<'m>, index: u64) {
         let (id, shape) = (coordinates(index, grid.clusters), grid.launch.cluster_shape());
         (self.state.exited, self.state.unreachable, self.stall) = Default::default();
-        self.observer = grid.launch.observer.map(|observer| observer.start_cluster(index));
+        self.listeners.observer = grid.launch.observer.map(|observer| observer.start_cluster(index));
+        if let Some(tracker) = grid.launch.tracker {
+            let unwritten = &grid.shared_variables;
+            self.listeners.tracker = Some(tracker.start_cluster(index, unwritten));
+            self.state.has_undefined_shared = !unwritten.is_empty();
+            for shared in &mut self.state.shared {
+                unwritten.iter().for_each(|bytes| shared.fill_unwritten(bytes.clone()));
+            }
+        }
         for block in &mut self.blocks {
             let within = coordinates(block.state.rank.into(), shape);
             block.start([0, 1, 2].map(|axis| id[axis] * shape[axis] + within[axis]));
@@ -71,7 +78,7 @@ impl<'m> Cluster<'m> {
         while !yielded {
             for block in &mut self.blocks {
                 yielded |= block
-                    .run(grid, &mut self.state, &mut self.observer, workspace)
+                    .run(grid, &mut self.state, &mut self.listeners, workspace)
                     .map_err(|failure| (failure, block.state.id))?;
                 self.state.exited |= u32::from(block.has_ended()) << block.state.rank;
                 if !grid.launch.observer.is_some_and(|observer| observer.checks_exited_blocks()) {
@@ -80,11 +87,11 @@ impl<'m> Cluster<'m> {
             }
             if self.state.exited.count_ones() as usize == self.blocks.len() {
                 stalls.note_end();
-                self.observer = None;
+                self.listeners = Listeners::default();
                 return Ok(Turn::Ended);
             }
             if self.blocks.iter().all(Block::has_arrived) {
-                self.blocks.iter_mut().for_each(|block| block.complete_cluster_barrier(&mut self.observer));
+                self.blocks.iter_mut().for_each(|block| block.complete_cluster_barrier(&mut self.listeners.observer));
             }
             if !self.blocks.iter().any(Block::can_run) {
                 self.fail_at_first_waiter()?;

@@ -12,12 +12,24 @@ use super::registers::{Mask, Predicate, Registers, Row, Slot, Span};
 /// The work of an op that neither branches nor waits. It is called with at least one lane.
 pub type Step = Box<dyn Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + Sync>;
 
+/// Propagates shadows ahead of an instruction, for all the lanes that come to it. See `lower/definedness/`.
+pub type ShadowStep = Box<dyn Fn(&mut Context<'_>, Mask) + Send + Sync>;
+
+/// Which steps a function is lowered with, beyond its own.
+#[derive(Clone, Copy)]
+pub struct Mode {
+    /// Those for an observer's events.
+    pub is_observed: bool,
+    /// Those that follow unwritten values.
+    pub is_tracked: bool,
+}
+
 pub struct LoweredFunction {
     pub ops: Vec<MicroOp>,
     /// For a kernel, what fills the registers that are the same in every warp (see `lower/invariants.rs`).
     pub preamble: Vec<Step>,
-    /// Whether it has steps for an observer's events.
-    pub is_observed: bool,
+    /// Whether its steps need the calls that led to it.
+    pub lists_calls: bool,
     pub constants: Vec<Row>,
     /// The size of its frame: rows, predicates, and bytes of local memory.
     pub rows: usize,
@@ -33,6 +45,7 @@ pub struct LoweredFunction {
 pub struct MicroOp {
     pub action: Action,
     pub guard: Predicate,
+    pub shadow: Box<[ShadowStep]>,
     /// The instructions that start in it.
     pub issued: u32,
     pub line: u32,
@@ -41,6 +54,8 @@ pub struct MicroOp {
 /// One step of a run.
 pub struct Part {
     pub step: Step,
+    /// Those of the op that it was, before it joined the run.
+    pub shadow: Box<[ShadowStep]>,
     pub line: u32,
     /// The instructions of the run that had started by then.
     pub issued: u32,
@@ -88,7 +103,11 @@ pub struct Collective {
     pub contribution: Contribution,
     /// Writes the results of the given lanes.
     pub finish: Finish,
+    /// Writes their shadows, before that.
+    pub shadow: Option<FinishShadows>,
 }
+
+pub type FinishShadows = Box<dyn Fn(&mut Context<'_>, Mask, &Exchange) + Send + Sync>;
 
 pub type Finish = Box<dyn Fn(&mut Registers, Mask, &Exchange) + Send + Sync>;
 

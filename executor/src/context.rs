@@ -1,12 +1,16 @@
 //! All that an instruction can see and change: the state of its warp, its block, its cluster and its grid.
 
-use super::code::LoweredFunction;
+use std::ops::Range;
+
+use super::code::{LoweredFunction, Mode};
+use super::definedness::WarpShadow;
 use super::mapping_cache::MappingCache;
 use super::memory::Bytes;
-use super::observer::{ClusterObserver, Event, Place, Threads};
+use super::observer::{ClusterObserver, Event, Observing, Place, Threads};
 use super::program::Program;
 use super::registers::{Mask, Registers, Row};
 use super::resources::KernelResources;
+use super::tracker::ClusterTracker;
 use super::{Activity, AddressSpace, Environment, FaultKind, Launch};
 
 /// A fault, and the lane that met it.
@@ -31,6 +35,7 @@ pub struct Context<'a> {
     pub block: &'a BlockState,
     pub cluster: &'a mut ClusterState,
     pub observer: Option<&'a mut dyn ClusterObserver>,
+    pub tracker: Option<&'a mut dyn ClusterTracker>,
     pub grid: &'a GridState<'a>,
     pub mappings: &'a mut MappingCache,
 }
@@ -59,6 +64,13 @@ impl Context<'_> {
     }
 }
 
+/// Those that follow one cluster, where the launch has them.
+#[derive(Default)]
+pub struct Listeners<'m> {
+    pub observer: Observing<'m>,
+    pub tracker: Option<Box<dyn ClusterTracker + 'm>>,
+}
+
 pub struct WarpState {
     /// Its place in the block.
     pub index: usize,
@@ -78,6 +90,7 @@ pub struct WarpState {
     /// For an observer: the calls that led to the running function, and room for the bytes of a store.
     pub calls: Vec<u32>,
     pub stored: Vec<u8>,
+    pub shadow: WarpShadow,
 }
 
 pub struct BlockState {
@@ -99,11 +112,13 @@ pub struct ClusterState {
     /// Whether anything has happened lately that could complete a barrier; see `stall.rs`.
     pub has_progressed: bool,
     pub waits_for_grid: bool,
+    /// Whether the tracker may know of undefined bytes in `shared`.
+    pub has_undefined_shared: bool,
 }
 
 impl ClusterState {
     pub fn new(shared: Vec<Bytes>) -> Self {
-        Self { shared, exited: 0, unreachable: 0, has_polled: false, has_progressed: false, waits_for_grid: false }
+        Self { shared, exited: 0, unreachable: 0, has_polled: false, has_progressed: false, waits_for_grid: false, has_undefined_shared: false }
     }
 }
 
@@ -119,6 +134,8 @@ pub struct GridState<'a> {
     pub thread_ids: Vec<[Row; 3]>,
     /// Bytes in a thread's stack.
     pub stack_size: u32,
+    /// For a tracker, the bytes of shared memory that are the program's.
+    pub shared_variables: Vec<Range<u32>>,
     /// `%gridid`
     pub id: u64,
     /// `%nclusterid`
@@ -129,7 +146,7 @@ impl<'a> GridState<'a> {
     /// What the function with this index runs as in this launch.
     #[inline]
     pub fn code(&self, function: usize) -> &'a LoweredFunction {
-        self.program.code(function, self.launch.observer.is_some())
+        self.program.code(function, Mode { is_observed: self.launch.observer.is_some(), is_tracked: self.launch.tracker.is_some() })
     }
 
     /// `%tid`

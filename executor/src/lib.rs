@@ -15,6 +15,7 @@ mod code;
 mod conditions;
 mod context;
 mod cores;
+mod definedness;
 mod descriptors;
 mod fault;
 mod float;
@@ -32,6 +33,7 @@ mod resources;
 mod scheduler;
 mod stall;
 mod stopped_threads;
+pub mod tracker;
 mod variables;
 mod warp;
 
@@ -88,6 +90,8 @@ pub struct Launch<'a> {
     pub blocks_done: Option<&'a AtomicU64>,
     /// Who is told of its accesses and its synchronization.
     pub observer: Option<&'a dyn observer::Observer>,
+    /// Who follows its unwritten values.
+    pub tracker: Option<&'a dyn tracker::Tracker>,
 }
 
 impl Launch<'_> {

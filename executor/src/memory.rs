@@ -13,6 +13,7 @@
 //! Only the low 32 bits of such an address count. A device function's parameter whose address is taken lives in local
 //! memory, so a `.param` address beyond any parameter block is a local one.
 
+use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
 
 use ptxsan_ptx::op::{AccessKind, Space};
@@ -21,6 +22,7 @@ use super::address_pattern::{Bounds, Pattern, classify};
 use super::context::{Context, Stop, stop};
 use super::observer::Location;
 use super::registers::{Mask, Row, Slot};
+use super::tracker::UNWRITTEN_WORD;
 use super::{Activity, FaultKind, GRID_WORKSPACE_SIZE, WINDOWS};
 
 pub const SHARED_WINDOW: u64 = WINDOWS.start + (1 << 32);
@@ -66,6 +68,12 @@ impl Bytes {
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         bytemuck::cast_slice_mut(&mut self.0)
+    }
+
+    /// Puts the pattern of unwritten memory into the words that hold these bytes.
+    pub fn fill_unwritten(&mut self, bytes: Range<u32>) {
+        let words: &mut [u32] = bytemuck::cast_slice_mut(&mut self.0);
+        words[bytes.start as usize / 4..bytes.end.div_ceil(4) as usize].fill(UNWRITTEN_WORD);
     }
 }
 
@@ -132,6 +140,18 @@ impl Context<'_> {
             low.wrapping_add(at.offset as u32).into()
         }
     }
+
+/// Each lane's address, as its low and its high word.
+#[inline(always)]
+pub fn addresses(&self, at: &Address) -> [Row; 2] {
+    let base = self.registers.row(at.base);
+    let low = Row::from_fn(|lane| base.0[lane].wrapping_add(at.offset as u32));
+    if !at.wide {
+        return [low, Row::ZERO];
+    }
+    let (high, offset) = (self.registers.row(at.base.word(1)), (at.offset >> 32) as u32);
+    [low, Row::from_fn(|lane| high.0[lane].wrapping_add(offset).wrapping_add((low.0[lane] < base.0[lane]).into()))]
+}
 
     /// Places the lowest of `lanes`, and every other one whose access is in the same region and is sound. The place is
     /// good until the next call.
@@ -202,11 +222,12 @@ impl Context<'_> {
         Ok(u64::from_le_bytes(bytes))
     }
 
-    /// Writes `bytes`, whose length is a power of two, for one lane.
+    /// Writes `bytes`, whose length is a power of two, for one lane. They count as defined.
     pub fn write(&mut self, space: Space, address: u64, bytes: &[u8], lane: usize) -> Result<(), Stop> {
         let target = self.pointer(space, address, bytes.len() as u32, AccessKind::Write, lane)?;
         // SAFETY: `pointer` vouches for that many bytes.
         unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        self.define_bytes((space, address), bytes.len() as u64);
         Ok(())
     }
 
@@ -325,7 +346,7 @@ impl Context<'_> {
 
 /// The state space in which an address of `space` really lies.
 #[inline(always)]
-fn resolve_space(space: Space, address: u64) -> Space {
+pub fn resolve_space(space: Space, address: u64) -> Space {
     match space {
         Space::Generic => match address & !u64::from(u32::MAX) {
             SHARED_WINDOW => Space::Cluster,

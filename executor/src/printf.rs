@@ -5,15 +5,24 @@ use std::ffi::{CString, c_char, c_int, c_longlong};
 use ptxsan_ptx::op::Space;
 
 use super::context::{Context, Stop};
+use super::tracker::Use;
 
 /// The widest field and the highest precision that are honoured.
 const FIELD_LIMIT: i64 = 1 << 16;
 
+/// Reads a value that a lane prints at a line.
+fn read(context: &mut Context<'_>, address: u64, size: u32, by: (usize, u32)) -> Result<u64, Stop> {
+    let value = context.read(Space::Generic, address, size, by.0)?;
+    let shadow = context.load_shadow((Space::Generic, address), size, by);
+    context.use_value(by, Use::Output, shadow);
+    Ok(value)
+}
+
 /// The bytes before the NUL at the generic `address`, and at most `limit` of them.
-pub fn string(context: &mut Context<'_>, address: u64, limit: usize, lane: usize) -> Result<Vec<u8>, Stop> {
+fn string(context: &mut Context<'_>, address: u64, limit: usize, by: (usize, u32)) -> Result<Vec<u8>, Stop> {
     let mut bytes = Vec::new();
     while bytes.len() < limit {
-        match context.read(Space::Generic, address.wrapping_add(bytes.len() as u64), 1, lane)? {
+        match read(context, address.wrapping_add(bytes.len() as u64), 1, by)? {
             0 => break,
             byte => bytes.push(byte as u8),
         }
@@ -22,12 +31,12 @@ pub fn string(context: &mut Context<'_>, address: u64, limit: usize, lane: usize
 }
 
 /// Prints for one lane, and gives what CUDA's `printf` does: the number of arguments, or -1 for a null format.
-pub fn vprintf(context: &mut Context<'_>, format: u64, arguments: u64, lane: usize) -> Result<i64, Stop> {
+pub fn vprintf(context: &mut Context<'_>, format: u64, arguments: u64, by: (usize, u32)) -> Result<i64, Stop> {
     if format == 0 {
         return Ok(-1);
     }
-    let format = string(context, format, usize::MAX, lane)?;
-    let mut printer = Printer { context, lane, rest: &format, arguments, taken: 0, text: Vec::new() };
+    let format = string(context, format, usize::MAX, by)?;
+    let mut printer = Printer { context, by, rest: &format, arguments, taken: 0, text: Vec::new() };
     while let Some((&byte, rest)) = printer.rest.split_first() {
         if byte == b'%' {
             printer.conversion()?;
@@ -42,7 +51,8 @@ pub fn vprintf(context: &mut Context<'_>, format: u64, arguments: u64, lane: usi
 
 struct Printer<'p, 'c> {
     context: &'p mut Context<'c>,
-    lane: usize,
+    /// The lane and the line of the call.
+    by: (usize, u32),
     /// What is left of the format.
     rest: &'p [u8],
     /// The address after the last argument taken. Each is aligned to its size.
@@ -63,7 +73,7 @@ impl<'p> Printer<'p, '_> {
         let address = self.arguments.wrapping_add(u64::from(size - 1)) & !u64::from(size - 1);
         self.arguments = address.wrapping_add(size.into());
         self.taken += 1;
-        self.context.read(Space::Generic, address, size, self.lane)
+        read(self.context, address, size, self.by)
     }
 
     fn take(&mut self, most: usize, wanted: &[u8]) -> &'p str {
@@ -108,7 +118,7 @@ impl<'p> Printer<'p, '_> {
                 let text = match (kind, self.argument(8)?) {
                     ("s", 0) => b"(null)".to_vec(),
                     ("s", address) => {
-                        string(self.context, address, precision.try_into().unwrap_or(usize::MAX), self.lane)?
+                        string(self.context, address, precision.try_into().unwrap_or(usize::MAX), self.by)?
                     }
                     (_, 0) => b"(nil)".to_vec(),
                     (_, address) => format!("{address:#x}").into_bytes(),

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use ptxsan_ptx::{self as ptx, Function, Item, Name};
 use rustc_hash::FxHashMap;
 
-use super::code::LoweredFunction;
+use super::code::{LoweredFunction, Mode};
 use super::conditions::CallUses;
 use super::{FaultKind, Mapping, lower};
 
@@ -28,8 +28,8 @@ pub enum Symbol {
 pub type Scope = Option<usize>;
 
 pub struct Program {
-    /// Each with its code for launches without an observer, and with one.
-    functions: Vec<(Function, [OnceLock<LoweredFunction>; 2])>,
+    /// Each with its code in every [`Mode`].
+    functions: Vec<(Function, [[OnceLock<LoweredFunction>; 2]; 2])>,
     symbols: FxHashMap<(Scope, Name), Symbol>,
     pub call_uses: CallUses,
     pub shared: Vec<ptx::Variable>,
@@ -93,8 +93,9 @@ impl Program {
     }
 
     #[inline]
-    pub fn code(&self, index: usize, is_observed: bool) -> &LoweredFunction {
-        self.functions[index].1[usize::from(is_observed)].get_or_init(|| lower::function(self, index, is_observed))
+    pub fn code(&self, index: usize, mode: Mode) -> &LoweredFunction {
+        let code = &self.functions[index].1[usize::from(mode.is_observed)][usize::from(mode.is_tracked)];
+        code.get_or_init(|| lower::function(self, index, mode))
     }
 
     pub fn address_of(&self, index: usize) -> u32 {

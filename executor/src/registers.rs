@@ -146,6 +146,12 @@ impl Slot {
         Self(Self::frame(row).0 | 1)
     }
 
+    /// Its index in the frame; `None` for a constant.
+    #[inline(always)]
+    pub fn frame_row(self) -> Option<usize> {
+        (self.0 & 1 == 0).then_some(self.0 / size_of::<Row>())
+    }
+
     /// The row `words` further on.
     #[inline(always)]
     pub fn word(self, words: usize) -> Self {
@@ -176,8 +182,14 @@ pub struct Predicate {
 impl Predicate {
     pub const TRUE: Self = Self { index: 0, keep: 0, invert: !0 };
 
-    pub fn register(index: usize) -> Self {
+    pub const fn register(index: usize) -> Self {
         Self { index: index as u32, keep: !0, invert: 0 }
+    }
+
+    /// `None` for a constant.
+    #[inline(always)]
+    pub fn register_index(self) -> Option<usize> {
+        (self.keep != 0).then_some(self.index as usize)
     }
 
     pub fn negated_if(self, negated: bool) -> Self {
@@ -203,7 +215,12 @@ impl Value {
     }
 
     #[inline(always)]
-    fn extend(self, bits: u64) -> u64 {
+    pub fn is_wide(self) -> bool {
+        self.wide
+    }
+
+    #[inline(always)]
+    pub fn extend(self, bits: u64) -> u64 {
         let top = bits << self.unused;
         if self.signed { (top as i64 >> self.unused) as u64 } else { top >> self.unused }
     }

@@ -1,5 +1,7 @@
 //! What a kernel can reach through its calls, and so how much shared and local memory it needs.
 
+use std::ops::Range;
+
 use ptxsan_ptx::{self as ptx, Initial, Operand};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -28,6 +30,14 @@ pub struct KernelResources {
 impl KernelResources {
     pub fn shared_address(&self, variable: usize) -> u32 {
         self.shared_addresses.get(&variable).copied().unwrap_or(self.dynamic_shared_start)
+    }
+
+    /// The bytes of the program's own shared variables, and of dynamic shared memory.
+    pub fn shared_bytes(&self, program: &Program, dynamic: u32) -> Vec<Range<u32>> {
+        let variables = self.shared_addresses.iter().map(|(&index, &start)| (&program.shared[index], start));
+        let own = variables.filter(|(it, _)| is_observed(&it.name)).map(|(it, start)| (start, it.size() as u32));
+        let all = own.chain([(self.dynamic_shared_start, dynamic)]).filter(|&(_, size)| size > 0);
+        all.map(|(start, size)| start..start + size).collect()
     }
 
     /// The last shared variable that starts at or before `address`.

@@ -11,10 +11,11 @@ use std::cmp::Reverse;
 
 use super::call_stack::CallStack;
 use super::code::{Action, Barrier, Callee, Collective, Contribution, Exchange, LoweredFunction, MicroOp, Reduction};
-use super::context::{BlockState, ClusterState, Context, FUEL, GridState, Stop, WarpState, stop};
+use super::context::{BlockState, ClusterState, Context, FUEL, GridState, Listeners, Stop, WarpState, stop};
 use super::mapping_cache::MappingCache;
 use super::memory::Bytes;
-use super::observer::{ClusterObserver, Observing};
+use super::observer::ClusterObserver;
+use super::tracker::ClusterTracker;
 use super::registers::{LANES, Mask, Registers, Row, Slot, each, lanes_where};
 use super::stopped_threads::StoppedThreads;
 use super::{Activity, FaultKind};
@@ -120,6 +121,7 @@ impl<'m> Warp<'m> {
                 failed: 0,
                 calls: Vec::new(),
                 stored: Vec::new(),
+                shadow: Default::default(),
             },
             lanes: Lanes::default(),
             prepared_for: None,
@@ -132,6 +134,7 @@ impl<'m> Warp<'m> {
         let alive = !0 >> LANES.saturating_sub(threads);
         (self.state.index, self.state.fuel) = (index, FUEL);
         (self.state.waited, self.state.has_waited) = (0, 0);
+        self.state.shadow.reset();
         let lanes = &mut self.lanes;
         lanes.stack.reset(grid.code(grid.kernel));
         (lanes.alive, lanes.served, lanes.starved) = (alive, 0, 0);
@@ -142,14 +145,15 @@ impl<'m> Warp<'m> {
     pub fn run(
         &mut self,
         grid: &GridState<'m>,
-        (block, cluster, observer): (&BlockState, &mut ClusterState, &mut Observing<'m>),
+        (block, cluster, listeners): (&BlockState, &mut ClusterState, &mut Listeners<'m>),
         mappings: &mut MappingCache,
         executed: &mut u64,
     ) -> Result<Outcome, Box<Failure>> {
         let registers = self.lanes.stack.registers(0);
-        let observer = observer.as_mut().map(|observer| &mut **observer as &mut dyn ClusterObserver);
+        let observer = listeners.observer.as_mut().map(|observer| &mut **observer as &mut dyn ClusterObserver);
+        let tracker = listeners.tracker.as_mut().map(|tracker| &mut **tracker as &mut dyn ClusterTracker);
         let mut context =
-            Context { registers, local_base: 0, warp: &mut self.state, block, cluster, observer, grid, mappings };
+            Context { registers, local_base: 0, warp: &mut self.state, block, cluster, observer, tracker, grid, mappings };
         if self.prepared_for.replace(block.rank) != Some(block.rank) {
             let code = self.lanes.stack.enter(0, &mut context);
             for step in &code.preamble {
@@ -237,12 +241,16 @@ impl<'m> Lanes<'m> {
             let Some((group, limit)) = self.pick() else {
                 if self.alive == 0 {
                     return Ok(Outcome::Exited);
-                } else if self.meet() {
+                } else if self.meet(context) {
                     continue;
                 }
                 return Ok(self.arrival().map_or(Outcome::Stuck, Outcome::Arrived));
             };
-            if self.run_group(group, limit, grid, context)? {
+            let has_stopped = match context.tracker {
+                Some(_) => self.run_group::<true>(group, limit, grid, context)?,
+                None => self.run_group::<false>(group, limit, grid, context)?,
+            };
+            if has_stopped {
                 match self.groups[..] {
                     [] => return Ok(Outcome::Exited),
                     [Group { wait: Wait::Barrier(barrier @ Barrier { reduction: None, .. }), lanes, .. }] => {
@@ -252,7 +260,7 @@ impl<'m> Lanes<'m> {
                 }
             }
             context.warp.fuel = FUEL;
-            self.meet();
+            self.meet(context);
             let ready = self.groups.iter().filter(|group| group.is_ready());
             self.starved = ready.clone().fold(0, |lanes, group| lanes | group.lanes) & !self.served;
             if self.starved == 0 {
@@ -307,7 +315,7 @@ impl<'m> Lanes<'m> {
 
     /// Runs `group` until it splits, waits, ends or reaches `limit`. False if it ran out of fuel first.
     #[inline(never)]
-    fn run_group(
+    fn run_group<const IS_TRACKED: bool>(
         &mut self,
         Group { lanes, mut frame, mut pc, .. }: Group<'m>,
         mut limit: usize,
@@ -324,6 +332,9 @@ impl<'m> Lanes<'m> {
             let op = &code.ops[pc];
             pc += 1;
             issued += u64::from(op.issued);
+            if IS_TRACKED && context.warp.shadow.is_active {
+                op.shadow.iter().for_each(|step| step(context, lanes));
+            }
             let active = lanes & context.registers.test(op.guard);
             if active == 0 {
                 if let Action::Branch { otherwise, .. } = op.action {
@@ -334,6 +345,9 @@ impl<'m> Lanes<'m> {
             // By far the commonest, so it is spared the jump table.
             if let Action::Run(parts) = &op.action {
                 for part in parts {
+                    if IS_TRACKED && context.warp.shadow.is_active {
+                        part.shadow.iter().for_each(|step| step(context, active));
+                    }
                     if let Err(stop) = (part.step)(context, active) {
                         issued -= u64::from(op.issued - part.issued);
                         break 'ops Err(failure(*stop, part.line, context.warp.index));
@@ -359,7 +373,7 @@ impl<'m> Lanes<'m> {
                     code = self.stack.enter(frame, context);
                 }
                 Action::Return if active == lanes && frame != 0 && self.groups.is_empty() => {
-                    (frame, pc) = self.stack.leave(frame, lanes).unwrap_or((frame, pc));
+                    (frame, pc) = self.stack.leave(frame, lanes, &mut context.warp.shadow).unwrap_or((frame, pc));
                     code = self.stack.enter(frame, context);
                 }
                 Action::Return | Action::Exit if active == lanes && frame == 0 => {
@@ -373,7 +387,7 @@ impl<'m> Lanes<'m> {
                 Action::Collective(collective) if self.are_gathered(context, collective.members, active, lanes) => {
                     let mut exchange = Exchange::default();
                     contribute(&mut exchange, collective, &context.registers, active);
-                    (collective.finish)(&mut context.registers, active, &exchange);
+                    finish(collective, context, active, &exchange);
                 }
                 _ => {
                     let split = self.split(op, Group { lanes, frame, pc, wait: Wait::Ready }, active, grid, context);
@@ -422,7 +436,7 @@ impl<'m> Lanes<'m> {
                     self.park(alike, callee.map_err(|kind| stop(first(alike), kind))?, 0, Wait::Ready);
                 }
             }
-            Action::Return if let Some((caller, resume)) = self.stack.leave(frame, active) => {
+            Action::Return if let Some((caller, resume)) = self.stack.leave(frame, active, &mut context.warp.shadow) => {
                 self.park(active, caller, resume, Wait::Ready);
             }
             Action::Return | Action::Exit => self.alive &= !active,
@@ -433,7 +447,7 @@ impl<'m> Lanes<'m> {
         }
         self.park(lanes & !active, frame, pc, Wait::Ready);
         if matches!(op.action, Action::Collective(_)) {
-            self.meet();
+            self.meet(context);
         }
         Ok(())
     }
@@ -446,7 +460,7 @@ impl<'m> Lanes<'m> {
     }
 
     /// Completes the collective operations whose members all wait at one, and says whether there was any.
-    fn meet(&mut self) -> bool {
+    fn meet(&mut self, context: &mut Context<'_>) -> bool {
         if !self.groups.iter().any(|group| matches!(group.wait, Wait::Collective(_))) {
             return false;
         }
@@ -469,7 +483,8 @@ impl<'m> Lanes<'m> {
         for index in 0..self.groups.len() {
             let Group { lanes, frame, pc, wait } = self.groups[index];
             if let (Wait::Collective(collective), done @ 1..) = (wait, lanes & exchange.present) {
-                (collective.finish)(&mut self.stack.registers(frame), done, &exchange);
+                self.stack.enter(frame, context);
+                finish(collective, context, done, &exchange);
                 self.groups[index] = Group { lanes: done, frame, pc, wait: Wait::Ready };
                 self.park(lanes & !done, frame, pc, wait);
             }
@@ -519,4 +534,10 @@ fn contribute(exchange: &mut Exchange, collective: &Collective, registers: &Regi
             }
         }
     }
+}
+
+#[inline(always)]
+fn finish(collective: &Collective, context: &mut Context<'_>, lanes: Mask, exchange: &Exchange) {
+    collective.shadow.iter().for_each(|shadow| shadow(context, lanes, exchange));
+    (collective.finish)(&mut context.registers, lanes, exchange);
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ptxsan_driver::{
-    Bytes, DeviceFault, DeviceFinding, Distance, Driver, Effect, KernelThread, OBSERVE_BARRIERS, Operation, Problem,
-    ThreadLocation,
+    Bytes, DeviceFault, DeviceFinding, Distance, Driver, Effect, KernelThread, OBSERVE_BARRIERS, OBSERVE_UNWRITTEN, Operation, Problem,
+    ThreadLocation, Unwritten, UnwrittenUse,
 };
 use rustc_hash::FxHashMap;
 
@@ -59,6 +59,18 @@ impl Observation {
         self.stacks.lock().entry(tag).or_insert(stack);
         self.driver.observe_work(tag, self.checks);
         Some(Observing(&self.driver))
+    }
+
+    /// Has these bytes count as written, or as unwritten, which also overwrites them. No work may be using them.
+    pub fn mark_written(&self, address: u64, size: u64, is_written: bool) {
+        if self.checks & OBSERVE_UNWRITTEN != 0 {
+            self.driver.set_unwritten(address, size, !is_written);
+        }
+    }
+
+    /// Whether any of these bytes is unwritten, or was computed from such.
+    pub fn has_unwritten(&self, address: u64, size: u64) -> bool {
+        self.checks & OBSERVE_UNWRITTEN != 0 && self.driver.count_unwritten(address, size).0 > 0
     }
 
     fn stack(&self, tag: u64) -> Stack {
@@ -133,7 +145,7 @@ impl Observation {
         let bug = |it: &Report| {
             let mut kernels = [it.kernel.clone(), it.other.as_ref().and_then(|other| other.kernel.clone())];
             kernels.sort();
-            (it.identity(), kernels)
+            (it.identity(), kernels, it.is_warning)
         };
         let first_hit =
             |it: &Report| (it.block, it.thread, it.address, it.other.as_ref().map(|it| (it.block, it.thread)));
@@ -172,18 +184,26 @@ impl Observation {
             Problem::DifferentMasks(own, other) => (Note::DifferentMasks(own, other), None),
             Problem::MbarrierNotInitialized => (Note::MbarrierNotInitialized, Some(Help::BarrierAfterInit)),
             Problem::MbarrierOverflow => (Note::MbarrierOverflow, None),
+            Problem::Unwritten(how, Unwritten::Shuffle) => (Note::Unwritten(how), Some(Help::ShuffleWithinMask)),
+            Problem::Unwritten(how @ UnwrittenUse::CopiedAsIs(_), _) => (Note::Unwritten(how), None),
+            Problem::Unwritten(how, _) => (Note::Unwritten(how), Some(Help::WriteFirst)),
             Problem::TooManyAccesses => {
                 self.reporter.note_gap(Gap::TooManyAccesses { place: own.location().map(short_place) });
                 return None;
             }
         };
-        let kind = if problem.is_about_barriers() { Kind::BarrierMisuse } else { Kind::DataRace };
-        let (space, object) = memory.as_ref().map_or((Space::Shared, None), |bytes| self.object(bytes));
+        let (kind, space) = match problem {
+            Problem::Unwritten(..) => (Kind::UninitializedRead, Space::Local),
+            _ if problem.is_about_barriers() => (Kind::BarrierMisuse, Space::Shared),
+            _ => (Kind::DataRace, Space::Shared),
+        };
+        let (space, object) = memory.as_ref().map_or((space, None), |bytes| self.object(bytes));
         let address = memory.as_ref().map_or(0, |bytes| bytes.address);
         let report = Report {
             count: *count,
             object,
             other: other.map(Box::new),
+            is_warning: matches!(problem, Problem::Unwritten(UnwrittenUse::CopiedAsIs(_), _)),
             ..Report::new(kind, space, Access::None, address, 0)
         };
         Some(report.with_side(own).with_notes([note]).with_help(help))

@@ -38,7 +38,7 @@ pub struct Runtime {
     pub order: Arc<StreamOrder>,
     /// The checks of stream-ordered memory.
     pub races: RaceDetector,
-    /// The checks for data races and misused barriers, which the CPU device makes.
+    /// The checks for data races, misused barriers and unwritten values, which the CPU device makes.
     pub observation: Observation,
     /// The check of the host against its queued copies.
     pub queued_copies: Arc<QueuedCopies>,
@@ -50,13 +50,14 @@ impl Runtime {
     /// It makes no call to the driver.
     pub fn new(driver: Arc<Driver>, settings: Settings, reporter: Arc<Reporter>) -> Result<Arc<Self>> {
         settings.validate()?;
-        let Settings { padding, quarantine, recover, .. } = settings;
+        let Settings { padding, recover, .. } = settings;
         let (captures, order) = (Arc::<Captures>::default(), Arc::<StreamOrder>::default());
         let allocations = Arc::new(Allocations::new(padding));
-        let quarantine = Arc::new(Quarantine::new(allocations.clone(), captures.clone(), reporter.clone(), quarantine));
+        let quarantine = Arc::new(Quarantine::new(allocations.clone(), captures.clone(), reporter.clone(), settings));
         let checks = Arc::new(HostChecks::new(allocations.clone(), driver.clone(), reporter.clone()));
+        let unwrites = reporter.tools().contains(&Tool::Initcheck);
         Ok(Arc::new(Self {
-            heap: Heap::new(allocations.clone(), quarantine.clone(), captures.clone(), padding),
+            heap: Heap::new(allocations.clone(), quarantine.clone(), captures.clone(), padding, unwrites),
             pools: Pools::new(allocations.clone(), captures.clone(), reporter.clone()),
             races: RaceDetector::new(allocations.clone(), checks.clone(), order.clone(), reporter.clone(), recover),
             arenas: ArenaDetector::new(allocations.clone(), reporter.clone()),

@@ -51,6 +51,8 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     /// Whether a long run shows its progress, when standard error is a terminal.
     pub shows_progress: bool,
+    /// Under initcheck, an allocation is a finding if this percentage of it or more is never written.
+    pub unused_threshold: Option<u8>,
 }
 
 impl Settings {
@@ -75,6 +77,7 @@ impl Default for Settings {
             quarantine: 256 << 20,
             timeout: None,
             shows_progress: false,
+            unused_threshold: None,
         }
     }
 }
@@ -83,13 +86,16 @@ impl FromStr for Tool {
     type Err = Error;
 
     fn from_str(word: &str) -> Result<Self> {
-        Err(Error::Invalid(match word.trim().to_ascii_lowercase().as_str() {
-            "all" => return Ok(Self::All),
-            "memcheck" => return Ok(Self::Memcheck),
-            "racecheck" => return Ok(Self::Racecheck),
-            "synccheck" => return Ok(Self::Synccheck),
-            "initcheck" => "ptxsan does not look for uninitialized reads".into(),
-            _ => "there is no such tool; expected all, memcheck, racecheck or synccheck".into(),
-        }))
+        Ok(match word.trim().to_ascii_lowercase().as_str() {
+            "all" => Self::All,
+            "memcheck" => Self::Memcheck,
+            "racecheck" => Self::Racecheck,
+            "initcheck" => Self::Initcheck,
+            "synccheck" => Self::Synccheck,
+            _ => {
+                let expected = "expected all, memcheck, racecheck, initcheck or synccheck";
+                return Err(Error::Invalid(format!("there is no such tool; {expected}")));
+            }
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ptxsan_driver::{OBSERVE_BARRIERS, OBSERVE_RACES};
+use ptxsan_driver::{OBSERVE_BARRIERS, OBSERVE_RACES, OBSERVE_UNWRITTEN};
 use serde::{Deserialize, Serialize};
 
 /// A kind of check.
@@ -17,6 +17,8 @@ pub enum Tool {
     Racecheck,
     /// Misused barriers and member masks. It needs the CPU device.
     Synccheck,
+    /// Uses of uninitialized values. It needs the CPU device.
+    Initcheck,
 }
 
 impl fmt::Display for Tool {
@@ -26,6 +28,7 @@ impl fmt::Display for Tool {
             Self::Memcheck => "memcheck",
             Self::Racecheck => "racecheck",
             Self::Synccheck => "synccheck",
+            Self::Initcheck => "initcheck",
         })
     }
 }
@@ -40,7 +43,7 @@ impl Tool {
     /// The tools that run when these are asked for. With none, that is all that the device has.
     pub(crate) fn running(asked: &[Self], is_cpu_device: bool) -> Vec<Self> {
         let is_asked = |tool: &Self| asked.is_empty() || asked.contains(&Self::All) || asked.contains(tool);
-        let others = [Self::Racecheck, Self::Synccheck].into_iter().filter(|tool| is_cpu_device && is_asked(tool));
+        let others = [Self::Racecheck, Self::Initcheck, Self::Synccheck].into_iter().filter(|tool| is_cpu_device && is_asked(tool));
         [Self::Memcheck].into_iter().chain(others).collect()
     }
 
@@ -49,6 +52,7 @@ impl Tool {
         match self {
             Self::Racecheck => OBSERVE_RACES,
             Self::Synccheck => OBSERVE_BARRIERS,
+            Self::Initcheck => OBSERVE_UNWRITTEN,
             Self::All | Self::Memcheck => 0,
         }
     }

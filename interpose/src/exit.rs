@@ -93,6 +93,7 @@ extern "C" fn conclude(_status: c_int, _argument: *mut c_void) {
         crate::frameworks::note(process);
         process.look_for_leaks(|| process.runtime.checks.report_leaks());
         process.contexts.for_each(|context| process.look_for_leaks(|| context.sanitizer.report_device_heap_leaks()));
+        process.runtime.quarantine.report_unused_memory();
         process.finish();
     });
 }

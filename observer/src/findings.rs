@@ -101,7 +101,7 @@ impl Conflicts {
                 continue;
             }
             let kernels = [Some(later), earlier].into_iter().flatten().filter_map(|party| job_of(party).kernel());
-            findings.modules.extend(kernels.map(|kernel| (Arc::as_ptr(&kernel.module) as u64, kernel.module.clone())));
+            kernels.for_each(|kernel| findings.add_module(&kernel.module));
             findings.add(DeviceFinding {
                 problem,
                 count,
@@ -127,7 +127,11 @@ pub struct Findings {
 }
 
 impl Findings {
-    fn add(&mut self, new: DeviceFinding) {
+    pub(crate) fn add_module(&mut self, module: &Arc<Module>) {
+        self.modules.insert(Arc::as_ptr(module) as u64, module.clone());
+    }
+
+    pub(crate) fn add(&mut self, new: DeviceFinding) {
         let origin =
             |it: &Operation| (it.tag, it.thread.as_ref().map(|thread| (thread.module, thread.at.lines.clone())));
         match self.indices.entry((new.problem, origin(&new.operation), new.other.as_ref().map(origin))) {

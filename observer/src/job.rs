@@ -9,6 +9,7 @@ use ptxsan_executor::{Module, coordinates};
 use rustc_hash::FxHashMap;
 
 use crate::clock::{Clock, Epoch};
+use crate::record::address_of;
 
 /// A job that is about to run.
 #[derive(Clone, Default)]
@@ -24,6 +25,7 @@ pub struct Work {
 }
 
 /// A kernel, and the shape of its launch.
+#[derive(Clone)]
 pub struct Kernel {
     /// Its module.
     pub module: Arc<Module>,
@@ -123,6 +125,26 @@ impl Kernel {
         self.cluster.iter().product()
     }
 
+    /// A thread, by the linear indices of its block and of itself, at these lines.
+    pub(crate) fn thread(&self, block: u32, thread: u32, lines: Vec<u32>) -> KernelThread {
+        KernelThread {
+            module: Arc::as_ptr(&self.module) as u64,
+            symbol: self.module.kernels()[self.index].name.clone(),
+            at: ThreadLocation { block: self.block_id(block), thread: coordinates(thread.into(), self.block), lines },
+        }
+    }
+
+    pub(crate) fn bytes(&self, location: Location) -> Bytes {
+        match location {
+            Location::Global(address) => Bytes { is_global: true, address, variable: None },
+            Location::Shared { offset, .. } => {
+                let found = self.module.shared_variable(self.index, self.dynamic_shared, offset);
+                let variable = found.map(|(name, bytes)| (name.into(), bytes.start.into(), bytes.len() as u64));
+                Bytes { is_global: false, address: offset.into(), variable }
+            }
+        }
+    }
+
     fn block_id(&self, index: u32) -> [u32; 3] {
         let (clusters, size) = ([0, 1, 2].map(|axis| self.grid[axis] / self.cluster[axis]), self.blocks_per_cluster());
         let (outer, inner) =
@@ -149,12 +171,7 @@ impl Job {
             }
             JobKind::Launch(kernel, sites) => {
                 let Site { lines, role, size, .. } = &sites.lock().list[party.site as usize];
-                let (block, thread) = (kernel.block_id(party.block), coordinates(party.thread.into(), kernel.block));
-                let thread = KernelThread {
-                    module: Arc::as_ptr(&kernel.module) as u64,
-                    symbol: kernel.module.kernels()[kernel.index].name.clone(),
-                    at: ThreadLocation { block, thread, lines: lines.clone() },
-                };
+                let thread = kernel.thread(party.block, party.thread, lines.clone());
                 let effect = match role {
                     Role::Access(effect) => Some(*effect),
                     Role::MbarrierInit => Some(Effect::Write),
@@ -168,13 +185,9 @@ impl Job {
     }
 
     pub fn bytes(&self, location: Location) -> Bytes {
-        match location {
-            Location::Global(address) => Bytes { is_global: true, address, variable: None },
-            Location::Shared { offset, .. } => {
-                let found = self.kernel().and_then(|it| it.module.shared_variable(it.index, it.dynamic_shared, offset));
-                let variable = found.map(|(name, bytes)| (name.into(), bytes.start.into(), bytes.len() as u64));
-                Bytes { is_global: false, address: offset.into(), variable }
-            }
+        match (self.kernel(), location) {
+            (Some(kernel), _) => kernel.bytes(location),
+            (None, _) => Bytes { is_global: true, address: address_of(location), variable: None },
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Internal to ptxsan: finds data races and misused barriers in what the executor runs.
+//! Internal to ptxsan: finds data races, misused barriers and uses of unwritten values in what the executor runs.
 //!
 //! Two accesses race if they overlap, one writes, and neither happens before the other in the PTX memory model. That
 //! relation is kept as vector clocks, in `clock.rs`.
@@ -6,6 +6,8 @@
 //! A *job* is one launch, copy or fill. Each cluster of a launch writes its accesses to a log. It checks them against
 //! each other by itself, in `cluster/`. Then it *commits* those to global memory, which `device/` checks against other
 //! clusters and other jobs.
+//!
+//! `unwritten/` stands by itself.
 
 mod clock;
 mod cluster;
@@ -16,8 +18,10 @@ mod launch;
 mod log;
 mod record;
 mod trie;
+mod unwritten;
 
 pub use clock::Clock;
 pub use device::{Detector, Pending, Transfer};
 pub use findings::Findings;
 pub use job::{Kernel, Work};
+pub use unwritten::Definedness;

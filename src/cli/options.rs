@@ -55,7 +55,7 @@ pub struct CheckOptions {
     /// Where kernels run; auto takes a GPU if there is one, and says when it takes the CPU
     #[arg(long, default_value = "auto", value_parser = one_of(DEVICES))]
     pub device: DeviceChoice,
-    /// The checks to run: all, memcheck, racecheck or synccheck; a comma joins several [default: all on the CPU device, memcheck on a GPU]
+    /// The checks to run: all, memcheck, racecheck, initcheck or synccheck; a comma joins several [default: all on the CPU device, memcheck on a GPU]
     #[arg(long = "tool", value_name = "TOOL", value_delimiter = ',', action = clap::ArgAction::Set)]
     pub tools: Vec<Tool>,
     #[command(flatten)]

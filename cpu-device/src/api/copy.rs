@@ -13,13 +13,14 @@ use super::arrays::Array;
 use super::device::MAX_PITCH;
 use super::managed::spread;
 use super::prelude::*;
+use crate::observation::STAGING;
 use crate::work::{Extent, Region};
 
 const HOST: CUmemorytype = CUmemorytype::HOST;
 const DEVICE: CUmemorytype = CUmemorytype::DEVICE;
 const UNIFIED: CUmemorytype = CUmemorytype::UNIFIED;
 /// The most bytes of pageable memory that one copy keeps for later.
-const STAGING: u64 = 1 << 20;
+const MOST_STAGED: u64 = 1 << 20;
 
 /// Checks that one side lies in one allocation of a fitting kind, or is pageable where that is allowed.
 fn region(side: &Memcpy3DSide, extent: Extent) -> Result<Region> {
@@ -60,7 +61,7 @@ pub(super) unsafe fn copy_work(copy: &CUDA_MEMCPY3D) -> Result<Work> {
     if extent.is_empty() {
         return Ok(Work::Nothing);
     }
-    Ok(Work::Copy { to: region(&copy.dst, extent)?, from: region(&copy.src, extent)?, extent })
+    Ok(Work::Copy { to: region(&copy.dst, extent)?, from: region(&copy.src, extent)?, extent, staging: STAGING.get() })
 }
 
 pub(super) fn fill_work(fill: &CUDA_MEMSET_NODE_PARAMS) -> Result<Work> {
@@ -93,7 +94,7 @@ fn issue(work: Work, stream: Option<Arc<Stream>>) -> Result {
         Work::Fill { to, .. } if blocking && insists(to) => stream.complete(work),
         Work::Copy { to, from, .. } if to.pageable || (on_host(to) && on_host(from)) => stream.complete(work),
         Work::Copy { to, .. } | Work::Fill { to, .. } if blocking && host_sees(to) => stream.complete(work),
-        Work::Copy { to, from, extent } if from.pageable => stage(&stream, to, from, extent, blocking),
+        Work::Copy { to, from, extent, .. } if from.pageable => stage(&stream, to, from, extent, blocking),
         Work::Copy { from, .. } if blocking && host_sees(from) => stream.complete(work),
         _ => stream.submit(work),
     }
@@ -101,18 +102,19 @@ fn issue(work: Work, stream: Option<Arc<Stream>>) -> Result {
 
 /// Copies from pageable memory: all but the end at once, and the end through a buffer.
 fn stage(stream: &Stream, to: Region, from: Region, extent: Extent, blocking: bool) -> Result {
+    let staging = STAGING.get();
     if extent.height > 1 || extent.depth > 1 {
-        return stream.complete(Work::Copy { to, from, extent });
+        return stream.complete(Work::Copy { to, from, extent, staging });
     }
-    let early = extent.width.saturating_sub(STAGING);
+    let early = extent.width.saturating_sub(MOST_STAGED);
     if early > 0 {
-        stream.complete(Work::Copy { to, from, extent: Extent::linear(early) })?;
+        stream.complete(Work::Copy { to, from, extent: Extent::linear(early), staging })?;
     } else if blocking {
         stream.complete(Work::Nothing)?;
     }
     // SAFETY: the caller of the copy vouched for its pageable memory.
     let bytes = unsafe { array((from.start + early) as *const u8, (extent.width - early) as usize) }?.into();
-    stream.submit(Work::Staged { to: to.start + early, bytes })
+    stream.submit(Work::Staged { to: to.start + early, bytes, staging })
 }
 
 pub fn cuStreamWriteValue32(stream: Arc<Stream>, address: CUdeviceptr, value: u32, flags: c_uint) -> Result {
@@ -132,7 +134,7 @@ fn write_value(stream: &Stream, to: CUdeviceptr, bytes: &[u8], flags: c_uint) ->
     if stream.is_capturing() {
         return Err(crate::unsupported("cuStreamWriteValue in a capture"));
     }
-    stream.submit(Work::Staged { to, bytes: bytes.into() })
+    stream.submit(Work::Staged { to, bytes: bytes.into(), staging: None })
 }
 
 fn at(memory_type: CUmemorytype, address: u64) -> Memcpy3DSide {

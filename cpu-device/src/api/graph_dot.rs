@@ -39,7 +39,7 @@ fn details(node: &Node) -> Vec<(c_uint, String)> {
             });
             [(ALWAYS, launch.name().to_owned()), (KERNEL_PARAMS, shape)].into_iter().chain(attributes).collect()
         }
-        &Work::Copy { to, from, extent } => vec![
+        &Work::Copy { to, from, extent, .. } => vec![
             (ALWAYS, format!("{}to{}", letter(from), letter(to))),
             (MEMCPY_PARAMS, format!("{} from {:#x} to {:#x}", bytes(extent), from.start, to.start)),
         ],

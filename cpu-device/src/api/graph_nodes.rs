@@ -116,7 +116,7 @@ pub fn cuGraphKernelNodeGetParams(node: Arc<Node>, out: Out<CUDA_KERNEL_NODE_PAR
 }
 
 pub fn cuGraphMemcpyNodeGetParams(node: Arc<Node>, out: Out<CUDA_MEMCPY3D>) -> Result {
-    let Work::Copy { to, from, extent } = *node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
+    let Work::Copy { to, from, extent, .. } = *node.work.lock() else { return Err(CUresult::INVALID_VALUE) };
     let memory = memory()?;
     let linear = |region: Region| {
         let on_host = region.pageable || memory.find(region.start).is_some_and(|found| found.kind.is_host());

@@ -8,7 +8,7 @@ use super::device::{MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK};
 use super::function::KernelFunction;
 use super::prelude::*;
 use super::progress::ProgressGuard;
-use crate::observation::DETECTOR;
+use crate::observation::{DEFINEDNESS, DETECTED, DETECTOR};
 use crate::work::Failure;
 use ptxsan_executor::{self as executor, GRID_WORKSPACE_SIZE, MULTIPROCESSORS, Storage};
 use ptxsan_observer::{Kernel, Work as Observed};
@@ -148,28 +148,31 @@ impl KernelLaunch {
             timeout: context.timeout.get().copied(),
             blocks_done: Some(progress.blocks_done()),
             observer: None,
+            tracker: None,
         };
-        let (module, index) = (&self.function.loaded, self.function.index);
-        let outcome = if observed.checks == 0 {
-            module.launch(index, &launch, context)
-        } else {
-            let &Self { grid, block, dynamic_shared, .. } = self;
-            let kernel = Kernel {
-                module: module.clone(),
-                index,
-                grid,
-                block,
-                cluster: self.cluster.unwrap_or([1; 3]),
-                dynamic_shared,
-            };
-            DETECTOR.launch(observed, kernel, &context.findings, |observer| {
-                module.launch(index, &executor::Launch { observer: Some(observer), ..launch }, context)
-            })
-        };
+        let outcome = self.run_observed(launch, context, observed);
         workspace.inspect(|workspace| drop(context.memory.free(workspace.base, |_| true)));
         let executed = outcome.as_ref().map_or_else(|fault| fault.executed, |&executed| executed);
         context.executed.fetch_add(executed, Ordering::Relaxed);
         outcome.map(drop).map_err(|fault| super::fault::failure(&self.function, observed.tag, *fault))
+    }
+
+    fn run_observed(&self, launch: executor::Launch<'_>, context: &Context, observed: &mut Observed) -> std::result::Result<u64, Box<executor::Fault>> {
+        let (module, index, request) = (&self.function.loaded, self.function.index, (observed.tag, observed.checks));
+        let (&Self { grid, block, dynamic_shared, .. }, cluster) = (self, self.cluster.unwrap_or([1; 3]));
+        let kernel = || Kernel { module: module.clone(), index, grid, block, cluster, dynamic_shared };
+        let mut run = |launch: executor::Launch<'_>| match observed.checks & DETECTED {
+            0 => module.launch(index, &launch, context),
+            _ => DETECTOR.launch(observed, kernel(), &context.findings, |observer| {
+                module.launch(index, &executor::Launch { observer: Some(observer), ..launch }, context)
+            }),
+        };
+        if request.1 & OBSERVE_UNWRITTEN == 0 && !DEFINEDNESS.is_in_use() {
+            return run(launch);
+        }
+        DEFINEDNESS.launch(request, &kernel(), &context.memory.space, &context.findings, |tracker| {
+            run(executor::Launch { tracker: Some(tracker), ..launch })
+        })
     }
 }
 

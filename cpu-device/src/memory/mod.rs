@@ -7,6 +7,7 @@
 //! Copies reach all of it, and kernels only their device's view.
 
 mod arena;
+mod lazy;
 mod live;
 mod views;
 
@@ -24,7 +25,7 @@ use self::arena::Arena;
 use self::live::LiveAllocations;
 pub use self::views::{Grant, Source};
 use crate::api::Context;
-use crate::observation::DETECTOR;
+use crate::observation::{DEFINEDNESS, DETECTOR};
 use crate::pages::{LARGE_PAGE, Pages, READ_WRITE, shared_file};
 use crate::{Result, handles, require, say};
 use ptxsan_executor::{AddressSpace, Mapping, Storage};
@@ -34,8 +35,6 @@ const CAPACITY_VARIABLE: &str = "PTXSAN_CPU_MEMORY_MIB";
 const DEFAULT_CAPACITY: u64 = 8 << 30;
 /// Addresses are more plentiful than bytes, so that the holes between allocations do not use up the memory.
 const ADDRESSES_PER_BYTE: u64 = 4;
-/// A freed allocation of this size gives its pages back to the system.
-const LARGE: u64 = 4 << 20;
 
 const DEVICES_VARIABLE: &str = "PTXSAN_CPU_DEVICES";
 const MOST_DEVICES: u64 = 16;
@@ -124,6 +123,7 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let (memory, base, padded) = (self.memory, self.base, self.padded());
         DETECTOR.forget(base..base + padded);
+        DEFINEDNESS.forget(base..base + padded);
         memory.devices().for_each(|device| memory.unmap_from_view(self, device));
         if self.kind != Kind::Mapped {
             memory.space.unmap(base, padded);
@@ -303,6 +303,8 @@ impl Memory {
     pub fn move_into_file(&self, allocation: &Allocation) -> Result<File> {
         let (base, padded) = (allocation.base, allocation.padded());
         let file = shared_file(padded)?;
+        // Another process may write any of it.
+        DEFINEDNESS.forget(base..base + padded);
         let new = Arc::new(Pages::of_file(&file, padded)?).mapping(0, padded);
         let old = self.space.translate(base, padded).ok_or(CUresult::INVALID_VALUE)?;
         // SAFETY: both mappings have that many bytes, and the new one is no one else's yet.
@@ -342,19 +344,6 @@ impl Memory {
         let mut ends =
             std::iter::successors(Some(address), |&at| self.find(at).filter(is_open).map(|next| next.base + next.size));
         ends.any(|end| end - address >= len)
-    }
-
-    /// Gives the pages of a large allocation back to the system.
-    fn discard(&self, base: u64, padded: u64) {
-        if padded >= LARGE {
-            let host = self.arena.bytes.start + self.arena.offset_of(base);
-            self.arena.bytes.discard(host..host + padded);
-        }
-    }
-
-    /// Zeroes device memory, given by its host addresses, if that can be done without committing it.
-    pub fn zero_if_unused(&self, bytes: Range<u64>) -> bool {
-        self.arena.bytes.zero_if_unused(bytes)
     }
 
     /// The live allocation that holds `address`.

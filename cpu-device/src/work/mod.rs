@@ -6,18 +6,20 @@
 mod graph;
 mod observed;
 mod transfer;
+mod unwritten;
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use ptxsan_driver::{CUgraphNodeType, CUresult, CUstream, DeviceFault};
+use ptxsan_driver::{CUgraphNodeType, CUresult, CUstream, DeviceFault, Staging};
 use ptxsan_observer::Work as Observed;
 
 pub use self::graph::{BRANCH_BITS, GraphNode};
 use self::observed::{Described, Source};
 pub use self::transfer::{Extent, Region};
+pub use self::unwritten::fill_unwritten;
 use crate::api::{Context, Event, KernelLaunch, References};
 use crate::memory::Allocation;
 use crate::observation::{DETECTOR, with_host};
@@ -32,11 +34,13 @@ pub enum Work {
         to: Region,
         from: Region,
         extent: Extent,
+        staging: Option<Staging>,
     },
     /// A value to write, or the end of a copy from pageable memory, which the caller may already have reused.
     Staged {
         to: u64,
         bytes: Arc<[u8]>,
+        staging: Option<Staging>,
     },
     /// Repeats the low `element` bytes of `value`.
     Fill {
@@ -110,21 +114,21 @@ impl Work {
             Self::Nothing | Self::Free(_) | Self::Record(_) | Self::Wait(_) => {}
             Self::Allocate(allocation) => DETECTOR.forget(allocation.base..allocation.base + allocation.size),
             Self::Launch(launch) => launch.run(context, observed)?,
-            &Self::Copy { to, from, extent } => {
+            &Self::Copy { to, from, extent, staging } => {
                 let described = Described { memory, to, from: Source::Region(from), extent };
-                DETECTOR.transfer(observed, &described, findings, || transfer::copy(memory, to, from, extent))?;
+                described.run(staging, observed, findings, || transfer::copy(memory, to, from, extent))?;
             }
-            &Self::Staged { to: start, ref bytes } => {
+            &Self::Staged { to: start, ref bytes, staging } => {
                 let to = Region { start, pitch: 0, slice_pitch: 0, pageable: false };
                 let described =
                     Described { memory, to, from: Source::Bytes(bytes), extent: Extent::linear(bytes.len() as u64) };
-                let written = DETECTOR.transfer(observed, &described, findings, || memory.space.write(start, bytes));
-                written.ok_or_else(|| illegal_address(start))?;
+                let write = || memory.space.write(start, bytes).ok_or_else(|| illegal_address(start));
+                described.run(staging, observed, findings, write)?;
             }
             &Self::Fill { to, extent, value, element } => {
                 let element = &value.to_le_bytes()[..element];
                 let described = Described { memory, to, from: Source::Element(element), extent };
-                DETECTOR.transfer(observed, &described, findings, || transfer::fill(memory, to, extent, element))?;
+                described.run(None, observed, findings, || transfer::fill(memory, to, extent, element))?;
             }
             &Self::HostFunction(function, data) => with_host(&mut observed.clock, || {
                 // SAFETY: the program asked for this call.

@@ -1,11 +1,14 @@
-//! Describes a copy or a fill to the race detector.
+//! Describes a copy or a fill to the observer.
 
 use std::ops::Range;
 
-use ptxsan_observer::Transfer;
+use parking_lot::Mutex;
+use ptxsan_driver::Staging;
+use ptxsan_observer::{Findings, Transfer, Work};
 
-use super::{Extent, Region};
+use super::{Extent, Failure, Region};
 use crate::memory::Memory;
+use crate::observation::{DEFINEDNESS, DETECTOR};
 
 pub enum Source<'a> {
     Region(Region),
@@ -22,6 +25,21 @@ pub struct Described<'a> {
 }
 
 impl Described<'_> {
+    /// Has `carry_out` do the work, under observation.
+    pub fn run(&self, staging: Option<Staging>, work: &mut Work, findings: &Mutex<Findings>, carry_out: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
+        let follow = |work: &Work| DEFINEDNESS.transfer(work, (self, staging), &self.memory.space, findings);
+        // A kernel may be polling these bytes, so they are defined before they arrive. Only staging looks at them.
+        let is_followed = DEFINEDNESS.is_in_use();
+        if is_followed && staging.is_none() {
+            follow(work);
+        }
+        DETECTOR.transfer(work, self, findings, carry_out)?;
+        if is_followed && staging.is_some() {
+            follow(work);
+        }
+        Ok(())
+    }
+
     fn start(&self, region: Region, row: u64) -> u64 {
         region.start + row % self.extent.height * region.pitch + row / self.extent.height * region.slice_pitch
     }

@@ -12,7 +12,7 @@ use ptxsan_executor::{AddressSpace, Mapping, enlist};
 const CACHED: usize = 16 << 10;
 /// A zero fill of this size discards untouched pages instead of writing them. Smaller fills write, since page faults
 /// in a kernel cost more.
-const SPARSE: u64 = 128 << 20;
+pub const SPARSE: u64 = 128 << 20;
 
 /// Bytes in a row, rows in a slice, and slices.
 #[derive(Clone, Copy)]
@@ -110,10 +110,10 @@ pub fn copy(memory: &Memory, to: Region, from: Region, extent: Extent) -> Result
 
 /// Each row is a whole number of elements, and is aligned to one.
 pub fn fill(memory: &Memory, to: Region, extent: Extent, element: &[u8]) -> Result<(), Failure> {
-    let to = to.open(extent, &memory.space)?;
+    let (start, to) = (to.start, to.open(extent, &memory.space)?);
     let is_lazy = extent.width >= SPARSE && element.iter().all(|&byte| byte == 0);
     for row in extent.rows().map(|row| to.row(row)) {
-        let left = pieces(row, extent.width).filter(|piece| !(is_lazy && memory.zero_if_unused(piece.clone())));
+        let left = pieces(row, extent.width).filter(|piece| !(is_lazy && memory.zero_if_unused(start, piece.clone())));
         // SAFETY: `open` found the row mapped, and a piece is a whole number of elements. Each copy repeats a part
         // that is filled.
         in_parallel(left, extent.width, |start, len| unsafe {

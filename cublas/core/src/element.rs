@@ -55,6 +55,14 @@ data_types! {
     I64 = 24, i64, |value| value as i64;
 }
 
+impl DataType {
+    /// For floating point, the bytes in an element and the bits in its fraction.
+    pub(crate) fn float(self) -> Option<(u32, u32)> {
+        let all = [(Self::F16, (2, 10)), (Self::BF16, (2, 7)), (Self::F32, (4, 23)), (Self::F64, (8, 52))];
+        all.into_iter().find_map(|(ty, layout)| (ty == self).then_some(layout))
+    }
+}
+
 /// Gives Rust's own numbers the method that `half`'s have.
 trait ToF64 {
     fn to_f64(self) -> f64;

@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ptxsan_driver::{
     CU_GRAPH_USER_OBJECT_MOVE, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, CUDA_MEMCPY3D, CUgraph, CUmemorytype,
-    CUpointer_attribute, CUstream, CUstreamCaptureStatus, Driver, Memcpy3DSide,
+    CUpointer_attribute, CUstream, CUstreamCaptureStatus, Driver, Memcpy3DSide, Staging,
 };
 
 use crate::{DataType, Error, Location, Name, Operand, Result, Status, pointer_array, require};
@@ -217,7 +217,10 @@ impl Call {
         unsafe {
             let move_all = |skipped| {
                 let mut buffers = (*queued).staged.0.iter().filter(|buffer| buffer.access != skipped);
-                buffers.try_for_each(|buffer| self.transfer(buffer, skipped == Access::Read))
+                buffers.try_for_each(|buffer| {
+                    let staging = Staging::new(true, buffer.operand.ty.float());
+                    cu.staged(staging, || self.transfer(buffer, skipped == Access::Read))
+                })
             };
             let submitted = move_all(Access::Write)
                 .and_then(|()| Ok(cu.ptxsanLaunchHostWork(self.stream, Some(run), queued.cast()).ok()?))

@@ -11,6 +11,7 @@ use super::Lowering;
 use super::movement::{rows_in, rows_of};
 use super::mover::{Sixteen, mover};
 use crate::code::vectorized;
+use crate::definedness::Cell;
 use crate::memory::Address;
 use crate::registers::{Row, Slot, Span, each, words};
 
@@ -75,7 +76,7 @@ impl Lowering<'_> {
     }
 
     /// For `[name+offset]` in a `.param` variable that lives in rows, those rows and the offset.
-    fn parameter_rows(&self, operand: &Operand) -> Option<(Vec<Slot>, usize)> {
+    pub(super) fn parameter_rows(&self, operand: &Operand) -> Option<(Vec<Slot>, usize)> {
         let Operand::Address(base, offset) = operand else { return None };
         let Operand::Symbol(name, _) = &**base else { return None };
         let span = self.frame.variables.get(name).filter(|_| !self.frame.locals.offsets.contains_key(name))?;
@@ -110,6 +111,7 @@ impl Lowering<'_> {
         for (word, row) in rows_in(rows).into_iter().enumerate() {
             let at = Address { space: Space::Local, base, wide: false, offset: u64::from(offset) + 4 * word as u64 };
             self.transfer(at, 4, &[row], access);
+            self.follow_transfer(at, vec![(Cell::word(row), 4)], access);
         }
     }
 

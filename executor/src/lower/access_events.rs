@@ -7,7 +7,7 @@ use super::Lowering;
 use super::events::Side;
 use crate::code::vectorized;
 use crate::context::Context;
-use crate::memory::{Address, RANK_SHIFT, in_block};
+use crate::memory::{RANK_SHIFT, in_block};
 use crate::observer::{Event, Location, MemoryAccess};
 use crate::registers::{LANES, Mask, Predicate, Row, Slot, Value, each, lanes_where};
 
@@ -34,18 +34,6 @@ enum Stored {
     Rows(Vec<Slot>),
     /// In memory, once the instruction has run.
     Memory,
-}
-
-/// Each lane's address, as its low and its high word.
-#[inline(always)]
-fn addresses(context: &Context<'_>, at: &Address) -> [Row; 2] {
-    let base = context.registers.row(at.base);
-    let low = Row::from_fn(|lane| base.0[lane].wrapping_add(at.offset as u32));
-    if !at.wide {
-        return [low, Row::ZERO];
-    }
-    let (high, offset) = (context.registers.row(at.base.word(1)), (at.offset >> 32) as u32);
-    [low, Row::from_fn(|lane| high.0[lane].wrapping_add(offset).wrapping_add((low.0[lane] < base.0[lane]).into()))]
 }
 
 /// Puts the `size` bytes of each lane side by side.
@@ -129,7 +117,7 @@ impl Lowering<'_> {
         self.push(vectorized(
             #[inline(always)]
             move |context, lanes| {
-                let ([mut low, mut high], mut left) = (addresses(context, &at), lanes & givers);
+                let ([mut low, mut high], mut left) = (context.addresses(&at), lanes & givers);
                 if let Some((_, stride, bits)) = lines {
                     for lane in each(left) {
                         let step = context.registers.get(stride, lane) * bits / 8;

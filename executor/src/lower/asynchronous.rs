@@ -70,24 +70,28 @@ enum Delivery {
 }
 
 impl Delivery {
-    fn deliver(
-        &self,
-        context: &mut Context<'_>,
-        to: (Space, u64),
-        bytes: &[u8; CHUNK],
-        lane: usize,
-    ) -> Result<(), Stop> {
+    /// Moves one chunk.
+    fn deliver(&self, context: &mut Context<'_>, [to, from]: [(Space, u64); 2], by: (usize, u32)) -> Result<(), Stop> {
+        let (lane, bytes) = (by.0, &fetch(context, from, CHUNK, CHUNK, by.0)?);
         let target = context.pointer(to.0, to.1, CHUNK as u32, AccessKind::Write, lane)?;
         match self {
-            // SAFETY: `pointer` vouches for a whole chunk.
-            Self::Copy => unsafe { target.cast::<[u8; CHUNK]>().write(*bytes) },
+            Self::Copy => {
+                // SAFETY: `pointer` vouches for a whole chunk.
+                unsafe { target.cast::<[u8; CHUNK]>().write(*bytes) };
+                context.define_bytes(to, CHUNK as u64);
+                context.copy_shadows(to, from, CHUNK as u64, None, by);
+            }
             Self::Masked(mask) => {
                 for at in each(context.registers.get(*mask, lane) as u32) {
                     // SAFETY: the mask has 16 bits, so this is within the chunk.
                     unsafe { target.add(at).write(bytes[at]) };
+                    let [to, from] = [to, from].map(|(space, start)| (space, start + at as u64));
+                    context.define_bytes(to, 1);
+                    context.copy_shadows(to, from, 1, None, by);
                 }
             }
             Self::Reduce(update, size) => {
+                context.copy_shadows(to, from, CHUNK as u64, Some(*size as u32), by);
                 let (elements, is_global) = (u128::from_le_bytes(*bytes), to.0 == Space::Global);
                 for at in (0..CHUNK).step_by(*size) {
                     let operand = (elements >> (8 * at)) as u64 & u64::MAX >> (64 - 8 * size);
@@ -111,14 +115,16 @@ impl Lowering<'_> {
             Extent::Unless(ignored) => (&bytes, self.predicate(ignored)?),
             _ => (&bytes, never),
         };
-        let (filled, size) = (self.value(filled, Type::U32)?, from.width as usize);
+        let (filled, size, line) = (self.value(filled, Type::U32)?, from.width as usize, self.line);
         let (to, from) = (self.address(to.address, to.space)?, self.address(from.address, from.space)?);
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let is_ignored = context.registers.test(ignored) >> lane & 1 == 1;
                 let filled = if is_ignored { 0 } else { size.min(context.registers.get(filled, lane) as usize) };
-                let bytes = fetch(context, (from.space, context.address(&from, lane)), size, filled, lane)?;
-                context.write(to.space, context.address(&to, lane), &bytes[..size], lane)?;
+                let [target, source] = [to, from].map(|at| (at.space, context.address(&at, lane)));
+                let bytes = fetch(context, source, size, filled, lane)?;
+                context.write(target.0, target.1, &bytes[..size], lane)?;
+                context.copy_shadows(target, source, filled as u64, None, (lane, line));
             }
             Ok(())
         });
@@ -141,14 +147,15 @@ impl Lowering<'_> {
         } else {
             Delivery::Copy
         };
+        let line = self.line;
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let (size, source) = (bulk_size(context, size, CHUNK as u64, lane)?, context.address(&from, lane));
                 for placed in destinations(context, ranks, lane) {
                     let (space, target) = placed(to.space, context.address(&to, lane));
                     for offset in (0..size).step_by(CHUNK) {
-                        let bytes = fetch(context, (from.space, source.wrapping_add(offset)), CHUNK, CHUNK, lane)?;
-                        delivery.deliver(context, (space, target.wrapping_add(offset)), &bytes, lane)?;
+                        let chunks = [(space, target), (from.space, source)].map(|(space, at)| (space, at.wrapping_add(offset)));
+                        delivery.deliver(context, chunks, (lane, line))?;
                     }
                     if let Some(barrier) = &barrier {
                         let barrier = placed(barrier.space, context.address(barrier, lane));

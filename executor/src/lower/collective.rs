@@ -20,6 +20,28 @@ fn peers(registers: &Registers, members: Slot, exchange: &Exchange, lane: usize)
     registers.row(members).0[lane] & exchange.present
 }
 
+/// The lane that each lane reads in a shuffle. Bit 5 marks one that keeps its own value.
+#[inline(always)]
+pub fn shuffled_lanes(registers: &Registers, mode: ShuffleMode, distance: Slot, bounds: Slot) -> Row {
+            let (distance, bounds) = (registers.row(distance), registers.row(bounds));
+            Row::from_fn(|lane| {
+                let (distance, segment) = (distance.0[lane] as i32 & 31, bounds.0[lane] as i32 >> 8 & 31);
+                let (bound, lane) = (bounds.0[lane] as i32 & 31 & !segment, lane as i32);
+                let origin = match mode {
+                    ShuffleMode::Up => lane - distance,
+                    ShuffleMode::Down => lane + distance,
+                    ShuffleMode::Butterfly => lane ^ distance,
+                    ShuffleMode::Index => lane & segment | distance & !segment,
+                };
+                let limit = lane & segment | bound;
+                    (if (mode == ShuffleMode::Up && origin >= limit) || (mode != ShuffleMode::Up && origin <= limit) {
+                    origin
+                } else {
+                    lane | 32
+                }) as u32
+            })
+}
+
 impl Lowering<'_> {
     fn collective(
         &mut self,
@@ -28,11 +50,13 @@ impl Lowering<'_> {
         contribution: Contribution,
         finish: impl Fn(&mut Registers, Mask, &Exchange) + Send + Sync + 'static,
     ) {
+        let shadow = self.collective_shadow.take();
         self.emit(Action::Collective(Box::new(Collective {
             kind: op.as_ref().map(discriminant),
             members,
             contribution,
             finish: Box::new(finish),
+            shadow,
         })));
     }
 
@@ -96,24 +120,7 @@ impl Lowering<'_> {
         let (distance, bounds) = (self.source(distance, B32)?.slot, self.source(bounds, B32)?.slot);
         let contribution = Contribution::Words(Span { words: 1, ..self.source(value, B32)? });
         self.collective(Some(WarpOp::Shuffle(mode)), members, contribution, move |registers, lanes, exchange| {
-            let (distance, bounds) = (registers.row(distance), registers.row(bounds));
-            let origins = Row::from_fn(|lane| {
-                let (distance, segment) = (distance.0[lane] as i32 & 31, bounds.0[lane] as i32 >> 8 & 31);
-                let (bound, lane) = (bounds.0[lane] as i32 & 31 & !segment, lane as i32);
-                let origin = match mode {
-                    ShuffleMode::Up => lane - distance,
-                    ShuffleMode::Down => lane + distance,
-                    ShuffleMode::Butterfly => lane ^ distance,
-                    ShuffleMode::Index => lane & segment | distance & !segment,
-                };
-                let limit = lane & segment | bound;
-                // Bit 5 marks a lane that keeps its own value.
-                (if (mode == ShuffleMode::Up && origin >= limit) || (mode != ShuffleMode::Up && origin <= limit) {
-                    origin
-                } else {
-                    lane | 32
-                }) as u32
-            });
+            let origins = shuffled_lanes(registers, mode, distance, bounds);
             registers.write(result, &Row::from_fn(|lane| exchange.words[0].0[origins.0[lane] as usize % 32]), lanes);
             registers.set_predicate(in_range, lanes_where(|lane| origins.0[lane] < 32), lanes);
         });

@@ -7,6 +7,7 @@ use super::Lowering;
 use crate::FaultKind;
 use crate::code::{Action, Call, Callee};
 use crate::context::{Context, stop};
+use crate::definedness::Cell;
 use crate::memory::LOCAL_END;
 use crate::program::Symbol;
 use crate::registers::{Predicate, Row, Span, Value, each, lanes_where};
@@ -17,6 +18,7 @@ impl Lowering<'_> {
             let zero = self.constant(0).slot;
             self.copy(&[allocated], &[zero]);
         }
+        self.unwrite_locals();
         self.spill_all(&self.function.params, AccessKind::Write);
         for (row, predicate) in self.predicate_formals(&self.function.params) {
             self.row_to_predicate(row, predicate);
@@ -42,6 +44,7 @@ impl Lowering<'_> {
     }
 
     fn predicate_to_row(&mut self, predicate: Predicate, row: Span) -> Span {
+        self.follow_bytes(vec![(Cell::word(row.slot), 1)], vec![(Cell::Predicate(predicate), 1)]);
         self.step(move |context, lanes| {
             let holds = context.registers.test(predicate);
             context.registers.write(row.slot, &Row::from_fn(|lane| holds >> lane & 1), lanes);
@@ -51,6 +54,7 @@ impl Lowering<'_> {
     }
 
     fn row_to_predicate(&mut self, row: Span, predicate: Predicate) {
+        self.follow_bytes(vec![(Cell::Predicate(predicate), 1)], vec![(Cell::word(row.slot), 1)]);
         self.step(move |context, lanes| {
             let holds = lanes_where(|lane| context.registers.row(row.slot).0[lane] != 0);
             context.registers.set_predicate(predicate, holds, lanes);
@@ -132,7 +136,7 @@ impl Lowering<'_> {
     }
 
     /// The rows of a `.param` variable in a call's lists.
-    fn passed(&self, operand: &Operand) -> Option<Span> {
+    pub(super) fn passed(&self, operand: &Operand) -> Option<Span> {
         let Operand::Symbol(name, 0) = operand else { return None };
         self.frame.variables.get(name).copied()
     }
@@ -176,6 +180,9 @@ impl Lowering<'_> {
                     & !(alignment - 1);
                 if start < (LOCAL_END - context.grid.stack_size).into() {
                     return Err(stop(lane, FaultKind::StackOverflow));
+                }
+                if let (Some(_), size @ 1..) = (&context.tracker, pointer(context, lane) - start as u32) {
+                    context.warp.shadow.local.unwrite(start as u32, size, 1 << lane);
                 }
                 context.registers.set_word(allocated, lane, context.local_base - start as u32);
                 context.registers.set(first, lane, start);

@@ -9,17 +9,18 @@ use crate::observer::Event;
 use crate::registers::{Span, Value, each};
 use crate::{FaultKind, Heap, printf};
 
-type Extern = fn(&mut Context<'_>, [u64; 4], usize) -> Result<u64, Stop>;
+/// It gets its arguments, and the lane and the line of the call.
+type Extern = fn(&mut Context<'_>, [u64; 4], (usize, u32)) -> Result<u64, Stop>;
 
 impl Lowering<'_> {
     pub(super) fn call_extern(&mut self, name: &str, arguments: &[Span], results: &[Span]) -> Option<()> {
         let function: Extern = match name {
             "vprintf" => {
-                |context, [format, arguments, ..], lane| Ok(printf::vprintf(context, format, arguments, lane)? as u64)
+                |context, [format, arguments, ..], by| Ok(printf::vprintf(context, format, arguments, by)? as u64)
             }
-            "malloc" => |context, [size, ..], lane| Ok(allocate(context, size, Heap::ALIGNMENT, lane)),
+            "malloc" => |context, [size, ..], (lane, _)| Ok(allocate(context, size, Heap::ALIGNMENT, lane)),
             "__cuda_syscall_aligned_malloc" => {
-                |context, [size, alignment, ..], lane| Ok(allocate(context, size, alignment, lane))
+                |context, [size, alignment, ..], (lane, _)| Ok(allocate(context, size, alignment, lane))
             }
             "free" => free,
             "__assertfail" => assert_fail,
@@ -27,12 +28,12 @@ impl Lowering<'_> {
         };
         let value = |span: &Span| (span.words > 0).then(|| Value::new(*span, Type::U64));
         let arguments: Vec<_> = arguments.iter().map(value).collect::<Option<_>>()?;
-        let result = results.first().and_then(value);
+        let (result, line) = (results.first().and_then(value), self.line);
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let given = [0, 1, 2, 3]
                     .map(|index| arguments.get(index).map_or(0, |&value| context.registers.get(value, lane)));
-                let bits = function(context, given, lane)?;
+                let bits = function(context, given, (lane, line))?;
                 result.inspect(|&result| context.registers.set(result, lane, bits));
             }
             Ok(())
@@ -43,17 +44,20 @@ impl Lowering<'_> {
 
 fn allocate(context: &mut Context<'_>, size: u64, alignment: u64, lane: usize) -> u64 {
     let address = context.grid.environment.heap().and_then(|heap| heap.allocate_aligned(size, alignment));
-    address.inspect(|&address| context.tell(1 << lane, 0, &Event::Allocated { address, size })).unwrap_or(0)
+    let Some(address) = address else { return 0 };
+    context.tell(1 << lane, 0, &Event::Allocated { address, size });
+    context.tracker.iter_mut().for_each(|tracker| tracker.allocated(address..address + size));
+    address
 }
 
-fn free(context: &mut Context<'_>, [address, ..]: [u64; 4], lane: usize) -> Result<u64, Stop> {
+fn free(context: &mut Context<'_>, [address, ..]: [u64; 4], (lane, _): (usize, u32)) -> Result<u64, Stop> {
     if address != 0 && context.grid.environment.heap().and_then(|heap| heap.release(address)).is_none() {
         return Err(stop(lane, FaultKind::IllegalAddress(address)));
     }
     Ok(0)
 }
 
-fn assert_fail(context: &mut Context<'_>, [message, file, line, function]: [u64; 4], lane: usize) -> Result<u64, Stop> {
+fn assert_fail(context: &mut Context<'_>, [message, file, line, function]: [u64; 4], (lane, _): (usize, u32)) -> Result<u64, Stop> {
     // Rust's strings have no terminator, and an empty one has no memory either. So each ends where its memory does.
     let text = |address: u64| {
         let readable = (address..).map_while(|at| context.read(Space::Generic, at, 1, lane).ok());

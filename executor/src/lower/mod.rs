@@ -13,8 +13,10 @@ mod collective;
 mod compare;
 mod control;
 mod convert;
+mod definedness;
 mod events;
 mod externs;
+mod fragment;
 mod frame;
 mod half;
 mod integer;
@@ -46,9 +48,10 @@ use self::frame::{Frame, SCRATCH_PREDICATES};
 pub use self::operands::literal;
 use self::order::{Flow, LayoutItem};
 use super::FaultKind;
-use super::code::{Action, LoweredFunction, MicroOp, Part, Step};
+use super::code::{Action, FinishShadows, LoweredFunction, MicroOp, Mode, Part, ShadowStep, Step};
 use super::conditions::Uses;
 use super::context::{Context, Stop};
+use super::memory::Address;
 use super::program::Program;
 use super::registers::{Mask, Predicate, Row, Span};
 
@@ -78,15 +81,21 @@ struct Lowering<'a> {
     is_observed: bool,
     /// If they do, what becomes of each register's value.
     uses: Uses,
+    /// Whether instructions get steps that follow unwritten values.
+    is_tracked: bool,
+    /// If they do: those for the next op and the next collective operation, and the address of the current load.
+    shadow: Vec<ShadowStep>,
+    collective_shadow: Option<FinishShadows>,
+    loaded: Option<Address>,
 }
 
-pub fn function(program: &Program, index: usize, is_observed: bool) -> LoweredFunction {
-    let function = program.function(index);
-    lower(program, index, is_observed && crate::observer::is_observed(&function.name), function.is_kernel)
+pub fn function(program: &Program, index: usize, mode: Mode) -> LoweredFunction {
+    lower(program, index, mode, program.function(index).is_kernel)
 }
 
-fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> LoweredFunction {
+fn lower(program: &Program, index: usize, mode: Mode, hoists: bool) -> LoweredFunction {
     let function = program.function(index);
+    let is_observed = mode.is_observed && crate::observer::is_observed(&function.name);
     let no_body = Body::default();
     let body = function.body.as_ref().unwrap_or(&no_body);
     let first_fixed = body.registers.len();
@@ -117,9 +126,14 @@ fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> Lo
         destination: None,
         is_observed,
         uses,
+        is_tracked: false,
+        shadow: Vec::new(),
+        collective_shadow: None,
+        loaded: None,
     };
     // What we lack must fail where it stands.
-    let Some(preamble) = lowering.preamble(invariants) else { return lower(program, index, is_observed, false) };
+    let Some(preamble) = lowering.preamble(invariants) else { return lower(program, index, mode, false) };
+    lowering.is_tracked = mode.is_tracked && definedness::is_tracked(&function.name);
     if function.body.is_none() {
         lowering.fail(FaultKind::Unsupported(function.name.to_string()));
     }
@@ -128,7 +142,7 @@ fn lower(program: &Program, index: usize, is_observed: bool, hoists: bool) -> Lo
     LoweredFunction {
         ops: runs::join(lowering.ops),
         preamble,
-        is_observed,
+        lists_calls: is_observed || mode.is_tracked,
         allocated: lowering.frame.allocated,
         constants: lowering.constants,
         rows: lowering.frame.rows + lowering.most_scratch,
@@ -189,12 +203,13 @@ impl Lowering<'_> {
         self.guard = guard.unwrap_or(Predicate::TRUE);
         if guard.and_then(|_| self.dispatch(it, block)).is_none() {
             self.ops.truncate(start);
+            (self.shadow, self.collective_shadow) = Default::default();
             self.issued = 1;
             let name = self.missing.take().unwrap_or_else(|| it.mnemonic.to_string());
             self.guard =
                 guard.filter(|_| !matches!(it.op(), Op::Branch | Op::IndexedBranch)).unwrap_or(Predicate::TRUE);
             self.fail(FaultKind::Unsupported(name));
-        } else if self.ops.len() == start {
+        } else if self.ops.len() == start || !self.shadow.is_empty() {
             self.emit(Action::Run(Vec::new()));
         }
     }
@@ -203,12 +218,18 @@ impl Lowering<'_> {
         it.mnemonic.is_understood().then_some(())?;
         if invariants::is_hoisted(it) {
             return Some(());
-        } else if !self.is_observed {
-            return self.operation(it, block);
         }
-        self.events(it, Side::Before)?;
+        self.beside(it, Side::Before)?;
         self.operation(it, block)?;
-        self.events(it, Side::After)
+        self.beside(it, Side::After)
+    }
+
+    /// The steps on one side of an instruction that are not its own.
+    fn beside(&mut self, it: &Instruction, side: Side) -> Option<()> {
+        if self.is_tracked {
+            self.definedness(it, side)?;
+        }
+        if self.is_observed { self.events(it, side) } else { Some(()) }
     }
 
     fn operation(&mut self, it: &Instruction, block: usize) -> Option<()> {
@@ -263,7 +284,7 @@ impl Lowering<'_> {
 
             Op::Mma(mma) => self.mma(operands, mma),
             Op::MatrixTile(tile) => self.move_tile(operands, tile),
-            Op::MatrixRows(rows) => self.move_rows(operands, rows),
+            Op::MatrixRows(rows) => self.move_rows(it, rows),
             Op::TransposeMatrix => self.transpose(operands),
 
             Op::Branch | Op::IndexedBranch => self.branch(it, block),
@@ -285,11 +306,12 @@ impl Lowering<'_> {
     }
 
     fn emit(&mut self, action: Action) {
-        self.ops.push(MicroOp { action, guard: self.guard, issued: std::mem::take(&mut self.issued), line: self.line });
+        let (issued, shadow) = (std::mem::take(&mut self.issued), std::mem::take(&mut self.shadow).into());
+        self.ops.push(MicroOp { action, guard: self.guard, shadow, issued, line: self.line });
     }
 
     fn push(&mut self, step: Step) {
-        self.emit(Action::Run(vec![Part { step, line: self.line, issued: self.issued }]));
+        self.emit(Action::Run(vec![Part { step, shadow: Box::default(), line: self.line, issued: self.issued }]));
     }
 
     fn step(&mut self, step: impl Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + Sync + 'static) {

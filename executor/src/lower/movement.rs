@@ -22,20 +22,27 @@ pub fn rows_in(span: Span) -> Vec<Slot> {
 }
 
 impl Lowering<'_> {
-    pub(super) fn mov(&mut self, operands: &[Operand], ty: Type, vector: u8) -> Option<()> {
-        let [result, source] = operands else { return None };
-        let count = |operand: &Operand| match operand {
+    /// The type of each element of one of `mov`'s operands.
+    pub(super) fn moved_part(&self, operand: &Operand, ty: Type, vector: u8) -> Option<Type> {
+        match (ty.size() * u64::from(vector)).checked_div(self.element_count(operand))? {
+            size if size == ty.size() => Some(ty),
+            size => [Type::B8, Type::B16, Type::B32, Type::B64].into_iter().find(|part| part.size() == size),
+        }
+    }
+
+    fn element_count(&self, operand: &Operand) -> u64 {
+        match operand {
             Operand::Vector(elements) => elements.len() as u64,
             Operand::Register(reg) => self.body.register(*reg).vector.into(),
             _ => 1,
-        };
-        let part = |operand| match (ty.size() * u64::from(vector)).checked_div(count(operand))? {
-            size if size == ty.size() => Some(ty),
-            size => [Type::B8, Type::B16, Type::B32, Type::B64].into_iter().find(|part| part.size() == size),
-        };
-        let (to, from) = (part(result)?, part(source)?);
+        }
+    }
+
+    pub(super) fn mov(&mut self, operands: &[Operand], ty: Type, vector: u8) -> Option<()> {
+        let [result, source] = operands else { return None };
+        let (to, from) = (self.moved_part(result, ty, vector)?, self.moved_part(source, ty, vector)?);
         let targets = self.targets(result, to)?;
-        self.destination = targets.first().copied().filter(|_| targets.len() == 1 && count(source) == 1 && to == from);
+        self.destination = targets.first().copied().filter(|_| targets.len() == 1 && self.element_count(source) == 1 && to == from);
         let sources = self.sources(source, from);
         self.destination = None;
         let sources = sources?;

@@ -1,6 +1,6 @@
 //! Joins ops that always run one after the other, so that a warp looks at guards and at its other lanes only between them.
 
-use crate::code::{Action, MicroOp};
+use crate::code::{Action, MicroOp, Part};
 use crate::registers::Predicate;
 
 pub fn for_each_target(op: &mut MicroOp, mut visit: impl FnMut(&mut usize)) {
@@ -20,8 +20,13 @@ pub fn join(mut ops: Vec<MicroOp>) -> Vec<MicroOp> {
         match (joined.last_mut(), op) {
             (
                 Some(MicroOp { action: Action::Run(run), guard: Predicate::TRUE, issued, .. }),
-                MicroOp { action: Action::Run(mut parts), guard: Predicate::TRUE, issued: more, .. },
+                MicroOp { action: Action::Run(mut parts), guard: Predicate::TRUE, issued: more, shadow, line },
             ) if !is_target => {
+                match parts.first_mut() {
+                    Some(first) => first.shadow = shadow,
+                    None if shadow.is_empty() => {}
+                    None => parts.push(Part { step: Box::new(|_, _| Ok(())), shadow, line, issued: more }),
+                }
                 parts.iter_mut().for_each(|part| part.issued += *issued);
                 run.append(&mut parts);
                 *issued += more;

@@ -6,6 +6,7 @@ use ptxsan_ptx::{Operand, Type};
 use super::Lowering;
 use super::texture::Operands;
 use crate::context::{Context, Stop, stop};
+use crate::definedness::Cell;
 use crate::registers::{Value, each};
 use crate::{FaultKind, Texture};
 
@@ -46,6 +47,7 @@ impl Lowering<'_> {
         if data.is_empty() || !(1..=8).contains(&size) {
             return None;
         }
+        let line = self.line;
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let start = locate(context, &at, size * data.len() as u32, boundary, lane)?;
@@ -54,9 +56,13 @@ impl Lowering<'_> {
                     if loads {
                         let bits = address.map_or(Ok(0), |address| context.read(Space::Global, address, size, lane))?;
                         context.registers.set(value, lane, bits);
+                        let shadow = address.map(|at| context.load_shadow((Space::Global, at), size, (lane, line)));
+                        context.warp.shadow.set(Cell::Value(value), lane, shadow.unwrap_or_default());
                     } else if let Some(address) = address {
                         let bytes = context.registers.get(value, lane).to_le_bytes();
                         context.write(Space::Global, address, &bytes[..size as usize], lane)?;
+                        let shadow = context.warp.shadow.get(Cell::Value(value), lane);
+                        context.store_shadow((Space::Global, address), size, (lane, line), shadow);
                     }
                 }
             }

@@ -86,6 +86,7 @@ impl Lowering<'_> {
     fn tensor_load(&mut self, copy: BulkCopy, tile: Tile, to: &Operand, rest: &[Operand]) -> Option<()> {
         let (to, barrier) = (self.address(to, copy.to)?, self.address(rest.first()?, copy.to)?);
         let ranks = if copy.is_multicast { Some(self.value(rest.get(1)?, Type::U16)?) } else { None };
+        let line = self.line;
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 for placed in destinations(context, ranks, lane) {
@@ -97,6 +98,7 @@ impl Lowering<'_> {
                         let bits =
                             source.map_or(Ok(fill), |at| context.read(Space::Global, at, ty.size() as u32, lane))?;
                         context.write(space, target, &bits.to_le_bytes()[..ty.size() as usize], lane)?;
+                        source.inspect(|&at| context.copy_shadows((space, target), (Space::Global, at), ty.size(), None, (lane, line)));
                         bytes += ty.size() as i64;
                     }
                     let barrier = placed(barrier.space, context.address(&barrier, lane));
@@ -115,7 +117,7 @@ impl Lowering<'_> {
         tile: Tile,
         from: &Operand,
     ) -> Option<()> {
-        let (from, name) = (self.address(from, Space::Shared)?, it.mnemonic.to_string());
+        let (from, name, line) = (self.address(from, Space::Shared)?, it.mnemonic.to_string(), self.line);
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let start = context.address(&from, lane);
@@ -138,6 +140,8 @@ impl Lowering<'_> {
                             unsafe { modify(cell, size, true, |old| update(old, [bits; 2], true)) };
                         }
                     }
+                    let element = reduction.as_ref().map(|_| size);
+                    target.inspect(|&at| context.copy_shadows((Space::Global, at), (from.space, source), size.into(), element, (lane, line)));
                 }
             }
             Ok(())

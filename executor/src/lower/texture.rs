@@ -6,6 +6,8 @@ use ptxsan_ptx::{Operand, Type};
 use super::Lowering;
 use super::integer::field;
 use crate::context::{Context, Stop, stop};
+use crate::definedness::Cell;
+use crate::tracker::Shadow;
 use crate::float::Format;
 use crate::registers::{Value, each};
 use crate::{FaultKind, Texture};
@@ -32,6 +34,9 @@ struct Sampler {
     axes: usize,
     slice: u64,
     lane: usize,
+    line: u32,
+    /// For each channel, the shadow of all that has been read.
+    shadows: [Shadow; 4],
 }
 
 impl Sampler {
@@ -50,8 +55,8 @@ impl Sampler {
     }
 
     /// The four channels, as the bits of integers or of single-precision numbers.
-    fn texel(&self, context: &mut Context<'_>, at: [i64; 3]) -> Result<[u32; 4], Stop> {
-        let (texture, lane) = (&self.texture, self.lane);
+    fn texel(&mut self, context: &mut Context<'_>, at: [i64; 3]) -> Result<[u32; 4], Stop> {
+        let (texture, lane) = (self.texture, self.lane);
         let [Some(x), Some(y), Some(z)] = [0, 1, 2].map(|axis| self.addressed(axis, at[axis])) else {
             return Ok(texture.border);
         };
@@ -61,7 +66,10 @@ impl Sampler {
         let (mut channels, is_signed) = ([0; 4], texture.channel_kind == Texture::SIGNED);
         for (index, channel) in (0..texture.channels).zip(&mut channels) {
             let offset = (x * u64::from(texture.channels.min(4)) + u64::from(index)) * u64::from(size);
-            let bits = context.read(Space::Global, texture.locate([offset, y, z]), size, lane)?;
+            let address = texture.locate([offset, y, z]);
+            let bits = context.read(Space::Global, address, size, lane)?;
+            let (read, all) = (context.load_shadow((Space::Global, address), size, (lane, self.line)), &mut self.shadows[index as usize]);
+            *all = all.or(read.map(|bits| if size < 4 && bits != 0 { !0 } else { bits }));
             let number = field(bits, 8 * size, is_signed);
             *channel = match texture.channel_kind {
                 Texture::FLOAT if size == 2 => (Format::F16.decode(bits) as f32).to_bits(),
@@ -83,7 +91,7 @@ impl Sampler {
         )
     }
 
-    fn sample(&self, context: &mut Context<'_>, at: [f32; 3]) -> Result<[u32; 4], Stop> {
+    fn sample(&mut self, context: &mut Context<'_>, at: [f32; 3]) -> Result<[u32; 4], Stop> {
         if self.texture.filter == 0 {
             return self.texel(context, self.split(at, 0.0).0);
         }
@@ -95,15 +103,17 @@ impl Sampler {
             let channels = self.texel(context, [0, 1, 2].map(|axis| corner[axis] + steps[axis]))?;
             sums.iter_mut().zip(channels).for_each(|(sum, bits)| *sum += weight * f32::from_bits(bits));
         }
+        self.shadows = self.shadows.map(Shadow::computed);
         Ok(sums.map(f32::to_bits))
     }
 
     /// One channel of each texel that a filter would weigh.
-    fn gather(&self, context: &mut Context<'_>, at: [f32; 3], channel: usize) -> Result<[u32; 4], Stop> {
+    fn gather(&mut self, context: &mut Context<'_>, at: [f32; 3], channel: usize) -> Result<[u32; 4], Stop> {
         let (([x, y, _], _), mut gathered) = (self.split(at, 0.5), [0; 4]);
         for ([right, down], bits) in FOOTPRINT.into_iter().zip(&mut gathered) {
             *bits = self.texel(context, [x + right, y + down, 0])?[channel];
         }
+        self.shadows = [self.shadows[channel]; 4];
         Ok(gathered)
     }
 
@@ -153,12 +163,13 @@ impl Lowering<'_> {
         let results = Vec::from_iter(self.targets(results, ty)?.into_iter().map(|span| Value::new(span, ty)));
         let Operands { handle, layer, coordinates } = self.texture_operands(geometry, operand, by)?;
         let faces = if matches!(geometry, Geometry::Cube | Geometry::LayeredCube) { 6 } else { 1 };
+        let line = self.line;
         self.step(move |context, lanes| {
             for lane in each(lanes) {
                 let texture: Texture = context.descriptor(context.registers.get(handle, lane), lane)?;
                 let last = u64::from(texture.extents[2] / faces).saturating_sub(1);
                 let slice = layer.map_or(0, |layer| context.registers.get(layer, lane).min(last));
-                let mut sampler = Sampler { texture, axes: coordinates.len(), slice, lane };
+                let mut sampler = Sampler { texture, axes: coordinates.len(), slice, lane, line, shadows: Default::default() };
                 let given =
                     [0, 1, 2].map(|axis| coordinates.get(axis).map_or(0, |&at| context.registers.get(at, lane)));
                 let at = given.map(|bits| f32::from_bits(bits as u32));
@@ -168,8 +179,9 @@ impl Lowering<'_> {
                     None if by == Type::F32 => sampler.sample(context, at),
                     None => sampler.texel(context, given.map(|at| at as i64)),
                 }?;
-                for (&result, bits) in results.iter().zip(channels) {
+                for ((&result, bits), shadow) in results.iter().zip(channels).zip(sampler.shadows) {
                     context.registers.set(result, lane, bits.into());
+                    context.warp.shadow.set(Cell::Value(result), lane, shadow);
                 }
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! Findings with two sides: data races and misused barriers.
+//! Findings with two sides: data races, misused barriers and uses of uninitialized values.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use super::text::{counted, short_place, thread_name};
 use super::{Access, Frame, Identity, Report, Subject, first_user_frame};
 use crate::names::Name;
 
-/// The earlier access of a race, or the barrier that another conflicts with.
+/// The earlier access of a race, the barrier that another conflicts with, or the load of an uninitialized value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Other {
@@ -67,11 +67,14 @@ impl Report {
     }
 
     pub(super) fn has_sides(&self) -> bool {
-        matches!(self.kind.subject(), Subject::Race | Subject::Barrier)
+        matches!(self.kind.subject(), Subject::Race | Subject::Barrier | Subject::Value)
     }
 
     /// Its own side, and then the other if it has one.
     pub(super) fn sides(&self) -> Vec<Side<'_>> {
+        if self.kind.subject() == Subject::Value {
+            return self.sides_of_value();
+        }
         let is_race = self.kind.subject() == Subject::Race;
         let label = |access, size, who: Option<([u32; 3], [u32; 3])>, when: &str| {
             let by = match who {
@@ -108,14 +111,14 @@ impl Report {
     }
 
     /// One bug has one pair of source lines, whichever of them comes first, in any kernel. With no source lines, the
-    /// copies of an unrolled access cannot be told from other accesses, so a race is known by its functions and its
+    /// copies of an unrolled access cannot be told from other accesses, so a bug is known by its functions and its
     /// object.
     pub(super) fn identity_of_sides(&self) -> Identity {
-        let is_race = self.kind.subject() == Subject::Race;
+        let is_barrier = self.kind.subject() == Subject::Barrier;
         let side = |kernel: &Option<String>, frame: Option<&Frame>| {
             let place = frame.map(|it| match it.line {
                 Some(_) => (it.file.clone(), it.line, None),
-                None => (it.function.clone(), None, it.ptx_line.filter(|_| !is_race)),
+                None => (it.function.clone(), None, it.ptx_line.filter(|_| is_barrier)),
             });
             let is_users_line = frame.is_some_and(|it| it.line.is_some() && !it.is_toolchain());
             (place.unwrap_or_default(), kernel.clone().filter(|_| !is_users_line))

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Report;
 use super::conflict::{barrier_headline, race_headline};
 use super::text::{access_headline, call_headline, leak_headline, panic_headline};
+use super::uninitialized::{uninitialized_headline, unused_headline};
 use crate::tool::Tool;
 
 /// What a finding is about. It decides which fields of a [`Report`] have a meaning, and which lines are printed.
@@ -27,6 +28,8 @@ pub(crate) enum Subject {
     Race,
     /// A barrier or a warp-wide operation, and perhaps as its `other` one that it conflicts with.
     Barrier,
+    /// A use of a value, and as its `other` the load or the shuffle that brought it in.
+    Value,
 }
 
 /// What differs from one kind to another.
@@ -112,6 +115,14 @@ kinds! {
     /// A barrier or a warp-wide operation that threads do not agree on, or that can never complete.
     BarrierMisuse = "barrier-misuse" {
         tool: Tool::Synccheck, subject: Subject::Barrier, headline: barrier_headline, stops_program: false
+    }
+    /// A use of a value that came from memory which nothing had written.
+    UninitializedRead = "uninitialized-read" {
+        tool: Tool::Initcheck, subject: Subject::Value, headline: uninitialized_headline, stops_program: false
+    }
+    /// An allocation of which some bytes were never written, if `--track-unused-memory` asks for that.
+    UnusedMemory = "unused-memory" {
+        tool: Tool::Initcheck, subject: Subject::Allocation, headline: unused_headline, stops_program: false
     }
 }
 

@@ -9,6 +9,7 @@ mod kind;
 mod note;
 mod text;
 mod toolchain;
+mod uninitialized;
 mod warnings;
 
 use std::fmt;
@@ -179,7 +180,7 @@ pub struct Report {
     /// The name of the error that it returned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// The earlier access of a race, or the barrier that this one conflicts with.
+    /// The earlier access of a race, the barrier that this one conflicts with, or the load of an uninitialized value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other: Option<Box<Other>>,
     /// A sentence on what would mend it.

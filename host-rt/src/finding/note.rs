@@ -2,7 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Report, Space};
+use ptxsan_driver::UnwrittenUse;
+
+use super::uninitialized::describe_use;
+use super::{Report, Space, grouped};
 
 /// A fact about a finding that its other fields do not hold. Reports carry it as their `note`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +56,9 @@ pub(crate) enum Note {
     MaskLacksCaller(u32),
     MbarrierNotInitialized,
     MbarrierOverflow,
+    // About unwritten memory.
+    FirstUnused { offset: u64, percent: u64 },
+    Unwritten(UnwrittenUse),
     // About the report itself.
     MaybeEarlierLaunch,
     TotalSize(u64),
@@ -127,6 +133,10 @@ impl Display for Note {
                 "a use of an mbarrier is not ordered after its `init`, or before its `inval`"
             }
             Self::MbarrierOverflow => "an mbarrier gets more arrivals than it expects, or a count that is out of range",
+            Self::FirstUnused { offset, percent } => {
+                return write!(f, "that is {percent}% of the allocation, and the first is at offset {}", grouped(*offset));
+            }
+            Self::Unwritten(how) => return describe_use(*how, f),
             Self::MaybeEarlierLaunch => "the fault may be from an earlier launch than the one shown",
             Self::TotalSize(bytes) => return write!(f, "their sizes differ, and come to {bytes} bytes"),
         })
@@ -142,12 +152,14 @@ pub(crate) enum Help {
     ClusterSyncBeforeExit,
     Event,
     OneBarrier,
+    ShuffleWithinMask,
     Syncthreads,
     SyncthreadsOrAtomics,
     Syncwarp,
     WaitForCopy,
     WaitForStream,
     WiderScope,
+    WriteFirst,
 }
 
 impl Help {
@@ -162,6 +174,8 @@ impl Help {
             Self::ClusterSyncBeforeExit => "a cluster.sync() after the access would keep the block from exiting",
             Self::Event => "record an event after the one, and have the other's stream wait for it",
             Self::OneBarrier => "move the barrier out of the branch",
+            Self::ShuffleWithinMask => "use a shuffle's result only where the lane that it reads takes part",
+            Self::WriteFirst => "write or clear the memory before it is read",
             Self::Syncthreads => "a __syncthreads() between the two would order them",
             Self::SyncthreadsOrAtomics => "a __syncthreads() between the two would order them; or make both atomic",
             Self::Syncwarp => "a __syncwarp() between the two would order them",

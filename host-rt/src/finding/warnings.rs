@@ -38,7 +38,8 @@ impl Report {
 
     /// The size of all the allocations that a leak stands for.
     fn bytes(&self) -> u64 {
-        self.total_size.unwrap_or(self.size.saturating_mul(self.count))
+        let bytes = self.total_size.unwrap_or(self.size.saturating_mul(self.count));
+        if self.kind == Kind::Leak { bytes } else { 0 }
     }
 
     /// Adds another warning of the same key. The result shows the largest allocation.
@@ -48,7 +49,7 @@ impl Report {
             *self = other;
         }
         self.count = count;
-        if bytes != self.size.saturating_mul(count) {
+        if self.kind == Kind::Leak && bytes != self.size.saturating_mul(count) {
             self.set_total_size(bytes);
         }
     }

@@ -25,6 +25,8 @@ pub struct Heap {
     captures: Arc<Captures>,
     /// The least redzone.
     padding: u64,
+    /// Whether the device is told that new memory is unwritten.
+    unwrites: bool,
     /// Whether the process may export device memory to another.
     may_export: AtomicBool,
     /// The ids of what was freed during a capture, and is still to be poisoned.
@@ -37,12 +39,14 @@ impl Heap {
         quarantine: Arc<Quarantine>,
         captures: Arc<Captures>,
         padding: u64,
+        unwrites: bool,
     ) -> Self {
         Self {
             allocations,
             quarantine,
             captures,
             padding,
+            unwrites,
             may_export: false.into(),
             freed_in_capture: Mutex::default(),
         }
@@ -83,6 +87,9 @@ impl Heap {
         self.quarantine.retry_if_out_of_memory(|| {
             let (outer_base, device_view) = allocate_from_driver(context, memory, pool, outer_size)?;
             let extent = Extent { base: outer_base + left, size, outer_base, outer_size, memory, owner: Owner::Heap };
+            if self.unwrites {
+                context.driver().set_unwritten(extent.base, size, true);
+            }
             let mut allocation = Allocation::new(context, extent, stack.clone());
             (allocation.is_pooled, allocation.is_logged) = (pool.is_some(), pool.is_some());
             let mut table = self.allocations.lock();

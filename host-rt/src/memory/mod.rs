@@ -29,6 +29,7 @@ mod segments;
 mod segv;
 mod shadow;
 mod table;
+mod unused;
 
 pub(crate) use allocation::{Allocation, DeviceBuffer};
 pub use allocation::{Extent, Memory, Owner};

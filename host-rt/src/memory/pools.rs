@@ -19,6 +19,7 @@ use crate::error::{Result, driver_code};
 use crate::finding::{Access, Kind, Report};
 use crate::report::{Gap, Reporter};
 use crate::stack::Stack;
+use crate::tool::Tool;
 
 /// How long a change waits for the device. The kernel may be waiting for this very thread.
 const WAIT_LIMIT: Duration = Duration::from_secs(10);
@@ -90,7 +91,12 @@ impl Pools {
         let is_idle = !self.allocations.lock().restricts_access(address, declaration) || self.wait_until_idle();
         let mut table = self.allocations.lock();
         match *declaration {
-            Declaration::Alloc(size) => table.allocate_piece(span(address, size), stack, is_idle),
+            Declaration::Alloc(size) => {
+                if is_idle && !self.captures.any() && self.reporter.tools().contains(&Tool::Initcheck) {
+                    table.unwrite_freed(span(address, size));
+                }
+                table.allocate_piece(span(address, size), stack, is_idle)
+            }
             Declaration::Free | Declaration::Resize(_) => {
                 let piece = match table.piece_to_free(address) {
                     Ok(piece) => piece,
@@ -176,6 +182,14 @@ impl Table {
             let is_whole = self.segments.at(block.extent.outer_base).is_none();
             is_whole || self.segments.overlapping(range.clone()).any(Segment::is_usable)
         })
+    }
+
+    /// Bytes that are handed out again are unwritten. Any others may hold what the program has put there in advance.
+    fn unwrite_freed(&self, range: Range<u64>) {
+        for segment in self.segments.overlapping(range.clone()).filter(|it| matches!(it.state, State::Freed(..))) {
+            let (start, end) = (segment.range.start.max(range.start), segment.range.end.min(range.end));
+            self.get(segment.block).inspect(|block| block.context.driver().set_unwritten(start, end - start, true));
+        }
     }
 
     fn piece_at(&self, address: u64) -> Option<&Arc<Piece>> {

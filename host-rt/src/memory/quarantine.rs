@@ -19,6 +19,7 @@ use crate::context::Context;
 use crate::error::{Result, driver_code};
 use crate::finding::Access;
 use crate::report::{Gap, Reporter};
+use crate::settings::Settings;
 use crate::stack::Stack;
 
 /// The most allocations in quarantine, however small: each costs host memory for its two stacks.
@@ -31,14 +32,15 @@ const LEAST_LARGE: u64 = 1 << 20;
 
 /// Holds freed memory back from the driver.
 pub struct Quarantine {
-    allocations: Arc<Allocations>,
+    pub(super) allocations: Arc<Allocations>,
     captures: Arc<Captures>,
-    reporter: Arc<Reporter>,
+    pub(super) reporter: Arc<Reporter>,
+    pub(super) unused_threshold: Option<u8>,
     /// In bytes.
     capacity: u64,
     /// Locked after the table, so that the two change together.
     queue: Mutex<Queue>,
-    guards: Arc<Guards>,
+    pub(super) guards: Arc<Guards>,
     reservations: Reservations,
 }
 
@@ -97,11 +99,11 @@ impl Quarantine {
         allocations: Arc<Allocations>,
         captures: Arc<Captures>,
         reporter: Arc<Reporter>,
-        capacity: u64,
+        Settings { quarantine: capacity, unused_threshold, .. }: Settings,
     ) -> Self {
         let guards = Arc::<Guards>::default();
         let reservations = Reservations::new(allocations.clone(), guards.clone());
-        Self { allocations, captures, reporter, capacity, queue: Mutex::default(), guards, reservations }
+        Self { allocations, captures, reporter, unused_threshold, capacity, queue: Mutex::default(), guards, reservations }
     }
 
     /// The bytes that the program has freed and the driver has not got back.
@@ -211,6 +213,7 @@ impl Quarantine {
     /// Gives an allocation that has left the table back to the driver, if it is ours.
     pub(super) fn release(&self, allocation: &Allocation) {
         self.guards.remove(&allocation.extent);
+        self.unused_threshold.inspect(|&percent| super::unused::check(allocation, percent, &self.reporter));
         allocation.release();
     }
 

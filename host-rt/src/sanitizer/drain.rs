@@ -50,7 +50,11 @@ impl Sanitizer {
         self.collect(true, &original)
     }
 
-    /// What the CPU device has found by observing the context's work.
+    /// Takes only what the CPU device has found by observing the context's work.
+    pub fn drain_observed(&self) -> Vec<Report> {
+        self.take_observed(&mut self.state.lock(), &|_| None)
+    }
+
     fn take_observed(&self, state: &mut State, original: &dyn Fn(u32) -> Option<u32>) -> Vec<Report> {
         if !self.runtime.observation.is_on() || state.ring.is_none() {
             return Vec::new();
@@ -61,7 +65,7 @@ impl Sanitizer {
         // SAFETY: the same.
         let ptx = |module| unsafe { driver.observed_ptx(context, module) }.unwrap_or_default();
         let mut reports = self.runtime.observation.decode(&findings, &mut state.observed_modules, ptx, original);
-        reports.retain(|report| self.runtime.reporter.submit(report));
+        reports.retain(|report| self.runtime.reporter.submit(report) && !report.is_warning());
         reports
     }
 

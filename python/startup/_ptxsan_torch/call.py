@@ -33,6 +33,10 @@ UNDECLARED_WRITES = {"running_mean", "running_var"}
 UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm", "batch_norm_update_stats", "batch_norm_gather_stats")
 # With the pointwise operators, these take no CPU tensor but a scalar. On the host nothing else would refuse one.
 ONE_DEVICE = {"mm", "bmm", "addmm", "baddbmm", "addmv", "dot", "cat", "convolution", "index_select", "gather"}
+# The arithmetic that has no tag for it, and what has a tag and yet only moves or selects elements.
+COMPUTE = {"mm", "bmm", "addmm", "baddbmm", "addmv", "dot", "convolution", "cumsum", "_softmax", "_log_softmax"}
+SELECT = {"where", "masked_fill", "masked_fill_", "clone", "copy_", "fill_", "_to_copy"}
+COMPARE = {"eq", "ne", "lt", "le", "gt", "ge", "equal", "isnan", "any", "all", "argmax", "argmin", "nonzero"}
 
 
 def has_dropout(name: str) -> bool:
@@ -58,6 +62,9 @@ class Operator:
         takes_numbers = torch._C._should_allow_numbers_as_tensors(self.name)
         self.tensors = [one.name for one in arguments if "Tensor" in str(one.type) and not takes_numbers]
         self.is_pointwise = torch.Tag.pointwise in tags
+        is_arithmetic = self.is_pointwise or any(tag.name == "reduction" for tag in tags) or self.name in COMPUTE
+        self.computes = is_arithmetic and self.name not in SELECT
+        self.compares = self.name in COMPARE and not self.written
         self.has_dynamic_shape = torch.Tag.dynamic_output_shape in tags
         self.host: Callable[..., Any] = substitute(name, self.overload)
         self.is_random = "generator" in self.defaults or (name in SUBSTITUTES and has_dropout(self.name))
@@ -66,7 +73,7 @@ class Operator:
 class Call:
     def __init__(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.operator = operator
-        self.staging = Staging(whole_storages=operator.name.startswith("as_strided"))
+        self.staging = Staging(operator.name.startswith("as_strided"), operator.computes, operator.compares)
         # The dispatcher leaves out what equals its default.
         given = {**operator.defaults, **dict(zip(operator.positional, args)), **kwargs}
         self.arguments = {name: self.staging.to_host(value) for name, value in given.items()}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+from collections.abc import Iterator
 from ctypes import c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -21,6 +23,18 @@ RUNTIME.cudaStreamSynchronize.argtypes = [c_void_p]
 RUNTIME.cudaGetErrorString.restype = ctypes.c_char_p
 
 TO_DEVICE, TO_HOST = 1, 2
+FRACTION_BITS = {torch.float16: 10, torch.bfloat16: 7, torch.float32: 23, torch.float64: 52}
+
+
+@contextlib.contextmanager
+def staged(dtype: torch.dtype, computes: bool) -> Iterator[None]:
+    """The copies within stand for a kernel's loads and stores, so uninitialized values pass through them unreported."""
+    layout = dtype.itemsize << 8 | FRACTION_BITS[dtype] << 16 if dtype in FRACTION_BITS else 0
+    PROCESS.ptxsanStageCopies(1 | computes << 1 | layout)
+    try:
+        yield
+    finally:
+        PROCESS.ptxsanStageCopies(0)
 
 
 class Stream:

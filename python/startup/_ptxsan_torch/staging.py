@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import strides
-from .cuda import TO_DEVICE, TO_HOST, Stream
+from .cuda import TO_DEVICE, TO_HOST, Stream, staged
 
 CPU = torch.device("cpu")
 
@@ -29,8 +30,8 @@ def with_bits_of(model: Tensor, tensor: Tensor) -> Tensor:
 class Staging:
     """The tensors of one call of an operator."""
 
-    def __init__(self, whole_storages: bool) -> None:
-        self.whole_storages = whole_storages
+    def __init__(self, whole_storages: bool, computes: bool, compares: bool) -> None:
+        self.whole_storages, self.computes, self.compares = whole_storages, computes, compares
         self.storages: dict[int, Any] = {}
         self.originals: dict[int, Tensor] = {}
         """Each argument, by the `id` of what the host's kernel gets in its place."""
@@ -72,7 +73,10 @@ class Staging:
                 storage = tensor.untyped_storage()
                 to, source, size = host.untyped_storage().data_ptr(), storage.data_ptr(), storage.nbytes()
             if size:
-                with Stream(tensor.get_device()) as stream:
+                # No NaN comes out of a comparison, so that is where its operands are used.
+                is_used = self.compares and strides.is_dense(tensor)
+                staging = contextlib.nullcontext() if is_used else staged(tensor.dtype, self.computes)
+                with Stream(tensor.get_device()) as stream, staging:
                     stream.copy(to, source, size, TO_HOST)
 
     def write_back(self, host: Any) -> None:
@@ -89,7 +93,7 @@ class Staging:
             if tensor.shape != host.shape or tensor.stride() != host.stride():
                 tensor.resize_(strides.span(host) // host.element_size())
                 tensor.as_strided_(host.shape, host.stride())
-            upload(tensor, host)
+            upload(tensor, host, self.computes)
 
     def to_device(self, result: Any) -> Any:
         if isinstance(result, (list, tuple)):
@@ -101,14 +105,14 @@ class Staging:
         if not is_plain(result):
             return result.to(self.device)
         tensor = torch.empty_strided(result.shape, result.stride(), dtype=result.dtype, device=self.device or "cuda")
-        upload(tensor, result)
+        upload(tensor, result, self.computes)
         return with_bits_of(result, tensor)
 
 
-def upload(tensor: Tensor, host: Tensor) -> None:
+def upload(tensor: Tensor, host: Tensor, computes: bool) -> None:
     """The gaps in a view are left alone, since another stream may be writing them."""
     to, source = tensor.data_ptr(), host.data_ptr()
-    with Stream(tensor.get_device()) as stream:
+    with Stream(tensor.get_device()) as stream, staged(tensor.dtype, computes):
         blocks = strides.rows(tensor)
         if blocks is None and tensor.numel():
             stream.copy(to, source, strides.span(tensor), TO_DEVICE)

@@ -65,6 +65,12 @@ impl<'a> Arguments<'a> {
         }
     }
 
+    /// Whatever a kernel leaves in a buffer is its result.
+    pub fn check_results(&self) -> Result<Vec<ptxsan::Report>> {
+        let reports = self.buffers.iter().map(|(_, buffer, _)| buffer.check_result());
+        Ok(reports.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
     fn address_of(&mut self, device: &Device, spec: &'a BufferSpec, name: &str) -> Result<u64> {
         let buffer = device.alloc_unfilled::<u8>(spec.size).context("cannot allocate it")?.named(name);
         let address = buffer.address().wrapping_add(spec.offset);

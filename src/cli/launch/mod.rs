@@ -139,6 +139,9 @@ impl Launch {
         let outcome = account.watch(device, || kernel.launch(shape, &arguments.values))??;
 
         account.show(outcome.reports)?;
+        if !outcome.aborted {
+            account.show(arguments.check_results()?)?;
+        }
         for (index, spec, path) in saved {
             if outcome.aborted {
                 account

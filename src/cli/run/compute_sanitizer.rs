@@ -45,6 +45,12 @@ pub struct Flags {
     /// Print at most N findings for each process; 0 is all
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub print_limit: u64,
+    /// Under initcheck, report allocations with bytes that are never written
+    #[arg(long)]
+    track_unused_memory: bool,
+    /// Report only those of which this percentage or more is never written
+    #[arg(long, value_name = "PERCENT", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=100))]
+    unused_memory_threshold: u8,
     /// Say so if the program's exit status is not 0
     #[arg(long, value_name = "yes|no", default_value = "no", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     pub check_exit_code: bool,
@@ -130,8 +136,6 @@ const REST: &[(&str, bool, Handling)] = &[
     ("strip-paths", true, Handling::Harmless),
     ("support-32bit", false, Handling::Harmless),
     ("track-stream-ordered-races", true, Handling::Harmless),
-    ("track-unused-memory", false, Handling::Lacking("", "unused memory is not reported")),
-    ("unused-memory-threshold", true, Handling::Harmless),
     ("unused-shared-memory-report-limit", true, Handling::Harmless),
     ("xml", false, Handling::Lacking("", NO_RECORDS)),
 ];
@@ -169,7 +173,7 @@ impl FromArgMatches for Rest {
 /// Releases before CUDA 12 give their switches a value, as in `--xml yes`, which would be taken for the program.
 pub fn drop_old_style_values(args: &mut Vec<OsString>) {
     let switches = REST.iter().filter(|(_, takes_value, _)| !takes_value).map(|(name, ..)| *name);
-    let switches: Vec<_> = switches.chain(["force-blocking-launches"]).map(|name| format!("--{name}")).collect();
+    let switches: Vec<_> = switches.chain(["force-blocking-launches", "track-unused-memory"]).map(|name| format!("--{name}")).collect();
     let root = <crate::cli::Command as clap::CommandFactory>::command();
     let Some(run) = root.find_subcommand("run").filter(|_| args.get(1).is_some_and(|name| name == "run")) else {
         return;
@@ -219,6 +223,10 @@ impl Flags {
         let processes = ProcessFilter { parent, names: self.target_processes_filter.clone() };
         launches.names().and(processes.names()).map_err(|why| anyhow!(why))?;
         Ok((launches, processes))
+    }
+
+    pub fn unused_threshold(&self) -> Option<u8> {
+        self.track_unused_memory.then_some(self.unused_memory_threshold)
     }
 
     pub fn blocks_launches(&self) -> bool {

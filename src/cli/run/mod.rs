@@ -142,6 +142,7 @@ impl Run {
                 padding: options.padding,
                 timeout: options.timeout,
                 shows_progress: true,
+                unused_threshold: compatible.unused_threshold(),
                 ..Settings::default()
             },
             suppressions,
