@@ -33,7 +33,7 @@ fn assert_names_the_ranks((status, text): (Option<i32>, String)) {
     let parts = ["out-of-bounds write", "// @fill", "in fill(int*, int, int)", "= hit by ranks 1, 3\n", "1 more hit"];
     assert!(parts.iter().all(|part| reports[0].contains(part)), "{text}");
     assert!(
-        text.ends_with("1 error in 4 launches (memcheck, racecheck, synccheck); 1 warning\nptxsan: 4 processes checked, 2 with errors\n"),
+        text.ends_with("1 error in 4 launches (memcheck, racecheck, initcheck, synccheck); 1 warning\nptxsan: 4 processes checked, 2 with errors\n"),
         "{text}"
     );
 }
@@ -52,7 +52,10 @@ fn with_mpirun_inside_the_run_each_rank_still_has_its_own_files() {
                   ptxsan report 0.jsonl 1.jsonl 2.jsonl 3.jsonl";
     assert_names_the_ranks(job(folder.path(), script));
     let log = |rank: u32| fs::read_to_string(folder.path().join(format!("rank{rank}.log"))).unwrap();
-    assert!(log(0) == "ptxsan: no errors in 1 launch (memcheck, racecheck, synccheck)\n" && log(2).contains("leak of"));
+    assert!(
+        log(0) == "ptxsan: no errors in 1 launch (memcheck, racecheck, initcheck, synccheck)\n"
+            && log(2).contains("leak of")
+    );
 }
 
 #[test]

@@ -14,14 +14,17 @@ fn a_line_from_a_real_ci_job_runs_as_it_stands() {
 #[test]
 fn only_flags_that_ask_for_something_missing_get_a_warning() {
     let ran = scenarios("--nvtx false --demangle=full --launch-timeout 5 --kill -q --report-api-errors no", "clean");
-    assert_eq!(ran.assert_clean().stderr, "ptxsan: no errors in 1 launch (memcheck, racecheck, synccheck)\n");
+    assert_eq!(
+        ran.assert_clean().stderr,
+        "ptxsan: no errors in 1 launch (memcheck, racecheck, initcheck, synccheck)\n"
+    );
 }
 
 #[test]
 fn a_switch_may_have_its_old_value_but_the_programs_arguments_are_its_own() {
-    let command = ptxsan_run("--xml no -s 0 --track-unused-memory yes --require-cuda-init no --kill yes");
+    let command = ptxsan_run("--xml no -s 0 --check-cache-control yes --require-cuda-init no --kill yes");
     let ran = run(command, "echo", ["--xml", "yes"]);
-    ran.assert_says(0, "--track-unused-memory is ignored");
+    ran.assert_says(0, "--check-cache-control is ignored");
     assert_eq!((ran.stdout.as_str(), ran.stderr.contains("--xml")), ("--xml yes\n", false));
 }
 
@@ -76,5 +79,5 @@ fn text_goes_to_the_log_file_up_to_the_print_limit() {
     let ran = run(command, runtime(), ["overflow", "overread"]);
     let log = fs::read_to_string(folder.path().join("nightly-100%.log")).unwrap();
     assert_eq!((ran.stderr.as_str(), ran.findings.len(), log.matches("error: ").count()), ("", 2, 1));
-    assert!(log.ends_with("ptxsan: 2 errors in 2 launches (memcheck, racecheck, synccheck)\n"), "{log}");
+    assert!(log.ends_with("ptxsan: 2 errors in 2 launches (memcheck, racecheck, initcheck, synccheck)\n"), "{log}");
 }

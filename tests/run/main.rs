@@ -27,6 +27,7 @@ mod rust;
 mod static_runtime;
 mod stream_order;
 mod stress;
+mod uninitialized;
 mod warnings;
 
 use std::ffi::OsStr;

@@ -72,7 +72,7 @@ fn their_mended_twins_are_clean() {
     for (options, flags) in [("", &[][..]), ("--checks calls --recover", &[]), ("", &["-G"])] {
         let ran = scenario(options, flags, &format!("fixed {names} heap polled-copy"));
         assert!(ran.assert_clean().listed("unchecked_calls", "call").iter().all(|call| !call.contains("races")));
-        assert_eq!(ran.summary()["tools"], json!(["memcheck", "racecheck", "synccheck"]));
+        assert_eq!(ran.summary()["tools"], json!(["memcheck", "racecheck", "initcheck", "synccheck"]));
     }
 }
 

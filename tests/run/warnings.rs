@@ -22,7 +22,7 @@ fn leaks_are_warnings_folded_by_place_with_the_largest_first() {
     assert!(shown[0].contains("their sizes differ, and come to 1200 bytes"));
     assert!(ran.stderr.ends_with(
         "ptxsan: and 2 more warnings, with leaks of 30 bytes in all; the file of --report has each\n\
-         ptxsan: no errors in 1 launch (memcheck, racecheck, synccheck); 5 warnings\n"
+         ptxsan: no errors in 1 launch (memcheck, racecheck, initcheck, synccheck); 5 warnings\n"
     ));
 }
 
@@ -73,7 +73,7 @@ fn a_merged_report_has_them_in_each_format() {
     assert_eq!((status, text.matches("warning: leak").count(), text.matches("= hit by process").count()), (0, 3, 3));
     assert!(
         text.contains("come to 2400 bytes")
-            && text.contains("no errors in 2 launches (memcheck, racecheck, synccheck); 5 warnings")
+            && text.contains("no errors in 2 launches (memcheck, racecheck, initcheck, synccheck); 5 warnings")
     );
 
     let sarif: Value = serde_json::from_str(&ran.merged("sarif").1).unwrap();
@@ -87,14 +87,10 @@ fn a_merged_report_has_them_in_each_format() {
 
 #[test]
 fn the_summary_names_the_tools_that_ran_and_others_are_refused() {
-    let all = ["memcheck", "racecheck", "synccheck"];
-    for (options, count) in [("", 3), ("--tool memcheck,all", 3), ("--tool=MemCheck", 1), ("--tool racecheck", 2)] {
+    let all = ["memcheck", "racecheck", "initcheck", "synccheck"];
+    for (options, count) in [("", 4), ("--tool memcheck,all", 4), ("--tool=MemCheck", 1), ("--tool racecheck", 2)] {
         assert_eq!(verdicts(options, "clean").assert_clean().summary()["tools"], json!(all[..count]));
     }
-    for (options, text) in
-        [("--tool initcheck", "does not look for uninitialized reads"), ("--tool helgrind", "there is no such tool")]
-    {
-        assert_eq!(verdicts(options, "clean").assert_says(2, text).stdout, "");
-    }
+    assert_eq!(verdicts("--tool helgrind", "clean").assert_says(2, "there is no such tool").stdout, "");
     assert_eq!(run(ptxsan_run("--require-cuda-init no"), "true", [""; 0]).summary()["tools"], json!([]));
 }

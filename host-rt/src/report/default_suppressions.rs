@@ -1,9 +1,9 @@
-//! The built-in suppressions, for the memory that frameworks cache and never free, and races that libraries mean.
+//! The built-in suppressions, for the memory that frameworks cache and never free, and what libraries do on purpose.
 
 use std::sync::LazyLock;
 
 use super::Suppressions;
-use crate::finding::{Access, Kind, Note, Report, is_framework};
+use crate::finding::{Access, Kind, Note, Report, Space, is_framework};
 
 static RULES: LazyLock<Suppressions> = LazyLock::new(|| {
     let text = concat!(include_str!("frameworks.supp"), include_str!("libraries.supp"));
@@ -12,17 +12,23 @@ static RULES: LazyLock<Suppressions> = LazyLock::new(|| {
 
 /// The default suppression that hides `report`.
 pub(crate) fn default_suppression(report: &Report) -> Option<&'static str> {
-    RULES.rules().nth(of_leak(report).or_else(|| of_race(report))?)
+    RULES.rules().nth(of_leak(report).or_else(|| of_race(report)).or_else(|| of_uninitialized(report))?)
 }
 
 /// Only for a read by one block, against a write by a later block of the same launch.
 fn of_race(report: &Report) -> Option<usize> {
-    let (other, note) = (report.other.as_ref()?, report.note.as_ref()?);
+    let (other, note) = (report.other.as_ref().filter(|_| report.kind == Kind::DataRace)?, report.note.as_ref()?);
     let mut sides = [(report.block, report.access), (other.block, other.access)];
     sides.sort();
     let is_overwritten =
         matches!(sides, [(_, Access::Read), (_, Access::Write)]) && note.contains(&Note::DifferentBlocks.to_string());
     RULES.find(report.kind, report.kernel_name.as_ref(), &[]).filter(|_| is_overwritten)
+}
+
+/// Only for a kernel's use of its own shared memory.
+fn of_uninitialized(report: &Report) -> Option<usize> {
+    let is_own = (report.kind, report.space) == (Kind::UninitializedRead, Space::Shared);
+    RULES.find(report.kind, report.kernel_name.as_ref(), &[]).filter(|_| is_own)
 }
 
 /// Only the frames above the program's own count, so that what the program allocates in a callback from a framework is
@@ -36,7 +42,7 @@ fn of_leak(report: &Report) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finding::{Frame, Space};
+    use crate::finding::Frame;
 
     fn rule(kind: Kind, paths: &[&str]) -> Option<&'static str> {
         let frame = |path: &&str| {

@@ -149,7 +149,8 @@ fn of_integers(Integer { op, ty, .. }: Integer) -> Rule {
 fn looked_up(inputs: [Input; 3], table: u64) -> u64 {
     let (mut may_be_set, mut may_be_clear) = (0, 0);
     for entry in 0..8 {
-        let allows = |(input, bit): (&Input, u32)| if entry >> bit & 1 == 1 { input.greatest() } else { !input.least() };
+        let allows =
+            |(input, bit): (&Input, u32)| if entry >> bit & 1 == 1 { input.greatest() } else { !input.least() };
         let possible = inputs.iter().zip([2, 1, 0]).map(allows).fold(!0, |all, bits| all & bits);
         *if table >> entry & 1 == 1 { &mut may_be_set } else { &mut may_be_clear } |= possible;
     }
@@ -173,7 +174,9 @@ fn of_bits(op: BitOp, ty: Type) -> Rule {
                     input if index < moved => input.extended(width, signed).undefined,
                     input => input.value & ones(4),
                 });
-                if union(&inputs[moved..]) == 0 { (compute(given), false) } else { (!0, true) }
+                // Compilers multiply and divide with shifts. Whole bytes, or a value that is partly defined, are packed.
+                let scales = matches!(op, Shl | Shr) && given[1] % 8 != 0 && !given[0] & ones(width / 8) == 0;
+                if union(&inputs[moved..]) == 0 { (compute(given), scales) } else { (!0, true) }
             })
         }
         (Clz | Bfind | BfindShift | Cnot, Some((_, compute))) if !signed => Box::new(move |[a, ..]| {

@@ -1,0 +1,92 @@
+//! Uses of uninitialized values. The corpus has more, in `kernels-tests/corpus/uninitialized/`.
+
+use super::*;
+
+const KIND: &str = "uninitialized-read";
+
+/// A scenario, the marks of its use and of its load, where the value came from, and part of the report's note.
+const CASES: [(&str, [&str; 2], &str, &str); 15] = [
+    ("branch", ["branch", "branch-load"], "global", "decides a branch"),
+    ("index", ["index", "index-load"], "global", "into an address"),
+    ("print", ["print", "print"], "global", "is printed"),
+    ("atomic", ["fetch", "atomic"], "global", "copied to the host"),
+    ("stack", ["fetch", "stack"], "local", "copied to the host"),
+    ("heap", ["fetch", "heap"], "global", "copied to the host"),
+    ("async", ["fetch", "async"], "global", "copied to the host"),
+    ("product", ["fetch", "tile"], "shared", "copied to the host"),
+    ("texture", ["fetch", "texture"], "global", "copied to the host"),
+    ("field", ["field", ""], "global", "decides a branch"),
+    ("managed", ["increment", "increment"], "global", "left in memory that the host reads"),
+    ("stream-ordered", ["fetch", "increment"], "global", "copied to the host"),
+    ("pool", ["fetch", "increment"], "global", "copied to the host"),
+    ("copied", ["fetch", "within"], "global", "copied to the host"),
+    ("graph", ["fetch", "increment"], "global", "copied to the host"),
+];
+
+fn scenario(options: &str, flags: &[&str], names: &str) -> Ran {
+    run(ptxsan_run(options), build("uninitialized.cu", flags), names.split_whitespace())
+}
+
+/// The mark of the innermost line of the program's own.
+fn mark(frames: &Value) -> String {
+    let is_own = |it: &&Value| it["file"].as_str().is_some_and(|it| it.ends_with("uninitialized.cu"));
+    let line = frames.as_array().unwrap().iter().find(is_own).unwrap()["line"].as_u64().unwrap() as usize;
+    let text = fs::read_to_string(source("uninitialized.cu")).unwrap();
+    text.lines().nth(line - 1).unwrap().split_once(" @").map_or("", |(_, mark)| mark).into()
+}
+
+#[test]
+fn each_is_reported_at_its_use_and_its_load() {
+    for (options, flags) in [("", &[][..]), ("--tool initcheck --checks calls", &["-G"])] {
+        for (name, marks, space, note) in CASES {
+            let ran = scenario(options, flags, &format!("faulty {name}"));
+            assert_eq!((ran.status.code(), ran.kinds(), ran.stdout.ends_with("ok\n")), (Some(1), vec![KIND], true));
+            let found = &ran.findings[0];
+            assert_eq!([&found["frames"], &found["other"]["frames"]].map(mark), marks, "{name}");
+            assert!(found["space"] == space && found["note"].as_str().unwrap().contains(note), "{name}");
+        }
+    }
+}
+
+#[test]
+fn their_mended_twins_are_clean() {
+    let names = CASES.map(|(name, ..)| name).join(" ");
+    for (options, flags) in [("", &[][..]), ("--checks calls --recover", &[]), ("", &["-G"])] {
+        scenario(options, flags, &format!("fixed {names} as-is")).assert_clean();
+        scenario(options, flags, "faulty bytes half-used").assert_clean();
+    }
+    scenario("--tool memcheck,racecheck", &[], &format!("faulty {names}")).assert_clean();
+}
+
+#[test]
+fn a_report_names_the_object_and_where_it_was_allocated() {
+    let ran = scenario("", &[], "faulty branch");
+    let object = &ran.assert_says(1, "error: use of an uninitialized value from global memory").findings[0]["object"];
+    assert_eq!((&object["size"], mark(&object["allocated"])), (&json!(128), "allocation".into()));
+    assert!(ran.merged("text").1.contains("loaded uninitialized by block (0,0,0), thread (0,0,0)"));
+}
+
+#[test]
+fn unwritten_memory_reads_as_nan_and_its_copy_is_a_warning() {
+    for (name, bytes) in [("as-is", 128), ("large", 8)] {
+        let ran = scenario("", &[], &format!("faulty {name}"));
+        assert_eq!(Vec::from_iter(ran.assert_passed().warnings.iter().map(|it| &it["kind"])), [KIND]);
+        ran.assert_says(0, &format!("nothing has written {bytes} bytes of the copy"));
+    }
+}
+
+#[test]
+fn unused_memory_is_reported_on_request() {
+    let kinds = |options: &str| scenario(options, &[], "faulty half-used").kinds().join(" ");
+    let ran = scenario("--tool initcheck --track-unused-memory --unused-memory-threshold 50", &[], "faulty half-used");
+    assert_eq!(ran.assert_found("unused-memory", "allocation")["size"], 64);
+    ran.assert_says(1, "50% of the allocation, and the first is at offset 64");
+    assert_eq!(kinds("--track-unused-memory --unused-memory-threshold 51"), "");
+}
+
+#[test]
+fn thrusts_padding_and_partial_tiles_are_clean() {
+    let ran = run(ptxsan_run("--tool initcheck"), build("padded_thrust.cu", &[]), ["algorithms"]);
+    assert_eq!(ran.assert_clean().summary()["suppressed"], 0);
+    run(ptxsan_run("--tool initcheck"), build("padded_thrust.cu", &[]), ["sets"]).assert_clean();
+}
