@@ -171,7 +171,12 @@ impl Device {
     }
 
     /// Copies to the host, and gives what is found in the bytes.
-    pub(crate) fn download<T: Pod>(&self, address: u64, data: &mut [T], stack: impl FnOnce() -> Stack) -> Result<Vec<Report>> {
+    pub(crate) fn download<T: Pod>(
+        &self,
+        address: u64,
+        data: &mut [T],
+        stack: impl FnOnce() -> Stack,
+    ) -> Result<Vec<Report>> {
         let entered = self.0.context.enter()?;
         if !self.runtime().observation.has_unwritten(address, size_of_val(data) as u64) {
             return entered.download(address, data).map(|()| Vec::new());

@@ -43,8 +43,12 @@ pub enum Problem {
     Race(Distance),
     /// Two strong accesses, of which one has a scope that leaves the other's thread out.
     NarrowScope,
-    /// An access while an asynchronous copy may be in flight.
+    /// An access while an asynchronous copy or a `wgmma` may be in flight.
     CopyInFlight,
+    /// A use of the registers of a `wgmma` that is in flight.
+    RegistersInFlight,
+    /// A read through the async proxy of what an ordinary store wrote, with no proxy fence between them.
+    NoProxyFence,
     /// An access to the shared memory of another block, which may have exited.
     BlockMayHaveExited,
     /// Lanes of a warp are at different instructions of an aligned barrier.
@@ -59,6 +63,8 @@ pub enum Problem {
     MbarrierNotInitialized,
     /// A count of an mbarrier has left its range.
     MbarrierOverflow,
+    /// An mbarrier was told to expect so many bytes more than have come; fewer, if it is negative.
+    UnexpectedBytes(i64),
     /// A use of an unwritten value.
     Unwritten(UnwrittenUse, Unwritten),
     /// No bug: so many threads had used these bytes that not all were kept, and a race with one of them would be missed.
@@ -74,7 +80,17 @@ impl Problem {
     /// Whether [`OBSERVE_BARRIERS`] asks for it, and no other check.
     pub fn is_about_barriers(self) -> bool {
         use Problem::*;
-        !matches!(self, Race(_) | NarrowScope | CopyInFlight | BlockMayHaveExited | Unwritten(..) | TooManyAccesses)
+        !matches!(
+            self,
+            Race(_)
+                | NarrowScope
+                | CopyInFlight
+                | RegistersInFlight
+                | NoProxyFence
+                | BlockMayHaveExited
+                | Unwritten(..)
+                | TooManyAccesses
+        )
     }
 }
 
@@ -120,7 +136,9 @@ pub struct Staging(pub NonZeroU32);
 impl Staging {
     /// `float` is as [`Staging::float`] gives it.
     pub fn new(computes: bool, float: Option<(u32, u32)>) -> Self {
-        Self(NonZeroU32::MIN | u32::from(computes) << 1 | float.map_or(0, |(size, fraction)| size << 8 | fraction << 16))
+        Self(
+            NonZeroU32::MIN | u32::from(computes) << 1 | float.map_or(0, |(size, fraction)| size << 8 | fraction << 16),
+        )
     }
 
     /// Whether the work is arithmetic.

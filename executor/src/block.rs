@@ -12,6 +12,10 @@ use super::warp::{Arrival, Failure, Outcome, Votes, Warp};
 
 /// Named barriers in a block.
 pub const BARRIERS: usize = 16;
+/// Warps in a warpgroup.
+pub const WARPGROUP: usize = 4;
+/// After the named ones, each warpgroup has one. An observer is not told of those.
+const ALL_BARRIERS: usize = BARRIERS + Warps::BITS as usize / WARPGROUP;
 
 /// A set of a block's warps, of which there are no more than a warp has lanes.
 type Warps = Mask;
@@ -52,7 +56,7 @@ pub struct Block<'m> {
     pub state: BlockState,
     /// Empty before a warp starts and after it exits.
     slots: Vec<Option<Box<Warp<'m>>>>,
-    barriers: [Barrier; BARRIERS],
+    barriers: [Barrier; ALL_BARRIERS],
     cluster_barrier: ClusterBarrier,
     alive: Warps,
     ready: Warps,
@@ -123,7 +127,9 @@ impl<'m> Block<'m> {
         let outcome =
             warp.run(grid, (&self.state, cluster, listeners), &mut workspace.mappings, &mut workspace.executed)?;
         let observer = &mut listeners.observer;
-        if let (Some(observer), Outcome::Arrived(arrival)) = (observer.as_mut(), &outcome) {
+        if let (Some(observer), Outcome::Arrived(arrival)) = (observer.as_mut(), &outcome)
+            && arrival.id.is_none_or(|id| id < BARRIERS)
+        {
             observer.warp_arrived(self.state.rank, index, arrival.id, arrival.waits);
         }
         match outcome {
@@ -136,7 +142,7 @@ impl<'m> Block<'m> {
                 cluster.has_progressed = true;
                 observer.iter_mut().for_each(|observer| observer.warp_exited(self.state.rank, index));
                 if self.ready != self.alive {
-                    (0..BARRIERS).for_each(|id| self.complete_if_due(id, observer));
+                    (0..ALL_BARRIERS).for_each(|id| self.complete_if_due(id, observer));
                 }
             }
             Outcome::Arrived(Arrival { id: Some(id), threads, waits, votes }) => {
@@ -171,7 +177,9 @@ impl<'m> Block<'m> {
         let Barrier { expected, arrived, waiting, votes } = self.barriers[id];
         if (expected != 0 && arrived >= expected) || (waiting == self.alive && expected as usize <= self.slots.len()) {
             self.barriers[id] = Barrier::default();
-            observer.iter_mut().for_each(|observer| observer.barrier_completed(self.state.rank, Some(id), waiting));
+            if let Some(observer) = observer.as_mut().filter(|_| id < BARRIERS) {
+                observer.barrier_completed(self.state.rank, Some(id), waiting);
+            }
             self.release(waiting, votes);
         }
     }

@@ -155,7 +155,10 @@ impl<'m> CallStack<'m> {
                 code,
                 depth: parent.depth + 1,
                 caller: Some(Caller { frame, call, resume }),
-                start: FrameStart { rows: parent.start.rows + parent.code.rows, predicates: parent.start.predicates + parent.code.predicates },
+                start: FrameStart {
+                    rows: parent.start.rows + parent.code.rows,
+                    predicates: parent.start.predicates + parent.code.predicates,
+                },
                 local_base,
                 lanes,
                 latest_callee: 0,

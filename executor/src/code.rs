@@ -136,6 +136,8 @@ pub struct Barrier {
     /// False for `arrive`.
     pub waits: bool,
     pub reduction: Option<(Predicate, Reduction)>,
+    /// False for the one at which a warpgroup waits for `wgmma`, which orders nothing else.
+    pub is_named: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -161,4 +163,23 @@ pub fn vectorized(step: impl Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Se
         }
     }
     Box::new(step)
+}
+
+/// [`vectorized`], with one more copy for AVX-512. It is for the few steps that do much work in one call.
+pub fn widely_vectorized(step: impl Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + Sync + 'static) -> Step {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,fma")]
+        fn with_avx512(step: impl Fn(&mut Context<'_>, Mask) -> Result<(), Stop> + Send + Sync + 'static) -> Step {
+            Box::new(move |context, lanes| step(context, lanes))
+        }
+        if is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+        {
+            // SAFETY: this CPU has those features, which imply the others.
+            return unsafe { with_avx512(step) };
+        }
+    }
+    vectorized(step)
 }

@@ -118,7 +118,15 @@ pub struct ClusterState {
 
 impl ClusterState {
     pub fn new(shared: Vec<Bytes>) -> Self {
-        Self { shared, exited: 0, unreachable: 0, has_polled: false, has_progressed: false, waits_for_grid: false, has_undefined_shared: false }
+        Self {
+            shared,
+            exited: 0,
+            unreachable: 0,
+            has_polled: false,
+            has_progressed: false,
+            waits_for_grid: false,
+            has_undefined_shared: false,
+        }
     }
 }
 
@@ -146,7 +154,10 @@ impl<'a> GridState<'a> {
     /// What the function with this index runs as in this launch.
     #[inline]
     pub fn code(&self, function: usize) -> &'a LoweredFunction {
-        self.program.code(function, Mode { is_observed: self.launch.observer.is_some(), is_tracked: self.launch.tracker.is_some() })
+        self.program.code(
+            function,
+            Mode { is_observed: self.launch.observer.is_some(), is_tracked: self.launch.tracker.is_some() },
+        )
     }
 
     /// `%tid`

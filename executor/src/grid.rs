@@ -83,7 +83,10 @@ pub fn launch(
             parameters,
             thread_ids: thread_ids(launch.block),
             stack_size: stack_size.next_multiple_of(64),
-            shared_variables: launch.tracker.map(|_| resources.shared_bytes(program, launch.dynamic_shared)).unwrap_or_default(),
+            shared_variables: launch
+                .tracker
+                .map(|_| resources.shared_bytes(program, launch.dynamic_shared))
+                .unwrap_or_default(),
             id: LAUNCHES.fetch_add(1, Relaxed),
             clusters: shape,
         },

@@ -23,6 +23,7 @@ mod grid;
 mod heap;
 mod lower;
 mod mapping_cache;
+mod matrix_descriptor;
 mod memory;
 mod module;
 pub mod observer;

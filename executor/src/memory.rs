@@ -141,17 +141,17 @@ impl Context<'_> {
         }
     }
 
-/// Each lane's address, as its low and its high word.
-#[inline(always)]
-pub fn addresses(&self, at: &Address) -> [Row; 2] {
-    let base = self.registers.row(at.base);
-    let low = Row::from_fn(|lane| base.0[lane].wrapping_add(at.offset as u32));
-    if !at.wide {
-        return [low, Row::ZERO];
+    /// Each lane's address, as its low and its high word.
+    #[inline(always)]
+    pub fn addresses(&self, at: &Address) -> [Row; 2] {
+        let base = self.registers.row(at.base);
+        let low = Row::from_fn(|lane| base.0[lane].wrapping_add(at.offset as u32));
+        if !at.wide {
+            return [low, Row::ZERO];
+        }
+        let (high, offset) = (self.registers.row(at.base.word(1)), (at.offset >> 32) as u32);
+        [low, Row::from_fn(|lane| high.0[lane].wrapping_add(offset).wrapping_add((low.0[lane] < base.0[lane]).into()))]
     }
-    let (high, offset) = (self.registers.row(at.base.word(1)), (at.offset >> 32) as u32);
-    [low, Row::from_fn(|lane| high.0[lane].wrapping_add(offset).wrapping_add((low.0[lane] < base.0[lane]).into()))]
-}
 
     /// Places the lowest of `lanes`, and every other one whose access is in the same region and is sound. The place is
     /// good until the next call.

@@ -217,7 +217,9 @@ mod tests {
         let program = Module::load(text, &memory, &mut allocate).unwrap().program;
         let defined = program.functions().enumerate().filter(|(_, function)| function.body.is_some());
         let lacks = defined
-            .flat_map(|(index, _)| [false, true].map(|all| &program.code(index, Mode { is_observed: all, is_tracked: all }).ops))
+            .flat_map(|(index, _)| {
+                [false, true].map(|all| &program.code(index, Mode { is_observed: all, is_tracked: all }).ops)
+            })
             .flatten()
             .filter_map(|op| match &op.action {
                 Action::Fail(kind) if let FaultKind::Unsupported(name) = &**kind => Some(name.clone()),

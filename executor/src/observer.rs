@@ -8,6 +8,7 @@
 
 use ptxsan_ptx::op::{self, AccessKind, AsyncGroup, Completion, Fence, Order, Scope, WaitGroup, Warp};
 
+pub use crate::block::WARPGROUP;
 pub use crate::registers::{LANES, Mask, Row, each, lanes_where};
 
 /// Whether a function's instructions have events. Those of ptxsan's device runtime are not the program's.
@@ -98,7 +99,11 @@ pub enum Event<'a> {
     Fence(Fence),
     /// `commit_group`
     CommitGroup(AsyncGroup),
-    /// `wait_group` or `wait_all`, with the number of groups that may stay pending.
+    /// `wgmma.mma_async`, before its accesses.
+    Wgmma,
+    /// An instruction that may not run while the `wgmma` at any of these lines is in flight, since it has its registers.
+    WgmmaRegisters(&'a [u32]),
+    /// The lanes have passed a `wait_group` or a `wait_all`, with the number of groups that may stay pending.
     WaitGroup(WaitGroup, u32),
     /// `malloc` has given out these bytes.
     Allocated {
@@ -142,6 +147,34 @@ pub struct MemoryAccess<'a> {
     pub stored: &'a [u8],
 }
 
+impl<'a> MemoryAccess<'a> {
+    /// A weak access that goes on after its instruction, with no bytes given.
+    pub(crate) fn asynchronous(
+        op: op::Op,
+        kind: AccessKind,
+        completion: Completion,
+        (base, offsets): (Location, &'a Row),
+        size: u32,
+    ) -> Self {
+        let (order, scope, completion) = (Order::Weak, None, Some(completion));
+        let (is_mbarrier, is_result_tested, is_in_host_memory, stored) = Default::default();
+        Self {
+            op,
+            kind,
+            order,
+            scope,
+            completion,
+            is_mbarrier,
+            is_result_tested,
+            is_in_host_memory,
+            base,
+            offsets,
+            size,
+            stored,
+        }
+    }
+}
+
 /// A byte of memory that several threads can reach, however its address was spelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Location {
@@ -163,6 +196,8 @@ pub enum MbarrierChange {
     Completed,
     /// One of its counts has left the range that PTX allows.
     Overflowed,
+    /// All its arrivals have come, and it awaits so many bytes more; fewer than none if too many have come.
+    AwaitsBytes(i64),
 }
 
 /// The ways in which a kernel's code may order memory, beyond barriers of a whole block or within a warp.
@@ -172,6 +207,8 @@ pub struct Synchronization {
     pub among_warps: bool,
     /// Whether it may order its accesses before those of other clusters, or of the host.
     pub among_clusters: bool,
+    /// Whether it may read shared memory through the async proxy.
+    pub has_async_proxy: bool,
 }
 
 impl Synchronization {
@@ -181,7 +218,7 @@ impl Synchronization {
             op::Op::Barrier(barrier) => {
                 (instruction.sources().len() > 1 + usize::from(barrier.reduction.is_some()), false)
             }
-            op::Op::ClusterBarrier(_) | op::Op::Mbarrier(_) => (true, false),
+            op::Op::ClusterBarrier(_) | op::Op::Mbarrier(_) | op::Op::Wgmma(_) => (true, false),
             op::Op::Store(access) => {
                 (access.order.releases(), access.scope.is_some() && access.space != op::Space::Shared)
             }
@@ -190,13 +227,18 @@ impl Synchronization {
             }
             _ => (false, false),
         };
-        Self { among_warps, among_clusters }
+        let has_async_proxy = match instruction.op() {
+            op::Op::BulkCopy(copy) => copy.from != op::Space::Global,
+            op => matches!(op, op::Op::Wgmma(_)),
+        };
+        Self { among_warps, among_clusters, has_async_proxy }
     }
 
     pub(crate) fn or(self, other: Self) -> Self {
         Self {
             among_warps: self.among_warps || other.among_warps,
             among_clusters: self.among_clusters || other.among_clusters,
+            has_async_proxy: self.has_async_proxy || other.has_async_proxy,
         }
     }
 }

@@ -65,7 +65,8 @@ impl Shadow {
 
     /// The undefined bits of both. The origin is the first one's, unless only the other has been through arithmetic.
     pub fn or(self, other: Self) -> Self {
-        let takes_other = self.bits == 0 || (other.bits != 0 && other.origin.is_computed() && !self.origin.is_computed());
+        let takes_other =
+            self.bits == 0 || (other.bits != 0 && other.origin.is_computed() && !self.origin.is_computed());
         Self { bits: self.bits | other.bits, origin: if takes_other { other.origin } else { self.origin } }
     }
 

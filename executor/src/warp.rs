@@ -15,9 +15,9 @@ use super::context::{BlockState, ClusterState, Context, FUEL, GridState, Listene
 use super::mapping_cache::MappingCache;
 use super::memory::Bytes;
 use super::observer::ClusterObserver;
-use super::tracker::ClusterTracker;
 use super::registers::{LANES, Mask, Registers, Row, Slot, each, lanes_where};
 use super::stopped_threads::StoppedThreads;
+use super::tracker::ClusterTracker;
 use super::{Activity, FaultKind};
 
 /// Time slices that a warp may spend on sorting out its own lanes before other warps get a turn.
@@ -152,8 +152,17 @@ impl<'m> Warp<'m> {
         let registers = self.lanes.stack.registers(0);
         let observer = listeners.observer.as_mut().map(|observer| &mut **observer as &mut dyn ClusterObserver);
         let tracker = listeners.tracker.as_mut().map(|tracker| &mut **tracker as &mut dyn ClusterTracker);
-        let mut context =
-            Context { registers, local_base: 0, warp: &mut self.state, block, cluster, observer, tracker, grid, mappings };
+        let mut context = Context {
+            registers,
+            local_base: 0,
+            warp: &mut self.state,
+            block,
+            cluster,
+            observer,
+            tracker,
+            grid,
+            mappings,
+        };
         if self.prepared_for.replace(block.rank) != Some(block.rank) {
             let code = self.lanes.stack.enter(0, &mut context);
             for step in &code.preamble {
@@ -206,7 +215,7 @@ impl<'m> Warp<'m> {
             let activity = match group.wait {
                 Wait::Ready if group.lanes & !(self.state.waited | self.state.has_waited) == 0 => self.state.awaited,
                 Wait::Ready => Activity::Running,
-                Wait::Collective(_) => Activity::Warp,
+                Wait::Collective(_) | Wait::Barrier(Barrier { is_named: false, .. }) => Activity::Warp,
                 Wait::Barrier(barrier) => barrier_id(barrier, &stack.registers(group.frame), group.lanes)
                     .map_or(Activity::ClusterBarrier, |id| Activity::Barrier(id as u32)),
             };
@@ -436,7 +445,9 @@ impl<'m> Lanes<'m> {
                     self.park(alike, callee.map_err(|kind| stop(first(alike), kind))?, 0, Wait::Ready);
                 }
             }
-            Action::Return if let Some((caller, resume)) = self.stack.leave(frame, active, &mut context.warp.shadow) => {
+            Action::Return
+                if let Some((caller, resume)) = self.stack.leave(frame, active, &mut context.warp.shadow) =>
+            {
                 self.park(active, caller, resume, Wait::Ready);
             }
             Action::Return | Action::Exit => self.alive &= !active,
@@ -513,7 +524,8 @@ impl<'m> Lanes<'m> {
 }
 
 fn barrier_id(barrier: &Barrier, registers: &Registers, lanes: Mask) -> Option<usize> {
-    barrier.id.map(|slot| registers.row(slot).0[first(lanes)] as usize % super::block::BARRIERS)
+    let id = barrier.id.map(|slot| registers.row(slot).0[first(lanes)] as usize);
+    id.map(|id| if barrier.is_named { id % super::block::BARRIERS } else { id })
 }
 
 #[inline(always)]

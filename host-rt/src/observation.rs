@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ptxsan_driver::{
-    Bytes, DeviceFault, DeviceFinding, Distance, Driver, Effect, KernelThread, OBSERVE_BARRIERS, OBSERVE_UNWRITTEN, Operation, Problem,
-    ThreadLocation, Unwritten, UnwrittenUse,
+    Bytes, DeviceFault, DeviceFinding, Distance, Driver, Effect, KernelThread, OBSERVE_BARRIERS, OBSERVE_UNWRITTEN,
+    Operation, Problem, ThreadLocation, Unwritten, UnwrittenUse,
 };
 use rustc_hash::FxHashMap;
 
@@ -177,6 +177,9 @@ impl Observation {
             Problem::Race(Distance::Streams) => (Note::DifferentStreams, Some(Help::Event)),
             Problem::NarrowScope => (Note::NarrowScope, Some(Help::WiderScope)),
             Problem::CopyInFlight => (Note::CopyInFlight, Some(Help::WaitForCopy)),
+            Problem::RegistersInFlight => (Note::RegistersInFlight, Some(Help::WaitForWgmma)),
+            Problem::NoProxyFence => (Note::NoProxyFence, Some(Help::ProxyFence)),
+            Problem::UnexpectedBytes(bytes) => (Note::UnexpectedBytes(bytes), None),
             Problem::BlockMayHaveExited => (Note::BlockMayHaveExited, Some(Help::ClusterSyncBeforeExit)),
             Problem::DivergentBarrier => (Note::DivergentBarrier, Some(Help::OneBarrier)),
             Problem::DifferentCounts(own, other) => (Note::DifferentCounts(own, other), None),
@@ -194,6 +197,7 @@ impl Observation {
         };
         let (kind, space) = match problem {
             Problem::Unwritten(..) => (Kind::UninitializedRead, Space::Local),
+            Problem::RegistersInFlight => (Kind::DataRace, Space::Local),
             _ if problem.is_about_barriers() => (Kind::BarrierMisuse, Space::Shared),
             _ => (Kind::DataRace, Space::Shared),
         };

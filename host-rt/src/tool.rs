@@ -43,7 +43,9 @@ impl Tool {
     /// The tools that run when these are asked for. With none, that is all that the device has.
     pub(crate) fn running(asked: &[Self], is_cpu_device: bool) -> Vec<Self> {
         let is_asked = |tool: &Self| asked.is_empty() || asked.contains(&Self::All) || asked.contains(tool);
-        let others = [Self::Racecheck, Self::Initcheck, Self::Synccheck].into_iter().filter(|tool| is_cpu_device && is_asked(tool));
+        let others = [Self::Racecheck, Self::Initcheck, Self::Synccheck]
+            .into_iter()
+            .filter(|tool| is_cpu_device && is_asked(tool));
         [Self::Memcheck].into_iter().chain(others).collect()
     }
 

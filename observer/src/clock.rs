@@ -44,7 +44,7 @@ impl Copies {
 
 impl Agent {
     const WHOLE_BLOCK: Self = Self(u16::MAX);
-    const FIRST_MBARRIER: usize = 4 * LANES;
+    const FIRST_MBARRIER: usize = 5 * LANES;
 
     pub fn warp(warp: usize) -> Self {
         Self(warp as u16)
@@ -52,6 +52,11 @@ impl Agent {
 
     pub fn copies(warp: usize, kind: Copies) -> Self {
         Self(((1 + kind as usize) * LANES + warp) as u16)
+    }
+
+    /// The `wgmma` instructions of a warp.
+    pub fn wgmma(warp: usize) -> Self {
+        Self(((1 + Copies::ALL.len()) * LANES + warp) as u16)
     }
 
     /// The copies that signal the cluster's mbarrier with this number.

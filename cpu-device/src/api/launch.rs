@@ -157,7 +157,12 @@ impl KernelLaunch {
         outcome.map(drop).map_err(|fault| super::fault::failure(&self.function, observed.tag, *fault))
     }
 
-    fn run_observed(&self, launch: executor::Launch<'_>, context: &Context, observed: &mut Observed) -> std::result::Result<u64, Box<executor::Fault>> {
+    fn run_observed(
+        &self,
+        launch: executor::Launch<'_>,
+        context: &Context,
+        observed: &mut Observed,
+    ) -> std::result::Result<u64, Box<executor::Fault>> {
         let (module, index, request) = (&self.function.loaded, self.function.index, (observed.tag, observed.checks));
         let (&Self { grid, block, dynamic_shared, .. }, cluster) = (self, self.cluster.unwrap_or([1; 3]));
         let kernel = || Kernel { module: module.clone(), index, grid, block, cluster, dynamic_shared };

@@ -31,7 +31,11 @@ impl Memory {
     pub(super) fn discard(&self, base: u64, padded: u64) {
         let bytes = self.host_address(base)..self.host_address(base) + padded;
         if padded >= LARGE {
-            if PATTERN.get().is_some() { self.arena.bytes.renew(bytes) } else { self.arena.bytes.discard(bytes) };
+            if PATTERN.get().is_some() {
+                self.arena.bytes.renew(bytes)
+            } else {
+                self.arena.bytes.discard(bytes)
+            };
         }
     }
 

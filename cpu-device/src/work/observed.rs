@@ -26,7 +26,13 @@ pub struct Described<'a> {
 
 impl Described<'_> {
     /// Has `carry_out` do the work, under observation.
-    pub fn run(&self, staging: Option<Staging>, work: &mut Work, findings: &Mutex<Findings>, carry_out: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
+    pub fn run(
+        &self,
+        staging: Option<Staging>,
+        work: &mut Work,
+        findings: &Mutex<Findings>,
+        carry_out: impl FnOnce() -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let follow = |work: &Work| DEFINEDNESS.transfer(work, (self, staging), &self.memory.space, findings);
         // A kernel may be polling these bytes, so they are defined before they arrive. Only staging looks at them.
         let is_followed = DEFINEDNESS.is_in_use();

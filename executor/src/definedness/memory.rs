@@ -34,7 +34,8 @@ impl Context<'_> {
                     if self.cluster.shared.len() > 1 {
                         alike &= lanes_where(|lane| (low.0[lane] ^ low.0[first]) >> RANK_SHIFT == 0);
                     }
-                    let (base, offsets) = (Location::Shared { rank, offset: 0 }, &Row::from_fn(|it| in_block(low.0[it], 0)));
+                    let (base, offsets) =
+                        (Location::Shared { rank, offset: 0 }, &Row::from_fn(|it| in_block(low.0[it], 0)));
                     undefined |= self.scan_tracked::<DEFINES>(&Accesses { lanes: alike, base, offsets, size });
                 }
                 None if resolve_space(at.space, address) == Space::Local => {

@@ -154,7 +154,8 @@ impl Lowering<'_> {
                 for placed in destinations(context, ranks, lane) {
                     let (space, target) = placed(to.space, context.address(&to, lane));
                     for offset in (0..size).step_by(CHUNK) {
-                        let chunks = [(space, target), (from.space, source)].map(|(space, at)| (space, at.wrapping_add(offset)));
+                        let chunks =
+                            [(space, target), (from.space, source)].map(|(space, at)| (space, at.wrapping_add(offset)));
                         delivery.deliver(context, chunks, (lane, line))?;
                     }
                     if let Some(barrier) = &barrier {

@@ -52,65 +52,53 @@ fn form(types: &[Type], compute: impl Fn([u64; 4]) -> u64 + Send + Sync + 'stati
 }
 
 pub fn scalar_form(op: BitOp, ty: Type) -> Option<ScalarForm> {
-        (ty.is_integer() && ty.size() <= 8).then_some(())?;
-        let (width, signed) = (u64::from(width_of(ty)), ty.is_signed());
-        let amount = |bits: u64, overflow| if overflow == Overflow::Clamp { bits.min(32) } else { bits & 31 };
-        // The manual takes a field's place and length modulo 256. For 64 bits a GPU does not.
-        let count = move |bits: u64| if width == 64 { bits } else { bits & 0xff }.min(64);
-        match op {
-            // `vector.rs` has the first two, at every width that PTX allows.
-            BitOp::Logic(_) | BitOp::Not | BitOp::Lop3(_) => None,
-            BitOp::Cnot => form(&[ty; 2], |[a, ..]| (a == 0).into()),
-            BitOp::Shl => form(&[ty, ty, U32], |[a, b, ..]| a.unbounded_shl(b as u32)),
-            BitOp::Shr => {
-                form(&[ty, ty, U32], move |[a, b, ..]| (number(a, signed) >> b.min(64)) as u64)
-            }
-            BitOp::FunnelLeft(overflow) => {
-                form(&[B32; 4], move |[a, b, c, _]| (b << 32 | a) << amount(c, overflow) >> 32)
-            }
-            BitOp::FunnelRight(overflow) => {
-                form(&[B32; 4], move |[a, b, c, _]| (b << 32 | a) >> amount(c, overflow))
-            }
-            BitOp::Popc => form(&[U32, ty], |[a, ..]| a.count_ones().into()),
-            BitOp::Clz => form(&[U32, ty], move |[a, ..]| u64::from(a.leading_zeros()) + width - 64),
-            BitOp::Brev => form(&[ty; 2], move |[a, ..]| a.reverse_bits() >> (64 - width)),
-            BitOp::Bfind | BitOp::BfindShift => {
-                let from_top = op == BitOp::BfindShift;
-                form(&[U32, ty], move |[a, ..]| {
-                    let bit = (if number(a, signed) < 0 { !a } else { a }).checked_ilog2().map(u64::from);
-                    bit.map_or(!0, |bit| if from_top { width - 1 - bit } else { bit })
-                })
-            }
-            BitOp::Fns => form(&[B32, B32, U32, S32], |[mask, base, offset, _]| {
-                nth_set_bit(mask, base, offset as i64).unwrap_or(!0)
-            }),
-            BitOp::Bfe => {
-                form(&[ty, ty, U32, U32], move |[a, start, length, _]| match count(length) {
-                    0 => 0,
-                    length => field((number(a, signed) >> count(start)) as u64, length as u32, signed) as u64,
-                })
-            }
-            BitOp::Bfi => form(&[ty, ty, ty, U32, U32], move |[a, b, start, length]| {
-                let place = |bits: u64| bits.unbounded_shl(count(start) as u32);
-                b & !place(ones(count(length))) | place(a & ones(count(length)))
-            }),
-            BitOp::Bmsk(overflow) => form(&[B32; 3], move |[start, length, ..]| {
-                ones(amount(length, overflow)) << amount(start, overflow)
-            }),
-            BitOp::Szext(overflow) => {
-                form(&[ty, ty, U32], move |[a, length, ..]| match amount(length, overflow) {
-                    0 => 0,
-                    length => field(a, length as u32, signed) as u64,
-                })
-            }
-            BitOp::Prmt(mode) => {
-                let mode = mode.map(permutations);
-                form(&[B32; 4], move |[a, b, c, _]| {
-                    permute(b << 32 | a, mode.map_or(c, |mode| mode[c as usize & 3]))
-                })
-            }
+    (ty.is_integer() && ty.size() <= 8).then_some(())?;
+    let (width, signed) = (u64::from(width_of(ty)), ty.is_signed());
+    let amount = |bits: u64, overflow| if overflow == Overflow::Clamp { bits.min(32) } else { bits & 31 };
+    // The manual takes a field's place and length modulo 256. For 64 bits a GPU does not.
+    let count = move |bits: u64| if width == 64 { bits } else { bits & 0xff }.min(64);
+    match op {
+        // `vector.rs` has the first two, at every width that PTX allows.
+        BitOp::Logic(_) | BitOp::Not | BitOp::Lop3(_) => None,
+        BitOp::Cnot => form(&[ty; 2], |[a, ..]| (a == 0).into()),
+        BitOp::Shl => form(&[ty, ty, U32], |[a, b, ..]| a.unbounded_shl(b as u32)),
+        BitOp::Shr => form(&[ty, ty, U32], move |[a, b, ..]| (number(a, signed) >> b.min(64)) as u64),
+        BitOp::FunnelLeft(overflow) => form(&[B32; 4], move |[a, b, c, _]| (b << 32 | a) << amount(c, overflow) >> 32),
+        BitOp::FunnelRight(overflow) => form(&[B32; 4], move |[a, b, c, _]| (b << 32 | a) >> amount(c, overflow)),
+        BitOp::Popc => form(&[U32, ty], |[a, ..]| a.count_ones().into()),
+        BitOp::Clz => form(&[U32, ty], move |[a, ..]| u64::from(a.leading_zeros()) + width - 64),
+        BitOp::Brev => form(&[ty; 2], move |[a, ..]| a.reverse_bits() >> (64 - width)),
+        BitOp::Bfind | BitOp::BfindShift => {
+            let from_top = op == BitOp::BfindShift;
+            form(&[U32, ty], move |[a, ..]| {
+                let bit = (if number(a, signed) < 0 { !a } else { a }).checked_ilog2().map(u64::from);
+                bit.map_or(!0, |bit| if from_top { width - 1 - bit } else { bit })
+            })
+        }
+        BitOp::Fns => {
+            form(&[B32, B32, U32, S32], |[mask, base, offset, _]| nth_set_bit(mask, base, offset as i64).unwrap_or(!0))
+        }
+        BitOp::Bfe => form(&[ty, ty, U32, U32], move |[a, start, length, _]| match count(length) {
+            0 => 0,
+            length => field((number(a, signed) >> count(start)) as u64, length as u32, signed) as u64,
+        }),
+        BitOp::Bfi => form(&[ty, ty, ty, U32, U32], move |[a, b, start, length]| {
+            let place = |bits: u64| bits.unbounded_shl(count(start) as u32);
+            b & !place(ones(count(length))) | place(a & ones(count(length)))
+        }),
+        BitOp::Bmsk(overflow) => {
+            form(&[B32; 3], move |[start, length, ..]| ones(amount(length, overflow)) << amount(start, overflow))
+        }
+        BitOp::Szext(overflow) => form(&[ty, ty, U32], move |[a, length, ..]| match amount(length, overflow) {
+            0 => 0,
+            length => field(a, length as u32, signed) as u64,
+        }),
+        BitOp::Prmt(mode) => {
+            let mode = mode.map(permutations);
+            form(&[B32; 4], move |[a, b, c, _]| permute(b << 32 | a, mode.map_or(c, |mode| mode[c as usize & 3])))
         }
     }
+}
 
 impl Lowering<'_> {
     pub(super) fn bits(&mut self, operands: &[Operand], op: BitOp, ty: Type) -> Option<()> {

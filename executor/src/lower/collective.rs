@@ -23,23 +23,23 @@ fn peers(registers: &Registers, members: Slot, exchange: &Exchange, lane: usize)
 /// The lane that each lane reads in a shuffle. Bit 5 marks one that keeps its own value.
 #[inline(always)]
 pub fn shuffled_lanes(registers: &Registers, mode: ShuffleMode, distance: Slot, bounds: Slot) -> Row {
-            let (distance, bounds) = (registers.row(distance), registers.row(bounds));
-            Row::from_fn(|lane| {
-                let (distance, segment) = (distance.0[lane] as i32 & 31, bounds.0[lane] as i32 >> 8 & 31);
-                let (bound, lane) = (bounds.0[lane] as i32 & 31 & !segment, lane as i32);
-                let origin = match mode {
-                    ShuffleMode::Up => lane - distance,
-                    ShuffleMode::Down => lane + distance,
-                    ShuffleMode::Butterfly => lane ^ distance,
-                    ShuffleMode::Index => lane & segment | distance & !segment,
-                };
-                let limit = lane & segment | bound;
-                    (if (mode == ShuffleMode::Up && origin >= limit) || (mode != ShuffleMode::Up && origin <= limit) {
-                    origin
-                } else {
-                    lane | 32
-                }) as u32
-            })
+    let (distance, bounds) = (registers.row(distance), registers.row(bounds));
+    Row::from_fn(|lane| {
+        let (distance, segment) = (distance.0[lane] as i32 & 31, bounds.0[lane] as i32 >> 8 & 31);
+        let (bound, lane) = (bounds.0[lane] as i32 & 31 & !segment, lane as i32);
+        let origin = match mode {
+            ShuffleMode::Up => lane - distance,
+            ShuffleMode::Down => lane + distance,
+            ShuffleMode::Butterfly => lane ^ distance,
+            ShuffleMode::Index => lane & segment | distance & !segment,
+        };
+        let limit = lane & segment | bound;
+        (if (mode == ShuffleMode::Up && origin >= limit) || (mode != ShuffleMode::Up && origin <= limit) {
+            origin
+        } else {
+            lane | 32
+        }) as u32
+    })
 }
 
 impl Lowering<'_> {
@@ -218,7 +218,7 @@ impl Lowering<'_> {
 
     pub(super) fn cluster_barrier(&mut self, ClusterBarrier { waits, .. }: ClusterBarrier) -> Option<()> {
         let threads = self.constant(0).slot;
-        self.emit(Action::Barrier(Box::new(Barrier { id: None, threads, waits, reduction: None })));
+        self.emit(Action::Barrier(Box::new(Barrier { id: None, threads, waits, reduction: None, is_named: true })));
         Some(())
     }
 
@@ -237,7 +237,7 @@ impl Lowering<'_> {
         };
         let id = Some(self.source(operands.first()?, B32)?.slot);
         let threads = self.source(operands.get(1).unwrap_or(&Operand::int(0)), B32)?.slot;
-        self.emit(Action::Barrier(Box::new(Barrier { id, threads, waits: barrier.waits, reduction })));
+        self.emit(Action::Barrier(Box::new(Barrier { id, threads, waits: barrier.waits, reduction, is_named: true })));
         Some(())
     }
 }

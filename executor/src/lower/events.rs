@@ -17,7 +17,12 @@ pub(super) enum Side {
 impl Lowering<'_> {
     pub(super) fn events(&mut self, it: &Instruction, side: Side) -> Option<()> {
         let (line, zero) = (self.line, Operand::int(0));
+        if side == Side::Before {
+            self.wgmma_register_event(it);
+        }
         match (side, it.op(), it.sources()) {
+            // Its own steps tell of it.
+            (_, Op::Wgmma(_), _) => {}
             (Side::Before, Op::Barrier(barrier), [_, rest @ ..]) => {
                 let count = rest.first().filter(|_| rest.len() > barrier.reduction.is_some().into());
                 let threads = self.value(count.unwrap_or(&zero), Type::U32)?;
@@ -45,7 +50,7 @@ impl Lowering<'_> {
                     Ok(())
                 });
             }
-            (Side::Before, Op::WaitGroup(wait), sources) => {
+            (Side::After, Op::WaitGroup(wait), sources) => {
                 let Operand::Constant(pending) = sources.first().unwrap_or(&zero) else { return None };
                 self.event(Event::WaitGroup(wait, super::literal(*pending, Type::U32) as u32));
             }

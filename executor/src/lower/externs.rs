@@ -57,7 +57,11 @@ fn free(context: &mut Context<'_>, [address, ..]: [u64; 4], (lane, _): (usize, u
     Ok(0)
 }
 
-fn assert_fail(context: &mut Context<'_>, [message, file, line, function]: [u64; 4], (lane, _): (usize, u32)) -> Result<u64, Stop> {
+fn assert_fail(
+    context: &mut Context<'_>,
+    [message, file, line, function]: [u64; 4],
+    (lane, _): (usize, u32),
+) -> Result<u64, Stop> {
     // Rust's strings have no terminator, and an empty one has no memory either. So each ends where its memory does.
     let text = |address: u64| {
         let readable = (address..).map_while(|at| context.read(Space::Generic, at, 1, lane).ok());

@@ -10,7 +10,7 @@ use ptxsan_ptx::{Operand, Type};
 use super::Lowering;
 use super::integer::field;
 use crate::float::Format;
-use crate::registers::{LANES, Registers, Value};
+use crate::registers::{LANES, Registers, Slot, Value};
 
 #[derive(Clone, Copy)]
 pub struct Encoding {
@@ -21,12 +21,12 @@ pub struct Encoding {
 
 impl Encoding {
     /// `None` for a format that we lack.
-    fn new(element: Element) -> Option<Self> {
+    pub fn new(element: Element) -> Option<Self> {
         let format = if element.is_integer() { None } else { Some(Format::of_element(element)?) };
         Some(Self { bits: element.bits(), format, signed: element.is_signed() })
     }
 
-    fn decode(self, bits: u64) -> f64 {
+    pub fn decode(self, bits: u64) -> f64 {
         match self.format {
             Some(Format::TF32) => Format::TF32.decode(bits >> 13),
             Some(format) => format.decode(bits),
@@ -53,6 +53,10 @@ impl Fragment {
         let (tile, within) = (register * self.packed / self.run, register * self.packed % self.run);
         let (across, down) = (tile / (self.rows / 8), tile % (self.rows / 8));
         (down * 8 + lane / 4, ((across * 4 + lane % 4) * self.run + within) % self.columns)
+    }
+
+    pub fn slots(&self) -> Box<[Slot]> {
+        self.registers.iter().map(|register| register.slot).collect()
     }
 
     /// The matrix, row by row.

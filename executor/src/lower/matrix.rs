@@ -1,14 +1,14 @@
-//! Warp-wide matrices: `wmma`, `mma`, `ldmatrix`, `stmatrix` and `movmatrix`.
+//! Moving warp-wide matrices: `wmma.load`, `wmma.store`, `ldmatrix`, `stmatrix` and `movmatrix`.
 
-use ptxsan_ptx::op::{AccessKind, Element, Logic, Matrix, MatrixRows, MatrixTile, Mma, Rounding};
+use ptxsan_ptx::op::{AccessKind, Matrix, MatrixRows, MatrixTile};
 use ptxsan_ptx::{Instruction, Operand, Type};
 
 use super::Lowering;
-use super::integer::clamped;
+use crate::code::widely_vectorized;
 use crate::definedness::{Cell, ones};
+use crate::memory::Located;
+use crate::registers::{LANES, Mask, Row, each};
 use crate::tracker::Shadow;
-use crate::float::{Format, Real};
-use crate::registers::{LANES, Row, Span, each};
 
 impl Lowering<'_> {
     /// `wmma.load` and `wmma.store`
@@ -43,7 +43,8 @@ impl Lowering<'_> {
                         let (shift, size) = (piece * piece_bits, piece_bits as u32 / 8);
                         if loads {
                             bits |= context.read(at.space, address, size, lane)? << shift;
-                            shadow = shadow.or(context.load_shadow((at.space, address), size, by).map(|it| it << shift));
+                            shadow =
+                                shadow.or(context.load_shadow((at.space, address), size, by).map(|it| it << shift));
                             continue;
                         }
                         context.write(at.space, address, &(bits >> shift).to_le_bytes()[..size as usize], lane)?;
@@ -62,50 +63,6 @@ impl Lowering<'_> {
         Some(())
     }
 
-    /// `mma` and `wmma.mma`. Sums are made in `f64` and rounded once.
-    pub(super) fn mma(&mut self, operands: &[Operand], mma: Mma) -> Option<()> {
-        let ([d, a, b, c], Mma { shape, elements, saturates, is_sparse: false, .. }) = (operands, mma) else {
-            return None;
-        };
-        let d = self.fragment(d, Matrix::Accumulator, elements[0], shape, true)?;
-        let a = self.fragment(a, Matrix::A, elements[1], shape, false)?;
-        let sources = [a, self.fragment(b, Matrix::B, elements[2], shape, false)?];
-        let c = self.fragment(c, Matrix::Accumulator, elements[3], shape, false)?;
-        let (differs, fuses) = (mma.logic == Some(Logic::Xor), elements[0] == Element::F64);
-        let (rounding, [n, k]) = (mma.rounding.unwrap_or(Rounding::NearestEven), [shape.n, shape.k].map(usize::from));
-        let fragments = [&d, &sources[0], &sources[1], &c].map(Clone::clone);
-        self.converge();
-        self.step(move |context, lanes| {
-            let [a, b, c] = [&sources[0], &sources[1], &c].map(|fragment| fragment.gather(&context.registers));
-            let cell = |row: usize, column: usize| {
-                let (terms, start) = (a[row * k..][..k].iter().zip(&b[column * k..]), c[row * n + column]);
-                let sum = match (differs, fuses) {
-                    (true, _) => start + terms.filter(|(a, b)| a != b).count() as f64,
-                    (_, true) => terms.fold(start, |sum, (&a, &b)| {
-                        f64::from_bits(Format::F64.round(Real::fused(a, b, sum, rounding), rounding))
-                    }),
-                    _ => terms.fold(start, |sum, (a, b)| sum + a * b),
-                };
-                match (d.element.format, saturates) {
-                    (Some(format), true) => format.finite(format.encode(if sum.is_nan() { 0.0 } else { sum })),
-                    (Some(format), false) => format.encode(sum),
-                    (None, true) => clamped(sum as i128, 32, true) as u64,
-                    (None, false) => sum as i64 as u64,
-                }
-            };
-            for (index, &register) in d.registers.iter().enumerate() {
-                for lane in each(lanes) {
-                    let (row, column) = d.position(index, lane);
-                    let bits = (0..d.packed).map(|at| cell(row, column + at) << (at as u32 * d.element.bits)).sum();
-                    context.registers.set(register, lane, bits);
-                }
-            }
-            Ok(())
-        });
-        self.follow_product(fragments);
-        Some(())
-    }
-
     /// `movmatrix`
     pub(super) fn transpose(&mut self, operands: &[Operand]) -> Option<()> {
         let [result, source] = operands else { return None };
@@ -121,40 +78,75 @@ impl Lowering<'_> {
 
     /// `ldmatrix` and `stmatrix`, on tiles of 8 by 8 halves.
     pub(super) fn move_rows(&mut self, it: &Instruction, rows: MatrixRows) -> Option<()> {
-        let ([first, second], MatrixRows { loads, transposes, space, is_b16: true, .. }) = (&it.operands[..], rows) else {
+        let ([first, second], MatrixRows { loads, transposes, space, is_b16: true, .. }) = (&it.operands[..], rows)
+        else {
             return None;
         };
-        let arranged = move |tile: Row| if transposes { transposed(&tile) } else { tile };
         self.converge();
         let (tiles, at) =
             if loads { (self.targets(first, Type::B32)?, second) } else { (self.sources(second, Type::B32)?, first) };
         let at = self.kept_address(it, at, space).filter(|_| tiles.len() <= 4)?;
-        let slots = tiles.iter().map(|tile| tile.slot).collect();
-        self.step(move |context, lanes| {
-            let addresses: [u64; LANES] = std::array::from_fn(|lane| context.address(&at, lane));
-            for (index, &Span { slot, .. }) in tiles.iter().enumerate() {
-                let mut tile = if loads { Row::ZERO } else { arranged(*context.registers.row(slot)) };
-                for (lane, words) in (8 * index..).zip(tile.0.as_chunks_mut::<4>().0) {
-                    if loads {
-                        let source = context.pointer(at.space, addresses[lane], 16, AccessKind::Read, lane)?;
-                        // SAFETY: `pointer` vouches for these 16 aligned bytes.
-                        *words = unsafe { source.cast::<[u32; 4]>().read() };
+        let slots: Vec<_> = tiles.iter().map(|tile| tile.slot).collect();
+        let (givers, access) = (
+            !Mask::MAX.unbounded_shl(8 * slots.len() as u32),
+            if loads { AccessKind::Read } else { AccessKind::Write },
+        );
+        self.push(widely_vectorized(
+            #[inline(always)]
+            move |context, lanes| {
+                let (mut rows, mut place, mut left) = ([Row::ZERO; 4], Located::NOWHERE, givers);
+                for (row, tile) in rows.iter_mut().zip(&tiles).filter(|_| !loads) {
+                    *row = if transposes {
+                        transposed(context.registers.row(tile.slot))
                     } else {
-                        context.write(at.space, addresses[lane], bytemuck::bytes_of(words), lane)?;
+                        *context.registers.row(tile.slot)
+                    };
+                }
+                let chunks: &mut [[u32; 4]; LANES] = bytemuck::must_cast_mut(&mut rows);
+                while left != 0 {
+                    context.locate(&at, 16, access, left, &mut place)?;
+                    for lane in each(place.lanes) {
+                        // SAFETY: `locate` vouches for these 16 aligned bytes.
+                        unsafe {
+                            if loads {
+                                chunks[lane] = place.pointer::<[u32; 4]>(lane).read()
+                            } else {
+                                place.pointer::<[u32; 4]>(lane).write(chunks[lane])
+                            }
+                        }
                     }
+                    left &= !place.lanes;
                 }
-                if loads {
-                    context.registers.write(slot, &arranged(tile), lanes);
+                for (row, tile) in rows.iter().zip(&tiles).filter(|_| loads) {
+                    context.registers.write(tile.slot, &if transposes { transposed(row) } else { *row }, lanes);
                 }
-            }
-            Ok(())
-        });
+                Ok(())
+            },
+        ));
         self.follow_rows(at, slots, loads, transposes);
         Some(())
     }
 }
 
-fn transposed(tile: &Row) -> Row {
-    let half = |row: usize, column: usize| tile.0[row * 4 + column / 2] >> (16 * (column % 2)) & 0xffff;
-    Row::from_fn(|lane| half(lane % 4 * 2, lane / 4) | half(lane % 4 * 2 + 1, lane / 4) << 16)
+/// A tile of 8 by 8 halves, as a register holds it.
+#[inline(always)]
+pub fn transposed(tile: &Row) -> Row {
+    // Two rows give each lane its word, and it takes the same half of both.
+    let [even, odd] = [0, 4].map(|row| {
+        Row::from_fn(
+            #[inline(always)]
+            |lane| tile.0[lane % 4 * 8 + row + lane / 8],
+        )
+    });
+    let [even, odd] = std::hint::black_box([&even, &odd]);
+    Row::from_fn(
+        #[inline(always)]
+        |lane| {
+            if lane / 4 % 2 == 0 {
+                even.0[lane] & 0xffff | odd.0[lane] << 16
+            } else {
+                even.0[lane] >> 16 | odd.0[lane] & !0xffff
+            }
+        },
+    )
 }

@@ -60,13 +60,16 @@ pub fn update(
     if is_complete {
         (state.phase, state.pending) = (!state.phase, state.expected);
     }
-    if (is_complete || !is_in_range)
-        && let Some((location, observer)) = context.location(space, address).zip(context.observer.as_mut())
+    let change = match state.pending {
+        _ if is_complete => Some(MbarrierChange::Completed),
+        _ if !is_in_range => Some(MbarrierChange::Overflowed),
+        0 => Some(MbarrierChange::AwaitsBytes(state.transactions)),
+        _ => None,
+    };
+    if let Some(((location, observer), change)) =
+        context.location(space, address).zip(context.observer.as_mut()).zip(change)
     {
-        observer.mbarrier_changed(
-            location,
-            if is_complete { MbarrierChange::Completed } else { MbarrierChange::Overflowed },
-        );
+        observer.mbarrier_changed(location, change);
     }
     context.write(space, address, &state.bits().to_le_bytes(), lane)?;
     Ok(old)

@@ -23,10 +23,12 @@ mod integer;
 mod invariants;
 mod matrix;
 mod mbarrier;
+mod mma;
 mod movement;
 mod mover;
 mod operands;
 mod order;
+mod product;
 mod real;
 mod runs;
 mod special;
@@ -35,6 +37,8 @@ mod tensor;
 mod texture;
 mod vector;
 mod video;
+mod wgmma;
+mod wgmma_events;
 #[cfg(target_arch = "x86_64")]
 mod words;
 
@@ -47,6 +51,7 @@ pub use self::frame::LocalLayout;
 use self::frame::{Frame, SCRATCH_PREDICATES};
 pub use self::operands::literal;
 use self::order::{Flow, LayoutItem};
+use self::wgmma_events::WgmmaRegisters;
 use super::FaultKind;
 use super::code::{Action, FinishShadows, LoweredFunction, MicroOp, Mode, Part, ShadowStep, Step};
 use super::conditions::Uses;
@@ -81,6 +86,7 @@ struct Lowering<'a> {
     is_observed: bool,
     /// If they do, what becomes of each register's value.
     uses: Uses,
+    wgmma_registers: WgmmaRegisters,
     /// Whether instructions get steps that follow unwritten values.
     is_tracked: bool,
     /// If they do: those for the next op and the next collective operation, and the address of the current load.
@@ -126,6 +132,7 @@ fn lower(program: &Program, index: usize, mode: Mode, hoists: bool) -> LoweredFu
         destination: None,
         is_observed,
         uses,
+        wgmma_registers: if is_observed { WgmmaRegisters::of(body) } else { WgmmaRegisters::default() },
         is_tracked: false,
         shadow: Vec::new(),
         collective_shadow: None,
@@ -285,6 +292,8 @@ impl Lowering<'_> {
             Op::Mma(mma) => self.mma(operands, mma),
             Op::MatrixTile(tile) => self.move_tile(operands, tile),
             Op::MatrixRows(rows) => self.move_rows(it, rows),
+            Op::Wgmma(mma) => self.wgmma(it, mma),
+            Op::WaitGroup(WaitGroup { group: AsyncGroup::Wgmma, .. }) => self.wait_for_warpgroup(),
             Op::TransposeMatrix => self.transpose(operands),
 
             Op::Branch | Op::IndexedBranch => self.branch(it, block),
@@ -293,8 +302,9 @@ impl Lowering<'_> {
             Op::Alloca(ty) | Op::StackSave(ty) | Op::StackRestore(ty) => self.stack(it, ty),
 
             // Hints, and waits for what has always finished here.
-            Op::CommitGroup(AsyncGroup::Copy | AsyncGroup::Bulk)
-            | Op::WaitGroup(WaitGroup { group: AsyncGroup::Copy | AsyncGroup::Bulk, .. })
+            Op::CommitGroup(_)
+            | Op::WaitGroup(_)
+            | Op::WgmmaFence
             | Op::LaunchDependents
             | Op::WaitForPrerequisites
             | Op::CacheHint

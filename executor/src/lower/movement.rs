@@ -42,7 +42,8 @@ impl Lowering<'_> {
         let [result, source] = operands else { return None };
         let (to, from) = (self.moved_part(result, ty, vector)?, self.moved_part(source, ty, vector)?);
         let targets = self.targets(result, to)?;
-        self.destination = targets.first().copied().filter(|_| targets.len() == 1 && self.element_count(source) == 1 && to == from);
+        self.destination =
+            targets.first().copied().filter(|_| targets.len() == 1 && self.element_count(source) == 1 && to == from);
         let sources = self.sources(source, from);
         self.destination = None;
         let sources = sources?;

@@ -98,7 +98,9 @@ impl Lowering<'_> {
                         let bits =
                             source.map_or(Ok(fill), |at| context.read(Space::Global, at, ty.size() as u32, lane))?;
                         context.write(space, target, &bits.to_le_bytes()[..ty.size() as usize], lane)?;
-                        source.inspect(|&at| context.copy_shadows((space, target), (Space::Global, at), ty.size(), None, (lane, line)));
+                        source.inspect(|&at| {
+                            context.copy_shadows((space, target), (Space::Global, at), ty.size(), None, (lane, line))
+                        });
                         bytes += ty.size() as i64;
                     }
                     let barrier = placed(barrier.space, context.address(&barrier, lane));
@@ -141,7 +143,15 @@ impl Lowering<'_> {
                         }
                     }
                     let element = reduction.as_ref().map(|_| size);
-                    target.inspect(|&at| context.copy_shadows((Space::Global, at), (from.space, source), size.into(), element, (lane, line)));
+                    target.inspect(|&at| {
+                        context.copy_shadows(
+                            (Space::Global, at),
+                            (from.space, source),
+                            size.into(),
+                            element,
+                            (lane, line),
+                        )
+                    });
                 }
             }
             Ok(())

@@ -7,9 +7,9 @@ use super::Lowering;
 use super::integer::field;
 use crate::context::{Context, Stop, stop};
 use crate::definedness::Cell;
-use crate::tracker::Shadow;
 use crate::float::Format;
 use crate::registers::{Value, each};
+use crate::tracker::Shadow;
 use crate::{FaultKind, Texture};
 
 const WRAP: u32 = 0;
@@ -68,7 +68,10 @@ impl Sampler {
             let offset = (x * u64::from(texture.channels.min(4)) + u64::from(index)) * u64::from(size);
             let address = texture.locate([offset, y, z]);
             let bits = context.read(Space::Global, address, size, lane)?;
-            let (read, all) = (context.load_shadow((Space::Global, address), size, (lane, self.line)), &mut self.shadows[index as usize]);
+            let (read, all) = (
+                context.load_shadow((Space::Global, address), size, (lane, self.line)),
+                &mut self.shadows[index as usize],
+            );
             *all = all.or(read.map(|bits| if size < 4 && bits != 0 { !0 } else { bits }));
             let number = field(bits, 8 * size, is_signed);
             *channel = match texture.channel_kind {
@@ -169,7 +172,8 @@ impl Lowering<'_> {
                 let texture: Texture = context.descriptor(context.registers.get(handle, lane), lane)?;
                 let last = u64::from(texture.extents[2] / faces).saturating_sub(1);
                 let slice = layer.map_or(0, |layer| context.registers.get(layer, lane).min(last));
-                let mut sampler = Sampler { texture, axes: coordinates.len(), slice, lane, line, shadows: Default::default() };
+                let mut sampler =
+                    Sampler { texture, axes: coordinates.len(), slice, lane, line, shadows: Default::default() };
                 let given =
                     [0, 1, 2].map(|axis| coordinates.get(axis).map_or(0, |&at| context.registers.get(at, lane)));
                 let at = given.map(|bits| f32::from_bits(bits as u32));

@@ -41,10 +41,11 @@ impl Other {
     }
 }
 
-pub(super) fn race_headline(Report { space, size, other, .. }: &Report) -> String {
+pub(super) fn race_headline(Report { space, size, other, address, .. }: &Report) -> String {
     let sizes = [*size].into_iter().chain(other.as_ref().map(|other| other.size));
     match sizes.filter(|&size| size > 0).min() {
         Some(size) => format!("data race on {} of {space} memory", counted(size, "byte")),
+        None if *address == 0 => "data race on registers".into(),
         None => format!("data race on {space} memory"),
     }
 }
@@ -75,7 +76,7 @@ impl Report {
         if self.kind.subject() == Subject::Value {
             return self.sides_of_value();
         }
-        let is_race = self.kind.subject() == Subject::Race;
+        let is_race = self.kind.subject() == Subject::Race && self.address != 0;
         let label = |access, size, who: Option<([u32; 3], [u32; 3])>, when: &str| {
             let by = match who {
                 Some((block, thread)) => thread_name(block, thread),

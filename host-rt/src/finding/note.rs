@@ -46,6 +46,8 @@ pub(crate) enum Note {
     DifferentStreams,
     DifferentWarps { met_at: Option<String> },
     NarrowScope,
+    NoProxyFence,
+    RegistersInFlight,
     SameCluster,
     SameWarp,
     // About a barrier.
@@ -56,6 +58,7 @@ pub(crate) enum Note {
     MaskLacksCaller(u32),
     MbarrierNotInitialized,
     MbarrierOverflow,
+    UnexpectedBytes(i64),
     // About unwritten memory.
     FirstUnused { offset: u64, percent: u64 },
     Unwritten(UnwrittenUse),
@@ -103,7 +106,7 @@ impl Display for Note {
             Self::BlockMayHaveExited => {
                 "the memory is another block's, and nothing keeps that block from exiting first"
             }
-            Self::CopyInFlight => "the earlier access is an asynchronous copy, which may still be in flight",
+            Self::CopyInFlight => "the earlier access is an asynchronous copy or a wgmma, which may still be in flight",
             Self::CopyNotWaitedFor => "the copy is queued, and the host has not waited for it",
             Self::DifferentBlocks => "the threads are in different blocks, and no release and acquire orders them",
             Self::DifferentStreams => "no stream, event, edge of a graph or wait of the host orders the two",
@@ -114,6 +117,15 @@ impl Display for Note {
                 "the threads are in different warps, and their block has not met at a barrier"
             }
             Self::NarrowScope => "both accesses are atomic, but the scope of one leaves the other's thread out",
+            Self::NoProxyFence => "the read goes through the async proxy, which need not see an ordinary store",
+            Self::RegistersInFlight => "the registers belong to a wgmma, which may still be in flight",
+            Self::UnexpectedBytes(bytes) => {
+                let (count, way) = (grouped(bytes.unsigned_abs()), if *bytes > 0 { "more" } else { "fewer" });
+                return write!(
+                    f,
+                    "an mbarrier expects {count} {way} bytes than its copies bring, so its phase never ends"
+                );
+            }
             Self::SameCluster => "the threads are in different blocks of one cluster",
             Self::SameWarp => "the threads are lanes of one warp, which need not run in lockstep",
             Self::Deadlock(places) => {
@@ -134,7 +146,11 @@ impl Display for Note {
             }
             Self::MbarrierOverflow => "an mbarrier gets more arrivals than it expects, or a count that is out of range",
             Self::FirstUnused { offset, percent } => {
-                return write!(f, "that is {percent}% of the allocation, and the first is at offset {}", grouped(*offset));
+                return write!(
+                    f,
+                    "that is {percent}% of the allocation, and the first is at offset {}",
+                    grouped(*offset)
+                );
             }
             Self::Unwritten(how) => return describe_use(*how, f),
             Self::MaybeEarlierLaunch => "the fault may be from an earlier launch than the one shown",
@@ -152,12 +168,14 @@ pub(crate) enum Help {
     ClusterSyncBeforeExit,
     Event,
     OneBarrier,
+    ProxyFence,
     ShuffleWithinMask,
     Syncthreads,
     SyncthreadsOrAtomics,
     Syncwarp,
     WaitForCopy,
     WaitForStream,
+    WaitForWgmma,
     WiderScope,
     WriteFirst,
 }
@@ -174,12 +192,14 @@ impl Help {
             Self::ClusterSyncBeforeExit => "a cluster.sync() after the access would keep the block from exiting",
             Self::Event => "record an event after the one, and have the other's stream wait for it",
             Self::OneBarrier => "move the barrier out of the branch",
+            Self::ProxyFence => "put a fence.proxy.async after the stores, and before the barrier that follows them",
+            Self::WaitForWgmma => "commit its group, and wait for that with wgmma.wait_group",
             Self::ShuffleWithinMask => "use a shuffle's result only where the lane that it reads takes part",
             Self::WriteFirst => "write or clear the memory before it is read",
             Self::Syncthreads => "a __syncthreads() between the two would order them",
             Self::SyncthreadsOrAtomics => "a __syncthreads() between the two would order them; or make both atomic",
             Self::Syncwarp => "a __syncwarp() between the two would order them",
-            Self::WaitForCopy => "wait for the copy first; other threads then also need a barrier after that wait",
+            Self::WaitForCopy => "wait for it first; other threads then also need a barrier after that wait",
             Self::WaitForStream => "wait for the copy's stream, or for an event recorded after it",
             Self::WiderScope => {
                 "give both a scope that includes both threads, as atomicAdd has in place of atomicAdd_block"

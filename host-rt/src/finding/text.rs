@@ -189,7 +189,7 @@ impl Report {
             }
             _ if matches!(subject, Subject::Kernel | Subject::Call) => return None,
             (None, Kind::BarrierMisuse) => return None,
-            (None, Kind::UninitializedRead) if address == 0 => return None,
+            (None, Kind::UninitializedRead | Kind::DataRace) if address == 0 => return None,
             (None, Kind::WildPointer) if self.space == Space::Host => {
                 format!("the address {address:#x} is pageable host memory, which this device cannot reach")
             }

@@ -17,7 +17,11 @@ pub(super) fn uninitialized_headline(report: &Report) -> String {
 }
 
 pub(super) fn unused_headline(Report { size, object, .. }: &Report) -> String {
-    format!("{} of {} never written", grouped(*size), counted(object.as_ref().map_or(*size, |it| it.size), "allocated byte"))
+    format!(
+        "{} of {} never written",
+        grouped(*size),
+        counted(object.as_ref().map_or(*size, |it| it.size), "allocated byte")
+    )
 }
 
 pub(super) fn describe_use(how: UnwrittenUse, f: &mut Formatter) -> fmt::Result {

@@ -103,7 +103,16 @@ impl Quarantine {
     ) -> Self {
         let guards = Arc::<Guards>::default();
         let reservations = Reservations::new(allocations.clone(), guards.clone());
-        Self { allocations, captures, reporter, unused_threshold, capacity, queue: Mutex::default(), guards, reservations }
+        Self {
+            allocations,
+            captures,
+            reporter,
+            unused_threshold,
+            capacity,
+            queue: Mutex::default(),
+            guards,
+            reservations,
+        }
     }
 
     /// The bytes that the program has freed and the driver has not got back.

@@ -14,7 +14,9 @@ pub(super) fn check(allocation: &Allocation, percent: u8, reporter: &Reporter) {
             object: Some(allocation.object(first)),
             ..Report::new(Kind::UnusedMemory, extent.space(), Access::None, first, bytes)
         };
-        reporter.submit(&report.with_notes([Note::FirstUnused { offset: first - extent.base, percent: bytes * 100 / extent.size }]));
+        reporter.submit(
+            &report.with_notes([Note::FirstUnused { offset: first - extent.base, percent: bytes * 100 / extent.size }]),
+        );
     }
 }
 

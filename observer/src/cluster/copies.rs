@@ -26,10 +26,11 @@ impl Cluster<'_> {
         access: Access,
         given: &MemoryAccess<'_>,
     ) {
-        let kind = match (completion, given.kind) {
-            (Completion::Group(AsyncGroup::Bulk), AccessKind::Read) => Copies::BulkReads,
-            (Completion::Group(AsyncGroup::Bulk), _) => Copies::BulkWrites,
-            (Completion::Group(_), _) => Copies::Plain,
+        let agent = match (completion, given.kind) {
+            (Completion::Group(AsyncGroup::Bulk), AccessKind::Read) => Agent::copies(threads.warp, Copies::BulkReads),
+            (Completion::Group(AsyncGroup::Bulk), _) => Agent::copies(threads.warp, Copies::BulkWrites),
+            (Completion::Group(AsyncGroup::Copy), _) => Agent::copies(threads.warp, Copies::Plain),
+            (Completion::Group(AsyncGroup::Wgmma), _) => Agent::wgmma(threads.warp),
             (Completion::Mbarrier, _) => {
                 for lane in each(threads.lanes) {
                     let (agent, time) = self.state.mbarriers.signalling[lane];
@@ -44,16 +45,13 @@ impl Cluster<'_> {
                 return;
             }
         };
-        self.log(
-            threads,
-            given.base,
-            Access { agent: Agent::copies(threads.warp, kind), ..access },
-            given.offsets,
-            given.stored,
-        );
+        self.log(threads, given.base, Access { agent, ..access }, given.offsets, given.stored);
     }
 
     pub(super) fn commit_group(&mut self, threads: Threads, group: AsyncGroup) {
+        if group == AsyncGroup::Wgmma {
+            return self.commit_wgmma(threads);
+        }
         let state = &mut **self.state;
         let commits = state.copy_groups.0.entry((state.clocks.warp_index(threads), group)).or_default();
         commits.push((threads.lanes, state.clocks.tick()));
@@ -63,13 +61,13 @@ impl Cluster<'_> {
         if wait.commits {
             self.commit_group(threads, wait.group);
         }
-        let state = &mut **self.state;
         let kinds: &[Copies] = match wait.group {
             AsyncGroup::Copy => &[Copies::Plain],
             AsyncGroup::Bulk if wait.is_for_reads => &[Copies::BulkReads],
             AsyncGroup::Bulk => &[Copies::BulkReads, Copies::BulkWrites],
-            AsyncGroup::Wgmma => &[],
+            AsyncGroup::Wgmma => return self.wait_for_wgmma(threads, pending),
         };
+        let state = &mut **self.state;
         let Some(commits) = state.copy_groups.0.get_mut(&(state.clocks.warp_index(threads), wait.group)) else {
             return;
         };

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::Cluster;
 use crate::clock::{Agent, Clock, Copies};
+use crate::findings::Conflict;
 use crate::job::{Party, Role};
 use crate::log::Access;
 use crate::record::Mode;
@@ -22,6 +23,11 @@ struct Mbarrier {
     /// What has been released to it; and what had been when its last phase ended.
     released: Clock,
     completed: Clock,
+    /// Who last told it to expect bytes, and who last signalled some.
+    expecter: Option<Party>,
+    signaller: Option<Party>,
+    /// The bytes that alone keep its phase from ending, and whether a wait has since been in vain.
+    awaited: (i64, bool),
 }
 
 #[derive(Default)]
@@ -55,7 +61,8 @@ impl Cluster<'_> {
         // Libraries signal another block's barrier with the default scope, which is the block's.
         let mode = Mode { kind: access.kind, scope: (!is_init).then_some(Scope::Cluster) };
         self.log(threads, access.base, Access { mode, ..self.describe(threads, site, access) }, access.offsets, &[]);
-        self.state.mbarriers.last = self.party(threads, site);
+        let party = self.party(threads, site);
+        self.state.mbarriers.last = party;
 
         let mut left = threads.lanes;
         while let Some(lane) = each(left).next() {
@@ -69,6 +76,13 @@ impl Cluster<'_> {
             let was_initialized = mbarrier.is_initialized;
             if is_lifetime {
                 mbarrier.is_initialized = is_init;
+            }
+            match op {
+                Some(MbarrierOp::ExpectBytes | MbarrierOp::Arrive { expects_bytes: true, .. }) => {
+                    mbarrier.expecter = Some(party)
+                }
+                None => mbarrier.signaller = Some(party),
+                _ => {}
             }
             match op {
                 Some(MbarrierOp::Init) => (mbarrier.released, mbarrier.completed) = Default::default(),
@@ -105,6 +119,12 @@ impl Cluster<'_> {
     pub(super) fn end_mbarrier_waits(&mut self, failed: Mask) {
         let state = &mut **self.state;
         for (threads, location, order) in state.mbarriers.waits.drain(..) {
+            state
+                .mbarriers
+                .all
+                .get_mut(&location)
+                .into_iter()
+                .for_each(|it| it.awaited.1 |= threads.lanes & failed != 0);
             let (threads, completed) =
                 (Threads { lanes: threads.lanes & !failed, ..threads }, &state.mbarriers.all[&location].completed);
             match order.acquires() {
@@ -114,10 +134,24 @@ impl Cluster<'_> {
         }
     }
 
+    /// Copies are done at once. So when the cluster has stopped, bytes that threads still wait for will never come.
+    pub(super) fn check_awaited_bytes(&mut self) {
+        let state = &mut **self.state;
+        for (&location, mbarrier) in state.mbarriers.all.iter().filter(|(_, it)| it.awaited.0 != 0 && it.awaited.1) {
+            let mut parties = [mbarrier.expecter, mbarrier.signaller].into_iter().flatten();
+            let Some(first) = parties.next() else { continue };
+            let conflict = Conflict::new(Problem::UnexpectedBytes(mbarrier.awaited.0), first, parties.next());
+            state.conflicts.add(Conflict { location: Some(location), ..conflict }, 1);
+        }
+    }
+
     pub(super) fn change_mbarrier(&mut self, location: Location, change: MbarrierChange) {
         match (change, self.state.mbarriers.all.get_mut(&location)) {
-            (MbarrierChange::Completed, Some(mbarrier)) => mbarrier.completed.clone_from(&mbarrier.released),
-            (MbarrierChange::Completed, None) => {}
+            (MbarrierChange::Completed, Some(mbarrier)) => {
+                (mbarrier.completed, mbarrier.awaited) = (mbarrier.released.clone(), (0, false));
+            }
+            (MbarrierChange::AwaitsBytes(bytes), Some(mbarrier)) => mbarrier.awaited = (bytes, false),
+            (MbarrierChange::Completed | MbarrierChange::AwaitsBytes(_), None) => {}
             // One that has had no `init` has been reported for that.
             (MbarrierChange::Overflowed, mbarrier) if mbarrier.as_ref().is_none_or(|it| !it.is_initialized) => {}
             (MbarrierChange::Overflowed, _) => {

@@ -5,10 +5,12 @@ mod barriers;
 mod copies;
 mod mbarriers;
 mod observations;
+mod proxies;
 mod replicas;
 mod shadow;
 mod space;
 mod threads;
+mod wgmma;
 
 use std::mem::ManuallyDrop;
 
@@ -18,16 +20,18 @@ use ptxsan_executor::observer::{
     ClusterObserver, Event, LANES, Location, Mask, MbarrierChange, MemoryAccess, Place, Row, Threads,
 };
 use ptxsan_ptx::Op;
-use ptxsan_ptx::op::{AccessKind, AtomicOp};
+use ptxsan_ptx::op::{AccessKind, AtomicOp, Fence, FenceKind};
 use rustc_hash::FxHashMap;
 
 use self::atomics::Atomics;
 use self::barriers::Barriers;
 use self::copies::CopyGroups;
 use self::mbarriers::Mbarriers;
+use self::proxies::Proxies;
 use self::shadow::Keep;
 use self::space::Space;
 use self::threads::Clocks;
+use self::wgmma::Warpgroups;
 use crate::clock::Agent;
 use crate::device::{Commit, Flags};
 use crate::findings::{Conflict, Conflicts};
@@ -50,6 +54,8 @@ pub(crate) struct ClusterState {
     barriers: Barriers,
     mbarriers: Mbarriers,
     copy_groups: CopyGroups,
+    warpgroups: Warpgroups,
+    proxies: Proxies,
     /// By warp, the time of its last write.
     last_writes: [Option<u32>; LANES],
     /// In a cluster of several blocks, the last thread of each to exit.
@@ -73,6 +79,8 @@ impl<'a> Cluster<'a> {
         state.barriers.start(state.clocks.warp_count(), launch.blocks_per_cluster);
         state.mbarriers.start();
         state.copy_groups.start();
+        state.warpgroups.start();
+        state.proxies.fence();
         state.last_writes = Default::default();
         state.exits.clear();
         state.exits.resize(launch.blocks_per_cluster as usize, None);
@@ -139,6 +147,9 @@ impl<'a> Cluster<'a> {
             AccessKind::Atomic => Effect::Atomic,
         };
         let site = self.site(place, Role::Access(effect), access.size);
+        if self.launch.synchronization.has_async_proxy {
+            self.check_proxy(threads, site, access);
+        }
         let described = self.describe(threads, site, access);
         if access.kind != AccessKind::Read {
             self.state.last_writes[threads.warp] = Some(described.time);
@@ -233,6 +244,9 @@ impl ClusterObserver for Cluster<'_> {
             Event::ClusterBarrier(barrier) => self.reach_cluster_barrier(threads, place, barrier),
             Event::Warp(_, members) => self.check_member_masks(threads, place, members),
             Event::WarpBarrierPassed(members) => self.state.clocks.pass_warp_barrier(threads, members),
+            Event::Fence(Fence { kind: FenceKind::AsyncProxy(_), .. }) => self.state.proxies.fence(),
+            Event::Wgmma => self.start_wgmma(threads, place),
+            Event::WgmmaRegisters(lines) => self.use_wgmma_registers(threads, place, lines),
             Event::Fence(fence) => self.state.clocks.fence(threads, fence),
             Event::CommitGroup(group) => self.commit_group(threads, group),
             Event::WaitGroup(wait, pending) => self.wait_for_groups(threads, wait, pending),
@@ -270,6 +284,7 @@ impl ClusterObserver for Cluster<'_> {
 impl Drop for Cluster<'_> {
     fn drop(&mut self) {
         self.flags = None;
+        self.check_awaited_bytes();
         let (state, is_one_block) = (&mut **self.state, self.launch.blocks_per_cluster == 1);
         state.shared.check(if is_one_block { Keep::Nothing } else { Keep::All }, &mut state.conflicts);
         state.global.check(Keep::Nothing, &mut state.conflicts);

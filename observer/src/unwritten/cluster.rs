@@ -91,7 +91,8 @@ impl<'a> Cluster<'a> {
         while let Some(first) = each(lanes).next() {
             let (page, address) = (page_of(first), base + u64::from(page_of(first)));
             let is_defined = self.table.is_page_defined(address);
-            let alike = if is_scattered && is_defined { 1 << first } else { lanes & lanes_where(|it| page_of(it) == page) };
+            let alike =
+                if is_scattered && is_defined { 1 << first } else { lanes & lanes_where(|it| page_of(it) == page) };
             if !is_defined {
                 visit(address, alike);
             }
@@ -112,7 +113,13 @@ impl<'a> Cluster<'a> {
     }
 
     /// The origin of a value of `size` bytes, which lie at a location in an object if they are in the tracker's memory.
-    fn origin_of(&mut self, thread: Threads, place: Place<'_>, (source, size): (Unwritten, u32), at: Option<(Location, u64)>) -> Origin {
+    fn origin_of(
+        &mut self,
+        thread: Threads,
+        place: Place<'_>,
+        (source, size): (Unwritten, u32),
+        at: Option<(Location, u64)>,
+    ) -> Origin {
         let (launch, who, object) = (self.launch, self.thread(thread), at.map_or(0, |(_, object)| object));
         *self.origins.entry((Sites::key(place, Role::Other), source, object)).or_insert_with(|| {
             let (operation, access) = (launch.operation(who, lines(place)), Some((Effect::Read, size.into())));
@@ -149,7 +156,8 @@ impl Drop for Cluster<'_> {
 impl ClusterTracker for Cluster<'_> {
     fn undefined_lanes(&mut self, accesses: &Accesses<'_>) -> Mask {
         let (&Accesses { lanes, base, offsets, size }, mut undefined) = (accesses, 0);
-        let test = |page: &Page, lane: usize| Mask::from(!page.is_access_defined(offsets.0[lane] as usize, size)) << lane;
+        let test =
+            |page: &Page, lane: usize| Mask::from(!page.is_access_defined(offsets.0[lane] as usize, size)) << lane;
         match base {
             Location::Global(base) => self.undefined_pages(base, accesses, |address, lanes| {
                 undefined |= self.table.read(address, |page| each(lanes).map(|lane| test(page, lane)).sum::<Mask>());
@@ -163,7 +171,10 @@ impl ClusterTracker for Cluster<'_> {
                     let [start, last] = [first, first + count - 1].map(|lane| offsets.0[lane] as usize);
                     let is_defined = pages.get(start / PAGE).is_none_or(|page| match last - start.min(last) {
                         0 => page.is_access_defined(start, size),
-                        span => last / PAGE == start / PAGE && page.is_defined(start % PAGE..(start % PAGE + span + size as usize).min(PAGE)),
+                        span => {
+                            last / PAGE == start / PAGE
+                                && page.is_defined(start % PAGE..(start % PAGE + span + size as usize).min(PAGE))
+                        }
                     });
                     undefined |= if is_defined { 0 } else { Mask::MAX >> (LANES - count) << first };
                 }
@@ -176,9 +187,11 @@ impl ClusterTracker for Cluster<'_> {
         let &Accesses { lanes, base, offsets, size } = accesses;
         match base {
             Location::Global(base) => self.undefined_pages(base, accesses, |address, lanes| {
-                self.table.edit(address, |page| match as_run(&Accesses { lanes, ..*accesses }).map(|it| within_page(&it)) {
-                    Some(run) if run.end <= PAGE => page.define(run),
-                    _ => each(lanes).for_each(|lane| page.define_access(offsets.0[lane] as usize, size)),
+                self.table.edit(address, |page| {
+                    match as_run(&Accesses { lanes, ..*accesses }).map(|it| within_page(&it)) {
+                        Some(run) if run.end <= PAGE => page.define(run),
+                        _ => each(lanes).for_each(|lane| page.define_access(offsets.0[lane] as usize, size)),
+                    }
                 });
             }),
             Location::Shared { rank, .. } => {
@@ -200,7 +213,9 @@ impl ClusterTracker for Cluster<'_> {
             Location::Global(start) => self.table.is_defined(start..start.saturating_add(size)),
             Location::Shared { rank, offset } => {
                 let mut is_defined = true;
-                self.in_shared(rank, offset.into()..u64::from(offset) + size, |page, it| is_defined &= page.is_defined(it));
+                self.in_shared(rank, offset.into()..u64::from(offset) + size, |page, it| {
+                    is_defined &= page.is_defined(it)
+                });
                 is_defined
             }
         }
@@ -209,7 +224,9 @@ impl ClusterTracker for Cluster<'_> {
     fn define(&mut self, start: Location, size: u64) {
         match start {
             Location::Global(start) => self.table.set(start..start.saturating_add(size), false),
-            Location::Shared { rank, offset } => self.in_shared(rank, offset.into()..u64::from(offset) + size, Page::define),
+            Location::Shared { rank, offset } => {
+                self.in_shared(rank, offset.into()..u64::from(offset) + size, Page::define)
+            }
         }
     }
 
@@ -224,7 +241,8 @@ impl ClusterTracker for Cluster<'_> {
                 let read = || table.read(address, |page| page.load(offset, size));
                 let (mut found, Launch { definedness, memory, .. }) = (read(), self.launch);
                 let object = (found.1 != 0).then(|| self.object_at(address)).flatten();
-                if object.is_some_and(|it| it.is_managed) && definedness.find_host_writes(memory, address..address + 1) {
+                if object.is_some_and(|it| it.is_managed) && definedness.find_host_writes(memory, address..address + 1)
+                {
                     definedness.find_host_writes(memory, address - offset as u64..address + (PAGE - offset) as u64);
                     found = read();
                 }
@@ -242,7 +260,14 @@ impl ClusterTracker for Cluster<'_> {
         stored.or(Shadow { bits: unwritten, origin })
     }
 
-    fn store(&mut self, thread: Threads, place: Place<'_>, (at, size): (Location, u32), shadow: Shadow, host_sees: bool) {
+    fn store(
+        &mut self,
+        thread: Threads,
+        place: Place<'_>,
+        (at, size): (Location, u32),
+        shadow: Shadow,
+        host_sees: bool,
+    ) {
         match at {
             Location::Global(address) if shadow.bits == 0 && self.table.is_page_defined(address) => {}
             Location::Global(address) => {

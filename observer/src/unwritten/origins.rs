@@ -44,7 +44,14 @@ impl Origins {
     }
 
     /// The finding of `count` uses of a value from `origin`, once `findings` can give the text of its module.
-    pub fn finding(&self, how: UnwrittenUse, operation: Operation, origin: Origin, count: u64, findings: &mut Findings) -> Option<DeviceFinding> {
+    pub fn finding(
+        &self,
+        how: UnwrittenUse,
+        operation: Operation,
+        origin: Origin,
+        count: u64,
+        findings: &mut Findings,
+    ) -> Option<DeviceFinding> {
         let load = self.list.get(origin.number().checked_sub(1)? as usize)?;
         load.module.iter().for_each(|module| findings.add_module(module));
         Some(DeviceFinding {

@@ -134,7 +134,9 @@ impl Page {
         if !shadow.bits << (64 - 8 * size) == 0 {
             return self.store_run(bytes, shadow.map(|_| 0xff));
         }
-        bytes.zip(shadow.bits.to_le_bytes()).for_each(|(at, bits)| self.store_run(at..at + 1, shadow.map(|_| bits.into())));
+        bytes
+            .zip(shadow.bits.to_le_bytes())
+            .for_each(|(at, bits)| self.store_run(at..at + 1, shadow.map(|_| bits.into())));
     }
 
     /// Gives each byte the same shadow, which has an origin unless it is defined.
@@ -176,7 +178,8 @@ impl Page {
     }
 
     pub fn footprint(&self) -> usize {
-        let of = |it: &Stored| size_of::<Stored>() + it.origins.as_deref().map_or(0, size_of_val) + 8 * it.partial.len();
+        let of =
+            |it: &Stored| size_of::<Stored>() + it.origins.as_deref().map_or(0, size_of_val) + 8 * it.partial.len();
         size_of::<Self>() + self.stored.as_deref().map_or(0, of)
     }
 }

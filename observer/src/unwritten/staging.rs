@@ -24,7 +24,8 @@ fn classify(staging: Staging, bytes: &[u8]) -> Option<bool> {
     let pattern = u64::from(UNWRITTEN_WORD) * (1 << 32 | 1);
     let is_pattern = [pattern, pattern >> 16].iter().any(|it| (it ^ bits) << (64 - 8 * bytes.len()) == 0);
     let is_nan = staging.float().is_some_and(|(size, fraction)| {
-        let (magnitude, infinity) = (bits & u64::MAX >> (65 - 8 * size), u64::MAX >> (65 - 8 * size) >> fraction << fraction);
+        let (magnitude, infinity) =
+            (bits & u64::MAX >> (65 - 8 * size), u64::MAX >> (65 - 8 * size) >> fraction << fraction);
         magnitude > infinity && magnitude != infinity | 1 << (fraction - 1)
     });
     (is_pattern || is_nan).then_some(!is_pattern)
@@ -32,11 +33,20 @@ fn classify(staging: Staging, bytes: &[u8]) -> Option<bool> {
 
 impl Definedness {
     /// `read` is the origin of an undefined byte that the copy has read.
-    pub(super) fn stage(&self, stream: u64, (transfer, staging): (&impl Transfer, Staging), read: Option<Origin>, memory: &AddressSpace) {
+    pub(super) fn stage(
+        &self,
+        stream: u64,
+        (transfer, staging): (&impl Transfer, Staging),
+        read: Option<Origin>,
+        memory: &AddressSpace,
+    ) {
         let StagedReads(streams) = &mut *self.staged.lock();
         if transfer.source(0).is_some() {
             let earlier = streams.remove(&stream).filter(|&(_, is_over)| !is_over).map(|(origin, _)| origin);
-            let origin = [earlier, read].into_iter().flatten().reduce(|a, b| if b.is_computed() && !a.is_computed() { b } else { a });
+            let origin = [earlier, read]
+                .into_iter()
+                .flatten()
+                .reduce(|a, b| if b.is_computed() && !a.is_computed() { b } else { a });
             return streams.extend(origin.map(|origin| (stream, (origin, false))));
         }
         let Some((origin, is_over)) = streams.get_mut(&stream) else { return };

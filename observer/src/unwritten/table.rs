@@ -81,7 +81,10 @@ impl Table {
 
     fn make_chunk(&self, address: u64) -> &Chunk {
         let index = address / CHUNK;
-        self.0.get_or_make(index >> 18, Level::default).get_or_make(index >> 9, Level::default).get_or_make(index, Chunk::default)
+        self.0
+            .get_or_make(index >> 18, Level::default)
+            .get_or_make(index >> 9, Level::default)
+            .get_or_make(index, Chunk::default)
     }
 
     #[inline(always)]

@@ -74,7 +74,9 @@ impl Definedness {
                 (Some(from), Some(to)) if !is_to_host => self.copy_within_device(from, to, &mut origin_of),
                 (from, to) => {
                     if let Some(from) = &from {
-                        self.table.for_each_run(from.clone(), |run, it| taken.add(run.clone(), origin_of(run.start, it.origin), from));
+                        self.table.for_each_run(from.clone(), |run, it| {
+                            taken.add(run.clone(), origin_of(run.start, it.origin), from)
+                        });
                         taken.end_run(from);
                     }
                     to.into_iter().for_each(|to| self.table.set(to, false));

@@ -173,7 +173,8 @@ impl FromArgMatches for Rest {
 /// Releases before CUDA 12 give their switches a value, as in `--xml yes`, which would be taken for the program.
 pub fn drop_old_style_values(args: &mut Vec<OsString>) {
     let switches = REST.iter().filter(|(_, takes_value, _)| !takes_value).map(|(name, ..)| *name);
-    let switches: Vec<_> = switches.chain(["force-blocking-launches", "track-unused-memory"]).map(|name| format!("--{name}")).collect();
+    let switches: Vec<_> =
+        switches.chain(["force-blocking-launches", "track-unused-memory"]).map(|name| format!("--{name}")).collect();
     let root = <crate::cli::Command as clap::CommandFactory>::command();
     let Some(run) = root.find_subcommand("run").filter(|_| args.get(1).is_some_and(|name| name == "run")) else {
         return;

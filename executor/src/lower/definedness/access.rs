@@ -26,7 +26,9 @@ pub fn placed<'p>(
     lane: usize,
 ) -> impl Iterator<Item = (Cell, (Space, u64), u32)> + use<'p> {
     let (space, start) = (at.space, context.address(at, lane));
-    (0..).zip(pieces).map(move |(index, &(cell, size))| (cell, (space, start.wrapping_add(u64::from(index * size))), size))
+    (0..)
+        .zip(pieces)
+        .map(move |(index, &(cell, size))| (cell, (space, start.wrapping_add(u64::from(index * size))), size))
 }
 
 #[inline(never)]
@@ -60,7 +62,12 @@ fn in_rows(rows: &[Slot], offset: usize, access: Access) -> Option<Pieces> {
 
 impl Lowering<'_> {
     /// The address of an access, in rows that the instruction's results cannot overwrite.
-    pub(in crate::lower) fn kept_address(&mut self, it: &Instruction, operand: &Operand, space: Space) -> Option<Address> {
+    pub(in crate::lower) fn kept_address(
+        &mut self,
+        it: &Instruction,
+        operand: &Operand,
+        space: Space,
+    ) -> Option<Address> {
         let (mut at, mut is_overwritten) = (self.address(operand, space)?, false);
         it.for_each_written(|written| operand.for_each_register(&mut |reg| is_overwritten |= reg == written));
         if is_overwritten {
@@ -75,7 +82,8 @@ impl Lowering<'_> {
         let [result, from, ..] = &it.operands[..] else { return None };
         let targets = pieces(&self.targets(result, access.ty)?, access.ty);
         let is_by_name = matches!(from, Operand::Address(base, _) if matches!(**base, Operand::Symbol(..)));
-        let is_constant = access.space == Space::Const || (access.space == Space::Param && is_by_name && self.function.is_kernel);
+        let is_constant =
+            access.space == Space::Const || (access.space == Space::Param && is_by_name && self.function.is_kernel);
         self.loaded = None;
         match self.parameter_rows(from) {
             Some((rows, offset)) => self.follow_bytes(targets, in_rows(&rows, offset, access)?),

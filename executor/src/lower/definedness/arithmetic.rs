@@ -33,7 +33,9 @@ impl Lowering<'_> {
         for operand in it.sources() {
             let ty = if let Op::Select(ty) = op { ty } else { Type::B64 };
             sources.push(match operand.register() {
-                Some(_) => self.registers_of(std::slice::from_ref(operand)).first().copied().or_else(|| self.whole(operand))?,
+                Some(_) => {
+                    self.registers_of(std::slice::from_ref(operand)).first().copied().or_else(|| self.whole(operand))?
+                }
                 None => Cell::Value(Value::new(*self.spans(operand, ty)?.first()?, Type::B64)),
             });
         }
@@ -81,7 +83,8 @@ impl Lowering<'_> {
             let shadow = &mut context.warp.shadow;
             let undefined = sources.iter().fold(0, |all, &(cell, ..)| all | shadow.undefined_lanes(cell)) & lanes;
             for lane in each(undefined) {
-                let read = |&(cell, start, size): &(Cell, u32, u32)| (shadow.get(cell, lane).map(|it| it & ones(size)), start);
+                let read =
+                    |&(cell, start, size): &(Cell, u32, u32)| (shadow.get(cell, lane).map(|it| it & ones(size)), start);
                 let sources: SmallVec<[_; 8]> = sources.iter().map(read).collect();
                 for &(target, start, size) in &targets {
                     let moved = sources.iter().map(|&(source, from)| {

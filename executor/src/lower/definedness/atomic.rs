@@ -64,7 +64,8 @@ impl Lowering<'_> {
                 let _atomic = UPDATES.lock();
                 for lane in each(lanes) {
                     for (index, (operand, word, size)) in placed(context, &at, &first, lane).enumerate() {
-                        let old = (context.read(word.0, word.1, size, lane)?, context.load_shadow(word, size, (lane, line)));
+                        let old =
+                            (context.read(word.0, word.1, size, lane)?, context.load_shadow(word, size, (lane, line)));
                         let [operand, second] = [operand, second.get(index).map_or(operand, |it| it.0)]
                             .map(|cell| (cell.value(&context.registers, lane), context.warp.shadow.get(cell, lane)));
                         let [found, left] = match (op, &logic) {

@@ -43,7 +43,8 @@ impl Lowering<'_> {
                 let shadow = &mut context.warp.shadow;
                 let undefined = peers & shadow.offered_lanes();
                 let cause = each(undefined).map(|peer| shadow.offered_by(peer)).fold(Shadow::DEFINED, Shadow::or);
-                let (agree, disagree) = (peers & !undefined & exchange.predicate, peers & !undefined & !exchange.predicate);
+                let (agree, disagree) =
+                    (peers & !undefined & exchange.predicate, peers & !undefined & !exchange.predicate);
                 let result = match op {
                     WarpOp::Vote(VoteMode::Ballot) => cause.map(|_| undefined.into()),
                     WarpOp::Vote(VoteMode::Any) if agree != 0 => Shadow::DEFINED,
@@ -57,7 +58,13 @@ impl Lowering<'_> {
         Some(())
     }
 
-    fn follow_shuffle(&mut self, results: &Operand, sources: &[Operand], members: Option<Slot>, mode: ShuffleMode) -> Option<()> {
+    fn follow_shuffle(
+        &mut self,
+        results: &Operand,
+        sources: &[Operand],
+        members: Option<Slot>,
+        mode: ShuffleMode,
+    ) -> Option<()> {
         let [_, distance, bounds] = sources else { return None };
         let [result, in_range] = pair(results).map(|it| self.registers_of(std::slice::from_ref(it)));
         let (controls, line) = (self.registers_of(&sources[1..]), self.line);

@@ -1,10 +1,14 @@
 //! Shadows through matrix instructions. Each step comes after its instruction, when the whole warp is there.
 
+use ptxsan_ptx::op::Space;
+
 use crate::code::Action;
 use crate::context::Context;
 use crate::definedness::Cell;
 use crate::lower::Lowering;
 use crate::lower::fragment::Fragment;
+use crate::lower::wgmma::{Product, SharedFactor};
+use crate::matrix_descriptor::CHUNK;
 use crate::memory::Address;
 use crate::registers::{LANES, Slot, each};
 use crate::tracker::Shadow;
@@ -28,9 +32,33 @@ fn write_tile(context: &mut Context<'_>, slot: Slot, tile: Tile) {
     (0..).zip(tile).for_each(|(index, shadow)| context.warp.shadow.set(half(slot, index), index / 2, shadow));
 }
 
+/// For each row of a factor of `wgmma`, the shadow of any undefined element in it. `None` if there is none at all.
+fn shared_row_shadows(context: &mut Context<'_>, factor: SharedFactor, line: u32) -> Option<Vec<Shadow>> {
+    let (descriptor, tiles) = context.cluster.has_undefined_shared.then(|| factor.locate(context))?;
+    let (first, end) = descriptor.hull(tiles.clone());
+    (!context.are_defined((Space::Shared, first.into()), (end - first).into())).then_some(())?;
+    let (mut rows, size) = (vec![Shadow::DEFINED; 8 * tiles.len()], factor.element_size);
+    for (tile, rows) in tiles.zip(rows.chunks_exact_mut(8)) {
+        for (row, start) in
+            [0, 1].into_iter().flat_map(|half| descriptor.core_matrix(tile, half).into_iter().enumerate())
+        {
+            let is_defined = context.are_defined((Space::Shared, start.into()), CHUNK.into());
+            for (index, address) in (start..start + CHUNK).step_by(size as usize).enumerate().filter(|_| !is_defined) {
+                let row = &mut rows[if descriptor.is_k_major { row } else { index }];
+                *row = row.or(context.load_shadow((Space::Shared, address.into()), size, (0, line)));
+            }
+        }
+    }
+    rows.iter().any(|row| row.bits != 0).then_some(rows)
+}
+
 impl Fragment {
     /// Calls `visit` on the row, the column and the shadow of each element that is undefined.
-    pub(in crate::lower) fn for_each_undefined(&self, context: &Context<'_>, mut visit: impl FnMut(usize, usize, Shadow)) {
+    pub(in crate::lower) fn for_each_undefined(
+        &self,
+        context: &Context<'_>,
+        mut visit: impl FnMut(usize, usize, Shadow),
+    ) {
         let (shadow, bits) = (&context.warp.shadow, self.element.bits);
         for (index, &register) in self.registers.iter().enumerate() {
             for lane in each(shadow.undefined_lanes(Cell::Value(register))) {
@@ -42,9 +70,16 @@ impl Fragment {
     }
 
     /// Gives each element of a product the shadow of its own addend, and those of its row and its column of the factors.
-    pub(in crate::lower) fn set_product_shadows(&self, context: &mut Context<'_>, addend: Option<&Self>, factors: [&[Shadow]; 2]) {
+    pub(in crate::lower) fn set_product_shadows(
+        &self,
+        context: &mut Context<'_>,
+        addend: Option<&Self>,
+        factors: [&[Shadow]; 2],
+    ) {
         let mut cells = vec![Shadow::DEFINED; self.rows * self.columns];
-        addend.inspect(|it| it.for_each_undefined(context, |row, column, shadow| cells[row * self.columns + column] = shadow));
+        addend.inspect(|it| {
+            it.for_each_undefined(context, |row, column, shadow| cells[row * self.columns + column] = shadow)
+        });
         let bits = self.element.bits;
         for (index, &register) in self.registers.iter().enumerate() {
             for lane in 0..LANES {
@@ -90,18 +125,48 @@ impl Lowering<'_> {
         });
     }
 
+    pub(in crate::lower) fn follow_wgmma(&mut self, Product { d, a_registers, a, b, accumulates }: Product) {
+        let (given, sums) = (Vec::from_iter(a_registers.iter().flat_map(Fragment::cells)), Vec::from_iter(d.cells()));
+        let line = self.line;
+        if !self.is_tracked {
+            return;
+        }
+        self.step(move |context, _| {
+            let [rows, columns] =
+                [a, Some(b)].map(|factor| factor.and_then(|it| shared_row_shadows(context, it, line)));
+            let (shadow, accumulates) = (&mut context.warp.shadow, context.registers.test(accumulates) & 1 == 1);
+            let in_registers = shadow.is_active
+                && (shadow.undefined_in_any(&given) != 0 || accumulates && shadow.undefined_in_any(&sums) != 0);
+            if in_registers || rows.is_some() || columns.is_some() {
+                let rows = rows.or_else(|| a_registers.as_ref().map(|a| a.row_shadows(context)));
+                let [rows, columns] = [(rows, d.rows), (columns, d.columns)]
+                    .map(|(it, count)| it.unwrap_or(vec![Shadow::DEFINED; count]));
+                d.set_product_shadows(context, accumulates.then_some(&d), [&rows, &columns]);
+            } else if shadow.is_active {
+                sums.iter().for_each(|&cell| shadow.define(cell, !0));
+            }
+            Ok(())
+        });
+    }
+
     pub(in crate::lower) fn follow_transpose(&mut self, result: Slot, source: Slot) {
         self.follow_after(move |context| write_tile(context, result, arranged(read_tile(context, source), true)));
     }
 
-    /// `ldmatrix` and `stmatrix`. A store has defined its rows.
+    /// `ldmatrix` and `stmatrix`
     pub(in crate::lower) fn follow_rows(&mut self, at: Address, tiles: Vec<Slot>, loads: bool, transposes: bool) {
         let (line, givers) = (self.line, !u32::MAX.unbounded_shl(8 * tiles.len() as u32));
         let place = move |context: &Context<'_>, tile: usize, index: usize| {
             let lane = 8 * tile + index / 8;
             ((at.space, context.address(&at, lane).wrapping_add(2 * (index as u64 % 8))), (lane, line))
         };
-        if !loads {
+        if !self.is_tracked {
+            return;
+        } else if !loads {
+            self.step(move |context, _| {
+                context.scan::<true>(&at, 16, givers);
+                Ok(())
+            });
             return self.follow_after(move |context| {
                 for (tile, &slot) in tiles.iter().enumerate() {
                     let shadows = arranged(read_tile(context, slot), transposes).into_iter().enumerate();
@@ -111,8 +176,6 @@ impl Lowering<'_> {
                     }
                 }
             });
-        } else if !self.is_tracked {
-            return;
         }
         self.step(move |context, _| {
             let undefined = if context.is_all_defined(&at) { 0 } else { context.scan::<false>(&at, 16, givers) };

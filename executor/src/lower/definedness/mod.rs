@@ -53,7 +53,9 @@ impl Lowering<'_> {
     fn spans(&mut self, operand: &Operand, ty: Type) -> Option<Vec<Span>> {
         match operand {
             Operand::Special(_) | Operand::Symbol(..) => Some(vec![self.constant(0)]),
-            Operand::Vector(all) => all.iter().map(|it| self.spans(it, ty)).collect::<Option<Vec<_>>>().map(|it| it.concat()),
+            Operand::Vector(all) => {
+                all.iter().map(|it| self.spans(it, ty)).collect::<Option<Vec<_>>>().map(|it| it.concat())
+            }
             _ => self.sources(operand, ty),
         }
     }
@@ -64,7 +66,10 @@ impl Lowering<'_> {
         for operand in operands {
             operand.for_each_leaf(&mut |leaf| {
                 let Some(ty) = leaf.register().map(|reg| self.body.register(reg).ty) else { return };
-                let ty = [Type::B8, Type::B16, Type::B32, Type::B64].into_iter().find(|it| it.size() == ty.size()).unwrap_or(ty);
+                let ty = [Type::B8, Type::B16, Type::B32, Type::B64]
+                    .into_iter()
+                    .find(|it| it.size() == ty.size())
+                    .unwrap_or(ty);
                 match self.predicate(leaf) {
                     Some(predicate) => cells.push(Cell::Predicate(predicate)),
                     None => cells.extend(pieces(&self.spans(leaf, ty).unwrap_or_default(), ty).iter().map(|it| it.0)),
@@ -159,13 +164,16 @@ impl Lowering<'_> {
             return Some(());
         };
         for effect in effects.iter().filter(|effect| effect.space != Space::Param) {
-            let (cells, givers) = (self.registers_of(std::slice::from_ref(effect.address)), !Mask::MAX.unbounded_shl(effect.lanes));
+            let (cells, givers) =
+                (self.registers_of(std::slice::from_ref(effect.address)), !Mask::MAX.unbounded_shl(effect.lanes));
             // A copy of no bytes does not look at its source.
             match effect.extent {
                 Extent::Prefix(size) => {
                     let size = Value::new(*self.spans(size, Type::U32)?.first()?, Type::U32);
                     let copies = move |context: &Context<'_>, lane| context.registers.get(size, lane) != 0;
-                    self.uses(cells, Use::Address, move |context| crate::registers::lanes_where(|it| copies(context, it)));
+                    self.uses(cells, Use::Address, move |context| {
+                        crate::registers::lanes_where(|it| copies(context, it))
+                    });
                 }
                 Extent::Unless(ignores) => {
                     let ignores = self.predicate(ignores)?;
@@ -211,7 +219,10 @@ impl Lowering<'_> {
         };
         let [arguments, results] = [call.arguments.get(..count)?, call.results].map(|operands| {
             let variables = operands.iter().filter_map(|operand| self.passed(operand));
-            let mut cells = Vec::from_iter(variables.map(|span| Cell::Value(Value::new(span, if span.words < words(8) { Type::B32 } else { Type::B64 }))));
+            let mut cells =
+                Vec::from_iter(variables.map(|span| {
+                    Cell::Value(Value::new(span, if span.words < words(8) { Type::B32 } else { Type::B64 }))
+                }));
             cells.extend(self.registers_of(operands));
             cells
         });
