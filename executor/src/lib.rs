@@ -9,6 +9,7 @@ use std::time::Duration;
 mod address_pattern;
 mod address_space;
 mod block;
+mod bulk;
 mod call_stack;
 mod cluster;
 mod code;

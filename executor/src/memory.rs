@@ -190,6 +190,21 @@ impl Context<'_> {
         Ok(region.host.wrapping_add((address as u32 - region.start) as usize + lane * region.stride as usize))
     }
 
+    /// Where the first of `size` bytes of global or shared memory lies, and how many of them follow it there. The result is
+    /// good until the next call.
+    pub fn run_at(
+        &mut self,
+        space: Space,
+        address: u64,
+        size: u64,
+        access: AccessKind,
+        lane: usize,
+    ) -> Result<(*mut u8, usize), Stop> {
+        let region = self.checked_region(space, address, 1, access, lane)?;
+        let offset = (address as u32 - region.start) as usize;
+        Ok((region.host.wrapping_add(offset), size.min(region.len - offset as u64) as usize))
+    }
+
     /// Where the word that one lane accesses lies, and how far its region reaches. `None` for a fault.
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]

@@ -66,6 +66,7 @@ impl Host {
             timeout: self.timeout,
             blocks_done: None,
             observer: None,
+            tracker: None,
         };
         self.memory.write(BASE, kernel.input).unwrap();
         self.load(&kernel.ptx()).unwrap().launch(0, &launch, self)

@@ -15,9 +15,11 @@ fn product(row: u32, column: u32, depth: u32) -> u32 {
 }
 
 /// The bits of a number, which for a half is at most 4.
-fn encoded(ty: &str, value: u32) -> u64 {
+pub fn encoded(ty: &str, value: u32) -> u64 {
     match ty {
         "f16" => [0, 0x3c00, 0x4000, 0x4200, 0x4400][value as usize],
+        "e4m3" => [0, 0x38, 0x40, 0x44, 0x48][value as usize],
+        "e5m2" => encoded("f16", value) >> 8,
         "bf16" => u64::from((value as f32).to_bits() >> 16),
         "tf32" | "f32" => (value as f32).to_bits().into(),
         "f64" => f64::from(value).to_bits(),
@@ -41,7 +43,7 @@ fn operands(ty: &str) -> Vec<u8> {
     bytes
 }
 
-fn registers(first: u32, count: u32) -> String {
+pub fn registers(first: u32, count: u32) -> String {
     format!("{{{}}}", (first..first + count).map(|index| format!("%r{index}")).collect::<Vec<_>>().join(", "))
 }
 
@@ -211,5 +213,60 @@ fn wmma_reads_every_kind_of_tile_in_both_layouts() {
             let found = bytemuck::pod_collect_to_vec::<u8, u32>(&memory[32768..][..4 * expected.len()]);
             assert_eq!(found, expected, "{shape} {ty} {layouts:?}");
         }
+    }
+}
+
+#[test]
+fn a_sparse_product_places_its_elements_by_the_metadata() {
+    // The type, its bits, K, the selector, and which of four lanes has the metadata of a row's half and a column.
+    let kinds: [(&str, u32, u32, u32, fn(u32, u32) -> u32); 6] = [
+        ("f16", 16, 16, 2, |_, _| 2),
+        ("bf16", 16, 32, 1, |_, column| 2 + column / 16),
+        ("tf32", 32, 16, 0, |_, column| column / 8),
+        ("s8", 8, 32, 1, |half, _| 2 + half),
+        ("u8", 8, 64, 0, |half, column| column / 32 * 2 + half),
+        ("s4", 4, 64, 0, |half, _| half),
+    ];
+    let mut rng = fastrand::Rng::with_seed(2);
+    for (ty, bits, k, selector, holder) in kinds {
+        // A lane has 16 bytes each for A, B and the metadata.
+        let (mut input, mut whole, packed) = (vec![0u64; 32 * 6], [[0; 64]; 16], 32 / bits);
+        let mut put = |lane: u32, bit: u32, value: u64| input[(lane * 6 + bit / 64) as usize] |= value << (bit % 64);
+        let group = match bits {
+            32 => 2,
+            4 => 8,
+            _ => 4,
+        };
+        for (row, first) in (0..16).flat_map(|row| (0..k).step_by(group as usize).map(move |first| (row, first))) {
+            let places =
+                rng.choice(&[[0, 1], [2, 3], [0, 2], [1, 3], [0, 3]][..if bits == 32 { 2 } else { 5 }]).unwrap();
+            let field = if bits > 8 { row / 8 * 4 + first / group % 4 } else { first / group % 8 };
+            put(row % 8 * 4 + holder(row / 8, first), 256 + 4 * field, u64::from(places[0] | places[1] << 2));
+            for index in 0..group / 2 {
+                let column = match bits {
+                    32 => places[0] / 2,
+                    4 => 2 * places[index as usize / 2] + index % 2,
+                    _ => places[index as usize],
+                };
+                let (given, value) = (first / 2 + index, rng.u32(1..5));
+                whole[row as usize][(first + column) as usize] = value;
+                let register = given / (4 * packed) * 2 + row / 8;
+                put(row % 8 * 4 + given / packed % 4, 32 * register + given % packed * bits, encoded(ty, value));
+            }
+        }
+        for (column, along) in (0..8).flat_map(|column| (0..k).map(move |along| (column, along))) {
+            let bit = 128 + along / (4 * packed) * 32 + along % packed * bits;
+            put(column * 4 + along / packed % 4, bit, encoded(ty, b(along, column)));
+        }
+        let (sum, [of_a, of_b]) =
+            (if bits > 8 { "f32" } else { "s32" }, [0, 4].map(|at| registers(at, k * bits / 128)));
+        let body = format!(
+            "mad.wide.u32 %d1, %t, 48, %memory; ld.v4.b32 {{%r0, %r1, %r2, %r3}}, [%d1];
+            ld.v4.b32 {{%r4, %r5, %r6, %r7}}, [%d1+16]; ld.b32 %r8, [%d1+32]; mov.b32 %r9, 0;
+            mma.sp.sync.aligned.m16n8k{k}.row.col.{sum}.{ty}.{ty}.{sum} {{%r10, %r11, %r12, %out}}, {of_a}, {of_b},
+                {{%r9, %r9, %r9, %r9}}, %r8, {selector};"
+        );
+        let cell = |t: u32| (0..k).map(|at| whole[t as usize / 4 + 8][at as usize] * b(at, t % 4 * 2 + 1)).sum();
+        Kernel { body: &body, input: bytemuck::cast_slice(&input), ..WARP }.gives(|t| encoded(sum, cell(t)) as u32);
     }
 }

@@ -57,8 +57,9 @@ pub const WARP: Kernel<'static> = Kernel {
 impl Kernel<'_> {
     pub fn ptx(&self) -> String {
         let Self { items, body, .. } = self;
+        let variant = if body.contains("wgmma") { "a" } else { "" };
         format!(
-            ".version 8.3\n.target sm_90\n.address_size 64\n{items}
+            ".version 8.3\n.target sm_90{variant}\n.address_size 64\n{items}
             .visible .entry test(.param .u64 results, .param .u64 memory, .param .align 8 .b8 bytes[16]) {{
                 .reg .b32 %t, %out, %r<32>; .reg .b64 %memory, %d<16>; .reg .b16 %h<8>; .reg .pred %p<8>;
                 ld.param.u64 %memory, [memory];

@@ -2,14 +2,12 @@
 
 use ptxsan_ptx::op::Space;
 
+use crate::bulk::Pointer;
 use crate::context::Context;
 use crate::memory::{Address, RANK_SHIFT, in_block, resolve_space};
 use crate::observer::Location;
 use crate::registers::{Mask, Row, each, lanes_where};
 use crate::tracker::{Accesses, Shadow, Source};
-
-/// An address, and its space.
-type Pointer = (Space, u64);
 
 impl Context<'_> {
     /// Whether accesses at `at` are sure to find defined bytes, and have nothing to define.

@@ -8,34 +8,46 @@ use super::Lowering;
 use super::atomic::{Update, modify};
 use super::mbarrier::{in_shared, update};
 use crate::FaultKind;
+use crate::bulk::{Issue, Pointer};
+use crate::code::vectorized;
 use crate::context::{Context, Stop, stop};
-use crate::memory::in_block;
-use crate::registers::{Predicate, Value, each};
+use crate::memory::{Address, Located, in_block};
+use crate::registers::{LANES, Mask, Predicate, Value, each, lanes_where};
 
 /// Bytes in a piece of a bulk copy.
 const CHUNK: usize = 16;
 
-/// Reads the first `filled` of `size` bytes for one lane. The rest are zero.
-fn fetch(
+/// Moves `size` bytes for each of `lanes` between memory and its chunk.
+#[inline(always)]
+fn move_chunks(
     context: &mut Context<'_>,
-    (space, address): (Space, u64),
+    (at, access): (&Address, AccessKind),
     size: usize,
-    filled: usize,
-    lane: usize,
-) -> Result<[u8; CHUNK], Stop> {
-    let mut bytes = [0; CHUNK];
-    if filled == size {
-        let source = context.pointer(space, address, size as u32, AccessKind::Read, lane)?;
-        // SAFETY: `pointer` vouches for `size` bytes, and the slice has as many.
-        unsafe { source.copy_to_nonoverlapping(bytes[..size].as_mut_ptr(), size) };
-    } else if filled > 0 && !address.is_multiple_of(size as u64) {
-        return Err(stop(lane, FaultKind::Misaligned(address)));
-    } else {
-        for (offset, byte) in (0..).zip(&mut bytes[..filled]) {
-            *byte = context.read(space, address.wrapping_add(offset), 1, lane)? as u8;
+    chunks: &mut [[u8; CHUNK]; LANES],
+    mut lanes: Mask,
+) -> Result<(), Stop> {
+    let mut place = Located::NOWHERE;
+    while lanes != 0 {
+        context.locate(at, size as u32, access, lanes, &mut place)?;
+        for lane in each(place.lanes) {
+            let sides = (place.pointer::<u8>(lane), chunks[lane].as_mut_ptr());
+            let (from, to) = if access == AccessKind::Read { sides } else { (sides.1, sides.0) };
+            // SAFETY: `locate` vouches for `size` bytes, and a chunk has as many.
+            unsafe {
+                if size == CHUNK {
+                    from.copy_to_nonoverlapping(to, CHUNK)
+                } else {
+                    from.copy_to_nonoverlapping(to, size.min(CHUNK))
+                }
+            };
         }
+        lanes &= !place.lanes;
     }
-    Ok(bytes)
+    Ok(())
+}
+
+fn aligned(pointer: Pointer, size: usize, lane: usize) -> Result<Pointer, Stop> {
+    if pointer.1.is_multiple_of(size as u64) { Ok(pointer) } else { Err(stop(lane, FaultKind::Misaligned(pointer.1))) }
 }
 
 /// The size operand of a bulk operation, which must be a multiple of `unit`.
@@ -70,35 +82,36 @@ enum Delivery {
 }
 
 impl Delivery {
-    /// Moves one chunk.
-    fn deliver(&self, context: &mut Context<'_>, [to, from]: [(Space, u64); 2], by: (usize, u32)) -> Result<(), Stop> {
-        let (lane, bytes) = (by.0, &fetch(context, from, CHUNK, CHUNK, by.0)?);
-        let target = context.pointer(to.0, to.1, CHUNK as u32, AccessKind::Write, lane)?;
+    /// `bytes` have been read from `from`.
+    fn deliver(
+        &self,
+        context: &mut Context<'_>,
+        [to, from]: [Pointer; 2],
+        bytes: &[u8],
+        issue: Issue,
+    ) -> Result<(), Stop> {
+        let (lane, at) =
+            (issue.lane, |(space, start): Pointer, offset: usize| (space, start.wrapping_add(offset as u64)));
         match self {
             Self::Copy => {
-                // SAFETY: `pointer` vouches for a whole chunk.
-                unsafe { target.cast::<[u8; CHUNK]>().write(*bytes) };
-                context.define_bytes(to, CHUNK as u64);
-                context.copy_shadows(to, from, CHUNK as u64, None, by);
+                context.write_run(to, bytes, lane)?;
+                context.copy_shadows(to, from, bytes.len() as u64, None, issue.by());
             }
             Self::Masked(mask) => {
-                for at in each(context.registers.get(*mask, lane) as u32) {
-                    // SAFETY: the mask has 16 bits, so this is within the chunk.
-                    unsafe { target.add(at).write(bytes[at]) };
-                    let [to, from] = [to, from].map(|(space, start)| (space, start + at as u64));
-                    context.define_bytes(to, 1);
-                    context.copy_shadows(to, from, 1, None, by);
+                let mask = context.registers.get(*mask, lane);
+                for offset in (0..bytes.len()).filter(|offset| mask >> (offset % CHUNK) & 1 == 1) {
+                    context.write_run(at(to, offset), &bytes[offset..=offset], lane)?;
+                    context.copy_shadows(at(to, offset), at(from, offset), 1, None, issue.by());
                 }
             }
-            Self::Reduce(update, size) => {
-                context.copy_shadows(to, from, CHUNK as u64, Some(*size as u32), by);
-                let (elements, is_global) = (u128::from_le_bytes(*bytes), to.0 == Space::Global);
-                for at in (0..CHUNK).step_by(*size) {
-                    let operand = (elements >> (8 * at)) as u64 & u64::MAX >> (64 - 8 * size);
-                    // SAFETY: the chunk is aligned, and is a whole number of elements.
-                    unsafe {
-                        modify(target.add(at), *size as u32, is_global, |old| update(old, [operand; 2], is_global))
-                    };
+            &Self::Reduce(ref update, size) => {
+                context.copy_shadows(to, from, bytes.len() as u64, Some(size as u32), issue.by());
+                for (offset, element) in (0..).step_by(size).zip(bytes.chunks_exact(size)) {
+                    let operand = element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                    let cell = context.pointer(to.0, at(to, offset).1, size as u32, AccessKind::Write, lane)?;
+                    let is_global = to.0 == Space::Global;
+                    // SAFETY: `pointer` vouches for one aligned element, of a size that `modify` takes.
+                    unsafe { modify(cell, size as u32, is_global, |old| update(old, [operand; 2], is_global)) };
                 }
             }
         }
@@ -117,17 +130,30 @@ impl Lowering<'_> {
         };
         let (filled, size, line) = (self.value(filled, Type::U32)?, from.width as usize, self.line);
         let (to, from) = (self.address(to.address, to.space)?, self.address(from.address, from.space)?);
-        self.step(move |context, lanes| {
-            for lane in each(lanes) {
-                let is_ignored = context.registers.test(ignored) >> lane & 1 == 1;
-                let filled = if is_ignored { 0 } else { size.min(context.registers.get(filled, lane) as usize) };
-                let [target, source] = [to, from].map(|at| (at.space, context.address(&at, lane)));
-                let bytes = fetch(context, source, size, filled, lane)?;
-                context.write(target.0, target.1, &bytes[..size], lane)?;
-                context.copy_shadows(target, source, filled as u64, None, (lane, line));
-            }
-            Ok(())
-        });
+        self.push(vectorized(
+            #[inline(always)]
+            move |context, lanes| {
+                let (counts, mut chunks) = (*context.registers.row(filled.slot), [[0; CHUNK]; LANES]);
+                let reading = lanes & !context.registers.test(ignored) & lanes_where(|lane| counts.0[lane] != 0);
+                let whole = reading & lanes_where(|lane| counts.0[lane] >= size as u32);
+                move_chunks(context, (&from, AccessKind::Read), size, &mut chunks, whole)?;
+                for lane in each(reading & !whole) {
+                    let (source, mut bytes) =
+                        (aligned((from.space, context.address(&from, lane)), size, lane)?, Vec::new());
+                    context.read_run(source, counts.0[lane].into(), &mut bytes, lane)?;
+                    chunks[lane][..bytes.len()].copy_from_slice(&bytes);
+                }
+                move_chunks(context, (&to, AccessKind::Write), size, &mut chunks, lanes)?;
+                if context.tracker.is_some() {
+                    context.scan::<true>(&to, size as u32, if context.is_all_defined(&to) { 0 } else { lanes });
+                    for lane in each(context.scan::<false>(&from, size as u32, reading)) {
+                        let [to, from] = [to, from].map(|at| (at.space, context.address(&at, lane)));
+                        context.copy_shadows(to, from, counts.0[lane].min(size as u32).into(), None, (lane, line));
+                    }
+                }
+                Ok(())
+            },
+        ));
         Some(())
     }
 
@@ -150,16 +176,20 @@ impl Lowering<'_> {
         let line = self.line;
         self.step(move |context, lanes| {
             for lane in each(lanes) {
-                let (size, source) = (bulk_size(context, size, CHUNK as u64, lane)?, context.address(&from, lane));
-                for placed in destinations(context, ranks, lane) {
-                    let (space, target) = placed(to.space, context.address(&to, lane));
-                    for offset in (0..size).step_by(CHUNK) {
-                        let chunks =
-                            [(space, target), (from.space, source)].map(|(space, at)| (space, at.wrapping_add(offset)));
-                        delivery.deliver(context, chunks, (lane, line))?;
+                let (issue, size, mut bytes) =
+                    (Issue { copy, lane, line }, bulk_size(context, size, CHUNK as u64, lane)?, Vec::new());
+                let source = aligned((from.space, context.address(&from, lane)), CHUNK, lane)?;
+                context.read_run(source, size, &mut bytes, lane)?;
+                for (index, placed) in destinations(context, ranks, lane).enumerate() {
+                    let target = aligned(placed(to.space, context.address(&to, lane)), CHUNK, lane)?;
+                    let barrier = barrier.map(|at| placed(at.space, context.address(&at, lane)));
+                    delivery.deliver(context, [target, source], &bytes, issue)?;
+                    if !copy.has_byte_mask {
+                        barrier.inspect(|&barrier| context.tell_signal(issue, barrier));
+                        context.tell_read(issue, source, if index == 0 { size } else { 0 });
+                        context.tell_write(issue, target, &bytes);
                     }
-                    if let Some(barrier) = &barrier {
-                        let barrier = placed(barrier.space, context.address(barrier, lane));
+                    if let Some(barrier) = barrier {
                         update(context, barrier, lane, |state| state.transactions -= size as i64)?;
                     }
                 }

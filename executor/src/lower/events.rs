@@ -21,8 +21,9 @@ impl Lowering<'_> {
             self.wgmma_register_event(it);
         }
         match (side, it.op(), it.sources()) {
-            // Its own steps tell of it.
+            // Their own steps tell of these.
             (_, Op::Wgmma(_), _) => {}
+            (_, Op::BulkCopy(copy), _) if !copy.has_byte_mask => {}
             (Side::Before, Op::Barrier(barrier), [_, rest @ ..]) => {
                 let count = rest.first().filter(|_| rest.len() > barrier.reduction.is_some().into());
                 let threads = self.value(count.unwrap_or(&zero), Type::U32)?;
@@ -70,8 +71,7 @@ impl Lowering<'_> {
     }
 
     fn memory_events(&mut self, it: &Instruction, op: Op, side: Side) -> Option<()> {
-        let is_multicast = matches!(op, Op::BulkCopy(copy) if copy.is_multicast);
-        let Some(effects) = it.memory_effects(self.body).filter(|_| !is_multicast) else {
+        let Some(effects) = it.memory_effects(self.body) else {
             if side == Side::Before {
                 self.event(Event::IndirectAccess(op));
             }
