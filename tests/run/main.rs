@@ -15,6 +15,7 @@ mod endless;
 mod exporters;
 mod flags;
 mod freed;
+mod hopper;
 mod llvm;
 mod outputs;
 mod panics;
@@ -69,6 +70,14 @@ fn assert_marked(file: &str, line: u64, marker: &str) {
     let text = fs::read_to_string(file).unwrap();
     let line = text.lines().nth(line as usize - 1).unwrap();
     assert!(line.ends_with(&format!("// @{marker}")), "{line}");
+}
+
+/// What follows `@` on the innermost of these frames' lines in a program.
+fn mark(program: &str, frames: &Value) -> String {
+    let is_own = |it: &&Value| it["file"].as_str().is_some_and(|it| it.ends_with(program));
+    let line = frames.as_array().into_iter().flatten().find(is_own).and_then(|it| it["line"].as_u64());
+    let text = fs::read_to_string(source(program)).unwrap();
+    line.and_then(|line| text.lines().nth(line as usize - 1)?.split_once(" @")).map_or("", |(_, mark)| mark).into()
 }
 
 fn build(name: &str, more_flags: &[&str]) -> PathBuf {

@@ -38,16 +38,8 @@ fn scenario(options: &str, flags: &[&str], names: &str) -> Ran {
 
 /// The marks of the innermost lines of the program's own on each side, sorted. A finding with one side has it twice.
 fn marks(finding: &Value) -> [String; 2] {
-    let text = fs::read_to_string(source("races.cu")).unwrap();
-    let mark = |side: &Value| {
-        let frame = side["frames"]
-            .as_array()?
-            .iter()
-            .find(|it| it["file"].as_str().is_some_and(|it| it.ends_with("races.cu")))?;
-        Some(text.lines().nth(frame["line"].as_u64()? as usize - 1)?.rsplit(" @").next()?.to_owned())
-    };
-    let own = mark(finding).unwrap();
-    let mut both = [mark(&finding["other"]).unwrap_or(own.clone()), own];
+    let other = if finding["other"].is_null() { finding } else { &finding["other"] };
+    let mut both = [other, finding].map(|side| mark("races.cu", &side["frames"]));
     both.sort();
     both
 }

@@ -2,6 +2,7 @@
 
 use super::*;
 
+const PROGRAM: &str = "uninitialized.cu";
 const KIND: &str = "uninitialized-read";
 
 /// A scenario, the marks of its use and of its load, where the value came from, and part of the report's note.
@@ -24,15 +25,7 @@ const CASES: [(&str, [&str; 2], &str, &str); 15] = [
 ];
 
 fn scenario(options: &str, flags: &[&str], names: &str) -> Ran {
-    run(ptxsan_run(options), build("uninitialized.cu", flags), names.split_whitespace())
-}
-
-/// The mark of the innermost line of the program's own.
-fn mark(frames: &Value) -> String {
-    let is_own = |it: &&Value| it["file"].as_str().is_some_and(|it| it.ends_with("uninitialized.cu"));
-    let line = frames.as_array().unwrap().iter().find(is_own).unwrap()["line"].as_u64().unwrap() as usize;
-    let text = fs::read_to_string(source("uninitialized.cu")).unwrap();
-    text.lines().nth(line - 1).unwrap().split_once(" @").map_or("", |(_, mark)| mark).into()
+    run(ptxsan_run(options), build(PROGRAM, flags), names.split_whitespace())
 }
 
 #[test]
@@ -42,7 +35,7 @@ fn each_is_reported_at_its_use_and_its_load() {
             let ran = scenario(options, flags, &format!("faulty {name}"));
             assert_eq!((ran.status.code(), ran.kinds(), ran.stdout.ends_with("ok\n")), (Some(1), vec![KIND], true));
             let found = &ran.findings[0];
-            assert_eq!([&found["frames"], &found["other"]["frames"]].map(mark), marks, "{name}");
+            assert_eq!([&found["frames"], &found["other"]["frames"]].map(|it| mark(PROGRAM, it)), marks, "{name}");
             assert!(found["space"] == space && found["note"].as_str().unwrap().contains(note), "{name}");
         }
     }
@@ -62,7 +55,7 @@ fn their_mended_twins_are_clean() {
 fn a_report_names_the_object_and_where_it_was_allocated() {
     let ran = scenario("", &[], "faulty branch");
     let object = &ran.assert_says(1, "error: use of an uninitialized value from global memory").findings[0]["object"];
-    assert_eq!((&object["size"], mark(&object["allocated"])), (&json!(128), "allocation".into()));
+    assert_eq!((&object["size"], mark(PROGRAM, &object["allocated"])), (&json!(128), "allocation".into()));
     assert!(ran.merged("text").1.contains("loaded uninitialized by block (0,0,0), thread (0,0,0)"));
 }
 
