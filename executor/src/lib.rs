@@ -48,8 +48,8 @@ pub use heap::Heap;
 pub use memory::RESERVED_SHARED;
 pub use module::{Kernel, LoadError, Module, Parameter, Storage, Variable};
 
-/// What `%nsmid` reads: the device's multiprocessor count.
-pub const MULTIPROCESSORS: u32 = 4;
+/// What `%nsmid` reads. A persistent kernel sizes its grid by it, and needs one for each block of a cluster.
+pub const MULTIPROCESSORS: u32 = 8;
 
 /// What a running kernel needs from the context that launched it. It is called from several threads.
 pub trait Environment: Sync {
