@@ -122,7 +122,7 @@ fn two_lines_give_a_cust_program_reports() {
     // With --workspace and in the same target folder, only the root crate is built anew.
     let mut cargo = cargo("..", "build --quiet --workspace --features cust --example cust");
     assert!(
-        cargo.env("CARGO_TARGET_DIR", target_folder()).env("PTXSAN_SKIP_LIBRARIES", "1").status().unwrap().success()
+        cargo.env("CARGO_TARGET_DIR", target_folder()).status().unwrap().success()
     );
     let ran = run(ptxsan_run("--driver-only"), target_folder().join("debug/examples/cust"), [""; 0]);
     ran.assert_passed()
@@ -137,8 +137,7 @@ fn self_checking(filter: &str) -> [Ran; 2] {
         let mut cargo = cargo("..", "test --workspace --features cust --example self_checking --no-run");
         cargo
             .arg("--message-format=json-render-diagnostics")
-            .env("CARGO_TARGET_DIR", target_folder())
-            .env("PTXSAN_SKIP_LIBRARIES", "1");
+            .env("CARGO_TARGET_DIR", target_folder());
         let printed = String::from_utf8(cargo.stderr(std::io::stderr()).output().unwrap().stdout).unwrap();
         let mut messages = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         messages.find_map(|message| message["executable"].as_str().map(PathBuf::from)).expect("the tests build")

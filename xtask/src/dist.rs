@@ -22,7 +22,7 @@ const COMPLETIONS: [(&str, &str, &str); 3] = [
 pub fn make(release: bool) -> Result<()> {
     // With --workspace, features are resolved as for the tests, so the two share one build.
     let (profile, flag) = if release { ("release", "--release") } else { ("debug", "--workspace") };
-    run(cargo().args(["build", flag, "--bin", "ptxsan"]).env_remove("PTXSAN_SKIP_LIBRARIES"))?;
+    run(cargo().args(["build", flag, "--bin", "ptxsan"]))?;
 
     let dist = target_folder().join("dist");
     let name = format!("ptxsan-{VERSION}-{}-linux-gnu", std::env::consts::ARCH);

@@ -8,13 +8,24 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{env, fs, io};
 
-struct Embedded {
-    hash: u64,
-    /// Each library's names, its soname first, and its bytes.
-    files: &'static [(&'static [&'static str], &'static [u8])],
-}
+use ptxsan_embed::cdylib;
 
-const EMBEDDED: Embedded = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
+/// A library's names, its soname first; and its bytes, with their hash.
+type Library = (&'static [&'static str], (&'static [u8], u64));
+
+static EMBEDDED: [Library; 7] = [
+    (&["libcuda.so.1", "libcuda.so"], cdylib!(ptxsan_interpose)),
+    (&["libcudart.so.13", "libcudart.so"], cdylib!(ptxsan_cudart)),
+    (&["libcudart.so.12"], cdylib!(ptxsan_cudart_12)),
+    (&["libcublas.so.13", "libcublas.so"], cdylib!(ptxsan_cublas)),
+    (&["libcublas.so.12"], cdylib!(ptxsan_cublas_12)),
+    (&["libcublasLt.so.13", "libcublasLt.so"], cdylib!(ptxsan_cublaslt)),
+    (&["libcublasLt.so.12"], cdylib!(ptxsan_cublaslt_12)),
+];
+
+fn combined_hash() -> u64 {
+    EMBEDDED.iter().fold(0, |all, (_, (_, hash))| all.rotate_left(1) ^ hash)
+}
 
 const PREFIX: &str = "libraries-";
 /// Another release's folder goes when no run has used it for this long.
@@ -28,9 +39,6 @@ pub struct Libraries {
 impl Libraries {
     /// Unpacks them into the user's cache, or into `scratch` if they cannot be loaded from there.
     pub fn unpack(scratch: &Path) -> anyhow::Result<Self> {
-        if EMBEDDED.files.is_empty() {
-            anyhow::bail!("this ptxsan was built with PTXSAN_SKIP_LIBRARIES set, so it cannot run programs");
-        }
         let cached = cache_folder().and_then(|cache| unpack_into(&cache).inspect(|_| remove_stale(&cache)).ok());
         let folder = cached.map_or_else(|| unpack_into(scratch), Ok).map_err(|error| {
             anyhow::anyhow!("cannot unpack ptxsan's libraries in {}: {error}; set PTXSAN_CACHE_DIR", scratch.display())
@@ -64,7 +72,7 @@ impl Libraries {
 
     /// The libraries in `folder`, each by its soname.
     pub fn sonames_in(&self, folder: &Path) -> Vec<PathBuf> {
-        EMBEDDED.files.iter().map(|(names, _)| self.path(names[0])).filter(|path| path.starts_with(folder)).collect()
+        EMBEDDED.iter().map(|(names, _)| self.path(names[0])).filter(|path| path.starts_with(folder)).collect()
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -82,11 +90,11 @@ fn unpack_into(cache: &Path) -> io::Result<PathBuf> {
     if cache.as_os_str().as_bytes().iter().any(|byte| b" :;$".contains(byte)) {
         return Err(io::Error::other("LD_PRELOAD cannot name a path with a space, colon, semicolon or dollar sign"));
     }
-    let libraries = Libraries { folder: cache.join(format!("{PREFIX}{:016x}", EMBEDDED.hash)) };
+    let libraries = Libraries { folder: cache.join(format!("{PREFIX}{:016x}", combined_hash())) };
     for folder in [libraries.driver(), libraries.runtime(), libraries.modules()] {
         fs::create_dir_all(folder)?;
     }
-    for (names, bytes) in EMBEDDED.files {
+    for (names, (bytes, _)) in &EMBEDDED {
         let path = libraries.path(names[0]);
         if !fs::read(&path).is_ok_and(|found| found == *bytes) {
             // Renamed into place, so that a run beside this one never loads half a file.
@@ -119,7 +127,7 @@ fn remove_stale(cache: &Path) {
         let name = entry.file_name().to_string_lossy().into_owned();
         let hash = name.strip_prefix(PREFIX).and_then(|hash| u64::from_str_radix(hash, 16).ok());
         let age = entry.metadata().and_then(|folder| folder.modified()).ok().and_then(|used| used.elapsed().ok());
-        if hash.is_some_and(|hash| hash != EMBEDDED.hash) && age > Some(KEPT_FOR) {
+        if hash.is_some_and(|hash| hash != combined_hash()) && age > Some(KEPT_FOR) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
