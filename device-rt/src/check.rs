@@ -117,7 +117,8 @@ extern "C" fn ordered_bounds(record: Allocation, launch: u64) -> Bounds {
 
 #[inline(never)]
 fn noted(record: Allocation, launch: u64) -> Option<Allocation> {
-    (record.state() == Record::ORDERED && uses::is_noted(Context::get()?, launch, record.id())).then_some(record)
+    (record.state() == Record::ORDERED && record.denied() == 0 && uses::is_noted(Context::get()?, launch, record.id()))
+        .then_some(record)
 }
 
 #[inline(never)]

@@ -66,7 +66,7 @@ impl CachedRecord {
     /// Whether a good access to the allocation calls for nothing more.
     pub fn is_plain(self) -> bool {
         const _: () = assert!((Record::LIVE | Record::PIECE) & 1 == 0 && Record::FREED & Record::ORDERED & 1 == 1);
-        self.field::<{ offset_of!(Record, state) }>() & 1 == 0
+        self.field::<{ offset_of!(Record, state) }>() & (1 | 7 << Record::DENIED_SHIFT) == 0
     }
 }
 
@@ -101,6 +101,13 @@ impl Allocation {
     pub fn state(self) -> u64 {
         // SAFETY: as for the other fields. Devices are little-endian.
         unsafe { (&raw const (*self.0.as_ptr()).state).cast::<u8>().read_volatile() }.into()
+    }
+
+    /// The operations that the record denies. It means nothing for a heap block.
+    pub fn denied(self) -> u8 {
+        const _: () = assert!(Record::DENIED_SHIFT == u8::BITS);
+        // SAFETY: as for the state's low byte.
+        unsafe { (&raw const (*self.0.as_ptr()).state).cast::<u8>().add(1).read_volatile() }
     }
 
     pub fn holds(self, address: u64, size: u64) -> bool {

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use ptxsan_abi::check::{Access, Origin, Space};
+use ptxsan_abi::check::{Access, Operation, Origin, Space};
 use ptxsan_abi::heap::BlockId;
 use ptxsan_abi::ring::{Ambiguity, Fault};
 use ptxsan_abi::shadow::{Record, holds};
@@ -176,7 +176,19 @@ impl Case {
         if fault.is_none() && matches!(blamed()?.state(), Record::ORDERED | Record::FREED) {
             self.log_use(context);
         }
-        fault
+        fault.or_else(|| self.denial())
+    }
+
+    /// The fault of an access that the blamed allocation denies.
+    #[inline(never)]
+    fn denial(self) -> Option<Fault> {
+        let blamed = Allocation::at(get!(self, blamed)).filter(|blamed| BlockId::of(blamed.id()).is_none())?;
+        let bit = match self.access().operation() {
+            Operation::Read => 1,
+            Operation::Write => 2,
+            Operation::Atomic => 4,
+        };
+        (blamed.denied() & bit != 0).then_some(Fault::WildPointer)
     }
 
     /// Names the live allocation in which the access lands, if another is to blame.

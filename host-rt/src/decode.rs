@@ -118,7 +118,11 @@ fn find_object(allocations: &Allocations, raw: &RawReport, report: &mut Report) 
             object.freed.clear();
         }
         report.object = Some(object);
-        return if report.kind == Kind::InvalidFree { Some(Note::KernelFreeOfHostAllocation) } else { allocation.note };
+        return match report.kind {
+            Kind::InvalidFree => Some(Note::KernelFreeOfHostAllocation),
+            Kind::WildPointer => Some(Note::NotPermitted),
+            _ => allocation.note,
+        };
     } else if found.allocation != 0 || found.object_size != 0 {
         report.object = Some(bare);
     } else if (report.kind, report.space) == (Kind::UseAfterFree, Space::Local) {

@@ -13,7 +13,7 @@
 //!
 //! A thread that holds one of these locks takes only those after it:
 //!
-//! 1. a module's list of variables, or the pools' wait for the device;
+//! 1. a module's list of variables; or the declared permissions, then the pools' wait for the device;
 //! 2. a context's state or stack limit, or a kernel's prover;
 //! 3. the table of allocations;
 //! 4. the quarantine's queue, or its list of reserved addresses; then its guard pages;
@@ -79,8 +79,8 @@ pub use error::{DriverCall, Error, Result, driver_code};
 pub use finding::*;
 pub use graph::{Graph, GraphReader, Parameters};
 pub use memory::{
-    Allocations, Declaration, Extent, FreeWith, Freed, Heap, Hold, HostChecks, Memory, Owner, Pools, Quarantine,
-    QueuedCopies,
+    Allocations, Declaration, Extent, FreeWith, Freed, Heap, Hold, HostChecks, Memory, Operations, Owner, Permissions,
+    Pools, Quarantine, QueuedCopies, Scope,
 };
 pub use module::{Kernel, Launch, Module, instrument, instrument_for};
 pub use names::Name;

@@ -6,7 +6,8 @@ use ptxsan_driver::Driver;
 
 use crate::error::{Error, Result};
 use crate::memory::{
-    Allocations, ArenaDetector, Captures, FreeWith, Freed, Heap, HostChecks, Pools, Quarantine, QueuedCopies,
+    Allocations, ArenaDetector, Captures, FreeWith, Freed, Heap, HostChecks, Permissions, Pools, Quarantine,
+    QueuedCopies,
 };
 use crate::observation::Observation;
 use crate::order::StreamOrder;
@@ -32,6 +33,8 @@ pub struct Runtime {
     pub heap: Heap,
     /// The pieces that the program's pools declare.
     pub pools: Pools,
+    /// What the program lets its kernels do with each allocation.
+    pub permissions: Permissions,
     /// The checks of host calls, and for leaks.
     pub checks: Arc<HostChecks>,
     /// What happens before what.
@@ -59,6 +62,7 @@ impl Runtime {
         Ok(Arc::new(Self {
             heap: Heap::new(allocations.clone(), quarantine.clone(), captures.clone(), padding, unwrites),
             pools: Pools::new(allocations.clone(), captures.clone(), reporter.clone()),
+            permissions: Permissions::new(allocations.clone(), captures.clone(), reporter.clone()),
             races: RaceDetector::new(allocations.clone(), checks.clone(), order.clone(), reporter.clone(), recover),
             arenas: ArenaDetector::new(allocations.clone(), reporter.clone()),
             observation: Observation::new(driver.clone(), allocations.clone(), reporter.clone()),

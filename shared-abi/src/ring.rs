@@ -101,7 +101,7 @@ pub enum Fault {
     Misaligned = 3,
     /// The address is null, or derived from null.
     NullPointer = 4,
-    /// The address is in no known memory.
+    /// The address is in no known memory, or in memory that denies the operation.
     WildPointer = 5,
     /// In-kernel `free` was given a block that waits in quarantine.
     DoubleFree = 6,

@@ -49,7 +49,8 @@ pub struct Record {
     pub size: u64,
     /// The host's name for the allocation, copied into reports. Never 0.
     pub id: u64,
-    /// [`Record::LIVE`], [`Record::FREED`], [`Record::PIECE`] or [`Record::ORDERED`].
+    /// [`Record::LIVE`], [`Record::FREED`], [`Record::PIECE`] or [`Record::ORDERED`]; and above
+    /// that, the operations that are [denied](Record::DENIED_SHIFT).
     pub state: u64,
 }
 
@@ -62,6 +63,9 @@ impl Record {
     pub const PIECE: u64 = 2;
     /// Live, and stream-ordered: kernels note their [uses](crate::uses) of it.
     pub const ORDERED: u64 = 3;
+
+    /// From this bit of the state up, the host's records have a bit each for reads, writes and atomics that are denied.
+    pub const DENIED_SHIFT: u32 = 8;
 
     /// Whether all `size` bytes at `address` lie inside the allocation.
     #[inline(always)]

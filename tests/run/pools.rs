@@ -12,7 +12,7 @@ pub fn build_with_headers(name: &str, flags: &[&str]) -> PathBuf {
     build(name, &[&[INCLUDE, &headers], flags].concat())
 }
 
-fn with_nvtx(name: &str, flags: &[&str]) -> PathBuf {
+pub fn with_nvtx(name: &str, flags: &[&str]) -> PathBuf {
     let include = format!("-I{}", ptxsan_test_toolkit::nvtx_headers().display());
     build_with_headers(name, &[&[&include, "-DWITH_NVTX"], flags].concat())
 }

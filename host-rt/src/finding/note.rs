@@ -13,6 +13,7 @@ pub(crate) enum Note {
     // About the memory.
     NoPeerAccess { owner: i32 },
     NotMapped,
+    NotPermitted,
     Poisoned,
     PoolPiece,
     ReturnedFrame,
@@ -74,6 +75,7 @@ impl Display for Note {
                 return write!(f, "it is device {owner}'s, and the kernel's device has no peer access to it");
             }
             Self::NotMapped => "this address is reserved, but nothing is mapped there and given access",
+            Self::NotPermitted => "the permissions that the program has set through NVTX forbid this access",
             Self::Poisoned => "these bytes are poisoned, or their pool has not handed them out",
             Self::PoolPiece => "the allocation is a piece of a pool",
             Self::ReturnedFrame => "the address is in the frame of a function that has returned",

@@ -119,8 +119,11 @@ impl Allocations {
             table.at(address).filter(|found| found.freed.is_none() && found.extent.owner != Owner::Unbounded)?;
         let bounds = match table.segments.at(address) {
             Some(segment) => segment.is_usable().then(|| segment.record(block))?,
-            None => Record { base: block.extent.base, size: block.extent.size, ..bytemuck::Zeroable::zeroed() },
+            None => Record { base: block.extent.base, size: block.extent.size, id: block.id, state: Record::LIVE },
         };
+        if table.shadow_of(context).is_some_and(|shadow| shadow.denied.contains_key(&bounds.id)) {
+            return None;
+        }
         let (is_accessible, base) = (!table.lacks_peer_access(Some(context), block.id), block.extent.base);
         drop(table);
         (is_accessible && is_allowed(base)).then_some((bounds.base, bounds.size))

@@ -6,9 +6,10 @@
 //! | [`Quarantine`] | holds freed memory back from the driver, and keeps the host and new allocations out of it |
 //! | [`Heap`] | allocates with redzones, registers memory that others allocated, and carries out frees |
 //! | [`Pools`] | divides an allocation into the pieces that its pool declares |
+//! | [`Permissions`] | has the shadow deny a launch the operations that the program has ruled out |
 //! | [`HostChecks`] | reports bad copies, memsets and frees, and leaks |
 //!
-//! The last four use `Allocations`, and `Heap` uses `Quarantine`. The lock of `Allocations` is never held while waiting
+//! The others use `Allocations`, and `Heap` uses `Quarantine`. The lock of `Allocations` is never held while waiting
 //! for the program's work, so one thread's free does not stall another's launch.
 
 mod allocation;
@@ -20,6 +21,7 @@ mod graph_memory;
 mod guards;
 mod heap;
 mod ids;
+mod permissions;
 mod pools;
 mod quarantine;
 mod queued_copies;
@@ -39,6 +41,7 @@ pub(crate) use captures::Captures;
 pub(crate) use checks::is_host_memory;
 pub use checks::{FreeWith, Freed, HostChecks};
 pub use heap::Heap;
+pub use permissions::{Operations, Permissions, Scope};
 pub use pools::{Declaration, Pools};
 pub use quarantine::{Hold, Quarantine};
 pub use queued_copies::QueuedCopies;

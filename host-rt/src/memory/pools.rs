@@ -192,7 +192,7 @@ impl Table {
         }
     }
 
-    fn piece_at(&self, address: u64) -> Option<&Arc<Piece>> {
+    pub(super) fn piece_at(&self, address: u64) -> Option<&Arc<Piece>> {
         self.segments.at(address)?.pieces().find(|piece| piece.range.start == address)
     }
 

@@ -62,6 +62,8 @@ pub(crate) struct Shadow {
     chunks: Vec<u64>,
     unused: Range<u64>,
     writes: Vec<Write>,
+    /// By the id of each restricted record, the operations that its state denies.
+    pub denied: FxHashMap<u64, u8>,
 }
 
 impl Shadow {

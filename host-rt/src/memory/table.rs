@@ -154,7 +154,15 @@ impl Table {
     /// Where the state of an allocation's record lies in this context's shadow.
     pub fn state_address(&mut self, context: &Arc<Context>, id: u64) -> Option<u64> {
         self.clear_segments(id);
-        self.shadows.iter().find(|(other, _)| Arc::ptr_eq(other, context))?.1.state_address(id)
+        self.shadow_of(context)?.state_address(id)
+    }
+
+    pub fn shadow_of(&self, context: &Arc<Context>) -> Option<&Shadow> {
+        self.shadows.iter().find(|(other, _)| Arc::ptr_eq(other, context)).map(|(_, shadow)| shadow)
+    }
+
+    pub fn shadow_of_mut(&mut self, context: &Arc<Context>) -> Option<&mut Shadow> {
+        self.shadows.iter_mut().find(|(other, _)| Arc::ptr_eq(other, context)).map(|(_, shadow)| shadow)
     }
 
     /// The allocations that overlap `range` and are not freed.

@@ -17,6 +17,9 @@ pub(crate) enum Gap {
     PoolChangeBehindLongKernel,
     PoolChangeInCapture,
     UndeclaredPool { size: u64, place: Option<String>, kernel: Name },
+    // NVTX's permissions.
+    PermissionsOfUnknownRegion,
+    PermissionsWhileBusy,
     // The order of streams.
     ConditionalNode,
     LoadedPointers,
@@ -87,6 +90,16 @@ impl Gap {
                      seen; if it is a pool, declare its pieces with ptxsan.h",
                     kernel.plain
                 ),
+            ),
+            Self::PermissionsOfUnknownRegion => (
+                "nvtxMemPermissionsAssign",
+                "permissions are enforced only for an allocation, or a region of a sub-allocator's heap, that is named by \
+                 its start; not for a variable or a graph's allocation",
+            ),
+            Self::PermissionsWhileBusy => (
+                "NVTX's permissions",
+                "some were not enforced for a launch during a stream capture, or behind a kernel that ran on for more \
+                 than 10 seconds",
             ),
             Self::ConditionalNode => {
                 ("cuGraphLaunch", "copies and fills in the body of a conditional node are not checked at a replay")

@@ -1,6 +1,7 @@
 //! A checked launch: the choice of entry, the appended bounds, and the record that ties a later report to its launch.
 //!
-//! Nothing here waits for the device or allocates on it. Once a kernel is known, nothing allocates on the host either.
+//! Unless the program declares permissions, nothing here waits for the device or allocates on it, and once a kernel is
+//! known, nothing allocates on the host either.
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering;
@@ -31,6 +32,8 @@ impl Sanitizer {
         self.reserve_stack(kernel.described());
         // SAFETY: the caller vouches for the stream.
         let captured = unsafe { self.context.driver().is_captured(stream) };
+        let _permitted =
+            (!captured).then(|| self.runtime.permissions.apply(&self.context, stream, &self.runtime.pools));
         let id = {
             let state = &mut *self.state.lock();
             if state.launches.len() == REMEMBERED_LAUNCHES {
@@ -94,7 +97,10 @@ impl Sanitizer {
             state.may_continue
         };
         // SAFETY: as the caller promises.
-        self.submit(stream, may_continue && !unsafe { self.context.driver().is_captured(stream) }, submit)
+        let captured = unsafe { self.context.driver().is_captured(stream) };
+        let _permitted =
+            (!captured).then(|| self.runtime.permissions.apply(&self.context, stream, &self.runtime.pools));
+        self.submit(stream, may_continue && !captured, submit)
     }
 
     /// Counts a launch of `kernel`, and lists it if it is not wholly checked. [`Sanitizer::launch`] does this itself.

@@ -9,9 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use ptxsan_host_rt::Declaration;
 
-use super::pass_on;
+use super::{pass_on, permissions};
 use crate::pools::declare;
-use crate::process::CheckedProcess;
 
 const VIRTUAL_ADDRESS: u32 = 1;
 const SUB_ALLOCATOR: u32 = 1;
@@ -37,7 +36,7 @@ struct HeapDescription {
 
 /// An array whose elements may have grown since.
 #[repr(C)]
-struct Elements<T> {
+pub(super) struct Elements<T> {
     count: usize,
     stride: usize,
     first: *const T,
@@ -71,7 +70,7 @@ struct Naming {
 impl<T: Copy> Elements<T> {
     /// # Safety
     /// The array is as it says.
-    unsafe fn read(&self) -> Vec<T> {
+    pub(super) unsafe fn read(&self) -> Vec<T> {
         let count = if self.first.is_null() { 0 } else { self.count };
         let stride = self.stride.max(size_of::<T>());
         // SAFETY: as the caller promises.
@@ -119,11 +118,11 @@ impl Registry {
     }
 }
 
-fn word<T>(argument: Option<&T>) -> usize {
+pub(super) fn word<T>(argument: Option<&T>) -> usize {
     argument.map_or(0, |argument| std::ptr::from_ref(argument).addr())
 }
 
-fn fresh_handle() -> usize {
+pub(super) fn fresh_handle() -> usize {
     static LAST: AtomicUsize = AtomicUsize::new(0x1000);
     LAST.fetch_add(16, Ordering::Relaxed)
 }
@@ -243,11 +242,11 @@ unsafe extern "C" fn name_regions(domain: usize, batch: Option<&Batch<Naming>>) 
     }
 }
 
-extern "C" fn assign_permissions(domain: usize, batch: usize) {
-    pass_on(7, domain, batch);
-    if let Some(process) = CheckedProcess::started() {
-        process.reporter().unchecked_call("nvtxMemPermissionsAssign", "NVTX's permissions are not enforced");
-    }
+/// The start of the region or allocation that a reference names. `None` for a region that has no bounds of its own.
+pub(super) fn region_start(reference_kind: u32, reference: u64) -> Option<u64> {
+    let registry = REGISTRY.lock();
+    let address = registry.address_of(reference_kind, reference);
+    (!registry.regions.contains_key(&address) || registry.is_piece(address)).then_some(address)
 }
 
 /// The functions, in the order of their slots.
@@ -260,6 +259,14 @@ pub fn functions() -> [*const (); super::SLOTS] {
         resize_regions as *const (),
         unregister_regions as *const (),
         name_regions as *const (),
-        assign_permissions as *const (),
+        permissions::assign as *const (),
+        permissions::create as *const (),
+        permissions::destroy as *const (),
+        permissions::reset as *const (),
+        permissions::bind as *const (),
+        permissions::unbind as *const (),
+        permissions::of_process as *const (),
+        permissions::of_device as *const (),
+        permissions::set_peer_access as *const (),
     ]
 }

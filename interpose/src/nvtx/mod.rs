@@ -4,6 +4,7 @@
 //! this library, which passes everything on to the one that the user had named.
 
 mod memory;
+mod permissions;
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::os::unix::ffi::OsStringExt;
@@ -17,7 +18,7 @@ const MEMORY_MODULE: u16 = 1;
 /// The high byte of the extension's version, which changes when its layouts do.
 const MAJOR_VERSION: u16 = 1;
 /// How many of its slots we fill.
-const SLOTS: usize = 8;
+const SLOTS: usize = 16;
 
 #[repr(C)]
 struct ModuleInfo {
@@ -38,12 +39,18 @@ struct Segment {
 /// The other tool's function for each slot that we fill, or 0.
 static NEXT: [AtomicUsize; SLOTS] = [const { AtomicUsize::new(0) }; SLOTS];
 
-/// Passes a call on to the other tool. Each of these functions takes a domain and one more word.
-fn pass_on(slot: usize, domain: usize, argument: usize) -> Option<usize> {
-    // SAFETY: the tool has put a function of that signature in the slot. Only the first slot's result is looked at.
-    let next: Option<extern "C" fn(usize, usize) -> usize> =
+/// Passes a call on to the other tool, and gives its result, which means something only if the function has one.
+fn pass_on_all(slot: usize, [domain, first, second, third]: [usize; 4]) -> Option<usize> {
+    // SAFETY: the tool has put a function in the slot that takes at most four integers or pointers. They and its result
+    // travel in registers, so it does not mind those that it lacks.
+    let next: Option<extern "C" fn(usize, usize, usize, usize) -> usize> =
         unsafe { std::mem::transmute(NEXT[slot].load(Ordering::Acquire)) };
-    next.map(|next| next(domain, argument))
+    next.map(|next| next(domain, first, second, third))
+}
+
+/// The same, for a function that takes a domain and one more word.
+fn pass_on(slot: usize, domain: usize, argument: usize) -> Option<usize> {
+    pass_on_all(slot, [domain, argument, 0, 0])
 }
 
 /// Has the user's own tool set itself up. `None` if there is none, or it lacks this entry point.
