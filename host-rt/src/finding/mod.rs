@@ -4,6 +4,7 @@
 //! written here alone. The types in this file are the public library's, and their serialized form is the JSON Lines
 //! schema: fields may be added, never changed.
 
+mod callers;
 mod conflict;
 mod kind;
 mod note;
@@ -97,6 +98,9 @@ pub struct Frame {
     pub offset: Option<u64>,
     #[serde(skip)]
     pub(crate) name: Option<Name>,
+    /// Whether it is a call of the host's that was inlined into the next frame.
+    #[serde(skip)]
+    pub(crate) is_inlined: bool,
 }
 
 impl Frame {
@@ -180,6 +184,12 @@ pub struct Report {
     /// The name of the error that it returned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// That error's number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<i32>,
+    /// What a panic said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     /// The earlier access of a race, the barrier that this one conflicts with, or the load of an uninitialized value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other: Option<Box<Other>>,
@@ -223,6 +233,8 @@ impl Report {
             parameter: None,
             call: None,
             error: None,
+            code: None,
+            message: None,
             other: None,
             help: None,
             note: None,

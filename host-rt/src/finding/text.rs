@@ -7,10 +7,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal};
 use std::path::Path;
 
+use super::callers::{brief_place, callers, short_name};
 use super::{Access, Frame, Kind, Object, Report, Space, Subject, first_user_frame};
 
-/// Callers shown under the frame that allocated, freed or launched. JSON Lines has them all.
-const CALLERS_SHOWN: usize = 4;
 /// Characters shown of a source line, which in generated code can be a whole file.
 const SOURCE_WIDTH: usize = 200;
 
@@ -81,7 +80,7 @@ pub fn shortened(path: &str) -> String {
     inside.map_or_else(|| path.into(), |inside| inside.display().to_string())
 }
 
-fn place(frame: &Frame, function: Option<&str>) -> String {
+pub(super) fn place(frame: &Frame, function: Option<&str>) -> String {
     let position = match frame {
         Frame { file: Some(file), line: Some(line), .. } => format!("{}:{line}", shortened(file)),
         Frame { ptx_line: Some(line), .. } => format!("PTX line {line}"),
@@ -120,11 +119,10 @@ fn described(object: &Object, space: Space) -> String {
 
 /// Adds "allocated at …" and its callers, which line up under it.
 fn history(notes: &mut Vec<Vec<String>>, event: &str, frames: &[Frame]) {
-    let mut frames = frames.iter().skip(first_user_frame(frames));
-    if let Some(first) = frames.next() {
-        let callers = frames.filter(|frame| !frame.is_toolchain()).take(CALLERS_SHOWN);
-        let callers = callers.map(|frame| format!("  called from {}", short_place(frame)));
-        notes.push([format!("{event} at {}", short_place(first))].into_iter().chain(callers).collect());
+    let frames = &frames[first_user_frame(frames)..];
+    if let Some(first) = frames.first() {
+        let callers = callers(frames, false).into_iter().map(|line| format!("  {line}"));
+        notes.push([format!("{event} at {}", brief_place(first))].into_iter().chain(callers).collect());
     }
 }
 
@@ -142,7 +140,8 @@ pub(super) fn leak_headline(Report { space, size, object, .. }: &Report) -> Stri
 }
 
 pub(super) fn panic_headline(report: &Report) -> String {
-    if report.is_trap() { "trap in a kernel" } else { "panic in a kernel" }.into()
+    let what = if report.is_trap() { "trap in a kernel" } else { "panic in a kernel" };
+    report.message.as_ref().map_or(what.into(), |message| format!("{what}: {}", Escaped(message)))
 }
 
 pub(super) fn call_headline(Report { call, error, .. }: &Report) -> String {
@@ -245,10 +244,9 @@ impl Report {
     /// What follows the source lines.
     fn details(&self) -> Vec<Vec<String>> {
         let (inner, outer) = self.frames.split_at(first_user_frame(&self.frames));
-        let callers = outer.iter().skip(1).filter(|frame| !frame.is_toolchain());
         let mut lines: Vec<String> = Vec::new();
         lines.extend(inner.last().and_then(|frame| frame.function.as_ref()).map(|name| format!("inside {name}")));
-        lines.extend(callers.map(|frame| format!("called from {}", short_place(frame))));
+        lines.extend(callers(outer, self.thread.is_some()));
         if let Some(kernel) = &self.kernel_name
             && !self.frames.iter().any(|frame| frame.function.as_ref() == Some(&kernel.plain))
         {
@@ -305,7 +303,9 @@ impl Display for Report {
         let margin = " ".repeat(width + 1);
         if let Some(frame) = self.location() {
             Styled(BLUE, format_args!("{margin}-->")).write(f)?;
-            writeln!(f, " {}", Escaped(&place(frame, frame.name.as_ref().map(|name| name.signature.as_str()))))?;
+            let is_shortened = frame.library.is_some() && short_name(frame) != frame.function;
+            let signature = frame.name.as_ref().map(|name| name.signature.as_str());
+            writeln!(f, " {}", Escaped(&if is_shortened { brief_place(frame) } else { place(frame, signature) }))?;
         }
         if let Some(snippets) = &snippets {
             Styled(BLUE, format_args!("{margin} |\n")).write(f)?;

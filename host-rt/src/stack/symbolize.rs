@@ -41,11 +41,11 @@ fn read(loader: &Loader, offset: u64) -> Vec<Frame> {
         while let Ok(Some(frame)) = found.next() {
             let symbol = frame.function.as_ref().and_then(|function| function.raw_name().ok());
             let (file, line) = frame.location.map_or((None, None), |at| (at.file.map(String::from), at.line));
-            frames.push(Frame { file, line, ..Frame::in_function(symbol.as_deref()) });
+            frames.push(Frame { file, line, is_inlined: true, ..Frame::in_function(symbol.as_deref()) });
         }
     }
     // With line tables only, DWARF has bare names; the symbol table has the path and the parameters.
-    let mut holder = frames.pop().unwrap_or_default();
+    let mut holder = Frame { is_inlined: false, ..frames.pop().unwrap_or_default() };
     if let Some(symbol) = loader.find_symbol(offset) {
         let without_clone_suffix = symbol.split_once('.').filter(|_| !symbol.contains("..")).map(|(name, _)| name);
         let named = Frame::in_function(Some(without_clone_suffix.unwrap_or(symbol)));
