@@ -125,7 +125,7 @@ impl Options {
         self
     }
 
-    /// The text of a suppression file: `KIND:GLOB` or `*:GLOB` a line.
+    /// The text of a suppression file: `KIND:GLOB` or `*:GLOB` a line, or compute-sanitizer's XML.
     pub fn suppressions(self, text: &str) -> Self {
         Self { suppressions: text.into(), ..self }
     }

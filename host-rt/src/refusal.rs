@@ -1,6 +1,6 @@
 //! Calls that the driver refuses, and why it would refuse a launch.
 
-use ptxsan_driver::{CUdevice_attribute as OfDevice, CUfunction, CUfunction_attribute as OfKernel};
+use ptxsan_driver::{CUdevice_attribute as OfDevice, CUfunction, CUfunction_attribute as OfKernel, CUresult};
 
 use crate::context::Entered;
 use crate::finding::{Access, Kind, Report, Space};
@@ -16,13 +16,19 @@ pub struct RefusedLaunch {
 }
 
 impl Report {
-    /// The report of a call that failed with the error of this name.
+    /// The report of a call that failed with the error of this number and name.
     #[doc(hidden)]
-    pub fn of_failed_call(call: &str, error: &str, stack: &Stack, launch: Option<RefusedLaunch>) -> Self {
+    pub fn of_failed_call(
+        call: &str,
+        (code, error): (CUresult, &str),
+        stack: &Stack,
+        launch: Option<RefusedLaunch>,
+    ) -> Self {
         let (kernel, note) = launch.map_or((None, None), |launch| (launch.kernel, Some(launch.description)));
         Self {
             call: Some(call.into()),
             error: Some(error.into()),
+            code: Some(code.0 as i32),
             frames: stack.frames_launching(kernel.as_ref()),
             note,
             kernel: kernel.as_ref().map(|kernel| kernel.signature.clone()),

@@ -20,3 +20,17 @@ fn mutated_suppressions_are_refused_or_read_back_the_same() {
         });
     }
 }
+
+#[test]
+fn mutated_xml_is_read_or_refused_with_a_line() {
+    let sample = "<?xml version=\"1.0\"?><ComputeSanitizerOutput><!-- é --><record><kind>Api</kind><what><api>cu(da)?.*</api>\
+                  <result>2</result></what><hostStack><frame><func>f&lt;int&gt;</func></frame><frame/></hostStack></record>\
+                  </ComputeSanitizerOutput>";
+    for mutation in [Mutation::Text, Mutation::Binary] {
+        fuzz(&[sample], mutation, 3000, |bytes| {
+            let refusal = Suppressions::parse(&String::from_utf8_lossy(bytes)).err().map(|error| error.to_string());
+            assert!(refusal.iter().all(|text| text.starts_with("line ") && !text.contains(char::is_control)));
+            refusal.is_none()
+        });
+    }
+}

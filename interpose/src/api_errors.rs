@@ -77,7 +77,7 @@ pub fn driver_call_ended(process: &CheckedProcess, function: Function, code: CUr
     }
     let failure = with_thread(|thread| std::mem::take(&mut thread.failure));
     if let Some(stack) = stack.filter(|_| !failure.is_reported) {
-        submit(process, Report::of_failed_call(&call, &code.to_string(), &stack, failure.launch));
+        submit(process, Report::of_failed_call(&call, (code, &code.to_string()), &stack, failure.launch));
     }
 }
 
@@ -91,7 +91,7 @@ pub fn runtime_call_failed(process: &CheckedProcess, symbol: &str, code: CUresul
     let failure = with_thread(|thread| std::mem::take(&mut thread.failure));
     let call = symbol.trim_start_matches('_').trim_end_matches("_ptsz").trim_end_matches("_ptds");
     let is_wanted = process.plan.driver.is_none() && !failure.is_reported && is_wanted(process, call, code);
-    let report = is_wanted.then(|| Report::of_failed_call(call, name, &Stack::capture(), failure.launch));
+    let report = is_wanted.then(|| Report::of_failed_call(call, (code, name), &Stack::capture(), failure.launch));
     let warning = report.and_then(|report| submit(process, report));
     with_thread(|Thread { unread, .. }| {
         // The last error is replaced, so earlier ones can no longer be read.

@@ -52,6 +52,11 @@ impl Destination {
         (Self(parts), has_stray)
     }
 
+    /// A path that is no pattern.
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self(vec![Part::Text(path.into())])
+    }
+
     /// The same, whatever folder a process is in.
     pub fn absolute(mut self) -> io::Result<Self> {
         if self.path().is_relative() {

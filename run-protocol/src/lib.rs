@@ -16,7 +16,7 @@ mod test_runner;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use ptxsan_host_rt::{LeakCheck, Output, Process, Reporter, Settings, Suppressions, Tool};
+use ptxsan_host_rt::{LeakCheck, Output, Process, Reporter, Settings, Suppressions, Tool, xml_document};
 use serde::{Deserialize, Serialize};
 
 pub use allocators::{CACHING_ALLOCATORS, CachingAllocator};
@@ -31,6 +31,7 @@ pub const FOLDER_VARIABLE: &str = "PTXSAN_RUN_FOLDER";
 /// The environment variable that names the user's own NVTX tool, in front of which the interposer stands.
 pub const NEXT_NVTX_VARIABLE: &str = "PTXSAN_NEXT_NVTX_TOOL";
 const PLAN_FILE: &str = "plan.json";
+const RECORDS_FILE: &str = "records.xml";
 
 /// Which failed calls are findings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +80,10 @@ pub struct Plan {
     pub log_file: Option<Destination>,
     /// The file for JSON Lines.
     pub report: Option<Destination>,
+    /// Whether each finding is also kept as a record of compute-sanitizer's XML.
+    pub keeps_records: bool,
+    /// What starts compute-sanitizer's line before each finding, if there is to be one.
+    pub prefix: Option<String>,
     /// The most findings that a process prints.
     pub print_limit: Option<u64>,
     /// Whether each finding is followed by its suppression.
@@ -133,6 +138,13 @@ impl Plan {
         };
         let json = self.report.as_ref().map(open).transpose()?;
         let process = Some(Process::current());
-        Ok(Output { json, process, print_limit: self.print_limit, gen_suppressions: self.gen_suppressions, ..text })
+        let xml = self.keeps_records.then(|| open(&Destination::at(self.folder.join(RECORDS_FILE)))).transpose()?;
+        let Self { print_limit, gen_suppressions, .. } = *self;
+        Ok(Output { json, xml, process, prefix: self.prefix.clone(), print_limit, gen_suppressions, ..text })
+    }
+
+    /// The records that all processes have kept, as one XML document.
+    pub fn records(&self) -> io::Result<String> {
+        fs::read_to_string(self.folder.join(RECORDS_FILE)).map(|records| xml_document(&records))
     }
 }

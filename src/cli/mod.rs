@@ -78,6 +78,7 @@ fn complain(error: &anyhow::Error) {
 
 fn parse() -> anyhow::Result<Command> {
     let mut args: Vec<_> = std::env::args_os().collect();
+    run::imply_run(&mut args);
     run::drop_old_style_values(&mut args);
     let added = environment::flags(&Command::command(), args.get(1))?;
     // They go first, so that the command line overrides them.

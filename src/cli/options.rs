@@ -80,7 +80,7 @@ pub struct CheckOptions {
     /// Which failed calls to CUDA are findings; without this, a launch that is refused is a warning
     #[arg(long, value_name = "WHICH", value_parser = one_of(API_ERRORS))]
     pub report_api_errors: Option<ApiErrors>,
-    /// Lines of KIND:GLOB or *:GLOB, matched on kernel, function, file or library
+    /// Lines of KIND:GLOB or *:GLOB, matched on kernel, function, file or library; or compute-sanitizer's XML
     #[arg(long, value_name = "FILE")]
     pub suppressions: Option<PathBuf>,
     /// After each finding, print the line that would suppress it

@@ -1,6 +1,6 @@
-//! The recipes in `docs/ci.md`, taken from the page itself.
+//! The recipes for CMake and CTest, taken from the docs themselves.
 
-use ptxsan_test_toolkit::{repository, tool};
+use ptxsan_test_toolkit::{cmake_path, repository, tool};
 
 use super::*;
 
@@ -26,13 +26,55 @@ fn check_recipe(lists: &str, script: &str) {
     let line = faulty.lines().position(|line| line.contains("// FAULT")).unwrap() + 1;
     let job = |program: &str| {
         fs::write(project.path().join("test_kernels.cu"), program).unwrap();
-        let mut shell = with_ptxsan(Command::new("sh"));
-        shell.args(["-ec", script]).current_dir(&project);
-        let output = shell.env("CUDACXX", tool("nvcc")).output().unwrap();
-        (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+        shell(project.path(), script)
     };
     let (passed, log) = job(&format!("#define FIXED\n{faulty}"));
     assert!(passed && log.contains("100% tests passed"), "{log}");
     let (passed, log) = job(&faulty);
     assert!(!passed && log.contains(&format!("test_kernels.cu:{line}, in ")) && log.contains("allocated at"), "{log}");
+}
+
+/// Runs a script with the tests' own CMake, and gives whether it passed and what it printed.
+fn shell(folder: &Path, script: &str) -> (bool, String) {
+    let mut shell = with_ptxsan(Command::new("sh"));
+    shell.args(["-ec", &format!("PATH=$1:$2:$PATH\n{script}"), "sh"]).args(cmake_path()).current_dir(folder);
+    let output = shell.env("CUDACXX", tool("nvcc")).env("CMAKE_GENERATOR", "Ninja").output().unwrap();
+    (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+}
+
+/// The defects that CTest's memcheck step counts in one test for each of these lists of scenarios, by its names for them.
+fn defects(script: &str, tests: &[&str]) -> (bool, Vec<String>) {
+    let (project, program) = (tempfile::tempdir().unwrap(), super::pools::build_with_headers("known_errors.cu", &[]));
+    let add = |(index, names)| format!("add_test(NAME t{index} COMMAND \"{}\" {names})\n", program.display());
+    let tests: String = tests.iter().enumerate().map(add).collect();
+    let lists = format!("cmake_minimum_required(VERSION 3.19)\nproject(p LANGUAGES NONE)\ninclude(CTest)\n{tests}");
+    fs::write(project.path().join("CMakeLists.txt"), lists).unwrap();
+    let (passed, log) = shell(project.path(), script);
+    println!("{log}");
+    let results = log.split_once("Memory checking results:\n").unwrap().1.lines();
+    let mut counted = Vec::from_iter(results.take_while(|line| line.contains(" - ")).map(String::from));
+    counted.sort();
+    (passed, counted)
+}
+
+#[test]
+fn ctests_memcheck_step_counts_each_finding_once() {
+    let script = block("compute-sanitizer", "sh", "MEMORYCHECK_TYPE");
+    assert_eq!(defects(&script, &["clean"]), (true, vec![]));
+    let (passed, counted) = defects(&script, &["clean", "overflow overread leak", "overflow double-free shared-race"]);
+    let expected = [
+        "Double free - 1",
+        "Invalid __global__ read - 1",
+        "Invalid __global__ write - 2",
+        "Memory leak - 1",
+        "Race reported - 1",
+    ];
+    assert_eq!((passed, counted), (false, expected.map(String::from).into()));
+
+    // CTest's own options.
+    let plain = script.replace("MEMORYCHECK_COMMAND_OPTIONS", "UNUSED");
+    assert_eq!(
+        defects(&plain, &["shared-race leak", "overflow"]).1,
+        ["Invalid __global__ write - 1", "Memory leak - 1"]
+    );
 }

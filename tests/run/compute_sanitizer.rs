@@ -81,3 +81,15 @@ fn text_goes_to_the_log_file_up_to_the_print_limit() {
     assert_eq!((ran.stderr.as_str(), ran.findings.len(), log.matches("error: ").count()), ("", 2, 1));
     assert!(log.ends_with("ptxsan: 2 errors in 2 launches (memcheck, racecheck, initcheck, synccheck)\n"), "{log}");
 }
+
+#[test]
+fn under_nvidias_name_it_needs_no_command_and_ends_with_nvidias_summary() {
+    let folder = tempfile::tempdir().unwrap();
+    let link = folder.path().join("compute-sanitizer");
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_ptxsan"), &link).unwrap();
+    let output = with_ptxsan(Command::new(link)).arg(runtime()).arg("overflow").output().unwrap();
+    let text = String::from_utf8(output.stderr).unwrap();
+    let marked = Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix("========= ")));
+    assert_eq!(marked, ["Invalid __global__ write of size 4 bytes", "ERROR SUMMARY: 1 error"]);
+    scenarios("--prefix ##", "clean").assert_says(0, "\n## ERROR SUMMARY: 0 errors\n");
+}

@@ -19,6 +19,7 @@ mod hopper;
 mod llvm;
 mod outputs;
 mod panics;
+mod permissions;
 mod pools;
 mod processes;
 mod races;
@@ -30,6 +31,7 @@ mod stream_order;
 mod stress;
 mod uninitialized;
 mod warnings;
+mod xml;
 
 use std::ffi::OsStr;
 use std::fs;

@@ -35,9 +35,8 @@ fn with_options(
         Checks::Calls => ptxsan_instrument::Checks::Calls,
         Checks::None => ptxsan_instrument::Checks::None,
     };
-    let hides = |frame: &ptxsan_instrument::Frame, fault| {
-        suppressions.find(Kind::of_fault(fault), None, &[Frame::of_device(frame)]).is_some()
-    };
+    let hides =
+        |frame: &ptxsan_instrument::Frame, fault| suppressions.may_hide(Kind::of_fault(fault), Frame::of_device(frame));
     let suppressor = (!suppressions.is_empty()).then_some(&hides as Suppressor);
     let is_named = |symbol: &str| Name::new(symbol).spellings().any(|spelling| Some(spelling) == kernel);
     let is_launched = kernel.map(|_| &is_named as &dyn Fn(&str) -> bool);

@@ -1,6 +1,7 @@
 //! What happens to a finding once it is made: suppression, deduplication, output, the summary, and the merging of
 //! several processes' JSON Lines. [`Reporter`] is the way in.
 
+mod compute_sanitizer;
 mod default_suppressions;
 mod gap;
 mod merge;
@@ -13,6 +14,7 @@ mod stopped;
 mod summary;
 mod suppressions;
 
+pub use compute_sanitizer::xml_document;
 use default_suppressions::default_suppression;
 pub(crate) use gap::Gap;
 pub use merge::{Folded, Merge, Merged};

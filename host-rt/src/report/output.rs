@@ -1,4 +1,4 @@
-//! Where findings go: text for people, JSON Lines for tools.
+//! Where findings go: text for people, JSON Lines and compute-sanitizer's XML for tools.
 //!
 //! Each record is one unbuffered write, so a crash loses nothing and processes can share a file opened for appending.
 
@@ -7,6 +7,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::compute_sanitizer::{Record, headline};
 use super::{Process, Summary, status_line, suppression_for};
 use crate::finding::{Report, WarningList, stderr_wants_color};
 
@@ -42,7 +43,11 @@ pub struct Output {
     pub color: bool,
     /// Takes the JSON Lines.
     pub json: Option<Box<dyn Write + Send>>,
-    /// The process that each of those lines names.
+    /// Takes an XML record for each finding and warning.
+    pub xml: Option<Box<dyn Write + Send>>,
+    /// If given, each finding's text follows a line with this and compute-sanitizer's words for it.
+    pub prefix: Option<String>,
+    /// The process that each JSON line names.
     pub process: Option<Process>,
     /// How many more findings print as text, if that is limited. JSON Lines has no limit.
     pub print_limit: Option<u64>,
@@ -60,6 +65,9 @@ impl Output {
     pub fn finding(&mut self, report: &Report) -> io::Result<()> {
         if self.print_limit != Some(0) {
             self.print_limit = self.print_limit.map(|left| left - 1);
+            if let Some(line) = self.prefix.as_ref().map(|prefix| format!("{prefix} {}", headline(report))) {
+                self.say(line);
+            }
             self.say(report);
             if self.gen_suppressions {
                 self.say(format_args!("# to suppress the error above:\n{}\n", suppression_for(report)));
@@ -95,7 +103,7 @@ impl Output {
 
     /// Writes nothing from now on.
     pub(super) fn silence(&mut self) {
-        (self.text, self.json) = (None, None);
+        (self.text, self.json, self.xml) = (None, None, None);
     }
 
     /// Writes a line of text.
@@ -113,6 +121,9 @@ impl Output {
     }
 
     fn record(&mut self, line: &Line) -> io::Result<()> {
+        if let (Some(xml), Line::Finding(report) | Line::Warning(report)) = (&mut self.xml, line) {
+            xml.write_all(Record::of(report).to_xml().as_bytes())?;
+        }
         let Some(json) = &mut self.json else { return Ok(()) };
         json.write_all(
             (serde_json::to_string(&LineWithProcess { line, process: self.process.as_ref() })? + "\n").as_bytes(),

@@ -28,6 +28,8 @@ struct State {
     output: Output,
     listener: Option<Listener>,
     seen: BTreeSet<Identity>,
+    /// Findings whose repeats are hidden too, each with its rule.
+    hidden: BTreeMap<Identity, usize>,
     unchecked: BTreeMap<String, Unchecked>,
     warnings: Warnings,
     /// Findings that wait for their launches to end.
@@ -47,6 +49,7 @@ impl Reporter {
             output,
             listener: None,
             seen: BTreeSet::new(),
+            hidden: BTreeMap::new(),
             unchecked: BTreeMap::new(),
             warnings: Warnings::default(),
             pending: BTreeMap::new(),
@@ -78,15 +81,13 @@ impl Reporter {
 
     /// Takes a finding or a warning, and says whether it counts: false if a suppression hides it.
     pub fn submit(&self, report: &Report) -> bool {
-        let of_other = || {
-            report
-                .other
-                .as_ref()
-                .and_then(|it| self.suppressions.find(report.kind, it.kernel_name.as_ref(), &it.frames))
-        };
-        let rule = self.suppressions.find(report.kind, report.kernel_name.as_ref(), &report.frames).or_else(of_other);
+        let rule = self.suppressions.hiding(report);
         let default = default_suppression(report);
         let state = &mut *self.state.lock();
+        if let Some(rule) = rule.filter(|&rule| self.suppressions.covers_repeats(rule)) {
+            state.hidden.insert(report.identity(), rule);
+        }
+        let rule = rule.or_else(|| state.hiding_repeat(report));
         let rule = rule.or_else(|| default.map(|default| state.listed(default)));
         if let Some(rule) = rule {
             state.summary.suppressed += 1;
@@ -133,7 +134,7 @@ impl Reporter {
     /// Keeps a finding that is to be submitted later, in case the process does not get that far.
     pub(crate) fn hold_pending(&self, report: Report) {
         let state = &mut *self.state.lock();
-        let is_hidden = self.suppressions.find(report.kind, report.kernel_name.as_ref(), &report.frames).is_some();
+        let is_hidden = self.suppressions.hiding(&report).or_else(|| state.hiding_repeat(&report)).is_some();
         if !is_hidden && !state.seen.contains(&report.identity()) {
             state.pending.insert(report.identity(), report);
             state.unwritten_revision += 1;
@@ -253,6 +254,10 @@ impl State {
     fn summary(&self) -> Summary {
         let (unchecked, stats) = (self.unchecked.values().cloned().collect(), Some(self.stats.clone()));
         Summary { unchecked, warnings: self.warnings.count(), stats, ..self.summary.clone() }
+    }
+
+    fn hiding_repeat(&self, report: &Report) -> Option<usize> {
+        if self.hidden.is_empty() { None } else { self.hidden.get(&report.identity()).copied() }
     }
 
     fn tell(&mut self, what: impl Display, is_finding: bool) {

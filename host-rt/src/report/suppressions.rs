@@ -1,10 +1,11 @@
-//! Suppression files: `KIND:GLOB` or `*:GLOB` a line, with `#` comments.
+//! Suppression files: `KIND:GLOB` or `*:GLOB` a line, with `#` comments; or the XML of compute-sanitizer.
 //!
 //! A glob must match a whole name, so that `scale` does not also hide `scale_rows`. A file or library may be named by
 //! any trailing part of its path.
 
 use wildmatch::WildMatch;
 
+use super::compute_sanitizer::Record;
 use crate::error::{Error, Result};
 use crate::finding::{Escaped, Frame, Kind, Report};
 use crate::names::Name;
@@ -60,11 +61,18 @@ impl Rule {
 #[derive(Clone, Debug, Default)]
 pub struct Suppressions {
     rules: Vec<Rule>,
+    /// Each with its label. A file has these or rules, never both.
+    records: Vec<(String, Record)>,
 }
 
 impl Suppressions {
     /// Parses the text of a suppression file. An error names the line.
     pub fn parse(text: &str) -> Result<Self> {
+        if text.trim_start_matches('\u{feff}').trim_start().starts_with('<') {
+            let records = Record::parse_all(&text.replace('\u{feff}', ""))?.into_iter().zip(1..);
+            let records = records.map(|(record, number)| (record.label(number), record)).collect();
+            return Ok(Self { records, ..Self::default() });
+        }
         let mut rules = Vec::new();
         // Files that were joined have a byte-order mark each.
         let lines = text.lines().flat_map(|line| line.split('\r')).map(|line| line.trim_start_matches('\u{feff}'));
@@ -77,21 +85,40 @@ impl Suppressions {
                 rules.push(Rule::parse(line).map_err(broken)?);
             }
         }
-        Ok(Self { rules })
+        Ok(Self { rules, ..Self::default() })
     }
 
     /// Whether there are no rules.
     pub fn is_empty(&self) -> bool {
-        self.rules.is_empty()
+        self.rules().next().is_none()
     }
 
-    /// Each rule as it was written.
+    /// Each rule as it was written, or the label of each record.
     pub fn rules(&self) -> impl Iterator<Item = &str> {
-        self.rules.iter().map(|rule| rule.text.as_str())
+        self.rules.iter().map(|rule| rule.text.as_str()).chain(self.records.iter().map(|(label, _)| label.as_str()))
     }
 
-    /// The index of the first rule that hides a fault of this kind at this place.
-    pub(crate) fn find(&self, kind: Kind, kernel: Option<&Name>, frames: &[Frame]) -> Option<usize> {
+    /// The index of the first rule that hides `report`, by either of its sides.
+    pub(super) fn hiding(&self, report: &Report) -> Option<usize> {
+        let by_other =
+            || report.other.as_ref().and_then(|it| self.find(report.kind, it.kernel_name.as_ref(), &it.frames));
+        let by_record = || self.records.iter().position(|(_, record)| record.hides(report));
+        self.find(report.kind, report.kernel_name.as_ref(), &report.frames).or_else(by_other).or_else(by_record)
+    }
+
+    /// Whether the rule with this index was written for a finding, and so also stands for that one's repeats.
+    pub(super) fn covers_repeats(&self, rule: usize) -> bool {
+        self.records.get(rule).is_some_and(|(_, record)| record.is_ptxsans())
+    }
+
+    /// Whether a kernel must go on after a fault of this kind at this frame, since its report may be hidden.
+    pub(crate) fn may_hide(&self, kind: Kind, frame: Frame) -> bool {
+        let frames = [frame];
+        self.find(kind, None, &frames).is_some() || self.records.iter().any(|(_, it)| it.may_hide(kind, &frames))
+    }
+
+    /// The index of the first `KIND:GLOB` that hides a fault of this kind at this place.
+    pub(super) fn find(&self, kind: Kind, kernel: Option<&Name>, frames: &[Frame]) -> Option<usize> {
         self.rules.iter().position(|rule| {
             rule.kind.is_none_or(|only| only == kind)
                 && (rule.matches_name(kernel)

@@ -26,6 +26,9 @@ pub use section::{Table, with_section};
 /// The variable that names an existing toolkit: a folder that holds `bin/nvcc` and `bin/ptxas`.
 pub const HOME_VARIABLE: &str = "PTXSAN_CUDA_HOME";
 
+/// The variable that has [`assemble`] run the optimizer too. `cargo xtask test --complete` sets it.
+pub const COMPLETE_VARIABLE: &str = "PTXSAN_TEST_COMPLETE";
+
 /// The root of the checkout that this was built from.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is two folders deep")
@@ -68,6 +71,17 @@ pub fn static_runtime_12() -> PathBuf {
     let archive = runtime_12_folder().join("nvidia/cuda_runtime/lib/libcudart_static.a");
     assert!(archive.exists(), "there is no {}: run `cargo xtask toolkit`", archive.display());
     archive
+}
+
+/// The folder that `cargo xtask toolkit` unpacks the wheels of CMake and Ninja into.
+pub fn cmake_folder() -> PathBuf {
+    target_folder().join("cmake-4.1")
+}
+
+/// The folders that hold `cmake`, `ctest` and `ninja`.
+pub fn cmake_path() -> [PathBuf; 2] {
+    assert!(cmake_folder().exists(), "there is no {}: run `cargo xtask toolkit`", cmake_folder().display());
+    ["cmake/data/bin", "bin"].map(|folder| cmake_folder().join(folder))
 }
 
 /// The toolkit's folder.

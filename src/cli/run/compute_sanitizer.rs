@@ -4,7 +4,7 @@
 //! point of the run. Those that are ptxsan's own too, such as `--tool` and `--leak-check`, are in `options.rs`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use clap::builder::BoolishValueParser;
@@ -42,6 +42,15 @@ pub struct Flags {
     /// Write text to this file; %p is ptxsan's process id, %q{NAME} a variable, %% a percent sign
     #[arg(long, value_name = "FILE")]
     log_file: Option<PathBuf>,
+    /// Write the findings to the file of --save, in compute-sanitizer's XML; --suppressions reads that too
+    #[arg(long)]
+    xml: bool,
+    /// The file for --xml; %p is ptxsan's process id, %q{NAME} a variable, %% a percent sign
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Put compute-sanitizer's first line before each finding, and its last at the end, both starting with this
+    #[arg(long, value_name = "TEXT")]
+    pub prefix: Option<String>,
     /// Print at most N findings for each process; 0 is all
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub print_limit: u64,
@@ -83,7 +92,7 @@ enum Handling {
 
 const FORMAT: &str = "ptxsan's reports have one format";
 const NO_CORE: &str = "ptxsan writes no core dumps";
-const NO_RECORDS: &str = "ptxsan has no record files; --report writes JSON Lines";
+const NO_RECORDS: &str = "ptxsan has no binary record files; --xml with --save writes XML, and --report JSON Lines";
 
 /// Each other flag, whether it takes a value, and its fate.
 #[rustfmt::skip]
@@ -118,7 +127,6 @@ const REST: &[(&str, bool, Handling)] = &[
     ("num-callers-host", true, Handling::Lacking("0", FORMAT)),
     ("num-cuda-barriers", true, Handling::Harmless),
     ("port", true, Handling::Harmless),
-    ("prefix", true, Handling::Lacking("", FORMAT)),
     ("print-level", true, Handling::Harmless),
     ("print-session-details", false, Handling::Lacking("", "`ptxsan doctor` describes the machine")),
     ("racecheck-continue-on-deadlock", true, Handling::Harmless),
@@ -130,14 +138,12 @@ const REST: &[(&str, bool, Handling)] = &[
     ("racecheck-trace-sync", true, Handling::Harmless),
     ("read", true, Handling::Refused("", NO_RECORDS)),
     ("report-device-side-allocation-failure", true, Handling::Lacking("no", "an in-kernel malloc that fails is not reported")),
-    ("save", true, Handling::Lacking("", NO_RECORDS)),
     ("save-session-details", false, Handling::Harmless),
     ("show-backtrace", true, Handling::Lacking("yes", FORMAT)),
     ("strip-paths", true, Handling::Harmless),
     ("support-32bit", false, Handling::Harmless),
     ("track-stream-ordered-races", true, Handling::Harmless),
     ("unused-shared-memory-report-limit", true, Handling::Harmless),
-    ("xml", false, Handling::Lacking("", NO_RECORDS)),
 ];
 
 /// Those of [`REST`] that were given, with their values.
@@ -173,8 +179,8 @@ impl FromArgMatches for Rest {
 /// Releases before CUDA 12 give their switches a value, as in `--xml yes`, which would be taken for the program.
 pub fn drop_old_style_values(args: &mut Vec<OsString>) {
     let switches = REST.iter().filter(|(_, takes_value, _)| !takes_value).map(|(name, ..)| *name);
-    let switches: Vec<_> =
-        switches.chain(["force-blocking-launches", "track-unused-memory"]).map(|name| format!("--{name}")).collect();
+    let own = ["force-blocking-launches", "track-unused-memory", "xml"];
+    let switches: Vec<_> = switches.chain(own).map(|name| format!("--{name}")).collect();
     let root = <crate::cli::Command as clap::CommandFactory>::command();
     let Some(run) = root.find_subcommand("run").filter(|_| args.get(1).is_some_and(|name| name == "run")) else {
         return;
@@ -214,6 +220,11 @@ impl Flags {
                 _ => {}
             }
         }
+        match (self.xml, &self.save) {
+            (true, None) => warnings.push("--xml is ignored: --save must name its file".into()),
+            (false, Some(_)) => warnings.push(format!("--save is ignored: {NO_RECORDS}")),
+            _ => {}
+        }
         Ok(warnings)
     }
 
@@ -235,11 +246,20 @@ impl Flags {
     }
 
     pub fn log_file(&self) -> Result<Option<Destination>> {
-        let Some(pattern) = &self.log_file else { return Ok(None) };
-        match Destination::parse(pattern) {
-            (_, true) => bail!("--log-file {}: a % must start %p, %q{{NAME}} or %%", pattern.display()),
-            (destination, false) => Ok(Some(destination)),
-        }
+        self.log_file.as_deref().map(|pattern| destination("--log-file", pattern)).transpose()
+    }
+
+    /// The file for XML, if there is to be one.
+    pub fn xml_file(&self) -> Result<Option<PathBuf>> {
+        let pattern = self.save.as_deref().filter(|_| self.xml);
+        pattern.map(|pattern| Ok(destination("--save", pattern)?.path())).transpose()
+    }
+}
+
+fn destination(flag: &str, pattern: &Path) -> Result<Destination> {
+    match Destination::parse(pattern) {
+        (_, true) => bail!("{flag} {}: a % must start %p, %q{{NAME}} or %%", pattern.display()),
+        (destination, false) => Ok(destination),
     }
 }
 

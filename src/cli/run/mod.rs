@@ -4,6 +4,7 @@ mod child;
 mod compute_sanitizer;
 mod conclusion;
 mod driver;
+mod drop_in;
 mod environment;
 mod libraries;
 mod pools;
@@ -22,6 +23,7 @@ use ptxsan_host_rt::{Escaped, Output, Settings};
 use ptxsan_run_protocol::{Destination, Journal, Plan, ProcessFilter, Stop};
 
 pub use compute_sanitizer::drop_old_style_values;
+pub use drop_in::imply_run;
 pub use libraries::Libraries;
 
 use self::conclusion::Ending;
@@ -95,7 +97,15 @@ impl Run {
         if status.success() {
             plan.excuse_charged(&mut accounts);
         }
+        let findings: u64 = accounts.iter().map(|account| account.summary.findings).sum();
         let verdict = self.conclude(&plan, accounts, &ending, &mut output)?;
+        if let Some(prefix) = &plan.prefix {
+            output
+                .say(format_args!("{prefix} ERROR SUMMARY: {findings} error{}", if findings == 1 { "" } else { "s" }));
+        }
+        if let Some(path) = self.compatible.xml_file()? {
+            files::write(&path, plan.records().context("cannot read what the processes have left")?)?;
+        }
         drop(folder);
         match (verdict, ending.status().signal()) {
             (Some(verdict), _) => Ok(verdict),
@@ -119,13 +129,17 @@ impl Run {
         let (launches, processes) = compatible.filters()?;
         let suppressions = options.read_suppressions()?;
         let log_file = compatible.log_file()?;
-        if let Some((log_file, report)) = log_file.as_ref().zip(options.report.as_ref()) {
-            files::keep_distinct(&log_file.path(), &report.path())?;
+        let xml_file = compatible.xml_file()?;
+        let outputs =
+            Vec::from_iter(log_file.iter().chain(&options.report).map(Destination::path).chain(xml_file.clone()));
+        for (index, output) in outputs.iter().enumerate() {
+            outputs[index + 1..].iter().try_for_each(|other| files::keep_distinct(output, other))?;
+            let inputs = self.command.iter().map(Path::new).chain(options.suppressions.as_deref());
+            inputs.into_iter().try_for_each(|input| files::keep_apart(output, input))?;
         }
+        xml_file.as_deref().map(files::check_writable).transpose()?;
         let checked = |destination: Destination| {
             let path = &destination.path();
-            let inputs = self.command.iter().map(Path::new).chain(options.suppressions.as_deref());
-            inputs.into_iter().try_for_each(|input| files::keep_apart(path, input))?;
             if destination.is_shared() {
                 files::check_writable(path)?;
             }
@@ -156,6 +170,8 @@ impl Run {
             error_exitcode: options.error_exitcode,
             log_file: log_file.map(checked).transpose()?,
             report: options.report.clone().map(checked).transpose()?,
+            keeps_records: xml_file.is_some(),
+            prefix: compatible.prefix.clone(),
             print_limit: Some(compatible.print_limit).filter(|&limit| limit > 0),
             gen_suppressions: options.gen_suppressions,
             stats: options.stats,
