@@ -1,6 +1,4 @@
-//! Kernels on cuda_std, for rustc_codegen_nvvm.
-
-#![cfg_attr(target_os = "cuda", no_std, feature(register_attr), register_attr(nvvm_internal))]
+//! Kernels on cuda_std, for rustc_codegen_nvvm. `cuda_builder` makes the crate `no_std`.
 
 use cuda_std::prelude::*;
 
