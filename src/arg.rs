@@ -10,11 +10,12 @@ enum Class {
     Integer,
     Float,
     Pointer,
+    Slice,
     Bytes,
 }
 
-/// One argument of a launch: a number (`1000_i32.into()`), a buffer ([`Buffer::arg`](crate::Buffer::arg)), an address
-/// or a struct.
+/// One argument of a launch: a number (`1000_i32.into()`), a buffer ([`Buffer::arg`](crate::Buffer::arg)), a slice
+/// ([`Buffer::slice_arg`](crate::Buffer::slice_arg)), an address or a struct.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Arg {
     pub(crate) bytes: Vec<u8>,
@@ -27,6 +28,12 @@ impl Arg {
         Self { class: Class::Pointer, ..address.into() }
     }
 
+    /// A Rust kernel's `&[T]` or `&mut [T]`, of `len` elements. rustc makes that one parameter, and cuda_std a pointer
+    /// and a length; this fits either.
+    pub fn slice(address: u64, len: usize) -> Self {
+        Self { class: Class::Slice, ..Self::value(&[address, len as u64]) }
+    }
+
     /// Any value, such as a `#[repr(C)]` struct. It fits every parameter of its size.
     pub fn value<T: Pod>(value: &T) -> Self {
         Self::bytes(bytemuck::bytes_of(value))
@@ -37,12 +44,27 @@ impl Arg {
         Self { bytes: bytes.to_vec(), class: Class::Bytes }
     }
 
+    /// `args`, with each slice in two parts unless its parameter holds both.
+    pub(crate) fn for_params(args: &[Self], params: &[Param]) -> Vec<Self> {
+        let mut passed = Vec::with_capacity(params.len());
+        for arg in args {
+            if arg.class == Class::Slice && params.get(passed.len()).is_some_and(|param| param.size == 8) {
+                let (address, len) = arg.bytes.split_at(8);
+                passed.push(Self { class: Class::Pointer, ..Self::bytes(address) });
+                passed.push(Self { class: Class::Integer, ..Self::bytes(len) });
+            } else {
+                passed.push(arg.clone());
+            }
+        }
+        passed
+    }
+
     /// PTX does not tell signed from unsigned, nor a pointer from an integer, and a `.b` type says only its size.
     pub(crate) fn fits(&self, param: &Param) -> bool {
         let class_fits = match (self.class, param.ty.chars().next()) {
             (Class::Float, family) => !matches!(family, Some('u' | 's')),
             (Class::Integer | Class::Pointer, family) => family != Some('f'),
-            (Class::Bytes, _) => true,
+            (Class::Slice | Class::Bytes, _) => true,
         };
         class_fits && self.bytes.len() as u64 == param.size
     }
@@ -55,6 +77,7 @@ impl fmt::Display for Arg {
             Class::Integer => write!(f, "an integer of {} bits", 8 * size),
             Class::Float => write!(f, "a float of {} bits", 8 * size),
             Class::Pointer => write!(f, "a pointer"),
+            Class::Slice => write!(f, "a slice"),
             Class::Bytes => write!(f, "a value of {size} bytes"),
         }
     }

@@ -66,6 +66,11 @@ impl<T: Pod> Buffer<T> {
         Arg::address(self.address)
     }
 
+    /// The buffer as a Rust kernel's `&[T]` or `&mut [T]`; see [`Arg::slice`].
+    pub fn slice_arg(&self) -> Arg {
+        Arg::slice(self.address, self.len)
+    }
+
     /// Gives the buffer a name, which reports show.
     #[must_use]
     pub fn named(self, name: &str) -> Self {

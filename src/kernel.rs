@@ -71,6 +71,15 @@ impl Outcome {
     pub fn is_clean(&self) -> bool {
         self.reports.is_empty() && self.dropped == 0
     }
+
+    /// Panics unless nothing was found, with the text of every report.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let reports: String = self.reports.iter().map(|report| format!("\n{report}")).collect();
+        let dropped =
+            if self.dropped > 0 { format!("\nand {} more that found no slot", self.dropped) } else { String::new() };
+        assert!(self.is_clean(), "ptxsan found errors\n{reports}{dropped}");
+    }
 }
 
 /// A kernel of a loaded module.
@@ -92,7 +101,8 @@ impl Kernel {
     #[track_caller]
     #[inline(never)]
     pub fn launch(&self, shape: Shape, args: &[Arg]) -> Result<Outcome> {
-        self.check_arguments(args)?;
+        let args = Arg::for_params(args, self.loaded.params());
+        self.check_arguments(&args)?;
         let stack = Stack::capture_with_caller();
         let device = &self.module.0.device;
         let _turn = device.0.turn.lock();

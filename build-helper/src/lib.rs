@@ -12,6 +12,7 @@
 
 #[doc(hidden)]
 pub mod nvptx;
+mod rust_src;
 
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
@@ -71,6 +72,7 @@ pub struct Kernels {
     architecture: String,
     features: String,
     checking: Checking,
+    line_tables: bool,
 }
 
 impl Kernels {
@@ -88,6 +90,7 @@ impl Kernels {
             architecture,
             features,
             checking: Checking::from_features(),
+            line_tables: false,
         }
     }
 
@@ -106,6 +109,11 @@ impl Kernels {
         Self { checking, ..self }
     }
 
+    /// Gives a crate's plain PTX source lines too, for when it gets its checks only as it is loaded.
+    pub fn with_lines(self) -> Self {
+        Self { line_tables: true, ..self }
+    }
+
     /// Writes the PTX to `file`, which is relative to `OUT_DIR`, and returns its full path.
     ///
     /// Cargo is told which sources to watch, and warns of any kernel that is not wholly checked.
@@ -119,6 +127,9 @@ impl Kernels {
     }
 
     fn compile(&self, out: &Path) -> Result<String, Error> {
+        if rust_src::is_missing() {
+            return Err(Error(rust_src::MISSING.into()));
+        }
         // Beside `build/`, so that turning a feature on does not compile `core` again.
         let shared = out.ancestors().nth(3).filter(|profile| profile.join("build").is_dir()).unwrap_or(out);
         let build = nvptx::Build {
@@ -127,7 +138,7 @@ impl Kernels {
             architecture: &self.architecture,
             libraries: "core,alloc",
             // In plain PTX they would turn the assembler's optimizer off.
-            line_tables: self.checking != Checking::Off,
+            line_tables: self.line_tables || self.checking != Checking::Off,
             target_folder: &shared.join("ptxsan-build").join(env::var_os("CARGO_PKG_NAME").unwrap_or_default()),
             rustflags: &[],
         };

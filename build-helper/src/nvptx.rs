@@ -79,7 +79,7 @@ impl Build<'_> {
         let status =
             cargo.stdout(io::stderr()).status().map_err(|cause| Error(format!("cannot run cargo: {cause}")))?;
         if !status.success() {
-            let hint = "it needs `rustup component add rust-src`, `#![no_std]` and a `#[panic_handler]`";
+            let hint = "it needs `#![no_std]` and a `#[panic_handler]`";
             return Err(Error::at(self.folder, format!("the crate does not compile for {TARGET}; {hint}")));
         }
         fs::read_to_string(&ptx).map_err(|cause| Error::at(&ptx, cause))

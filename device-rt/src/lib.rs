@@ -1,4 +1,5 @@
-//! ptxsan's checks that run on the device. A kernel that depends on this crate gets `check_read` and `check_write`.
+//! ptxsan's checks that run on the device. A kernel that depends on this crate gets `check_read`, `check_write` and
+//! `abort_with_message`.
 //!
 //! The rest is internal, and behind the feature `standalone`. `cargo xtask regen` compiles it to `device-rt.ptx`, and
 //! the instrumenter copies what a module needs from there. That copy must assemble under any module's `.version` and
@@ -27,6 +28,8 @@ mod live;
 mod machine;
 #[cfg(feature = "standalone")]
 mod memory;
+#[cfg(not(feature = "standalone"))]
+mod panic_handler;
 #[cfg(feature = "standalone")]
 mod printf;
 #[cfg(feature = "standalone")]
@@ -44,6 +47,8 @@ mod verdict;
 pub use asan_interface::*;
 #[cfg(not(feature = "standalone"))]
 pub use kernel_api::{check_read, check_write};
+#[cfg(not(feature = "standalone"))]
+pub use panic_handler::abort_with_message;
 
 #[cfg(feature = "standalone")]
 #[panic_handler]

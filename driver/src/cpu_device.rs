@@ -14,6 +14,8 @@ use crate::{CUcontext, Driver};
 pub struct DeviceFault {
     /// What happened, in words that name no place.
     pub cause: String,
+    /// For a failed `assert`, its message.
+    pub assertion: Option<String>,
     /// Whether threads wait for each other, and none can go on.
     pub is_deadlock: bool,
     /// What `ptxsanObserveWork` was given before the work was submitted.

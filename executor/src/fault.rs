@@ -89,9 +89,9 @@ pub enum FaultKind {
     /// `trap` or `brkpt`.
     #[error("trap")]
     Trap,
-    /// A failed `assert`, with the line that NVIDIA's driver would write to standard error.
+    /// A failed `assert`: the line that NVIDIA's driver would write to standard error, and the message in it.
     #[error("{0}")]
-    Assert(String),
+    Assert(String, String),
     /// Our gap, not the program's bug: the instruction or the extern function, by name.
     #[error("the CPU device does not support `{0}`")]
     Unsupported(String),

@@ -145,3 +145,22 @@ fn overlapping_registrations_and_an_empty_ring_are_refused() {
     assert!(matches!(device.register(u64::MAX, 2), Err(Error::Invalid(_))));
     assert!(matches!(Device::open(&Options::default().max_reports(0)), Err(Error::Invalid(_))));
 }
+
+#[test]
+fn a_slice_fits_a_pointer_and_a_length_and_an_unclean_outcome_fails_with_its_reports() {
+    // As cuda_std passes a slice. The kernel clears its last element.
+    let ptx = ".version 7.0\n.target sm_75\n.address_size 64
+        .visible .entry clear_last(.param .u64 data, .param .u64 len) {
+            .reg .b64 %rd<2>; ld.param.u64 %rd0, [data]; ld.param.u64 %rd1, [len];
+            add.s64 %rd0, %rd0, %rd1; st.u8 [%rd0+-1], 0; ret;
+        }";
+    let device = open(Options::default());
+    let (kernel, bytes) = (device.load(ptx).unwrap().kernel("clear_last").unwrap(), device.upload(&[1_u8; 3]).unwrap());
+    kernel.launch(Shape::linear(1, 1), &[bytes.slice_arg()]).unwrap().assert_clean();
+    assert_eq!(bytes.to_vec().unwrap(), [1, 1, 0]);
+
+    let outcome = kernel.launch(Shape::linear(1, 1), &[ptxsan::Arg::slice(bytes.address(), 4)]).unwrap();
+    let text = *std::panic::catch_unwind(|| outcome.assert_clean()).unwrap_err().downcast::<String>().unwrap();
+    assert!(text.contains("error: out-of-bounds write of 1 byte") && text.contains("= launched at"), "{text}");
+    assert!(!text.contains("closure") && !text.contains("called from"), "{text}");
+}

@@ -1,4 +1,4 @@
-//! The forms that a Rust panic takes in PTX, and the traps that may be none. The example in `rust.rs` has rustc's own.
+//! The forms that a Rust panic takes in PTX, and the traps that may be none. The example in `rust/` has rustc's own.
 
 use super::*;
 
@@ -63,6 +63,14 @@ fn a_call_into_core_is_reported_whatever_the_handler_does() {
 }
 
 #[test]
+fn where_the_handler_drops_the_message_the_function_that_panics_tells_it() {
+    let bounds_check = |text: String| text.replace("9panic_fmt", "18panic_bounds_check");
+    let call = format!(".loc 1 8 1\ncall.uni {PANIC_FMT}, ();");
+    launch(&handler("trap;"), &call, 1, "").assert_says(1, "panic in a kernel\n");
+    launch(&bounds_check(handler("trap;")), &bounds_check(call), 1, "").assert_says(1, "kernel: index out of bounds\n");
+}
+
+#[test]
 fn an_assertion_of_cuda_std_is_reported_and_keeps_its_message() {
     let ran = launch("", &format!(".loc 1 8 1\n{ASSERT}"), 1, "");
     assert_panics_at(&ran, 8);
@@ -117,7 +125,7 @@ fn an_assertion_with_an_empty_string_of_rusts_keeps_its_message() {
     let message = "{ .reg .b64 %text; cvta.global.u64 %text, text;";
     let call = ASSERT.replace("[a], 0", "[a], %text").replace("[d], 0", "[d], 1");
     let ran = launch(".global .b8 text[4] = {109, 115, 103, 0};", &format!(".loc 1 8 1\n{message}{call} }}"), 1, "");
-    assert_panics_at(ran.assert_says(1, "Assertion `msg` failed"), 8);
+    assert_panics_at(ran.assert_says(1, "Assertion `msg` failed").assert_says(1, "panic in a kernel: msg\n"), 8);
 }
 
 #[test]

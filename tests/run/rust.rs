@@ -1,8 +1,10 @@
-//! The routes of `docs/rust.md`, on the programs in `examples/`. Cargo builds them, with rust-src and a registry.
+//! The routes of `docs/rust.md`, on the programs in `examples/`. Cargo builds them, with a registry.
+
+mod kernel_crate;
 
 use std::sync::{LazyLock, Mutex};
 
-use ptxsan_test_toolkit::{assemble, target_folder};
+use ptxsan_test_toolkit::target_folder;
 
 use super::*;
 
@@ -28,58 +30,6 @@ fn built(package: &str, features: &str) -> PathBuf {
     let copy = tempfile::Builder::new().tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().keep().join(package);
     fs::hard_link(target_folder().join("examples/debug").join(package), &copy).unwrap();
     copy
-}
-
-static ABORTING: LazyLock<PathBuf> = LazyLock::new(|| built("build-script", "ptxsan"));
-static RECOVERING: LazyLock<PathBuf> = LazyLock::new(|| built("build-script", "ptxsan-recover"));
-
-fn ptx_of(program: &Path) -> String {
-    String::from_utf8(Command::new(program).arg("ptx").output().unwrap().stdout).unwrap()
-}
-
-#[test]
-fn a_feature_chooses_the_mode_whatever_the_run_asks_for() {
-    run(ptxsan_run("--require-checked"), &*ABORTING, [""; 0]).assert_clean();
-    let ran = run(ptxsan_run("--recover"), &*ABORTING, ["overflow"]);
-    assert_eq!((&ran.assert_found("out-of-bounds", "scale")["access"], &*ran.stdout), (&"read".into(), ""));
-
-    let ran = run(ptxsan_run(""), &*RECOVERING, ["overflow"]);
-    assert_eq!(ran.kinds(), ["out-of-bounds"; 2]);
-    assert_eq!(ran.stdout, "scaled [10.0, 20.0, 30.0]\nfirst 10.0\nfound [10.0, 30.0]\nok\n");
-    [&ABORTING, &RECOVERING].iter().for_each(|program| assemble(&ptx_of(program)));
-}
-
-#[test]
-fn without_a_feature_the_ptx_is_plain_and_runs() {
-    let plain = built("build-script", "");
-    let ptx = ptx_of(&plain);
-    assert!(
-        ptx.contains(".entry scale") && ["__asan", "__ptxsan_table", "debug"].iter().all(|word| !ptx.contains(word))
-    );
-    assemble(&ptx);
-    let ran = run(ptxsan_run("--driver-only"), &plain, ["range"]);
-    assert!(ran.assert_passed().stdout.contains("first 10.0"));
-    // Checked as it is loaded, it has no lines.
-    let ran = run(ptxsan_run(""), &plain, ["table"]);
-    assert_eq!(ran.assert_says(1, ", in look_up\n").kinds(), ["panic"]);
-}
-
-#[test]
-fn a_kernel_calls_a_check_itself_and_gets_its_verdict() {
-    let ran = run(ptxsan_run(""), &*RECOVERING, ["range"]);
-    assert_eq!(ran.assert_found("out-of-bounds", "first")["size"], 16);
-    assert!(ran.assert_says(1, "// @first\n").stdout.contains("first -1.0\n"));
-    run(ptxsan_run(""), &*ABORTING, ["range"]).assert_found("out-of-bounds", "first");
-}
-
-#[test]
-fn a_panic_is_reported_with_its_place() {
-    let ran = run(ptxsan_run(""), &*ABORTING, ["keys"]);
-    assert_eq!(ran.assert_found("panic", "keys")["thread"], serde_json::json!([2, 0, 0]));
-    ran.assert_says(1, "= inside core::panicking::panic_bounds_check");
-    // In recover mode the program sees the failure, as it would without ptxsan.
-    let ran = run(ptxsan_run("--recover"), &*RECOVERING, ["table"]);
-    ran.assert_says(1, "CUDA_ERROR_LAUNCH_FAILED").assert_found("panic", "table");
 }
 
 #[test]
@@ -121,9 +71,7 @@ fn as_cargos_runner_ptxsan_fails_a_test_that_passes_by_itself() {
 fn two_lines_give_a_cust_program_reports() {
     // With --workspace and in the same target folder, only the root crate is built anew.
     let mut cargo = cargo("..", "build --quiet --workspace --features cust --example cust");
-    assert!(
-        cargo.env("CARGO_TARGET_DIR", target_folder()).status().unwrap().success()
-    );
+    assert!(cargo.env("CARGO_TARGET_DIR", target_folder()).status().unwrap().success());
     let ran = run(ptxsan_run("--driver-only"), target_folder().join("debug/examples/cust"), [""; 0]);
     ran.assert_passed()
         .assert_says(0, "= freed at examples/cust.rs:")
@@ -135,9 +83,7 @@ fn two_lines_give_a_cust_program_reports() {
 fn self_checking(filter: &str) -> [Ran; 2] {
     static TESTS: LazyLock<PathBuf> = LazyLock::new(|| {
         let mut cargo = cargo("..", "test --workspace --features cust --example self_checking --no-run");
-        cargo
-            .arg("--message-format=json-render-diagnostics")
-            .env("CARGO_TARGET_DIR", target_folder());
+        cargo.arg("--message-format=json-render-diagnostics").env("CARGO_TARGET_DIR", target_folder());
         let printed = String::from_utf8(cargo.stderr(std::io::stderr()).output().unwrap().stdout).unwrap();
         let mut messages = printed.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         messages.find_map(|message| message["executable"].as_str().map(PathBuf::from)).expect("the tests build")

@@ -16,8 +16,8 @@ pub(super) fn failure(function: &KernelFunction, tag: u64, fault: Fault) -> Fail
         FaultKind::InvalidPc(_) => CUresult::INVALID_PC,
         FaultKind::Unsupported(_) | FaultKind::InvalidSize { .. } => CUresult::ILLEGAL_INSTRUCTION,
         FaultKind::Deadlock | FaultKind::Timeout(_) => CUresult::LAUNCH_TIMEOUT,
-        FaultKind::Assert(message) => {
-            let _ = writeln!(std::io::stderr(), "{message}");
+        FaultKind::Assert(line, _) => {
+            let _ = writeln!(std::io::stderr(), "{line}");
             CUresult::ASSERT
         }
         _ => CUresult::LAUNCH_FAILED,
@@ -34,5 +34,6 @@ pub(super) fn failure(function: &KernelFunction, tag: u64, fault: Fault) -> Fail
         threads: fault.thread_groups.into_iter().map(stopped).collect(),
     };
     let is_deadlock = fault.kind == FaultKind::Deadlock;
-    (error, Box::new(DeviceFault { cause: fault.kind.to_string(), is_deadlock, tag, kernel: Some(kernel) }))
+    let assertion = if let FaultKind::Assert(_, message) = &fault.kind { Some(message.clone()) } else { None };
+    (error, Box::new(DeviceFault { cause: fault.kind.to_string(), assertion, is_deadlock, tag, kernel: Some(kernel) }))
 }

@@ -73,5 +73,5 @@ fn assert_fail(
     let line = line as u32;
     let text =
         format!("{file}:{line}: {function}: block: [{x},{y},{z}], thread: [{i},{j},{k}] Assertion `{message}` failed.");
-    Err(stop(lane, FaultKind::Assert(text)))
+    Err(stop(lane, FaultKind::Assert(text, message)))
 }

@@ -7,6 +7,7 @@ mod in_flight;
 mod launch;
 mod memory;
 mod modules;
+mod panic_message;
 mod pending;
 mod stack_limit;
 mod stopped;

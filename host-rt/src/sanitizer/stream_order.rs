@@ -7,7 +7,7 @@ use ptxsan_driver::CUstream;
 
 use super::{Sanitizer, State};
 use crate::decode::{RawReport, decode_all};
-use crate::finding::Report;
+use crate::finding::{Kind, Report};
 use crate::module::{Arguments, Launch, LaunchRecord, REMEMBERED_LAUNCHES};
 use crate::order::{Observers, Stream, Timestamp, Use, User};
 use crate::races::{FlagUse, LaunchUses};
@@ -107,6 +107,9 @@ impl Sanitizer {
         decode_all(&self.runtime.allocations, raws, |raw, report| {
             let time = state.launch_times.get(&raw.report).map(|(_, time)| time);
             self.runtime.races.reclassify(raw.report.allocation, time, report);
+            if report.kind == Kind::Panic && raw.hits.is_none() {
+                report.message = self.panic_message(report);
+            }
         })
     }
 }

@@ -45,13 +45,23 @@ pub unsafe extern "ptx-kernel" fn first(out: *mut f32, values: *const f32, len: 
     unsafe { out.write(if is_whole { values.read() } else { -1.0 }) };
 }
 
+/// Stores the sum of `values` in `out`.
+///
+/// # Safety
+/// `out` must have one element.
+#[unsafe(no_mangle)]
+#[allow(improper_ctypes_definitions)]
+pub unsafe extern "ptx-kernel" fn sum(values: &[f32], out: *mut f32) {
+    // SAFETY: the caller's promise.
+    unsafe { out.write(values.iter().sum()) };
+}
+
 fn thread_index() -> usize {
     // SAFETY: every thread may read its own position.
     unsafe { (nvptx::_block_idx_x() * nvptx::_block_dim_x() + nvptx::_thread_idx_x()) as usize }
 }
 
 #[panic_handler]
-fn stop(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: any thread may trap.
-    unsafe { nvptx::trap() }
+fn stop(info: &core::panic::PanicInfo) -> ! {
+    ptxsan_device_rt::abort_with_message(info)
 }
