@@ -7,6 +7,7 @@ mod nvptx;
 mod process;
 mod regen;
 mod runtime_text;
+mod test;
 mod toolkit;
 
 use std::env;
@@ -14,16 +15,15 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use crate::process::{cargo, run};
-
 const USAGE: &str = "usage: cargo xtask COMMAND
-  test [ARGS...]    get the toolkit, check that the generated PTX is fresh, run `cargo test --workspace ARGS`
+  test [ARGS...]    get the toolkit, check that the generated PTX is fresh, run `cargo test --workspace ARGS`;
+                    with `--complete` first, leave no test out, and have ptxas optimize what it assembles
   bench [ARGS...]   measure what ptxsan costs; `--help` lists the arguments
   matrix [ARGS...]  run the detection matrix; `--write` refreshes docs/detection.md
   gpu-bundle        make target/gpu-bundle/, which runs the tests and the benchmark on a machine with a GPU;
                     with `--release`, of optimized programs
   dist [--dev]      make the wheel and the tarball in target/dist/; with `--dev`, of the unoptimized command
-  toolkit           get nvcc and ptxas, and print the toolkit's folder
+  toolkit           get nvcc, ptxas and CMake, and print the toolkit's folder
   regen [--check]   make the checked-in PTX from its Rust sources, or only check that it is fresh
   clippy-nvptx      lint those sources, as they are compiled for the device";
 
@@ -43,16 +43,8 @@ fn dispatch() -> Result<()> {
     }
     let args: Vec<String> = env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["test", ref args @ ..] => {
-            toolkit::get()?;
-            regen::check()?;
-            let mut cargo = cargo();
-            // The examples' build script compiles kernels.
-            if let Some(compiler) = nvptx::Compiler::find()? {
-                compiler.lend_sources(&mut cargo);
-            }
-            run(cargo.args(["test", "--workspace", "--no-fail-fast"]).args(args))
-        }
+        ["test", "--complete", ref args @ ..] => test::test(true, args),
+        ["test", ref args @ ..] => test::test(false, args),
         ["bench", ref args @ ..] => example::bench(args),
         ["matrix", ref args @ ..] => example::matrix(args),
         ["gpu-bundle"] => bundle::make("dev"),
@@ -61,7 +53,7 @@ fn dispatch() -> Result<()> {
         ["dist", "--dev"] => dist::make(false),
         ["toolkit"] => toolkit::get().map(|home| println!("{}", home.display())),
         ["regen"] => regen::write(),
-        ["regen", "--check"] => regen::check(),
+        ["regen", "--check"] => regen::check(false),
         ["clippy-nvptx"] => regen::clippy(),
         _ => bail!(USAGE),
     }

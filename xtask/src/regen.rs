@@ -53,8 +53,14 @@ pub fn write() -> Result<()> {
     Ok(())
 }
 
-/// Fails if a file is not what its source compiles to.
-pub fn check() -> Result<()> {
+/// Fails if a file is not what its source compiles to; with `is_required` or under CI, also if that cannot be told.
+pub fn check(is_required: bool) -> Result<()> {
+    let skip = |reason: &str| {
+        eprintln!("skipping the freshness check of the generated PTX: {reason}");
+        let is_ci = env::var_os("CI").is_some_and(|value| !value.is_empty());
+        ensure!(!is_required && !is_ci, "under CI or with --complete, that check may not be skipped");
+        Ok(())
+    };
     let rustc = rustc_version()?;
     for krate in CRATES {
         let text = checked_in(krate)?;
@@ -69,12 +75,6 @@ pub fn check() -> Result<()> {
         ensure!(generate(&compiler, krate)? == checked_in(krate)?, "{} is stale: run `cargo xtask regen`", krate.ptx);
     }
     eprintln!("the generated PTX is fresh");
-    Ok(())
-}
-
-fn skip(reason: &str) -> Result<()> {
-    eprintln!("skipping the freshness check of the generated PTX: {reason}");
-    ensure!(env::var_os("CI").is_none_or(|value| value.is_empty()), "CI is set, so that check may not be skipped");
     Ok(())
 }
 

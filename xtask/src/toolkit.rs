@@ -1,4 +1,4 @@
-//! Gets nvcc, ptxas, nvdisasm and cuBLAS from NVIDIA's wheels.
+//! Gets nvcc, ptxas, nvdisasm and cuBLAS from NVIDIA's wheels, and CMake and Ninja from theirs.
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use ptxsan_test_toolkit::{HOME_VARIABLE, expected_home, nvtx_folder, runtime_12_folder, wheels_folder};
+use ptxsan_test_toolkit::{HOME_VARIABLE, cmake_folder, expected_home, nvtx_folder, runtime_12_folder, wheels_folder};
 
 use crate::process::run;
 
@@ -23,6 +23,7 @@ const WHEELS: [&str; 7] = [
 
 const NVTX: &str = "nvidia-nvtx==13.0.85";
 const RUNTIME_12: &str = "nvidia-cuda-runtime-cu12==12.9.79";
+const CMAKE: [&str; 2] = ["cmake==4.1.2", "ninja==1.13.0"];
 
 /// The toolkit's folder, downloaded unless it is there or the environment names another.
 pub fn get() -> Result<PathBuf> {
@@ -35,10 +36,12 @@ pub fn get() -> Result<PathBuf> {
             format!("cannot get NVIDIA's wheels: install Python's pip, or set {HOME_VARIABLE} to a CUDA 13 toolkit")
         })?;
     }
-    for (wheel, folder) in [(NVTX, nvtx_folder()), (RUNTIME_12, runtime_12_folder())] {
+    for (wheels, folder) in
+        [(&[NVTX][..], nvtx_folder()), (&[RUNTIME_12], runtime_12_folder()), (&CMAKE, cmake_folder())]
+    {
         if !folder.exists() {
-            let unfinished = install(&[wheel], &folder);
-            fs::rename(unfinished.with_context(|| format!("cannot get {wheel}: install Python's pip"))?, folder)?;
+            let unfinished = install(wheels, &folder);
+            fs::rename(unfinished.with_context(|| format!("cannot get {}: install Python's pip", wheels[0]))?, folder)?;
         }
     }
     Ok(home)
