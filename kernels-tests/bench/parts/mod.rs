@@ -20,4 +20,5 @@ pub const ALL: &[(&str, Part)] = &[
     ("launch", launch::measure),
     ("instrumenting", instrumenting::measure),
     ("oclgrind", oclgrind::measure),
+    ("compiled", oclgrind::compiled::measure),
 ];

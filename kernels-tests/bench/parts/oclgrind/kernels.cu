@@ -76,3 +76,14 @@ __kernel void collatz(__global unsigned *out, __global const float *a, __global 
   for (unsigned value = i + 1; value > 1; ++steps) value = value % 2 ? 3 * value + 1 : value / 2;
   out[i] = steps;
 }
+
+// Each body is a position in `a` and a mass in `b`.
+__kernel void nbody(__global float *out, __global const float *a, __global const float *b, int n) {
+  int i = get_global_id(0);
+  float pull = 0, own = a[i] + i;
+  for (int j = 0; j < n; ++j) {
+    float distance = a[j] - own, inverse = 1 / sqrt(distance * distance + 1);
+    pull += b[j] * distance * inverse * inverse * inverse;
+  }
+  out[i] = pull;
+}

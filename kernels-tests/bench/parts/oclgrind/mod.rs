@@ -2,7 +2,9 @@
 //!
 //! Every kernel takes an output of zeros, two inputs of 2s and 5s, and a size.
 
+pub mod compiled;
 mod races;
+mod usage;
 
 use std::fs;
 use std::path::{Path, PathBuf};
