@@ -93,6 +93,16 @@ impl Runtime {
         self.heap.unregister(&allocation.ok_or_else(|| Error::Invalid(format!("{address:#x} is not registered")))?)
     }
 
+    /// Has bytes count as written from the end of the work that is queued, which might yet store unwritten values there.
+    pub fn mark_initialized(&self, address: u64, size: u64) {
+        if self.reporter.tools().contains(&Tool::Initcheck) {
+            if !self.captures.any() && self.pools.may_call_the_driver() {
+                self.pools.wait_until_idle();
+            }
+            self.observation.mark_written(address, size, true);
+        }
+    }
+
     /// Whether any stream is being captured. Nothing may then wait for a whole context.
     pub fn is_capturing(&self) -> bool {
         self.captures.any()

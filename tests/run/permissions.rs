@@ -1,4 +1,4 @@
-//! NVTX's permissions.
+//! NVTX's permissions, and its marks of initialized memory.
 
 use super::pools::with_nvtx;
 use super::*;
@@ -59,4 +59,14 @@ fn permissions_that_cannot_be_enforced_are_named() {
         ["nvtxMemPermissionsAssign"]
     );
     steps("--nvtx no", "read-only write").assert_clean();
+}
+
+#[test]
+fn bytes_that_are_marked_as_initialized_may_be_used() {
+    for names in ["unwritten mark decide", "copy-unwritten mark decide"] {
+        steps("", names).assert_clean();
+    }
+    for names in ["unwritten decide", "unwritten mark-half decide", "mark copy-unwritten decide"] {
+        steps("", names).assert_found("uninitialized-read", "decide");
+    }
 }

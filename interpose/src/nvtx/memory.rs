@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 use ptxsan_host_rt::Declaration;
 
-use super::{pass_on, permissions};
-use crate::pools::declare;
+use super::{pass_on, pass_on_all, permissions};
+use crate::pools::{apply_deferred, declare};
+use crate::process::CheckedProcess;
 
 const VIRTUAL_ADDRESS: u32 = 1;
 const SUB_ALLOCATOR: u32 = 1;
@@ -242,6 +243,23 @@ unsafe extern "C" fn name_regions(domain: usize, batch: Option<&Batch<Naming>>) 
     }
 }
 
+unsafe extern "C" fn mark_initialized(
+    domain: usize,
+    stream: usize,
+    is_per_thread: u8,
+    batch: Option<&Batch<VirtualRange>>,
+) {
+    pass_on_all(16, [domain, stream, is_per_thread.into(), word(batch)]);
+    let Some((process, batch)) = CheckedProcess::started().zip(batch.filter(|it| it.kind == VIRTUAL_ADDRESS)) else {
+        return;
+    };
+    apply_deferred(process);
+    // SAFETY: the program passes that many ranges.
+    for range in unsafe { batch.elements.read() } {
+        process.runtime.mark_initialized(range.base, range.size);
+    }
+}
+
 /// The start of the region or allocation that a reference names. `None` for a region that has no bounds of its own.
 pub(super) fn region_start(reference_kind: u32, reference: u64) -> Option<u64> {
     let registry = REGISTRY.lock();
@@ -268,5 +286,6 @@ pub fn functions() -> [*const (); super::SLOTS] {
         permissions::of_process as *const (),
         permissions::of_device as *const (),
         permissions::set_peer_access as *const (),
+        mark_initialized as *const (),
     ]
 }

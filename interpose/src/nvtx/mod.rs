@@ -18,7 +18,7 @@ const MEMORY_MODULE: u16 = 1;
 /// The high byte of the extension's version, which changes when its layouts do.
 const MAJOR_VERSION: u16 = 1;
 /// How many of its slots we fill.
-const SLOTS: usize = 16;
+const SLOTS: usize = 17;
 
 #[repr(C)]
 struct ModuleInfo {

@@ -1,4 +1,4 @@
-// NVTX's permissions. Its scenarios are steps: each sets permissions, or uses `data`.
+// NVTX's permissions and its marks of initialized memory. Its scenarios are steps: each sets permissions, or uses `data`.
 #include "scenarios.h"
 #include <nvtx3/nvToolsExtMem.h>
 #include <nvtx3/nvToolsExtMemCudaRt.h>
@@ -14,6 +14,9 @@ __global__ void peek(const int *from, int *to) { *to = from[1]; }  // @peek
 __global__ void add(int *to) { to[threadIdx.x] += 1; }  // @add
 __global__ void count(int *to) { atomicAdd(to, 1); }  // @count
 __global__ void follow(int **to) { **to = 1; }  // @follow
+
+__global__ void copy(const int *from, int *to) { *to = *from; }
+__global__ void decide(const int *from, int *to) { if (*from > 0) atomicAdd(to, 1); }  // @decide
 
 template <class T> static T described() {
   T description = {};
@@ -57,6 +60,14 @@ static void divide() {
   take(data), take(data + 32);
 }
 
+static void mark(size_t size) {
+  nvtxMemVirtualRangeDesc_t range = {size, data};
+  auto batch = described<nvtxMemMarkInitializedBatch_t>();
+  batch.regionType = NVTX_MEM_TYPE_VIRTUAL_ADDRESS;
+  batch.regionDescCount = 1, batch.regionDescElementSize = sizeof range, batch.regionDescElements = &range;
+  nvtxMemCudaMarkInitialized(nullptr, nullptr, false, &batch);
+}
+
 static void replay() {
   cudaGraph_t graph;
   cudaGraphExec_t executable;
@@ -91,7 +102,12 @@ int main(int length, char **names) {
       {"destroy", [] { nvtxMemPermissionsDestroy(nullptr, object); }},
       {"divide", divide},
       {"take-again", [] { nvtxMemHeapReset(nullptr, heap), take(data); }},
+      {"unwritten", [] { data = reinterpret_cast<int *>(device_bytes(SIZE)); }},
+      {"mark", [] { mark(4); }},
+      {"mark-half", [] { mark(2); }},
 
+      {"copy-unwritten", [] { copy<<<1, 1>>>(reinterpret_cast<int *>(device_bytes(4)), data); }},
+      {"decide", [] { decide<<<1, 1>>>(data, result); }},
       {"read", [] { peek<<<1, 1>>>(data, result); }},
       {"write", [] { launch(data, 0, 32); }},
       {"write-second", [] { launch(data + 32, 0, 32); }},
