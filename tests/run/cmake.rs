@@ -61,13 +61,15 @@ fn defects(script: &str, tests: &[&str]) -> (bool, Vec<String>) {
 fn ctests_memcheck_step_counts_each_finding_once() {
     let script = block("compute-sanitizer", "sh", "MEMORYCHECK_TYPE");
     assert_eq!(defects(&script, &["clean"]), (true, vec![]));
-    let (passed, counted) = defects(&script, &["clean", "overflow overread leak", "overflow double-free shared-race"]);
+    let (passed, counted) =
+        defects(&script, &["clean", "overflow overread leak", "overflow double-free shared-race", "unwritten-branch"]);
     let expected = [
         "Double free - 1",
         "Invalid __global__ read - 1",
         "Invalid __global__ write - 2",
-        "Memory leak - 1",
+        "Memory leak - 2",
         "Race reported - 1",
+        "Uninitialized __global__ memory read - 1",
     ];
     assert_eq!((passed, counted), (false, expected.map(String::from).into()));
 

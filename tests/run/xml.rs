@@ -15,13 +15,17 @@ fn document(record: &str) -> String {
     format!("<?xml version=\"1.0\"?>\n<ComputeSanitizerOutput>\n<record>{record}</record>\n</ComputeSanitizerOutput>\n")
 }
 
-/// Whether a record with these children hides the one finding of a scenario of `known_errors.cu`.
+/// Whether a record with these children hides the one finding or warning of a scenario of `known_errors.cu`.
 #[track_caller]
 fn hides(record: &str, name: &str) -> bool {
-    let ran =
-        suppressing(&document(record), "--report-api-errors all", build_with_headers("known_errors.cu", &[]), name);
+    let ran = suppressing(
+        &document(record),
+        "--report-api-errors all --leak-check no",
+        build_with_headers("known_errors.cu", &[]),
+        name,
+    );
     let suppressed = ran.summary()["suppressed"] != 0;
-    assert_eq!((ran.status.code(), ran.findings.len()), if suppressed { (Some(0), 0) } else { (Some(1), 1) });
+    assert_eq!(ran.findings.len() + ran.warnings.len(), usize::from(!suppressed));
     suppressed
 }
 
@@ -66,6 +70,30 @@ fn a_race_is_known_by_the_functions_and_directions_of_its_sides() {
     assert!(!race(&[source, ("destination", "Read", "Scatter")], "shared-race"));
     assert!(!race(&[("source", "Write", "Gather"), destination], "shared-race"));
     assert!(!race(&[source, destination], "global-race"));
+}
+
+#[test]
+fn an_uninitialized_value_is_known_by_its_load_or_its_copy() {
+    let stub =
+        ["<func>__device_stub__.*</func>", "<func>branch(const short *, int *)</func>", "<func>start_branch.*</func>"];
+    let record = format!(
+        "<kind>Initcheck</kind><who><threadIdx><x>0</x></threadIdx></who><what><size>2</size></what>\
+         <where><func>ThreadLoad</func></where><deviceStack><frame><func>LoadTile</func></frame></deviceStack>{}",
+        host_stack("<func>cudaLaunchKernel</func>", &stub)
+    );
+    assert!(hides(&record, "unwritten-branch"));
+    for (right, wrong) in
+        [(">0<", ">1<"), (">2<", ">4<"), ("ThreadLoad", "branch"), ("LoadTile", "branch"), ("start_", "end_")]
+    {
+        assert!(!hides(&record.replace(right, wrong), "unwritten-branch"), "{wrong}");
+    }
+
+    let stack = host_stack("<func>cudaMemcpy</func>", &["<func>fetch.*</func>"]);
+    let record = format!("<kind>InitcheckApiError</kind><what><accessSize>256</accessSize></what>{stack}");
+    assert!(hides(&record, "unwritten-copy") && !hides(&record.replace("256", "16"), "unwritten-copy"));
+    // compute-sanitizer would report the kernel's load, and not the copy of its result.
+    assert!(!hides(&record, "unwritten-result"));
+    assert!(hides("<kind>Initcheck</kind><where><func>scale</func></where>", "unwritten-result"));
 }
 
 #[test]
@@ -126,7 +154,9 @@ fn what_is_saved_hides_the_same_findings_and_no_others() {
     }
     let ran = suppressing(&xml, options, program(), "global-race overread");
     assert_eq!(ran.kinds(), ["data-race", "out-of-bounds"]);
-    suppressing(&saved("", program(), "double-free", 1), "", program(), "double-free").assert_clean();
+    let (options, names) =
+        ("--recover --leak-check no", "double-free unwritten-branch unwritten-copy unwritten-result");
+    suppressing(&saved(options, program(), names, 4), options, program(), names).assert_clean();
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A finding as a record.
 
-use super::headline::{direction, headline, space};
+use super::headline::{direction, headline, kernels_load, space};
 use super::pattern::Pattern;
 use super::record::{Backtrace, Index, Place, RaceSide, Record, What, Who};
 use crate::finding::{Frame, Kind, Report, Subject, first_user_frame};
@@ -18,6 +18,9 @@ pub(super) fn is_on_device(report: &Report) -> bool {
 fn record_kind(report: &Report) -> &'static str {
     match (report.kind, report.kind.subject()) {
         (Kind::Leak, _) => "Leak",
+        (Kind::UnusedMemory, _) => "UnusedMemory",
+        (_, Subject::Value) if kernels_load(report).is_some() => "Initcheck",
+        (_, Subject::Value) => "InitcheckApiError",
         (_, Subject::Call) => "Api",
         (_, Subject::Race) => "Analysis",
         (_, Subject::Barrier) => "Synccheck",
@@ -52,7 +55,7 @@ fn what(report: &Report) -> What {
     } else if !matches!(subject, Subject::Kernel | Subject::Barrier) {
         what.space = Some(space(report.space).into());
         what.address = Some(format!("{:#x}", report.address));
-        let is_copy = subject == Subject::Access && !is_on_device(report);
+        let is_copy = matches!(subject, Subject::Access | Subject::Value) && !is_on_device(report);
         *if is_copy { &mut what.access_size } else { &mut what.size } = Some(report.size).filter(|&size| size > 0);
     }
     if subject == Subject::Access {
@@ -75,7 +78,13 @@ impl Record {
             let launched = from_users_line(&report.launched);
             (backtrace(None, frames.get(1..).unwrap_or_default()), backtrace(Some("kernel launch time"), launched))
         } else {
-            (None, backtrace(Some(if report.kind == Kind::Leak { "allocation time" } else { "error" }), frames))
+            (
+                None,
+                backtrace(
+                    Some(if report.kind.subject() == Subject::Allocation { "allocation time" } else { "error" }),
+                    frames,
+                ),
+            )
         };
         // Either side of a race may come first, so its record has only the pair of places.
         let is_race = report.kind.subject() == Subject::Race;

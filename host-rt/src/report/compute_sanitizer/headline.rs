@@ -1,6 +1,6 @@
 //! The first line that compute-sanitizer would give a finding. CTest counts defects by these, and names them so.
 
-use crate::finding::{Access, Escaped, Kind, Report, Space, Subject, grouped};
+use crate::finding::{Access, Escaped, Kind, Other, Report, Space, Subject, grouped};
 
 pub(super) fn space(space: Space) -> &'static str {
     match space {
@@ -16,11 +16,24 @@ pub(super) fn direction(access: Access) -> &'static str {
     if access == Access::Read { "Read" } else { "Write" }
 }
 
+/// What brought an uninitialized value in, if a kernel did and not a copy.
+pub(super) fn kernels_load(report: &Report) -> Option<&Other> {
+    report.other.as_deref().filter(|load| load.kernel.is_some())
+}
+
 pub(crate) fn headline(report: &Report) -> String {
     let Report { kind, access, size, address, .. } = *report;
     let space = space(report.space);
     match (kind, kind.subject()) {
         (Kind::Leak, _) => format!("Leaked {} bytes at {address:#x}", grouped(size)),
+        (Kind::UnusedMemory, _) => {
+            let whole = grouped(report.object.as_ref().map_or(size, |object| object.size));
+            format!("Unused memory in allocation {address:#x} of size {whole} bytes")
+        }
+        (_, Subject::Value) => match kernels_load(report) {
+            Some(load) => format!("Uninitialized {space} memory read of size {} bytes", load.size),
+            None => "Host API uninitialized memory access".into(),
+        },
         (Kind::DoubleFree, _) => "Malloc/Free error encountered: Double free".into(),
         (_, Subject::Free) => "Malloc/Free error encountered: Invalid pointer to free".into(),
         (_, Subject::Kernel) => "Trace/breakpoint trap".into(),

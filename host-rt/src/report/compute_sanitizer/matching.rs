@@ -13,8 +13,8 @@ use regex_lite::Regex;
 use super::describe::{from_users_line, is_on_device};
 use super::headline::{direction, space};
 use super::pattern::Pattern;
-use super::record::{Backtrace, Index, Place, RaceSide, Record};
-use crate::finding::{Access, Frame, Kind, Report, Space};
+use super::record::{Backtrace, Index, Place, RaceSide, Record, Who};
+use crate::finding::{Access, Frame, Kind, Other, Report, Space};
 use crate::names::Name;
 
 /// Whether a field is absent, or else `holds`.
@@ -137,6 +137,27 @@ impl Record {
                         false => self.is_on_host_at(&report.frames, None),
                     }
             }
+            (None, kind, Kind::UninitializedRead) => {
+                report.other.as_ref().is_some_and(|load| self.hides_load(kind, load))
+            }
+            _ => false,
+        }
+    }
+
+    /// compute-sanitizer reports the load of an uninitialized value, or its copy, where we report its use.
+    fn hides_load(&self, kind: &str, load: &Other) -> bool {
+        let has_size = |size| if_given(size, |&size| size == load.size);
+        let is_thread = |who: &Who| {
+            if_given(&who.thread_idx, |it| it.matches(load.thread))
+                && if_given(&who.block_idx, |it| it.matches(load.block))
+        };
+        match (kind, &load.kernel) {
+            ("Initcheck", Some(_)) => {
+                has_size(&self.what.size)
+                    && if_given(&self.who, is_thread)
+                    && self.is_in_kernel_at(&load.frames, &load.launched, load.kernel_name.as_ref())
+            }
+            ("InitcheckApiError", None) => has_size(&self.what.access_size) && self.is_on_host_at(&load.frames, None),
             _ => false,
         }
     }
