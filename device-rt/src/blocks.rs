@@ -15,7 +15,7 @@ pub struct Heap(pub NonNull<HeapMetadata>);
 
 /// Whether `address` is between the lowest and the highest byte that checked code has had from `malloc`.
 #[inline(always)]
-fn is_within_reach(context: Context, address: u64) -> bool {
+pub fn is_within_reach(context: Context, address: u64) -> bool {
     // SAFETY: the control block outlives the module.
     unsafe {
         address < memory::load(&raw const (*context.control()).heap_end)

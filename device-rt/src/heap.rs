@@ -6,13 +6,13 @@ use core::mem::MaybeUninit;
 
 use ptxsan_abi::check::Access;
 use ptxsan_abi::heap::{BlockId, CALLERS, Caller, QUEUE, charge, outer_size};
+use ptxsan_abi::mix;
 use ptxsan_abi::ring::Fault;
 use ptxsan_abi::shadow::Record;
 
 use crate::blocks::{self, Heap};
 use crate::case::Case;
 use crate::context::Context;
-use crate::ring::mix;
 use crate::shadow::Allocation;
 use crate::{machine, memory};
 

@@ -19,6 +19,8 @@ mod check;
 #[cfg(feature = "standalone")]
 mod context;
 #[cfg(feature = "standalone")]
+mod descriptors;
+#[cfg(feature = "standalone")]
 mod heap;
 #[cfg(not(feature = "standalone"))]
 mod kernel_api;
@@ -34,6 +36,8 @@ mod panic_handler;
 mod printf;
 #[cfg(feature = "standalone")]
 mod ring;
+#[cfg(feature = "standalone")]
+mod screen;
 #[cfg(feature = "standalone")]
 mod shadow;
 #[cfg(feature = "standalone")]

@@ -47,6 +47,14 @@ pub fn linear_block() -> u32 {
     row.wrapping_mul(special!("%nctaid.x")).wrapping_add(special!("%ctaid.x"))
 }
 
+/// The number of the launch in its context.
+pub fn grid_id() -> u64 {
+    let id: u64;
+    // SAFETY: reading a special register has no effect.
+    unsafe { asm!("mov.u64 {}, %gridid;", out(reg64) id, options(nomem, nostack)) };
+    id
+}
+
 /// The address of the driver's workspace for `grid.sync()`, in a cooperative launch.
 pub fn grid_workspace() -> u64 {
     u64::from(special!("%envreg1")) << 32 | u64::from(special!("%envreg2"))
@@ -201,13 +209,20 @@ pub fn is_even_and_nonzero(number: u64) -> bool {
     reversed > 0
 }
 
+/// A copy of which LLVM knows nothing, so that it cannot tell how often a loop runs.
+#[inline(always)]
+pub fn opaque(number: u32) -> u32 {
+    let copy: u32;
+    // SAFETY: this only copies a number.
+    unsafe { asm!("mov.u32 {}, {};", out(reg32) copy, in(reg32) number, options(nomem, nostack)) };
+    copy
+}
+
 /// `0..count`, for a loop that LLVM may not unroll: every kernel gets its own copy of this code.
 pub fn rolled(count: u32) -> impl Iterator<Item = u32> {
     let mut next = 0;
     core::iter::from_fn(move || {
-        let index: u32;
-        // SAFETY: this copies the counter, so that LLVM cannot tell how often the loop runs.
-        unsafe { asm!("mov.u32 {}, {};", out(reg32) index, in(reg32) next, options(nomem, nostack)) };
+        let index = opaque(next);
         next = index + 1;
         (index < count).then_some(index)
     })

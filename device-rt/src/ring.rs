@@ -2,6 +2,7 @@
 
 use core::ptr::NonNull;
 
+use ptxsan_abi::mix;
 use ptxsan_abi::ring::{Fault, HIT_COUNTERS, HitCounter, Report, RingHeader, SUPPRESSED_SLOTS};
 
 use crate::case::{Case, get, set};
@@ -11,12 +12,6 @@ use crate::{machine, memory};
 /// How many counters a thread tries before it takes the table for full.
 const MAX_PROBES: u32 = 256;
 const NO_COUNTER: u32 = u32::MAX;
-
-#[inline(always)]
-pub fn mix(hash: u64, value: u64) -> u64 {
-    let product = (hash ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ product >> 29
-}
 
 fn header(context: Context) -> *mut RingHeader {
     setting!(context, ring) as *mut RingHeader

@@ -33,6 +33,23 @@ impl Context {
         self.walk(address, machine::load_cached::<0>).map(|record| CachedRecord(Allocation(record)))
     }
 
+    /// The host's allocation whose bytes or redzones hold `address`, read past the caches, in few instructions.
+    #[inline(always)]
+    pub fn lookup_in_shadow(self, address: u64) -> Option<Allocation> {
+        const _: () = assert!(matches!(LEVEL_SHIFTS, [32, 24, 16, 8, 4, 0]));
+        let (mut entry, mut above, mut shift) = (self.shadow(), u64::BITS, LEVEL_SHIFTS[0]);
+        if address >> ADDRESS_BITS != 0 {
+            return None;
+        }
+        while machine::is_even_and_nonzero(entry) {
+            let index = address << (u64::BITS - above) >> (u64::BITS - above + shift);
+            // SAFETY: as in `walk`.
+            entry = unsafe { (entry as *const u64).add(index as usize).read_volatile() };
+            (above, shift) = (shift, shift.wrapping_sub(if shift > 8 { 8 } else { 4 }));
+        }
+        Allocation::at(entry & !RECORD_TAG)
+    }
+
     /// The allocation or heap block whose bytes or redzones hold `address`, read past the caches. Nothing is reported on
     /// less.
     #[inline(never)]

@@ -15,9 +15,9 @@ use crate::{blocks, machine};
 /// Addresses this close to 0, on either side, count as null.
 const NULL_REACH: u64 = 1 << 16;
 /// In a cluster, the bits of a shared address above these name the block.
-const SHARED_OFFSET_MASK: u32 = (1 << 24) - 1;
+pub const SHARED_OFFSET_MASK: u32 = (1 << 24) - 1;
 /// Cooperative groups keep a size and a barrier in the driver's workspace.
-const GRID_WORKSPACE_SIZE: u64 = 64;
+pub const GRID_WORKSPACE_SIZE: u64 = 64;
 /// This much of a heap block's redzone counts as being before the next block.
 const BEFORE_A_BLOCK: u64 = 8;
 /// Linux gives a process no address of more bits than this, unless it asks.
@@ -45,8 +45,15 @@ impl Case {
         set!(self, report.fault = 0);
         set!(self, report.counter = 0);
         set!(self, report.space = self.access().space() as u32);
+        if get!(self, origin) == Origin::UNDESCRIBED {
+            set!(self, report.fault = Ambiguity::Undescribed as u32);
+            return None;
+        }
         if self.size() == 0 || get!(self, origin) == Origin::DRIVER {
             return None;
+        }
+        if get!(self, origin) == Origin::DESTROYED {
+            return Some(Fault::UseAfterFree);
         }
         if get!(self, origin) == Origin::RETURNED {
             set!(self, report.space = Space::Local as u32);

@@ -208,6 +208,10 @@ macro_rules! for_each_function {
                 extents: *const u64, strides: *const u64, tile: *const c_uint, steps: *const c_uint,
                 interleave: c_uint, swizzle: c_uint, promotion: c_uint, fill: c_uint)
                 = cuTensorMapEncodeTiled 12000 cuTensorMapEncodeTiled;
+            fn cuTensorMapEncodeIm2col(map: *mut c_void, data_type: c_uint, rank: c_uint, address: *mut c_void,
+                extents: *const u64, strides: *const u64, lower: *const c_int, upper: *const c_int, channels: c_uint,
+                pixels: c_uint, steps: *const c_uint, interleave: c_uint, swizzle: c_uint, promotion: c_uint,
+                fill: c_uint) = cuTensorMapEncodeIm2col 12000 cuTensorMapEncodeIm2col;
             fn cuTensorMapReplaceAddress(map: *mut c_void, address: *mut c_void)
                 = cuTensorMapReplaceAddress 12000 cuTensorMapReplaceAddress;
             fn cuOccupancyMaxPotentialClusterSize(cluster_size: *mut c_int, func: CUfunction,

@@ -52,7 +52,7 @@ impl Texture {
     }
 }
 
-/// The start of a tiled `CUtensorMap`. Axes beyond its rank have an extent of 1.
+/// The start of a `CUtensorMap`. Axes beyond its rank have an extent of 1.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct TensorMap {
@@ -72,9 +72,18 @@ pub struct TensorMap {
     pub swizzle: u16,
     /// 1 if what is out of bounds reads as NaN, and not as zero.
     pub fills_with_nan: u16,
+    /// For im2col, the pixels of a column, each with as many channels as the tile is wide; else 0.
+    pub pixels: u32,
+    /// For im2col, what moves the lower corner of the bounding box from that of the tensor, along W, H and D.
+    pub lower: [i16; 3],
+    /// The same for the upper corner.
+    pub upper: [i16; 3],
 }
 
 impl TensorMap {
+    /// The most that a column has.
+    pub const MAX_PIXELS: u32 = 1024;
+
     /// The type of an element; `None` for one that we lack.
     pub fn element(data_type: u32) -> Option<ptxsan_ptx::Type> {
         use ptxsan_ptx::Type::*;
@@ -85,9 +94,14 @@ impl TensorMap {
 impl Context<'_> {
     /// Reads a descriptor at a generic address.
     pub(super) fn descriptor<T: Pod>(&mut self, address: u64, lane: usize) -> Result<T, Stop> {
+        self.descriptor_in(Space::Generic, address, lane)
+    }
+
+    /// The same, at an address in `space`.
+    pub(super) fn descriptor_in<T: Pod>(&mut self, space: Space, address: u64, lane: usize) -> Result<T, Stop> {
         let mut descriptor = T::zeroed();
         for (offset, bytes) in (0..).step_by(8).zip(bytemuck::bytes_of_mut(&mut descriptor).chunks_exact_mut(8)) {
-            bytes.copy_from_slice(&self.read(Space::Generic, address.wrapping_add(offset), 8, lane)?.to_le_bytes());
+            bytes.copy_from_slice(&self.read(space, address.wrapping_add(offset), 8, lane)?.to_le_bytes());
         }
         Ok(descriptor)
     }

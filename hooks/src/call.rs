@@ -6,7 +6,6 @@
 
 use std::any::Any;
 use std::ffi::{c_char, c_int, c_uint, c_void};
-use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ptxsan_driver::*;
@@ -62,8 +61,11 @@ pub fn answer<T: Default>(ask: impl FnOnce(&mut T) -> CUresult) -> Status<T> {
 
 /// A function of the Driver API, as a type.
 pub trait Signature: Sized {
-    type Arguments: Copy + Debug + 'static;
+    type Arguments: Copy + 'static;
     const FUNCTION: Function;
+
+    /// Long tuples have no `Debug`.
+    fn show(arguments: Self::Arguments) -> String;
 
     /// # Safety
     /// The arguments must be as NVIDIA's manual demands.
@@ -99,6 +101,7 @@ unsafe fn dispatch<E: Embedder, S: Signature, H: Hook<S>>(per_thread: bool, argu
         function: S::FUNCTION,
         default_stream: if per_thread { DefaultStream::PerThread } else { DefaultStream::Legacy },
         arguments: &arguments,
+        show: &|| S::show(arguments),
         // SAFETY: the program answers for its arguments.
         forward: &|driver| unsafe { S::forward(driver, arguments) },
         // SAFETY: the program answers for its arguments.
@@ -106,16 +109,13 @@ unsafe fn dispatch<E: Embedder, S: Signature, H: Hook<S>>(per_thread: bool, argu
     })
 }
 
-trait Arguments: Any + Debug {}
-
-impl<T: Any + Debug> Arguments for T {}
-
 /// A call to a hooked function, which an [`Embedder`] has yet to answer.
 pub struct Request<'a> {
     /// The function that was called.
     pub function: Function,
     default_stream: DefaultStream,
-    arguments: &'a dyn Arguments,
+    arguments: &'a dyn Any,
+    show: &'a dyn Fn() -> String,
     forward: &'a dyn Fn(&Driver) -> CUresult,
     hook: &'a dyn Fn(&Call) -> Status,
 }
@@ -123,7 +123,7 @@ pub struct Request<'a> {
 impl Request<'_> {
     /// The arguments, if it is a call to `S`.
     pub fn arguments<S: Signature>(&self) -> Option<S::Arguments> {
-        (self.arguments as &dyn Any).downcast_ref().copied().filter(|_| self.function == S::FUNCTION)
+        self.arguments.downcast_ref().copied().filter(|_| self.function == S::FUNCTION)
     }
 
     /// Passes the call on to `next`, unchecked.
@@ -133,10 +133,10 @@ impl Request<'_> {
 
     /// Runs the hook. What it passes on unchanged goes to `next`.
     pub fn check(&self, session: &'static Session, next: &DriverTables) -> CUresult {
-        let Self { function, default_stream, arguments, forward, hook } = *self;
+        let Self { function, default_stream, show, forward, hook, .. } = *self;
         let (driver, next) = (session.tables.get(default_stream), next.get(default_stream));
         let symbol = function.variant(default_stream).symbol;
-        trace!("{symbol}{arguments:x?}");
+        trace!("{symbol}({})", show());
         let checked = catch_unwind(AssertUnwindSafe(|| {
             if !matches!(function, Function::cuStreamQuery | Function::cuEventQuery) {
                 session.runtime.queued_copies.judge_reads();
@@ -167,6 +167,10 @@ macro_rules! signatures {
                 impl Signature for $method {
                     type Arguments = ($($ty,)*);
                     const FUNCTION: Function = Function::$method;
+
+                    fn show(($($arg,)*): Self::Arguments) -> String {
+                        <[String]>::join(&[$(format!("{:x?}", $arg)),*], ", ")
+                    }
 
                     unsafe fn forward(driver: &Driver, ($($arg,)*): Self::Arguments) -> CUresult {
                         // SAFETY: as the caller promises.

@@ -12,6 +12,7 @@
 mod call;
 mod contexts;
 mod copies;
+mod descriptors;
 mod embedder;
 mod exports;
 mod external_memory;

@@ -60,6 +60,8 @@ mod order;
 
 mod memory;
 
+mod descriptors;
+
 mod decode;
 
 mod observation;
@@ -74,6 +76,7 @@ mod graph;
 mod sanitizer;
 
 pub use context::{Context, Entered};
+pub use descriptors::Descriptors;
 pub use devices::{device_attribute, device_name, device_sm, devices, find_gpu};
 pub use error::{DriverCall, Error, Result, driver_code};
 pub use finding::*;
@@ -86,6 +89,7 @@ pub use module::{Kernel, Launch, Module, instrument, instrument_for};
 pub use names::Name;
 pub use observation::{Observation, Observing};
 pub use order::{HostFunction, PoolUsage, Stream, StreamOrder, Timestamp};
+pub use ptxsan_abi::descriptors::Description;
 /// The types in which this crate speaks of a device.
 pub use ptxsan_driver as driver;
 pub use ptxsan_instrument::{Extractor, Origins, Param, Preference, SiteTable, Source, trimmed};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ptxsan_driver::Driver;
 
+use crate::descriptors::Descriptors;
 use crate::error::{Error, Result};
 use crate::memory::{
     Allocations, ArenaDetector, Captures, FreeWith, Freed, Heap, HostChecks, Permissions, Pools, Quarantine,
@@ -45,6 +46,8 @@ pub struct Runtime {
     pub observation: Observation,
     /// The check of the host against its queued copies.
     pub queued_copies: Arc<QueuedCopies>,
+    /// The memory behind tensor maps, textures and surfaces.
+    pub descriptors: Descriptors,
     pub(crate) arenas: ArenaDetector,
     captures: Arc<Captures>,
 }
@@ -67,6 +70,7 @@ impl Runtime {
             arenas: ArenaDetector::new(allocations.clone(), reporter.clone()),
             observation: Observation::new(driver.clone(), allocations.clone(), reporter.clone()),
             queued_copies: Arc::new(QueuedCopies::new(allocations.clone(), reporter.clone())),
+            descriptors: Descriptors::default(),
             driver,
             settings,
             reporter,

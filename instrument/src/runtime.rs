@@ -1,6 +1,10 @@
-//! device-rt as the instrumenter sees it: the names that checked code uses.
+//! device-rt as the instrumenter sees it: its text, and the names that checked code uses.
 
 use ptxsan_abi::check::Operation;
+
+pub(crate) const TEXT: &str = include_str!("../../device-rt/device-rt.ptx");
+/// The start of the names of special registers that it reads, and old targets lack.
+pub(crate) const RESERVED_SHARED: &str = "%reserved_smem_offset_";
 
 pub(crate) const CHECK: &str = "__asan_check";
 pub(crate) const BOUNDS: &str = "__asan_bounds";
@@ -9,6 +13,16 @@ pub(crate) const MOVE: &str = "__asan_move";
 pub(crate) const FILL: &str = "__asan_fill";
 pub(crate) const PRINT: &str = "__asan_printf";
 pub(crate) const PANIC: &str = "__asan_panic";
+pub(crate) const TILE: &str = "__asan_tile";
+pub(crate) const COLUMN: &str = "__asan_column";
+pub(crate) const TEXEL: &str = "__asan_texel";
+pub(crate) const OPEN_MAP: &str = "__asan_open_map";
+pub(crate) const CLOSE_MAP: &str = "__asan_close_map";
+pub(crate) const SCREEN: &str = "__asan_screen";
+pub(crate) const SCREEN_SYMBOL: &str = "__asan_screen_symbol";
+pub(crate) const SCREEN_SHARED: &str = "__asan_screen_shared";
+pub(crate) const SCREEN_GLOBAL: &str = "__asan_screen_global";
+pub(crate) const CHECK_DEFERRED: &str = "__asan_check_deferred";
 /// The runtime's name for dynamic shared memory.
 pub(crate) const DYNAMIC_SHARED: &str = "__ptxsan_dynamic_shared";
 /// For each cluster, modulo their number, the key of the last one that stalled.

@@ -31,6 +31,9 @@ pub struct SiteTable {
     pub symbols: Vec<Symbol>,
     /// The indices of the symbols that the host must enter in the shadow: the `.global` variables.
     pub variables: Vec<u32>,
+    /// Whether its checks need the [tables of descriptors](ptxsan_abi::descriptors).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uses_descriptors: bool,
     pub(crate) sites: Vec<Site>,
     pub(crate) functions: Vec<Function>,
     pub(crate) places: Vec<InlinedFrame>,

@@ -54,4 +54,6 @@ pub struct Control {
     pub heap: u64,
     /// Nonzero once the heap may have blocks that its metadata lacks. Unknown addresses in its extent then pass.
     pub untracked: u64,
+    /// The device address of the two tables of [descriptors](crate::descriptors), or 0 while no module needs them.
+    pub descriptors: u64,
 }

@@ -7,10 +7,19 @@
 
 pub mod check;
 pub mod control;
+pub mod descriptors;
 pub mod heap;
 pub mod ring;
 pub mod shadow;
+pub mod tensor;
 pub mod uses;
 
 /// The version of every layout in this crate. A module's site table records the one that it was built with.
 pub const ABI_VERSION: u32 = 2;
+
+/// One step of a hash.
+#[inline(always)]
+pub const fn mix(hash: u64, value: u64) -> u64 {
+    let product = (hash ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ product >> 29
+}

@@ -162,11 +162,15 @@ pub enum Ambiguity {
     BlockOrPiece = 10,
     /// The address is in no known memory, on a device that can reach pageable host memory.
     WildOrPageable = 11,
+    /// It goes through a tensor map, a texture or a surface whose memory is not known.
+    Undescribed = 12,
 }
 
 impl Ambiguity {
     /// The ambiguity that [`Report::fault`] holds.
     pub fn from_code(code: u32) -> Option<Self> {
-        [Self::StartOrEnd, Self::BlockOrPiece, Self::WildOrPageable].into_iter().find(|&it| it as u32 == code)
+        [Self::StartOrEnd, Self::BlockOrPiece, Self::WildOrPageable, Self::Undescribed]
+            .into_iter()
+            .find(|&it| it as u32 == code)
     }
 }

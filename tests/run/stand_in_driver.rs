@@ -55,7 +55,7 @@ pub extern "C" fn cuTexRefSetMipmapLevelClamp(texture: usize, least: f32, most: 
 
 /// Some arguments are on the stack.
 #[unsafe(no_mangle)]
-pub extern "C" fn cuTensorMapEncodeIm2col(
+pub extern "C" fn cuTensorMapEncodeIm2colWide(
     a: i32,
     b: i32,
     c: i32,

@@ -71,6 +71,16 @@ impl Lowering<'_> {
     }
 
     fn memory_events(&mut self, it: &Instruction, op: Op, side: Side) -> Option<()> {
+        // A kernel that must have no call holds a copy of ptxsan's runtime, whose accesses are not the program's.
+        let is_ours = |operand: &Operand| match operand {
+            Operand::Address(base, _) => {
+                base.register().is_some_and(|it| self.body.register(it).name.starts_with("%__asan_"))
+            }
+            _ => false,
+        };
+        if it.operands.iter().any(is_ours) {
+            return Some(());
+        }
         let Some(effects) = it.memory_effects(self.body) else {
             if side == Side::Before {
                 self.event(Event::IndirectAccess(op));

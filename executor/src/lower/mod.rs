@@ -19,6 +19,7 @@ mod externs;
 mod fragment;
 mod frame;
 mod half;
+mod im2col;
 mod integer;
 mod invariants;
 mod matrix;
@@ -34,6 +35,7 @@ mod runs;
 mod special;
 mod surface;
 mod tensor;
+mod tensor_map;
 mod texture;
 mod vector;
 mod video;
@@ -277,6 +279,7 @@ impl Lowering<'_> {
             Op::BulkCopy(copy) if copy.tensor.is_some() => self.tensor_copy(it, copy),
             Op::BulkCopy(copy) => self.bulk_copy(operands, copy),
             Op::CopyTensorMap(_) => self.copy_tensor_map(operands),
+            Op::ReplaceTensorMap(field, space) => self.replace_in_tensor_map(operands, field, space),
             Op::Texture(texture) => self.texture(operands, texture),
             Op::Surface(surface) => self.surface(operands, surface),
             // A cache policy is opaque, and no access reads it here.

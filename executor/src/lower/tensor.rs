@@ -1,13 +1,15 @@
-//! `cp.async.bulk.tensor` and `cp.reduce.async.bulk.tensor`, on tiles. Like the other copies, they are done at once.
+//! `cp.async.bulk.tensor` and `cp.reduce.async.bulk.tensor`. Like the other copies, they are done at once.
 //!
 //! A copy goes through a buffer that holds its *box*: the elements in order, before any swizzle.
+
+use std::array::from_fn;
 
 use ptxsan_ptx::op::{AccessKind, BulkCopy, Completion, Space, TensorMode};
 use ptxsan_ptx::{Constant, Instruction, Operand, Type};
 
 use super::asynchronous::destinations;
 use super::atomic::{Update, modify, update};
-use super::{Lowering, mbarrier};
+use super::{Lowering, im2col, mbarrier};
 use crate::bulk::{Issue, Pointer};
 use crate::context::{Context, Stop, stop};
 use crate::float::Format;
@@ -22,13 +24,13 @@ const CHUNK: u64 = 16;
 
 /// The next bytes of a box. They follow one another in the tensor too, unless they are outside it.
 #[derive(Clone, Copy)]
-struct Run {
+pub(super) struct Run {
     global: Option<u64>,
     size: u64,
 }
 
 /// The box of a tile at `corner`.
-fn tile_runs(map: &TensorMap, corner: [i64; 5]) -> Vec<Run> {
+pub(super) fn tile_runs(map: &TensorMap, corner: [i64; 5]) -> Vec<Run> {
     let counts = [0, 1, 2, 3, 4].map(|axis| u64::from(map.tile[axis].div_ceil(map.steps[axis].max(1))));
     // Where it takes every element along the first axis, a row has at most three runs.
     let (width, size, mut runs) = (if map.steps[0] <= 1 { counts[0].max(1) } else { 1 }, map.strides[0], Vec::new());
@@ -151,6 +153,8 @@ impl Transfer {
 struct Tile {
     map: Value,
     corner: Vec<Value>,
+    /// Of an im2col copy.
+    offsets: Option<Vec<Value>>,
 }
 
 impl Tile {
@@ -158,18 +162,23 @@ impl Tile {
         let (lane, address) = (issue.lane, context.registers.get(self.map, issue.lane));
         let map: TensorMap = context.descriptor(address, lane)?;
         let ty = TensorMap::element(map.data_type).filter(|ty| ty.size() == map.strides[0]);
+        let ty = ty.filter(|_| (map.pixels != 0) == self.offsets.is_some());
         let ty = ty.ok_or_else(|| stop(lane, FaultKind::IllegalAddress(address)))?;
         if !shared.is_multiple_of(ALIGNMENT) {
             return Err(stop(lane, FaultKind::Misaligned(shared)));
         }
-        let coordinate = |axis| self.corner.get(axis).map_or(0, |&at| context.registers.get(at, lane) as i64);
-        Ok(Transfer { issue, map, ty, runs: tile_runs(&map, std::array::from_fn(coordinate)) })
+        let number = |all: &[Value], axis: usize| all.get(axis).map_or(0, |&at| context.registers.get(at, lane) as i64);
+        let corner = from_fn(|axis| number(&self.corner, axis));
+        let runs = match &self.offsets {
+            None => tile_runs(&map, corner),
+            Some(offsets) => im2col::column_runs(&map, self.corner.len(), corner, from_fn(|it| number(offsets, it))),
+        };
+        Ok(Transfer { issue, map, ty, runs })
     }
 }
 
 impl Lowering<'_> {
     pub(super) fn tensor_copy(&mut self, it: &Instruction, copy: BulkCopy) -> Option<()> {
-        (copy.tensor == Some(TensorMode::Tile)).then_some(())?;
         let (tile, shared, rest) = match &it.operands[..] {
             [shared, Operand::Coordinates(tile), rest @ ..] | [Operand::Coordinates(tile), shared, rest @ ..] => {
                 (tile, shared, rest)
@@ -178,7 +187,14 @@ impl Lowering<'_> {
         };
         let [map, corner] = &tile[..] else { return None };
         let corner = self.sources(corner, Type::S32)?.into_iter().map(|span| Value::new(span, Type::S32)).collect();
-        let tile = Tile { map: self.value(map, Type::U64)?, corner };
+        let offsets = match copy.tensor? {
+            TensorMode::Tile => None,
+            TensorMode::Im2col => Some(self.sources(rest.get(1)?, Type::U16)?),
+            TensorMode::Im2colNoOffsets => Some(Vec::new()),
+            _ => return None,
+        };
+        let offsets = offsets.map(|spans| spans.into_iter().map(|span| Value::new(span, Type::U16)).collect());
+        let tile = Tile { map: self.value(map, Type::U64)?, corner, offsets };
         match copy.completion {
             Completion::Group(_) => self.tensor_store(it, copy, tile, shared),
             Completion::Mbarrier => self.tensor_load(copy, tile, shared, rest),
@@ -202,7 +218,8 @@ impl Lowering<'_> {
 
     fn tensor_load(&mut self, copy: BulkCopy, tile: Tile, to: &Operand, rest: &[Operand]) -> Option<()> {
         let (sides, line) = ([self.address(to, copy.to)?, self.address(rest.first()?, copy.to)?], self.line);
-        let ranks = if copy.is_multicast { Some(self.value(rest.get(1)?, Type::U16)?) } else { None };
+        let mask = rest.get(1 + usize::from(tile.offsets.is_some()));
+        let ranks = if copy.is_multicast { Some(self.value(mask?, Type::U16)?) } else { None };
         self.step(move |context, lanes| {
             each(lanes).try_for_each(|lane| {
                 let named = sides.map(|at| (at.space, context.address(&at, lane)));

@@ -15,8 +15,6 @@ crate::call::hooks! { |call|
     cuMemcpyDtoA(to, _, from, size) => row(call, array(to), device(from), size, Now);
     cuMemcpyAtoD(to, from, _, size) => row(call, device(to), array(from), size, Now);
     cuMemcpyAtoA(_, _, _, _, _) => order::work(call, CUstream::NULL);
-    // Like `cuMemFree`, it waits for all work.
-    cuArrayDestroy(_) => order::wait(call, [call.session.runtime.order.tail_of_context(None)]);
 
     cuMemcpy3DPeer(copy) => copies::between_contexts(call, || copies::pitched(call, copy.as_ref().copied(), Now));
     cuMemcpy3DPeerAsync(copy, on) => copies::pitched(call, copy.as_ref().copied(), On(on));

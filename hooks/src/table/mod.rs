@@ -2,6 +2,7 @@
 
 mod contexts;
 mod copies;
+mod descriptors;
 mod resources;
 mod streams;
 
@@ -23,5 +24,7 @@ pub fn hooked_variant(symbol: &str) -> Option<&'static Variant> {
 
 /// The hook for that entry point, as a C function. Those that end contexts are in [`find_context_hook`].
 pub fn find_hook<E: Embedder>(variant: &Variant) -> Option<*mut c_void> {
-    [resources::find::<E>, streams::find::<E>, copies::find::<E>].iter().find_map(|find| find(variant))
+    [resources::find::<E>, streams::find::<E>, copies::find::<E>, descriptors::find::<E>]
+        .iter()
+        .find_map(|find| find(variant))
 }

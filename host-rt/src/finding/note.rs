@@ -11,6 +11,7 @@ use super::{Report, Space, grouped};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Note {
     // About the memory.
+    DestroyedArray,
     NoPeerAccess { owner: i32 },
     NotMapped,
     NotPermitted,
@@ -71,6 +72,9 @@ pub(crate) enum Note {
 impl Display for Note {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(match self {
+            Self::DestroyedArray => {
+                "the texture or surface lies over a CUDA array, whose handle stands for the address"
+            }
             Self::NoPeerAccess { owner } => {
                 return write!(f, "it is device {owner}'s, and the kernel's device has no peer access to it");
             }

@@ -59,6 +59,10 @@ impl Gap {
                         "its address is in no memory from CUDA, so it may be a wild pointer; this device can reach \
                          pageable host memory, which has no known bounds"
                     }
+                    Ambiguity::Undescribed => {
+                        "ptxsan cannot tell which memory is behind its tensor map, texture or surface, so that is not \
+                         checked"
+                    }
                 },
             ),
             Self::AddressesNotReserved { size } => (

@@ -1,6 +1,7 @@
 //! One context under check. [`Sanitizer`] owns what exists once for each context, and passes the rest to the
 //! [`Runtime`]. Each file here holds one group of its calls.
 
+mod descriptors;
 mod device_heap;
 mod drain;
 mod in_flight;
@@ -133,7 +134,9 @@ impl Sanitizer {
         let Some(ring) = state.ring.take() else { return };
         state.launches.clear();
         self.runtime.heap.close_context(&self.context);
+        let tables = self.runtime.descriptors.remove_context(&self.context);
         if let Ok(entered) = self.context.enter() {
+            tables.into_iter().for_each(|tables| entered.release(tables));
             state.in_flight.release(&entered);
             state.device_heap.release(&entered);
             ring.release(&entered);
@@ -152,6 +155,7 @@ impl Sanitizer {
         state.ring = None;
         state.launches.clear();
         state.device_heap = DeviceHeap::default();
+        self.runtime.descriptors.remove_context(&self.context);
         self.runtime.heap.forget_context(&self.context);
     }
 }

@@ -33,6 +33,9 @@ impl Sanitizer {
             Some(table) => table,
             None => Arc::new(read_table(&entered, handle)?),
         };
+        if table.uses_descriptors {
+            self.need_descriptors()?;
+        }
         let mut variables = vec![0u64; table.variables.len()];
         if let Some((addresses, _)) = find_global(&entered, handle, ADDRESSES_SYMBOL)? {
             entered.download(addresses, &mut variables)?;

@@ -110,6 +110,7 @@ impl Sanitizer {
             if report.kind == Kind::Panic && raw.hits.is_none() {
                 report.message = self.panic_message(report);
             }
+            self.runtime.descriptors.explain(report);
         })
     }
 }

@@ -4,6 +4,8 @@ use ptxsan_abi::check::Operation;
 use ptxsan_ptx::op::{Access, AccessKind, Extent, MemoryEffect, Space};
 use ptxsan_ptx::{Body, Instruction, Op, Operand, StateSpace, Statement};
 
+use super::descriptors::{self, Described, tensor_copy};
+
 /// No instruction that is checked has more `[address]` operands.
 pub(crate) const MAX_ADDRESSES: usize = 3;
 /// No access that is checked needs a larger alignment.
@@ -46,6 +48,15 @@ pub(crate) enum Amount {
         stride: Operand,
         bits: u64,
     },
+    /// A descriptor tells.
+    Described(Described),
+}
+
+impl Amount {
+    /// Whether the access may go on past its [`MemoryAccess::used`].
+    pub fn may_be_more(&self) -> bool {
+        matches!(self, Self::Bytes(_) | Self::Lines { .. } | Self::Described(_))
+    }
 }
 
 impl MemoryAccess {
@@ -92,7 +103,7 @@ impl MemoryAccess {
             Amount::Prefix(_) => constant.min(self.used.end),
             Amount::Bytes(_) => constant,
             Amount::Lines { bits, .. } => self.used.end + constant * bits / 8,
-            Amount::Fixed | Amount::Unless(_) => return,
+            Amount::Fixed | Amount::Unless(_) | Amount::Described(_) => return,
         };
         self.amount = Amount::Fixed;
     }
@@ -108,12 +119,13 @@ pub(crate) fn used_bytes_mask(statement: &Statement) -> Option<u64> {
     }
 }
 
-/// The base and offset of each of its `[address]` operands.
+/// The base and offset of each of its `[address]` operands, and then of its tensor map.
 pub(crate) fn addresses(instruction: &Instruction) -> impl Iterator<Item = (&Operand, i64)> {
-    instruction.operands.iter().filter_map(|operand| match operand {
+    let plain = instruction.operands.iter().filter_map(|operand| match operand {
         Operand::Address(base, offset) => Some((&**base, *offset)),
         _ => None,
-    })
+    });
+    plain.chain(std::iter::once_with(|| Some((tensor_copy(instruction)?.map, 0))).flatten())
 }
 
 /// The first of its [`addresses`].
@@ -144,6 +156,9 @@ pub(crate) fn is_matrix_instruction(instruction: &Instruction) -> bool {
 /// Its accesses, which are often none; `None` if it may touch memory in a way that has no check. `mask` is that of the
 /// pragma before it.
 pub(crate) fn accesses(instruction: &Instruction, body: &Body, mask: Option<u64>) -> Option<Vec<MemoryAccess>> {
+    if let Some(accesses) = descriptors::accesses(instruction) {
+        return Some(accesses);
+    }
     let effects = instruction.memory_effects(body)?.into_iter().enumerate();
     let mut accesses: Vec<_> =
         effects.map(|(position, effect)| MemoryAccess::new(position, effect)).collect::<Option<_>>()?;

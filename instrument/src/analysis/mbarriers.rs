@@ -11,11 +11,12 @@ pub(crate) fn is_barrier_wait(instruction: &Instruction) -> bool {
 /// What an instruction tells a barrier object.
 pub(crate) enum Signal {
     None,
-    /// That `count` bytes have arrived. The barrier is its address number `barrier`, in `space`.
+    /// That `count` bytes have arrived. The barrier is its address number `barrier`, in `space`. With no count,
+    /// a tensor map tells.
     Bytes {
         barrier: usize,
         space: Space,
-        count: Operand,
+        count: Option<Operand>,
     },
     /// Anything else, or the same to many barriers.
     Other,
@@ -26,11 +27,11 @@ pub(crate) fn signal(instruction: &Instruction) -> Signal {
     match (instruction.op(), &instruction.operands[..]) {
         (Op::Mbarrier(_), _) if !is_barrier_wait(instruction) => Signal::Other,
         (Op::BulkCopy(BulkCopy { is_multicast: true, .. }), _) => Signal::Other,
-        (Op::BulkCopy(BulkCopy { to, completion: Completion::Mbarrier, tensor: None, .. }), [_, _, size, ..]) => {
-            Signal::Bytes { barrier, space: to, count: size.clone() }
+        (Op::BulkCopy(BulkCopy { to, completion: Completion::Mbarrier, tensor, .. }), [_, _, size, ..]) => {
+            Signal::Bytes { barrier, space: to, count: tensor.is_none().then(|| size.clone()) }
         }
         (Op::AsyncStore(_, access), _) if barrier == 1 => {
-            Signal::Bytes { barrier, space: access.space, count: Operand::int(access.size() as i64) }
+            Signal::Bytes { barrier, space: access.space, count: Some(Operand::int(access.size() as i64)) }
         }
         _ => Signal::None,
     }

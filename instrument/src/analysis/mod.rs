@@ -2,12 +2,14 @@
 
 pub(crate) mod access;
 pub(crate) mod conditions;
+pub(crate) mod descriptors;
 pub(crate) mod frame;
 pub(crate) mod induction;
 pub(crate) mod mbarriers;
 pub(crate) mod provenance;
 pub(crate) mod symbols;
 pub(crate) mod values;
+pub(crate) mod wgmma;
 
 use ptxsan_ptx::cfg::Cfg;
 use ptxsan_ptx::{Body, Function};

@@ -148,7 +148,7 @@ impl Fact {
         exact: None,
         zeros: 0,
     };
-    const UNKNOWN: Self = Self {
+    pub const UNKNOWN: Self = Self {
         rank: Rank::Perhaps,
         inputs: Inputs(Inputs::DISTANCE | Inputs::ANYTHING),
         is_in_space: true,

@@ -11,6 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::access::{MAX_ADDRESSES, address_of, addresses, amount_operand, is_param_store};
 use super::conditions::{Condition, Conditions, Predicate};
+use super::descriptors::factors;
 use super::frame::Frame;
 use super::provenance::{Fact, Root};
 use super::symbols::{Object, Objects};
@@ -126,7 +127,7 @@ const NUMBER: Value = Value(2);
 /// The values that an instruction with an address reads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Uses {
-    /// The base of each of its addresses.
+    /// The base of each of its addresses; for `wgmma`, its two factors.
     pub addresses: [Value; MAX_ADDRESSES],
     /// The operand that gives its size or stride, where that is a constant.
     pub amount: Option<u32>,
@@ -448,8 +449,12 @@ impl<'a> Builder<'a> {
 
     /// Notes what an instruction with addresses reads, and returns the first of them.
     fn note_uses(&mut self, index: usize, instruction: &'a Instruction) -> Option<(Value, i64)> {
-        let (_, offset) = address_of(instruction)?;
         let mut bases = [UNKNOWN; _];
+        if let [a, b] = factors(instruction) {
+            (bases[0], bases[1]) = (self.read(a, 8), self.read(b, 8));
+            self.values.uses.insert(index, Uses { addresses: bases, amount: None, guard: UNKNOWN });
+        }
+        let (_, offset) = address_of(instruction)?;
         for (value, (base, _)) in bases.iter_mut().zip(addresses(instruction)) {
             *value = self.read(base, 8);
         }

@@ -75,8 +75,17 @@ impl BodyBuilder {
 
     /// A register of its own.
     pub fn register(&mut self, ty: Type) -> Reg {
+        self.named_register("%san", ty)
+    }
+
+    /// One for a copy of the runtime's code.
+    pub fn runtime_register(&mut self, ty: Type) -> Reg {
+        self.named_register("%__asan_", ty)
+    }
+
+    fn named_register(&mut self, stem: &str, ty: Type) -> Reg {
         let reg = Reg(self.names.registers.len() as u32);
-        self.names.registers.push(Register { name: numbered("%san", reg.0), ty, vector: 1, is_parameter: false });
+        self.names.registers.push(Register { name: numbered(stem, reg.0), ty, vector: 1, is_parameter: false });
         reg
     }
 

@@ -104,6 +104,11 @@ impl Emitter<'_> {
         self.code.compute(Type::U32, "mov", [Operand::Special("%dynamic_smem_size".into())])
     }
 
+    /// In 32 bits.
+    pub(super) fn narrow_size_of(&mut self, object: &Object) -> Operand {
+        if object.kind == Some(SymbolKind::DynamicShared) { self.dynamic_shared_size() } else { self.size_of(object) }
+    }
+
     pub(super) fn size_of(&mut self, object: &Object) -> Operand {
         if object.kind != Some(SymbolKind::DynamicShared) {
             return Operand::int(object.size as i64);

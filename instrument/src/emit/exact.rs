@@ -8,10 +8,21 @@ use super::Emitter;
 use super::builder::symbol;
 use super::text_buffer::Role;
 use crate::analysis::access::{Amount, MemoryAccess};
+use crate::analysis::descriptors::Described;
 use crate::call_graph::CallPath;
 use crate::heap::HeapFunction;
 use crate::plan::{BasePointer, Check, Jump};
 use crate::runtime::{self, AsanEntryPoint};
+
+/// The arguments of the exact check that describe an access.
+pub(super) struct Examined {
+    pub address: Operand,
+    pub size: Operand,
+    pub word: Operand,
+    pub base: Operand,
+    /// In a function that must have no call, it lacks the check's jump.
+    pub origin: Operand,
+}
 
 impl Emitter<'_> {
     /// Calls do not keep the carry flag, so where that is live it is saved around `call`.
@@ -24,8 +35,20 @@ impl Emitter<'_> {
         }
     }
 
+    /// Calls a function of the runtime that returns nothing.
+    pub(super) fn call_runtime(&mut self, callee: &'static str, arguments: Vec<Operand>) {
+        if self.plan.is_call_free {
+            return self.inline(callee, &arguments, &[]);
+        }
+        let callee = self.code.need(callee);
+        self.keeping_carry(|emitter| emitter.code.call(None, Vec::new(), callee, arguments));
+    }
+
     /// Calls a function of the runtime that returns two words.
     pub(super) fn call_for_pair(&mut self, callee: &'static str, arguments: Vec<Operand>, pair: [Reg; 2]) {
+        if self.plan.is_call_free {
+            return self.inline(callee, &arguments, &pair);
+        }
         let (result, callee) = (self.code.result(16), self.code.need(callee));
         self.keeping_carry(|emitter| {
             emitter.code.call(None, vec![symbol(&result)], callee, arguments);
@@ -42,7 +65,15 @@ impl Emitter<'_> {
         });
         let mut passes = Vec::new();
         for check in checks {
-            let verdict = self.verdict(statement, check);
+            let examined = if let Amount::Described(Described::Tensor | Described::Texel) = check.access.amount {
+                // Only the check of a tensor map's own bytes comes before.
+                self.ask(statement, instruction, passes.first().map(|&(_, is_good)| is_good));
+                let [address, size, base, origin] = self.answer();
+                Examined { address, size, word: word(check.word), base, origin }
+            } else {
+                self.examined(statement, check)
+            };
+            let verdict = self.examine(Some(statement), check, examined);
             if check.word.recovers() {
                 let is_good = self.code.scratch(Type::Pred);
                 self.code.guarded(None, "setp.ne.u32", [Operand::Register(is_good), verdict, Operand::int(0)]);
@@ -57,10 +88,11 @@ impl Emitter<'_> {
         skip.into_iter().for_each(|skip| self.code.push(Statement::Label(skip)));
     }
 
-    fn verdict(&mut self, statement: usize, check: &Check) -> Operand {
+    fn examined(&mut self, statement: usize, check: &Check) -> Examined {
         let (mut address, mut word) = (self.exact_address(statement, check), word(check.word));
         let [base, origin] = self.base_pointer_of(check, &address);
-        let mut base_pointer = [base, self.with_jump(origin, &check.jump)];
+        let mut base_pointer =
+            [base, if self.plan.is_call_free { origin } else { self.with_jump(origin, &check.jump) }];
         let mut bytes = check.access.used.end - check.access.used.start;
         if let Some(rounding) = check.rounding {
             let remainder = self.remainder(rounding);
@@ -73,6 +105,15 @@ impl Emitter<'_> {
         }
         let size = if check.rounding.is_some() { Operand::int(1) } else { self.size(&check.access) };
         let [base, origin] = base_pointer;
+        Examined { address, size, word, base, origin }
+    }
+
+    /// Gives a number that is 0 if the access is to be skipped.
+    pub(super) fn examine(&mut self, statement: Option<usize>, check: &Check, examined: Examined) -> Operand {
+        if self.plan.is_call_free {
+            return self.defer(statement, check, examined);
+        }
+        let Examined { address, size, word, base, origin } = examined;
         let arguments = vec![address, size, word, base, origin, self.call_path(), self.launch(check.suppressed)];
         let verdict = Operand::Register(self.code.scratch(Type::U32));
         self.keeping_carry(|emitter| emitter.code.call(None, vec![verdict.clone()], runtime::CHECK, arguments));
@@ -85,6 +126,7 @@ impl Emitter<'_> {
         let size = match &access.amount {
             Amount::Fixed => whole,
             Amount::Bytes(size) => self.code.as_wide(size),
+            Amount::Described(_) => self.box_size(Type::U64),
             Amount::Prefix(size) => {
                 let size = self.code.as_wide(size);
                 self.code.compute(Type::U64, "min", [size, whole])

@@ -17,7 +17,7 @@ use crate::plan::{BasePointer, Check, Limits, MAX_COMPARED_OFFSET};
 use crate::runtime::DYNAMIC_SHARED;
 
 /// The bits of a shared address that name a block of the cluster.
-const BLOCK_BITS: i64 = 0xff00_0000;
+pub(super) const BLOCK_BITS: i64 = 0xff00_0000;
 
 /// Accesses at constant distances from one another, which one compare covers.
 pub(super) struct Group<'a> {
@@ -205,7 +205,7 @@ impl Emitter<'_> {
     }
 
     /// Where the block's shared memory starts, and its size. The dynamic part comes last.
-    fn shared_window(&mut self, bytes: u64) -> (Operand, Operand) {
+    pub(super) fn shared_window(&mut self, bytes: u64) -> (Operand, Operand) {
         let dynamic = [self.code.compute(Type::U32, "mov", [symbol(DYNAMIC_SHARED)]), self.dynamic_shared_size()];
         let end = self.code.compute(Type::U32, "add", dynamic);
         if !self.plan.has_clusters {

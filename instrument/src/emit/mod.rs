@@ -5,8 +5,11 @@ mod builder;
 mod choice;
 mod cold_spill;
 mod context;
+mod deferred;
+mod descriptors;
 mod exact;
 mod filter;
+mod inline;
 mod live;
 mod liveness;
 mod printed;
@@ -17,16 +20,17 @@ mod text_buffer;
 pub(crate) mod thunks;
 mod trip_count;
 mod versioning;
+mod wgmma;
 
-use indexmap::IndexSet;
-use ptxsan_ptx::{Body, Guard, Instruction, Label, Operand, Reg, StateSpace, Statement, Variable};
+use indexmap::{IndexMap, IndexSet};
+use ptxsan_ptx::{Body, Guard, Instruction, Label, Op, Operand, Reg, StateSpace, Statement, Variable};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::analysis::access::used_bytes_mask;
 use crate::analysis::mbarriers::is_barrier_wait;
 use crate::analysis::provenance::Root;
 use crate::analysis::values::Value;
-use crate::plan::{Limits, Plan, Step, Subject};
+use crate::plan::{Check, Limits, Plan, Step, Subject};
 use crate::table::Window;
 use bounds::RootUse;
 use builder::{BodyBuilder, aligned_bytes};
@@ -106,6 +110,14 @@ struct Emitter<'a> {
     is_carry_live: bool,
     /// Where the copy of the current loop goes on: a statement, and the label that is to stand before it.
     loop_exit: Option<(usize, Label)>,
+    /// The statements that copy through a tensor map, in order.
+    tensor_copies: Vec<usize>,
+    /// Where its exact checks wait, if it must have no call.
+    slots: Option<deferred::Slots>,
+    /// In such a function, the checks of the factors of `wgmma`, by site.
+    factors: IndexMap<u32, &'a Check, FxBuildHasher>,
+    /// For each function of the runtime that it has a copy of, the registers of that copy and of its result.
+    inlined: FxHashMap<&'static str, (Vec<Reg>, Vec<Reg>)>,
 }
 
 /// The parameter that a direct entry has after the kernel's own.
@@ -142,7 +154,14 @@ pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, conven
         windows: IndexSet::default(),
         is_carry_live: false,
         loop_exit: None,
+        tensor_copies: Vec::new(),
+        slots: None,
+        factors: IndexMap::default(),
+        inlined: FxHashMap::default(),
     };
+    emitter.declare_query();
+    emitter.declare_slots();
+    emitter.declare_factors();
     emitter.find_root_uses();
     emitter.spill_bounds();
     let mut next = 0;
@@ -160,6 +179,7 @@ pub(crate) fn emit(subject: &Subject<'_>, printed: &Printed, plan: &Plan, conven
         }
     }
     emitter.place_loop_exit(next);
+    emitter.check_deferred();
     emitter.finish()
 }
 
@@ -181,6 +201,12 @@ impl Emitter<'_> {
         };
         (self.is_carry_live, self.term_bytes) = (self.printed.carries[index], 0);
         match self.steps[index] {
+            Some(Step::Checks(checks)) if matches!(instruction.op(), Op::Wgmma(_)) => {
+                self.checked_wgmma(instruction, checks)
+            }
+            None if let (Op::Return | Op::Exit, Some(slots)) = (instruction.op(), &self.slots) => {
+                self.code.branch(instruction.guard, slots.exit);
+            }
             Some(Step::Checks(checks)) if with_exact_check => self.exactly_checked(index, instruction, checks),
             Some(Step::Checks(_)) | None => self.original(index, instruction.guard),
             Some(Step::Call { name, call_path, suppressed, base_pointers, takes_chain, index_terms, .. }) => {
@@ -210,6 +236,9 @@ impl Emitter<'_> {
     /// Writes the instruction of statement `index` under `guard`, right after the pragma that belongs to it.
     fn original(&mut self, index: usize, guard: Option<Guard>) {
         let (statements, lines) = (&self.original.statements, &self.printed.lines);
+        if let (Some(&run), Some(instruction)) = (self.plan.replacements.get(&index), statements[index].instruction()) {
+            return self.replacement(index, instruction, guard, run);
+        }
         let before = (0..index).rev().take_while(|&before| !lines[before].is_instruction());
         let pragmas = before.filter(|&before| used_bytes_mask(&statements[before]).is_some());
         self.code.lines.extend(pragmas.map(|before| lines[before].clone()));
@@ -246,8 +275,8 @@ impl Emitter<'_> {
         let hot = code.lines.len();
         code.lines.append(&mut self.cold);
 
-        // Stack is scarcer there than registers.
-        if self.plan.may_recur {
+        // In a recursion stack is scarcer than registers, and with no call there is nothing to gain.
+        if self.plan.may_recur || self.plan.is_call_free {
             self.cold_runs.clear();
         }
         let is_counted = self.subject.function.is_kernel && !self.plan.steps.is_empty();

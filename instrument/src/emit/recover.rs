@@ -51,10 +51,12 @@ impl Emitter<'_> {
                     _ => "",
                 };
                 let address = instruction.addresses().nth(barrier);
+                let count = count.unwrap_or_else(|| self.box_size(Type::U32));
                 let operands: Vec<Operand> = address.cloned().into_iter().chain([count]).collect();
                 let guard = skipped_beside(self, barrier);
                 self.code.guarded(guard, format_smolstr!("mbarrier.complete_tx.relaxed.cluster{space}.b64"), operands);
-                passing(barrier).into_iter().for_each(|good| self.stall_unless(good));
+                // Without its tensor map, which has the next position, a copy has no count of bytes.
+                [barrier, barrier + 1].into_iter().filter_map(passing).for_each(|good| self.stall_unless(good));
             }
             (Signal::Other, _) => self.stall_unless(runs),
             (Signal::None, Some((from, _))) if matches!(instruction.op(), Op::AsyncCopy(_)) && from.position == 1 => {

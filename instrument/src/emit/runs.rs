@@ -130,7 +130,7 @@ impl<'a> Emitter<'a> {
         self.code.lines[start..].reverse();
     }
 
-    fn in_cold_code(&mut self, write: impl FnOnce(&mut Self)) {
+    pub(super) fn in_cold_code(&mut self, write: impl FnOnce(&mut Self)) {
         std::mem::swap(&mut self.code.lines, &mut self.cold);
         write(self);
         std::mem::swap(&mut self.code.lines, &mut self.cold);

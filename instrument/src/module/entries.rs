@@ -90,7 +90,7 @@ pub(super) fn proved(
 /// What would make a check needless, if its bounds and alignment are all that it looks at.
 fn obligation(subject: &Subject<'_>, statement: usize, check: &Check) -> Option<Obligation> {
     let access = &check.access;
-    if check.fact.is_remote || matches!(access.amount, Amount::Bytes(_) | Amount::Lines { .. }) {
+    if check.fact.is_remote || access.amount.may_be_more() {
         return None;
     }
     let anchor = match check.base_pointer {

@@ -14,13 +14,11 @@ use rustc_hash::FxHashSet;
 use super::reads_special;
 use crate::analysis::access::converts_param_address;
 use crate::call_graph::defined;
-use crate::runtime::{CHECK, DYNAMIC_SHARED, STALLED, STALLED_SLOTS};
+use crate::runtime::{CHECK, DYNAMIC_SHARED, RESERVED_SHARED, STALLED, STALLED_SLOTS, TEXT};
 
-const TEXT: &str = include_str!("../../../device-rt/device-rt.ptx");
 /// The least `.version` that has all of its instructions.
 const VERSION: (u32, u32) = (4, 1);
 const PARAM_TEST: &str = "isspacep.param inside";
-pub(super) const RESERVED_SHARED: &str = "%reserved_smem_offset_";
 const ENTRY_POINTS: &str = "__ptxsan_entry_points";
 
 /// A variable, a function or a declaration of one.

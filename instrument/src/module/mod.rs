@@ -14,8 +14,8 @@ use crate::analysis::symbols;
 use crate::call_graph::{CallGraph, defined};
 use crate::catalog::Catalog;
 use crate::emit::thunks;
-use crate::plan::{Distances, Planner, Signature, Subject, plain_formats};
-use crate::runtime::AsanEntryPoint;
+use crate::plan::{Distances, Plan, Planner, Signature, Subject, plain_formats};
+use crate::runtime::{AsanEntryPoint, RESERVED_SHARED};
 use crate::source::Sources;
 use crate::workers::Workers;
 use crate::{Checks, Error, Instrumented, Options, SiteTable, embed, heap, prepare, table};
@@ -147,7 +147,7 @@ fn check_functions(
         graph: &graph,
         subjects: &subjects,
         distances: Distances::of(&graph, &subjects),
-        uses_reserved_shared: graph.beside(|id| reads_special(functions[id].1, link::RESERVED_SHARED)),
+        uses_reserved_shared: graph.beside(|id| reads_special(functions[id].1, RESERVED_SHARED)),
         maps_addresses: graph
             .beside(|id| subjects[id].body.instructions().any(|found| matches!(found.op(), Op::MapToRank(_)))),
         has_clusters: module.sm().is_some_and(|sm| sm >= 90),
@@ -195,9 +195,9 @@ fn check_functions(
     if caps_functions {
         registers::cap_functions(&subjects, &graph, &mut replacements);
     }
-    let Options { checks, recover, .. } = options;
+    let (Options { checks, recover, .. }, uses_descriptors) = (options, plans.iter().any(Plan::uses_descriptors));
     Ok((
-        SiteTable { checks, recover, kernels, variables, functions: entries, ..catalog.finish() },
+        SiteTable { checks, recover, kernels, variables, uses_descriptors, functions: entries, ..catalog.finish() },
         replacements,
         dispatchers,
     ))

@@ -66,6 +66,14 @@ struct Offset {
 }
 
 impl Plan {
+    /// Whether, in a kernel, the base pointer may turn out to be a variable's.
+    pub fn may_name_an_object(&self, base_pointer: BasePointer) -> bool {
+        match base_pointer {
+            BasePointer::Pointer(Root::Chosen(value)) => !self.candidates[&value].are_pointers,
+            _ => matches!(base_pointer, BasePointer::Symbol { .. }),
+        }
+    }
+
     /// Whether the base pointer gives the bounds of an object, and not just a pointer.
     pub fn names_its_object(&self, base_pointer: BasePointer) -> bool {
         match base_pointer {
@@ -282,7 +290,7 @@ impl Planner<'_> {
         (base_pointer, jump)
     }
 
-    fn base_pointer_of_root(&mut self, subject: &Subject<'_>, root: Option<Root>) -> BasePointer {
+    pub(super) fn base_pointer_of_root(&mut self, subject: &Subject<'_>, root: Option<Root>) -> BasePointer {
         match root {
             None => BasePointer::Unknown,
             Some(Root::Symbol(object)) => {

@@ -6,6 +6,7 @@ use ptxsan_ptx::{Operand, StateSpace};
 use super::rounding::WORD;
 use super::{BasePointer, Jump, Plan, Planner, Rounding, Subject};
 use crate::analysis::access::{Amount, MemoryAccess};
+use crate::analysis::descriptors::Described;
 use crate::analysis::provenance::{Fact, Root};
 use crate::analysis::symbols::Object;
 use crate::{Checks, Frame, SymbolKind};
@@ -68,7 +69,7 @@ fn is_always_inside(access: &MemoryAccess, fact: Fact, object: &Object) -> bool 
     let offset = fact.exact.and_then(|exact| u64::try_from(exact.checked_add(access.offset)?).ok());
     let is_generic_enough = access.space.is_some() || !fact.is_in_space || matches!(access.base, Operand::Symbol(..));
     is_generic_enough
-        && !matches!(access.amount, Amount::Bytes(_) | Amount::Lines { .. })
+        && !access.amount.may_be_more()
         && object.alignment >= access.width
         && offset.is_some_and(|offset| offset + access.used.end <= object.size && offset.is_multiple_of(access.width))
 }
@@ -83,6 +84,9 @@ impl Planner<'_> {
         frames: impl FnOnce() -> Vec<Frame<'f>>,
         unchecked: &mut Option<String>,
     ) -> Option<Check> {
+        if matches!(access.amount, Amount::Described(described) if described != Described::Box) {
+            return Some(self.described_check(subject, statement, access, &frames()));
+        }
         let uses = subject.analysis.values.uses(statement);
         uses.amount.into_iter().for_each(|constant| access.fold_constant(constant));
         let (address, provenance) = (uses.addresses[access.position], &subject.analysis.provenance);
@@ -209,7 +213,10 @@ impl Planner<'_> {
         base_pointer: BasePointer,
     ) -> Option<Limits> {
         let is_comparable = access.offset.unsigned_abs().max(access.used.end) < MAX_COMPARED_OFFSET;
-        if self.options.checks != Checks::Inline || !is_comparable || matches!(access.amount, Amount::Bytes(_)) {
+        if self.options.checks != Checks::Inline
+            || !is_comparable
+            || matches!(access.amount, Amount::Bytes(_) | Amount::Described(_))
+        {
             return None;
         }
         let analysis = subject.analysis;

@@ -2,6 +2,7 @@
 
 mod base_pointer;
 mod check;
+mod descriptors;
 mod displacement;
 mod distances;
 mod formats;
@@ -15,11 +16,11 @@ use std::collections::BTreeSet;
 use indexmap::{IndexMap, IndexSet};
 use ptxsan_abi::check::{Access, Operation, Space};
 use ptxsan_abi::ring::Fault;
-use ptxsan_ptx::{Body, Call, Function, Instruction, Name, Operand};
+use ptxsan_ptx::{Body, Call, Function, Instruction, Name, Op, Operand};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::analysis::Analysis;
-use crate::analysis::access::{accesses, address_of, is_param_load, is_param_store, used_bytes_mask};
+use crate::analysis::access::{MAX_ADDRESSES, accesses, address_of, is_param_load, is_param_store, used_bytes_mask};
 use crate::analysis::mbarriers::{Signal, signal};
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Object;
@@ -33,6 +34,7 @@ use crate::{Checks, Error, Frame, Options};
 use base_pointer::Indices;
 pub(crate) use base_pointer::{BasePointer, Candidates};
 pub(crate) use check::{Check, Limits, MAX_COMPARED_OFFSET};
+pub(crate) use descriptors::Replacement;
 pub(crate) use distances::Distances;
 pub(crate) use formats::plain_formats;
 pub(crate) use live::{Listing, Live, Signature};
@@ -101,6 +103,13 @@ pub(crate) struct Plan {
     pub may_recur: bool,
     /// Whether its module's target knows of clusters.
     pub has_clusters: bool,
+    /// Whether it can run under a kernel that uses the driver's part of shared memory.
+    pub uses_reserved_shared: bool,
+    /// Whether its checks must make no call: with one anywhere in a kernel, ptxas serializes `wgmma` and ignores
+    /// `setmaxnreg`.
+    pub is_call_free: bool,
+    /// Each `tensormap.replace`, by statement.
+    pub replacements: FxHashMap<usize, Replacement>,
     /// The site of the first access through each pointer, and those of them that have a [`Limits::Recent`].
     first_sites: FxHashMap<Root, u32>,
     recent: IndexSet<u32, FxBuildHasher>,
@@ -201,7 +210,10 @@ impl Plan {
         self.steps.iter().any(|(statement, step)| {
             let skippable = || step.checks().iter().filter(|check| check.word.recovers());
             match body.statements[*statement].instruction().map(signal) {
-                Some(Signal::Bytes { barrier, .. }) => skippable().any(|check| check.access.position == barrier),
+                // A tensor map has the position after the barrier's.
+                Some(Signal::Bytes { barrier, .. }) => {
+                    skippable().any(|check| (barrier..MAX_ADDRESSES).contains(&check.access.position))
+                }
                 Some(Signal::Other) => skippable().next().is_some(),
                 _ => false,
             }
@@ -218,6 +230,15 @@ impl Planner<'_> {
         mut frames: impl FnMut(usize) -> Vec<Frame<'f>>,
     ) -> Result<Plan, Error> {
         let mut plan = Plan { checks: self.options.checks, has_clusters: self.has_clusters, ..Plan::default() };
+        let has = |wanted: fn(Op) -> bool| subject.body.instructions().any(|it| wanted(it.op()));
+        plan.uses_reserved_shared = self.uses_reserved_shared[subject.id];
+        plan.is_call_free = subject.function.is_kernel
+            && plan.checks == Checks::Inline
+            && has(|op| matches!(op, Op::Wgmma(_) | Op::SetMaxRegisters))
+            && !has(|op| op == Op::Call);
+        if plan.checks != Checks::None {
+            plan.find_replacements(subject);
+        }
         let mut call_paths = self.graph.nodes[subject.id].call_paths.iter();
         let mut gap_kinds = BTreeSet::new();
         let mut mask = None;

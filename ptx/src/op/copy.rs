@@ -46,6 +46,23 @@ spelled! {
     }
 }
 
+spelled! {
+    /// What `tensormap.replace` replaces. Its last operand is the value, and one before that may name an axis.
+    TensorMapField {
+        Address "global_address" Rank "rank" Box "box_dim" Extent "global_dim" Stride "global_stride"
+        Step "element_stride" ElementType "elemtype" Interleave "interleave_layout" Swizzle "swizzle_mode"
+        SwizzleAtom "swizzle_atomicity" Fill "fill_mode"
+    }
+}
+
+impl TensorMapField {
+    /// The type that a value of `.elemtype` stands for, unless it is a packed one. The Driver API counts differently.
+    pub fn element_type(value: usize) -> Option<Type> {
+        use Type::*;
+        [U8, U16, U32, S32, U64, S64, F16, F32, F32, F64, Bf16, F32, F32].get(value).copied()
+    }
+}
+
 /// The completion mechanism of an asynchronous operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Completion {
@@ -108,6 +125,10 @@ pub(super) fn copy(words: &mut Modifiers<'_>) -> Option<Op> {
 }
 
 pub(super) fn tensor_map(words: &mut Modifiers<'_>) -> Option<Op> {
+    if words.flag("replace") && words.flag("tile") {
+        words.ignore(&["b1024", "b32", "b64"]);
+        return Some(Op::ReplaceTensorMap(words.take(TensorMapField::from_name)?, Space::take(words)));
+    }
     words.flag("cp_fenceproxy").then_some(())?;
     words.ignore(&["global", "shared", "tensormap", "release", "sync", "aligned"]);
     words.take(Scope::from_name).map(Op::CopyTensorMap)

@@ -12,6 +12,8 @@ use crate::{Body, Constant, Instruction, Operand, Type};
 pub const WARP_SIZE: u32 = 32;
 /// Bytes in an mbarrier object.
 const MBARRIER_SIZE: u64 = 8;
+/// Bytes in a tensor map.
+const TENSOR_MAP_SIZE: u64 = 128;
 /// Bytes in a row of `ldmatrix` and `stmatrix`, and the alignment of a bulk copy.
 const ROW_SIZE: u64 = 16;
 
@@ -114,6 +116,7 @@ impl Instruction {
                 };
                 smallvec![side(0, Write, Space::Global)?, side(1, Read, Space::Shared)?]
             }
+            Op::ReplaceTensorMap(_, space) => smallvec![self.weak(0, Write, space, TENSOR_MAP_SIZE)?],
             Op::Mbarrier(Mbarrier { op: MbarrierOp::PendingCount, .. }) => smallvec![],
             Op::Mbarrier(mbarrier) => smallvec![self.mbarrier(mbarrier)?],
             Op::MatrixRows(MatrixRows { loads, rows, space, .. }) => {

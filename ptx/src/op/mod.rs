@@ -103,6 +103,8 @@ pub enum Op {
     BulkCopy(BulkCopy),
     /// `tensormap.cp_fenceproxy`: a warp copies a tensor map from shared to global memory, and releases it to this scope.
     CopyTensorMap(Scope),
+    /// `tensormap.replace`, on a map in this space.
+    ReplaceTensorMap(TensorMapField, Space),
     /// `tex` and `tld4`
     Texture(Texture),
     /// `suld.b` and `sust.b`

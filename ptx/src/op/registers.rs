@@ -16,7 +16,7 @@ impl Op {
             Store(_) | Reduction(..) | AsyncStore(..) | ZeroFill(_) | AsyncCopy(_) | BulkCopy(_) | CopyTensorMap(_)
             | CacheHint | Discard | ClusterBarrier(_) | Fence(_) | CommitGroup(_) | WaitGroup(_) | LaunchDependents
             | WaitForPrerequisites | WgmmaFence | SetMaxRegisters | Branch | IndexedBranch | Return | Exit | Trap
-            | Breakpoint | Sleep | PerformanceEvent | StackRestore(_) => 0,
+            | Breakpoint | Sleep | PerformanceEvent | StackRestore(_) | ReplaceTensorMap(..) => 0,
             Surface(self::Surface { loads, .. })
             | MatrixTile(self::MatrixTile { loads, .. })
             | MatrixRows(self::MatrixRows { loads, .. }) => loads.into(),

@@ -1,5 +1,6 @@
 //! The arguments of the device runtime's one check, packed so that a call site passes them as immediates.
 
+pub mod deferred;
 pub mod live;
 
 /// What an access does.
@@ -199,6 +200,10 @@ impl Origin {
     /// Nothing is known, but that the address was rounded down to a word, for the sake of a byte in that word. The
     /// base is the number of that byte.
     pub const WORD: Self = Self(2 << Self::SIZE_SHIFT | Self::DRIVER.0);
+    /// The address is the handle of a CUDA array that has been destroyed.
+    pub const DESTROYED: Self = Self(3 << Self::SIZE_SHIFT | Self::DRIVER.0);
+    /// There is no address: the access goes through a descriptor whose memory is not known.
+    pub const UNDESCRIBED: Self = Self(4 << Self::SIZE_SHIFT | Self::DRIVER.0);
     /// A symbol's size stands above this many bits.
     pub const SIZE_SHIFT: u32 = 24;
     /// Those bits, which say what kind of origin it is.

@@ -35,7 +35,7 @@ static void forwarding() {
   for (int round = 0; round < 2; ++round) {
     auto clamp = reinterpret_cast<int (*)(size_t, float, float)>(dlsym(RTLD_DEFAULT, "cuTexRefSetMipmapLevelClamp"));
     EXPECT(clamp(100, 20, 3) == 123);
-    auto many = reinterpret_cast<int (*)(int, int, int, int, int, int, int, int, int)>(cuTensorMapEncodeIm2col);
+    auto many = reinterpret_cast<int (*)(int, int, int, int, int, int, int, int, int)>(cuTensorMapEncodeIm2colWide);
     EXPECT(many(1, 2, 3, 4, 5, 6, 7, 8, 9) == 123456789);
   }
   EXPECT(cuCheckpointProcessUnlock(0, nullptr) == CUDA_ERROR_NOT_SUPPORTED);
