@@ -114,8 +114,10 @@ fn what_has_no_check_is_listed() {
     let gaps = |body: &str| instrument(&kernel(body), &Options::default()).unwrap().table.kernels.remove(0).gaps;
     assert_eq!(gaps("cp.async.ca.shared.global [tile], [%q], 4; cp.async.wait_all;"), [""; 0]);
     let tensor = "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%p, {%t}], [tile];";
-    assert_eq!(gaps(tensor), ["no check for `cp.async.bulk.tensor` at PTX line 5"]);
-    assert_eq!(gaps("tex.1d.v4.u32.s32 {%r0, %r1, %r2, %r3}, [%p, {%t}];"), ["no check for `tex.1d` at PTX line 5"]);
+    assert_eq!(gaps(tensor), [""; 0]);
+    assert_eq!(gaps(&tensor.replace("1d", "2d.tile::scatter4")), ["no check for `cp.async.bulk.tensor` at PTX line 5"]);
+    assert_eq!(gaps("tex.1d.v4.u32.s32 {%r0, %r1, %r2, %r3}, [%p, {%t}];"), [""; 0]);
+    assert_eq!(gaps("tex.1d.v4.u32.s32 {%r0, %r1, %r2, %r3}, [tile, {%t}];"), ["no check for `tex.1d` at PTX line 5"]);
     assert_eq!(gaps("frob.b32 %r0, [%q];"), ["no check for `frob.b32` at PTX line 5"]);
     assert_eq!(
         gaps("ld.const.u32 %r0, [%t];"),

@@ -165,7 +165,7 @@ fn contraction_is_forbidden_only_where_it_is_allowed() {
 /// `cuda::ptx` spells out every form of the newer instructions.
 #[test]
 fn the_instructions_of_libcudacxx_are_understood() {
-    const PASS_THROUGH: [&str; 4] = ["tcgen05", "multimem", "tensormap", "clusterlaunchcontrol"];
+    const PASS_THROUGH: [&str; 3] = ["tcgen05", "multimem", "clusterlaunchcontrol"];
     let (mut understood, mut others) = (0, BTreeSet::new());
     for header in files(&home().join("include/cccl/cuda/__ptx/instructions/generated"), "h") {
         // A long string goes on in the next line.

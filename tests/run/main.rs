@@ -8,6 +8,7 @@ mod cmake;
 mod compute_sanitizer;
 mod costs;
 mod cublas;
+mod descriptors;
 mod device_heap;
 mod driver_api;
 mod early_ends;

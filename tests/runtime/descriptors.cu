@@ -1,4 +1,4 @@
-// Textures and tensor maps, which run unchecked.
+// What textures and tensor maps give.
 #undef NDEBUG
 #include <cassert>
 #include <cstdio>

@@ -78,12 +78,9 @@ fn clusters_and_asynchronous_copies_run_optimized_and_for_debugging() {
 }
 
 #[test]
-fn textures_and_tensor_maps_run_and_are_listed_as_unchecked() {
+fn textures_and_tensor_maps_run_checked() {
     let stderr = run("descriptors.cu", &["-arch=sm_90"], &[]);
-    assert!(
-        ["fetch", "move_tile"].iter().all(|name| stderr.contains(&format!("not fully checked: {name}("))),
-        "{stderr}"
-    );
+    assert!(!stderr.contains("not fully checked"), "{stderr}");
 }
 
 #[test]

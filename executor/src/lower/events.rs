@@ -74,7 +74,7 @@ impl Lowering<'_> {
         // A kernel that must have no call holds a copy of ptxsan's runtime, whose accesses are not the program's.
         let is_ours = |operand: &Operand| match operand {
             Operand::Address(base, _) => {
-                base.register().is_some_and(|it| self.body.register(it).name.starts_with("%__asan_"))
+                base.register().is_some_and(|it| self.body.register(it).name.starts_with("%san_rt"))
             }
             _ => false,
         };

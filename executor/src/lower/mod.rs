@@ -296,7 +296,7 @@ impl Lowering<'_> {
             Op::MatrixTile(tile) => self.move_tile(operands, tile),
             Op::MatrixRows(rows) => self.move_rows(it, rows),
             Op::Wgmma(mma) => self.wgmma(it, mma),
-            Op::WaitGroup(WaitGroup { group: AsyncGroup::Wgmma, .. }) => self.wait_for_warpgroup(),
+            Op::WaitGroup(WaitGroup { group: AsyncGroup::Wgmma, .. }) => self.wait_for_warpgroup(block),
             Op::TransposeMatrix => self.transpose(operands),
 
             Op::Branch | Op::IndexedBranch => self.branch(it, block),

@@ -145,7 +145,13 @@ impl Lowering<'_> {
     }
 
     /// `wgmma.wait_group`
-    pub(super) fn wait_for_warpgroup(&mut self) -> Option<()> {
+    pub(super) fn wait_for_warpgroup(&mut self, block: usize) -> Option<()> {
+        // ptxsan's checks put one on a thread's way to abort, for the assembler's sake. No other thread comes to it.
+        if let Some([Operand::Label(next)]) = self.flow.blocks[block].last().map(|last| &last.operands[..])
+            && self.body.labels[next.0 as usize].starts_with("$san_abort")
+        {
+            return Some(());
+        }
         let id = self.uniform(|context| (BARRIERS + context.warp.index / WARPGROUP) as u64).slot;
         let threads = self.constant((WARPGROUP * LANES) as u64).slot;
         self.emit(Action::Barrier(Box::new(Barrier {

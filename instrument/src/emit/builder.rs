@@ -80,7 +80,7 @@ impl BodyBuilder {
 
     /// One for a copy of the runtime's code.
     pub fn runtime_register(&mut self, ty: Type) -> Reg {
-        self.named_register("%__asan_", ty)
+        self.named_register("%san_rt", ty)
     }
 
     fn named_register(&mut self, stem: &str, ty: Type) -> Reg {
@@ -106,8 +106,12 @@ impl BodyBuilder {
     }
 
     pub fn label(&mut self) -> Label {
+        self.named_label("$san")
+    }
+
+    pub fn named_label(&mut self, stem: &str) -> Label {
         let label = Label(self.names.labels.len() as u32);
-        self.names.labels.push(numbered("$san", label.0));
+        self.names.labels.push(numbered(stem, label.0));
         label
     }
 

@@ -24,6 +24,8 @@ use crate::plan::{BasePointer, Check};
 use crate::runtime;
 
 const SLOTS: &str = "$deferred";
+/// By this name the CPU device knows a wait that only one thread may come to.
+const ABORT: &str = "$san_abort";
 /// Sites beyond this many share the slots.
 const MAX_SLOTS: u64 = 8;
 
@@ -35,6 +37,8 @@ pub(super) struct Slots {
     term_bytes: u64,
     /// Where every thread ends.
     pub exit: Label,
+    /// The same place, for a thread that is to abort.
+    abort: Label,
     /// By statement, whether a `wgmma` may be in flight.
     in_flight: Vec<bool>,
 }
@@ -66,6 +70,7 @@ impl Emitter<'_> {
             sites,
             term_bytes,
             exit: self.code.label(),
+            abort: self.code.named_label(ABORT),
             in_flight: wgmma::in_flight(self.original, &self.subject.analysis.cfg),
         };
         self.in_prologue(|emitter| {
@@ -84,8 +89,8 @@ impl Emitter<'_> {
 
     /// Screens an access at a statement or at the exit, and gives a number that is 0 if it is to be skipped.
     pub(super) fn defer(&mut self, statement: Option<usize>, check: &Check, examined: Examined) -> Operand {
-        let Some(Slots { sites, term_bytes, exit, in_flight }) = &self.slots else { return Operand::int(1) };
-        let (slot, term_bytes, exit) = (sites[&check.word.site()] % MAX_SLOTS, *term_bytes, *exit);
+        let Some(Slots { sites, term_bytes, abort, in_flight, .. }) = &self.slots else { return Operand::int(1) };
+        let (slot, term_bytes, abort) = (sites[&check.word.site()] % MAX_SLOTS, *term_bytes, *abort);
         let is_in_flight = statement.is_some_and(|statement| in_flight[statement]);
         let Examined { address, size, word, base, mut origin } = examined;
         if check.jump.is_free {
@@ -138,7 +143,7 @@ impl Emitter<'_> {
             if is_in_flight {
                 self.code.guarded(None, "wgmma.wait_group.sync.aligned", [Operand::int(0)]);
             }
-            self.code.branch(None, exit);
+            self.code.branch(None, abort);
             self.code.push(Statement::Label(done));
             return Operand::int(1);
         }
@@ -151,7 +156,8 @@ impl Emitter<'_> {
         let last = self.slots.is_some().then(|| self.code.label());
         let Some((slots, last)) = self.slots.as_mut().zip(last) else { return };
         let count = slots.count();
-        self.code.push(Statement::Label(std::mem::replace(&mut slots.exit, last)));
+        self.code.push(Statement::Label(slots.exit));
+        self.code.push(Statement::Label(std::mem::replace(&mut slots.abort, last)));
         self.examine_factors();
         self.code.push(Statement::Label(last));
         let start = self.code.compute(Type::U32, "mov", [symbol(SLOTS)]);

@@ -106,7 +106,7 @@ fn warp_specialized() -> Result<Row> {
     let shown = |(notices, spilled): (usize, u32)| format!("{notices} notices, {spilled} B spilled");
     let row = Row::new("a warp-specialized `wgmma` kernel, all entries", "as plain")
         .beside(format!("plain: {}", shown(plain)));
-    Ok(Row { is_enforced: false, ..row.counted(shown(checked), checked == plain) })
+    Ok(row.counted(shown(checked), checked == plain))
 }
 
 fn assembling(name: &str, source: Source) -> Result<Row> {

@@ -177,3 +177,27 @@ fn aborting_at_a_fault() {
         }
     }
 }
+
+/// With a `setmaxnreg`, a kernel's checks make no call. A GPU takes that instruction only from whole warpgroups.
+#[test]
+fn checked_with_no_call() {
+    if test_device() != DeviceChoice::Cpu {
+        return;
+    }
+    for (kernel, variations) in seeds().flat_map(cases) {
+        let mut text = ptx::module(&[&kernel]).replace("7.0\n.target sm_75", "8.0\n.target sm_90a");
+        let entry = text.find(".entry").unwrap();
+        text.insert_str(entry + text[entry..].find('{').unwrap() + 1, "setmaxnreg.dec.sync.aligned.u32 64;");
+        let loaded = Loaded::new(&options(Checks::Inline, true), &text);
+        for variation @ Variation { launch, verdict, .. } in &variations {
+            let ran = loaded.run(&kernel, launch);
+            // A thread keeps only so many faults until it exits.
+            let is_known = |line| verdict.faults.contains_key(line) || verdict.doubtful.contains(line);
+            let agrees = match is_correct(verdict) {
+                true => ran.outcome.is_clean() && ran.output.as_ref() == Some(&verdict.output),
+                false => ran.faults().keys().all(is_known) && (verdict.faults.is_empty() || !ran.outcome.is_clean()),
+            };
+            PTX.expect(agrees, "the reports are among the model's", &kernel, variation, &ran);
+        }
+    }
+}
