@@ -13,7 +13,7 @@ use crate::blocks;
 use crate::check::__asan_check;
 use crate::context::{Context, setting};
 use crate::machine::{self, Local};
-use crate::verdict::{GRID_WORKSPACE_SIZE, SHARED_OFFSET_MASK, offset_in_symbol, writes_constant};
+use crate::verdict::{GRID_WORKSPACE_SIZE, SHARED_OFFSET_MASK, is_near_null, offset_in_symbol, writes_constant};
 
 /// A module that is not attached runs unchecked.
 #[inline(always)]
@@ -56,7 +56,7 @@ extern "C" fn __asan_screen_global(address: u64, size: u64, access: Access, base
             | (setting!(context, pageable) != 0)
             | (address.wrapping_sub(machine::grid_workspace()) < GRID_WORKSPACE_SIZE)
             | machine::is_constant(address);
-        return if may_be_unlisted { Severity::Doubtful } else { Severity::Bad };
+        return if may_be_unlisted & !is_near_null(address) { Severity::Doubtful } else { Severity::Bad };
     };
     let (start, extent, state) = (found.base(), found.size(), found.state());
     if state == Record::FREED || !holds(extent, address.wrapping_sub(start), size) {

@@ -23,6 +23,12 @@ const BEFORE_A_BLOCK: u64 = 8;
 /// Linux gives a process no address of more bits than this, unless it asks.
 const HOST_ADDRESS_BITS: u32 = 48;
 
+/// Of a generic address.
+#[inline(always)]
+pub fn is_near_null(address: u64) -> bool {
+    address.wrapping_add(NULL_REACH) < 2 * NULL_REACH
+}
+
 /// The distance of an address in `space` from the base of a symbol.
 pub fn offset_in_symbol(address: u64, base: u64, space: Space) -> i64 {
     let distance = address.wrapping_sub(base);
@@ -103,7 +109,7 @@ impl Case {
     }
 
     fn is_near_null(self) -> bool {
-        self.access().space() == Space::Generic && self.address().wrapping_add(NULL_REACH) < 2 * NULL_REACH
+        self.access().space() == Space::Generic && is_near_null(self.address())
     }
 
     /// The verdict on an access at the report's offset in an object of the report's size.
