@@ -132,12 +132,14 @@ impl Lowering<'_> {
 #[inline(always)]
 pub fn transposed(tile: &Row) -> Row {
     // Two rows give each lane its word, and it takes the same half of both.
-    let [even, odd] = [0, 4].map(|row| {
-        Row::from_fn(
-            #[inline(always)]
-            |lane| tile.0[lane % 4 * 8 + row + lane / 8],
-        )
-    });
+    let even = Row::from_fn(
+        #[inline(always)]
+        |lane| tile.0[lane % 4 * 8 + lane / 8],
+    );
+    let odd = Row::from_fn(
+        #[inline(always)]
+        |lane| tile.0[lane % 4 * 8 + 4 + lane / 8],
+    );
     let [even, odd] = std::hint::black_box([&even, &odd]);
     Row::from_fn(
         #[inline(always)]

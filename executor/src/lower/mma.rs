@@ -58,16 +58,15 @@ fn in_single_precision([d, a, b, c]: &[Fragment; 4], mma: Mma, sparsity: Option<
             let columns = columns.decode(of_a, tiles, |tile| [sources.row(a[2 * tile]), sources.row(a[2 * tile + 1])]);
             let whole = sparsity.map(|sparsity| sparsity.expand(columns, sources.row(sparsity.metadata)));
             let columns = whole.as_deref().unwrap_or(columns);
-            let tile = |down: usize| {
-                let products = multiply(columns, of_b, |tile| sources.row(b[tile * across + down]));
-                (of_c.read(&sources, &c[down * of_c.registers()..]), products)
-            };
-            // The result may overwrite any source.
-            let (first, second) = (tile(0), if across == 2 { Some(tile(1)) } else { None });
-            of_d.write(&mut context.registers, &d, [&first.0, &first.1], lanes);
-            if let Some((addends, products)) = &second {
-                of_d.write(&mut context.registers, &d[of_d.registers()..], [addends, products], lanes);
+            let products = multiply(columns, of_b, |tile| sources.row(b[tile * across]));
+            let addends = of_c.read(&sources, &c);
+            // The result may overwrite any source, so the first tile is written last.
+            if across == 2 {
+                let products = multiply(columns, of_b, |tile| sources.row(b[tile * 2 + 1]));
+                let addends = of_c.read(&sources, &c[of_c.registers()..]);
+                of_d.write(&mut context.registers, &d[of_d.registers()..], [&addends, &products], lanes);
             }
+            of_d.write(&mut context.registers, &d, [&addends, &products], lanes);
             Ok(())
         },
     ))

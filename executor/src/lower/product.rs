@@ -122,30 +122,100 @@ impl Columns {
     }
 }
 
+/// `sums` plus four columns of A, each times its row of `values`, which has 8 columns of B one after the other.
+#[inline(always)]
+fn accumulate(mut sums: [Column; 8], columns: [&Column; 4], values: &[f32; LANES], fused: impl Fused) -> [Column; 8] {
+    for (lane, column) in columns.into_iter().enumerate() {
+        for (index, sum) in sums.iter_mut().enumerate() {
+            *sum = fused(column, values[4 * index + lane], sum);
+        }
+    }
+    sums
+}
+
+/// `column * value + sum`
+trait Fused: Fn(&Column, f32, &Column) -> Column + Copy {}
+
+impl<F: Fn(&Column, f32, &Column) -> Column + Copy> Fused for F {}
+
+/// The columns of a product. `b` has, for each tile, one row of values for each of the `packed` elements in a word.
+#[inline(always)]
+fn sum_with(a: &[Column], b: &[[f32; LANES]], packed: usize, fused: impl Fused) -> [Column; 8] {
+    let mut sums = [Column([0.0; ROWS]); 8];
+    for (columns, rows) in a.chunks_exact(4 * packed).zip(b.chunks_exact(packed)) {
+        for (at, values) in rows.iter().enumerate() {
+            let columns = [&columns[at], &columns[packed + at], &columns[2 * packed + at], &columns[3 * packed + at]];
+            sums = accumulate(sums, columns, values, fused);
+        }
+    }
+    sums
+}
+
+/// [`sum_with`] in the widest vectors that there are. Left to itself, the compiler vectorizes across the wrong loop.
+#[inline(always)]
+fn sum(a: &[Column], b: &[[f32; LANES]], packed: usize) -> [Column; 8] {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::*;
+
+        use bytemuck::must_cast;
+
+        #[target_feature(enable = "avx512f")]
+        fn with_avx512(a: &[Column], b: &[[f32; LANES]], packed: usize) -> [Column; 8] {
+            sum_with(a, b, packed, |column: &Column, value: f32, sum: &Column| {
+                let mut result = Column([0.0; ROWS]);
+                // SAFETY: a column is one vector, and as aligned.
+                unsafe {
+                    let (column, sum) = (_mm512_load_ps(column.0.as_ptr()), _mm512_load_ps(sum.0.as_ptr()));
+                    _mm512_store_ps(result.0.as_mut_ptr(), _mm512_fmadd_ps(column, _mm512_set1_ps(value), sum));
+                }
+                result
+            })
+        }
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx2(a: &[Column], b: &[[f32; LANES]], packed: usize) -> [Column; 8] {
+            sum_with(a, b, packed, |column: &Column, value: f32, sum: &Column| {
+                let ([column, sum], value) =
+                    (must_cast::<_, [[__m256; 2]; 2]>([column.0, sum.0]), _mm256_set1_ps(value));
+                Column(must_cast([
+                    _mm256_fmadd_ps(column[0], value, sum[0]),
+                    _mm256_fmadd_ps(column[1], value, sum[1]),
+                ]))
+            })
+        }
+        if is_x86_feature_detected!("avx512f") {
+            // SAFETY: this CPU has the feature.
+            return unsafe { with_avx512(a, b, packed) };
+        } else if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            // SAFETY: this CPU has both features.
+            return unsafe { with_avx2(a, b, packed) };
+        }
+    }
+    portable(a, b, packed)
+}
+
+#[inline(never)]
+fn portable(a: &[Column], b: &[[f32; LANES]], packed: usize) -> [Column; 8] {
+    sum_with(a, b, packed, |column: &Column, value: f32, sum: &Column| {
+        Column(std::array::from_fn(|row| column.0[row].mul_add(value, sum.0[row])))
+    })
+}
+
 /// `a` times 8 columns of B, of which `register(i)` gives tile number `i`.
 #[inline(always)]
 pub fn multiply<'r>(a: &[Column], factor: Factor, register: impl Fn(usize) -> &'r Row) -> Tile {
-    let (mut sums, packed) = ([[0f32; ROWS]; 8], factor.packed());
-    for (tile, columns) in a.chunks_exact(4 * packed).enumerate() {
-        for at in 0..packed {
-            let values: [f32; LANES] = factor.decode(&register(tile).0, at);
-            // From memory, a multiplication broadcasts its operand for nothing.
-            let values = black_box(&values);
-            for lane in 0..4 {
-                let Column(column) = columns[lane * packed + at];
-                for (sums, values) in sums.iter_mut().zip(values.as_chunks::<4>().0) {
-                    for row in 0..ROWS {
-                        sums[row] = column[row].mul_add(values[lane], sums[row]);
-                    }
-                }
-            }
-        }
+    let (mut b, packed) = ([const { MaybeUninit::<[f32; LANES]>::uninit() }; DEPTH / 4], factor.packed());
+    let b = &mut b[..a.len() / 4];
+    for (index, values) in b.iter_mut().enumerate() {
+        values.write(factor.decode(&register(index >> packed.trailing_zeros()).0, index & (packed - 1)));
     }
-    let (sums, mut tile) = (black_box(sums), [Row::ZERO; 4]);
+    // SAFETY: the loop has written each of them.
+    let sums = sum(a, unsafe { b.assume_init_ref() }, packed);
+    let mut tile = [Row::ZERO; 4];
     for (index, register) in tile.iter_mut().enumerate() {
         *register = Row::from_fn(
             #[inline(always)]
-            |lane| sums[lane % 4 * 2 + index % 2][index / 2 * 8 + lane / 4].to_bits(),
+            |lane| sums[lane % 4 * 2 + index % 2].0[index / 2 * 8 + lane / 4].to_bits(),
         );
     }
     tile

@@ -54,11 +54,10 @@ pub struct Product {
     pub accumulates: Predicate,
 }
 
-/// The two core matrices of a tile, as the registers of a fragment would hold them.
+/// Loads the two core matrices of a tile, as the registers of a fragment would hold them.
 #[inline(always)]
-fn load(shared: &[u32], descriptor: &MatrixDescriptor, tile: u32) -> Result<[Row; 2], Stop> {
-    let mut halves = [Row::ZERO; 2];
-    for (half, words) in (0..).zip(&mut halves) {
+fn load(shared: &[u32], descriptor: &MatrixDescriptor, tile: u32, halves: &mut [Row; 2]) -> Result<(), Stop> {
+    for (half, words) in (0..).zip(halves) {
         for (words, address) in words.0.as_chunks_mut::<4>().0.iter_mut().zip(descriptor.core_matrix(tile, half)) {
             let chunk = shared.as_chunks::<4>().0.get((address / CHUNK) as usize);
             *words = *chunk.ok_or_else(|| stop(0, FaultKind::IllegalAddress(address.into())))?;
@@ -67,7 +66,7 @@ fn load(shared: &[u32], descriptor: &MatrixDescriptor, tile: u32) -> Result<[Row
             *words = transposed(words);
         }
     }
-    Ok(halves)
+    Ok(())
 }
 
 fn literal(operand: Option<&Operand>) -> Option<i64> {
@@ -120,7 +119,9 @@ impl Lowering<'_> {
                     (context.cluster.shared[context.block.rank as usize].words(), context.registers);
                 let mut a_rows = [[Row::ZERO; 2]; 2];
                 if let Some((descriptor, tiles)) = in_shared.map(|it| it.locate(context)) {
-                    a_rows = [load(shared, &descriptor, tiles.start)?, load(shared, &descriptor, tiles.start + 1)?];
+                    for (tile, halves) in tiles.zip(&mut a_rows) {
+                        load(shared, &descriptor, tile, halves)?;
+                    }
                 }
                 for (index, &slot) in a.iter().flatten().enumerate().take(4) {
                     a_rows[index % 2][index / 2] = *registers.row(slot);
@@ -131,8 +132,9 @@ impl Lowering<'_> {
                     columns.iter_mut().for_each(|column| column.0 = column.0.map(|value| -value));
                 }
                 let ((descriptor, tiles), accumulates) = (b.locate(context), registers.test(accumulates) & 1 == 1);
+                let mut halves = [Row::ZERO; 2];
                 for (tile, slots) in tiles.zip(d.chunks_exact(sum.registers())) {
-                    let halves = load(shared, &descriptor, tile)?;
+                    load(shared, &descriptor, tile, &mut halves)?;
                     let products = multiply(columns, of_b, |half| &halves[half % 2]);
                     let addends = if accumulates { sum.read(&registers, slots) } else { [Row::ZERO; 4] };
                     sum.write(&mut registers, slots, [&addends, &products], lanes);
