@@ -32,6 +32,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Ok(());
     }
 
+    if library == "libcublas" {
+        // Triton finds cuBLASLt's functions through its handle of cuBLAS. An empty library gives the linker the name.
+        let name = format!("libcublasLt.so.{version}");
+        let empty = PathBuf::from(env::var("OUT_DIR")?).join(&name);
+        let mut linker = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+        linker.args(["-shared", "-nostdlib", "-xc", "/dev/null", &format!("-Wl,-soname,{name}"), "-o"]).arg(&empty);
+        if !linker.status()?.success() {
+            return Err(format!("{linker:?} failed").into());
+        }
+        println!("cargo::rustc-link-arg=-Wl,-rpath,$ORIGIN,--no-as-needed");
+        println!("cargo::rustc-link-arg={}", empty.display());
+    }
+
     if let Some(folder) = bundled_lld() {
         println!("cargo::rustc-link-arg=-B{}", folder.display());
     } else if Command::new("ld.lld").arg("--version").output().is_err() {
