@@ -8,6 +8,7 @@ use ptxsan_driver::CUdevice;
 use ptxsan_hooks::tensor_usage::{self, Usage};
 use ptxsan_run_protocol::CACHING_ALLOCATORS;
 
+use crate::backend::Backend;
 use crate::process::CheckedProcess;
 
 /// What Python has noted before the process used CUDA, which it may never do.
@@ -56,4 +57,11 @@ extern "C" fn ptxsan_tensor_usage(device: CUdevice, usage: &mut [Usage; 2]) {
 #[unsafe(no_mangle)]
 extern "C" fn ptxsan_reset_tensor_usage(device: CUdevice, peaks: bool) {
     tensor_usage::reset(device, peaks);
+}
+
+/// Marks this thread's copies as those of an operator that runs on the host, with the bits of a `Staging`. 0 ends that.
+#[unsafe(no_mangle)]
+extern "C" fn ptxsan_stage_copies(staging: u32) {
+    // SAFETY: the call takes no pointer.
+    let _ = catch_unwind(|| Backend::get().map(|backend| unsafe { backend.driver().ptxsanStageCopies(staging) }));
 }

@@ -30,11 +30,11 @@ FRACTION_BITS = {torch.float16: 10, torch.bfloat16: 7, torch.float32: 23, torch.
 def staged(dtype: torch.dtype, computes: bool) -> Iterator[None]:
     """The copies within stand for a kernel's loads and stores, so uninitialized values pass through them unreported."""
     layout = dtype.itemsize << 8 | FRACTION_BITS[dtype] << 16 if dtype in FRACTION_BITS else 0
-    PROCESS.ptxsanStageCopies(1 | computes << 1 | layout)
+    PROCESS.ptxsan_stage_copies(1 | computes << 1 | layout)
     try:
         yield
     finally:
-        PROCESS.ptxsanStageCopies(0)
+        PROCESS.ptxsan_stage_copies(0)
 
 
 class Stream:

@@ -72,3 +72,35 @@ def test_what_pytorch_holds_at_exit_is_no_leak(flags):
     """)
     done = execute(PTXSAN, "run", "--leak-check", "full", *flags, "--", sys.executable, app)
     assert (done.returncode, "caching allocator" in done.stderr) == (0, bool(flags))
+
+
+def test_what_torch_empty_holds_is_reported_where_it_is_used():
+    app = write("""
+        import sys, torch, triton, triton.language as tl
+
+        @triton.jit
+        def count_positive(count, x):
+            if tl.load(x + tl.program_id(0)) > 0:  # @use
+                tl.atomic_add(count, 1)
+
+        x, count = torch.empty(64, device="cuda"), torch.zeros(1, device="cuda")
+        x[: int(sys.argv[1])] = 2
+        count_positive[(64,)](count, x * 3)
+        assert count.item() == int(sys.argv[1])
+        print("ok")
+    """)
+    run(app, "64").assert_clean()
+    assert source_at(run(app, "60").only("uninitialized-read")["frames"][0]).endswith("@use")
+
+
+def test_tritons_binding_finds_cublaslt_through_cublas():
+    app = write("""
+        import torch
+        from triton._C.libtriton import nvidia
+        a, b, c = (torch.full((32, 32), value, dtype=torch.half, device="cuda") for value in (2, 3, 0))
+        workspace = torch.empty(1 << 20, dtype=torch.uint8, device="cuda")
+        nvidia.cublas.CublasLt(workspace).matmul(a, b, c)
+        assert (c == 192).all()
+        print("ok")
+    """)
+    run(app).assert_clean()

@@ -38,7 +38,8 @@ fn triton_product(ptxsan: &Path, fixture: &str, capability: &str) -> Result<f64>
     command.env("PTXSAN_CPU_CAPABILITY", capability).arg("launch").arg(&path);
     command.args(["--device=cpu", "--tool=memcheck", "--block=128", "--shared", shared]);
     command.arg(format!("--grid={0},{0}", SIDE / 64));
-    command.args([("f32", 0), ("f16", 2), ("f16", 5)].map(|(ty, value)| format!("--arg={ty}[{}]={value}", SIDE * SIDE)));
+    command
+        .args([("f32", 0), ("f16", 2), ("f16", 5)].map(|(ty, value)| format!("--arg={ty}[{}]={value}", SIDE * SIDE)));
     command.args([&format!("--arg=i32:{SIDE}"), "--arg=u64:0", "--arg=u64:0"]);
     let (seconds, saved) = (usage(&command, RUNS)?.seconds, folder.path().join("product.npy"));
     output(command.arg(format!("--save=0={}", saved.display())))?;
@@ -53,9 +54,13 @@ fn tensor_cores(bench: &mut Bench, rows: [Row; 2]) -> Result<()> {
         bench.rows.extend(rows.map(|row| row.needs("NumPy")));
         return Ok(());
     };
-    for (row, (fixture, capability)) in rows.into_iter().zip([("triton-bench-matmul.ptx", "8.0"), ("triton-bench-matmul-wgmma.ptx", "9.0")]) {
+    for (row, (fixture, capability)) in
+        rows.into_iter().zip([("triton-bench-matmul.ptx", "8.0"), ("triton-bench-matmul-wgmma.ptx", "9.0")])
+    {
         let ratio = on_cores(false, || triton_product(&bench.command, fixture, capability))? / numpy;
-        bench.rows.push(row.timed(format!("{ratio:.1}x"), ratio <= MOST_OVER_NUMPY).beside(format!("NumPy {:.1} ms", 1e3 * numpy)));
+        bench.rows.push(
+            row.timed(format!("{ratio:.1}x"), ratio <= MOST_OVER_NUMPY).beside(format!("NumPy {:.1} ms", 1e3 * numpy)),
+        );
     }
     Ok(())
 }
@@ -63,25 +68,39 @@ fn tensor_cores(bench: &mut Bench, rows: [Row; 2]) -> Result<()> {
 fn beside_pocl(bench: &mut Bench, row: Row) -> Result<()> {
     let (here, folder) = (repository().join("kernels-tests/bench/parts/oclgrind"), tempfile::tempdir()?);
     let (opencl, source) = (folder.path().join("repeat"), fs::read_to_string(here.join("kernels.cu"))?);
-    if output(Command::new("cc").args(["-O2", "-o"]).arg(&opencl).arg(here.join("repeat_opencl.c")).arg("-lOpenCL")).is_err() {
+    if output(Command::new("cc").args(["-O2", "-o"]).arg(&opencl).arg(here.join("repeat_opencl.c")).arg("-lOpenCL"))
+        .is_err()
+    {
         bench.rows.push(row.needs("PoCL"));
         return Ok(());
     }
     let cuda = nvcc(&here.join("repeat.cu"), &["-arch=sm_80", "-lineinfo", "-O2"]);
-    let (mut table, mut ratios) = (Table::new("pocl", &["kernel", "size", "launches", "PoCL", "ptxsan", "ratio"]), Vec::new());
+    let (mut table, mut ratios) =
+        (Table::new("pocl", &["kernel", "size", "launches", "PoCL", "ptxsan", "ratio"]), Vec::new());
     for (name, numbers @ [width, height, launches]) in KERNELS {
         let (mut own, mut theirs) = (Command::new(&bench.command), Command::new(&opencl));
-        own.args(["run", "--device=cpu", "--tool=memcheck"]).arg(&cuda).arg(name).args(numbers.map(|it| it.to_string()));
+        own.args(["run", "--device=cpu", "--tool=memcheck"])
+            .arg(&cuda)
+            .arg(name)
+            .args(numbers.map(|it| it.to_string()));
         theirs.arg(name).args(numbers.map(|it| it.to_string())).arg(&source);
         // This also fills both caches of compiled kernels.
         if output(&mut own)? != output(&mut theirs)? {
             return Err(format!("ptxsan and PoCL differ on {name}").into());
         }
-        let (theirs, own) = on_cores(false, || -> Result<_> { Ok((usage(&theirs, RUNS)?.seconds, usage(&own, RUNS)?.seconds)) })?;
+        let (theirs, own) =
+            on_cores(false, || -> Result<_> { Ok((usage(&theirs, RUNS)?.seconds, usage(&own, RUNS)?.seconds)) })?;
         ratios.push(own / theirs);
         let [theirs_shown, own_shown] = [theirs, own].map(|seconds| format!("{seconds:.2} s"));
         let size = if height > 1 { format!("{width} x {height}") } else { width.to_string() };
-        table.lines.push(vec![name.into(), size, launches.to_string(), theirs_shown, own_shown, format!("{:.1}x", own / theirs)]);
+        table.lines.push(vec![
+            name.into(),
+            size,
+            launches.to_string(),
+            theirs_shown,
+            own_shown,
+            format!("{:.1}x", own / theirs),
+        ]);
     }
     let (worst, mean) = (ratios.iter().copied().fold(0.0, f64::max), geometric_mean(ratios.into_iter()));
     bench.rows.push(row.timed(format!("{mean:.2}x, worst {worst:.1}x"), mean <= 1.0));
@@ -91,7 +110,8 @@ fn beside_pocl(bench: &mut Bench, row: Row) -> Result<()> {
 
 pub fn measure(bench: &mut Bench) -> Result<()> {
     let bar = format!("at most {MOST_OVER_NUMPY}x");
-    let products = ["mma", "wgmma"].map(|by| Row::new(format!("Triton's f16 product by `{by}`, over NumPy's in f32"), &bar));
+    let products =
+        ["mma", "wgmma"].map(|by| Row::new(format!("Triton's f16 product by `{by}`, over NumPy's in f32"), &bar));
     let usual = Row::new("CPU device, memcheck: processor time over PoCL's", "at most 1x");
     if bench.takes_times && cfg!(debug_assertions) {
         bench.rows.extend(products.into_iter().chain([usual]).map(|row| row.needs("an optimized build")));

@@ -33,12 +33,14 @@ fn growth(name: &str, [small, large]: [Usage; 2]) -> Row {
 
 pub(super) fn add_rows(bench: &mut Bench, programs: &Programs, has_oclgrind: bool) -> Result<()> {
     let with = |tool: &str, case| on_cores(false, || usage(&programs.ptxsan(case, tool), RUNS));
-    let head = ["kernel", "memcheck", "races", "initcheck", "all", "memory, races", "memory, initcheck", "Oclgrind / ptxsan"];
+    let head =
+        ["kernel", "memcheck", "races", "initcheck", "all", "memory, races", "memory, initcheck", "Oclgrind / ptxsan"];
     let (mut table, [mut times, mut memories, mut speeds]) = (Table::new("races", &head), [const { Vec::new() }; 3]);
     let (mut of_all, mut of_shadows) = (Vec::new(), Vec::new());
     for (name, is_square, size) in KERNELS {
         let (case, larger) = (Case { name, is_square, size }, Case { name, is_square, size: 4 * size });
-        let [plain, races, values, all] = ["memcheck", "racecheck,synccheck", "initcheck", "all"].map(|tool| with(tool, larger));
+        let [plain, races, values, all] =
+            ["memcheck", "racecheck,synccheck", "initcheck", "all"].map(|tool| with(tool, larger));
         let (plain, races, values, all) = (plain?, races?, values?, all?);
         let speed = has_oclgrind.then(|| -> Result<f64> {
             let theirs = on_cores(false, || usage(programs.oclgrind(case, false)?.arg("--data-races"), 1))?;
@@ -48,7 +50,9 @@ pub(super) fn add_rows(bench: &mut Bench, programs: &Programs, has_oclgrind: boo
         let [time, time_of_values, time_of_all] = [races, values, all].map(|it| it.seconds / plain.seconds);
         let touched = 4.0 * arrays(case) * f64::from(larger.elements());
         let [memory, shadows] = [races, values].map(|it| (it.bytes - plain.bytes).max(0.0) / touched);
-        for (list, figure) in [(&mut times, time), (&mut memories, memory), (&mut of_all, time_of_all), (&mut of_shadows, shadows)] {
+        for (list, figure) in
+            [(&mut times, time), (&mut memories, memory), (&mut of_all, time_of_all), (&mut of_shadows, shadows)]
+        {
             list.push(figure);
         }
         speeds.extend(speed);
@@ -69,7 +73,9 @@ pub(super) fn add_rows(bench: &mut Bench, programs: &Programs, has_oclgrind: boo
     bench.rows.push(memory.timed(format!("worst {:.1}x", most(&memories)), most(&memories) <= MOST_MEMORY));
 
     let time = Row::new("all tools: processor time over memcheck's", format!("at most {MOST_TIME_OF_ALL}x"));
-    bench.rows.push(time.timed(format!("{:.1}x, worst {:.1}x", mean(&of_all), most(&of_all)), mean(&of_all) <= MOST_TIME_OF_ALL));
+    bench.rows.push(
+        time.timed(format!("{:.1}x, worst {:.1}x", mean(&of_all), most(&of_all)), mean(&of_all) <= MOST_TIME_OF_ALL),
+    );
     let memory = Row::new("unwritten values: memory over the bytes touched", "at most 1x");
     bench.rows.push(memory.timed(format!("worst {:.1}x", most(&of_shadows)), most(&of_shadows) <= 1.0));
 
