@@ -1,4 +1,4 @@
-//! The MPI recipe of `docs/mpi.md`, under Debian's Open MPI.
+//! The MPI recipe of `docs/ci.md`, under Debian's Open MPI.
 
 use super::*;
 
@@ -40,7 +40,7 @@ fn assert_names_the_ranks((status, text): (Option<i32>, String)) {
 
 #[test]
 fn four_ranks_give_one_report_that_says_which_hit_what() {
-    assert_names_the_ranks(job(tempfile::tempdir().unwrap().path(), &block("mpi", "sh", "mpirun")));
+    assert_names_the_ranks(job(tempfile::tempdir().unwrap().path(), &block("ci", "sh", "mpirun")));
 }
 
 #[test]
