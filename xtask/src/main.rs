@@ -17,7 +17,7 @@ use anyhow::{Result, bail};
 
 const USAGE: &str = "usage: cargo xtask COMMAND
   test [ARGS...]    get the toolkit, check that the generated PTX is fresh, run `cargo test --workspace ARGS`;
-                    with `--complete` first, leave no test out, and have ptxas optimize what it assembles
+                    with `--complete` first, leave no test out, and have ptxas optimize every variant
   bench [ARGS...]   measure what ptxsan costs; `--help` lists the arguments
   matrix [ARGS...]  run the detection matrix; `--write` refreshes docs/detection.md
   gpu-bundle        make target/gpu-bundle/, which runs the tests and the benchmark on a machine with a GPU;

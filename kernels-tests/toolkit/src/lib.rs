@@ -26,8 +26,13 @@ pub use section::{Table, with_section};
 /// The variable that names an existing toolkit: a folder that holds `bin/nvcc` and `bin/ptxas`.
 pub const HOME_VARIABLE: &str = "PTXSAN_CUDA_HOME";
 
-/// The variable that has [`assemble`] run the optimizer too. `cargo xtask test --complete` sets it.
+/// The variable that `cargo xtask test --complete` sets.
 pub const COMPLETE_VARIABLE: &str = "PTXSAN_TEST_COMPLETE";
+
+/// Whether ptxas is to get every variant of every module, and to optimize it.
+pub fn is_complete() -> bool {
+    env::var_os(COMPLETE_VARIABLE).is_some()
+}
 
 /// The root of the checkout that this was built from.
 pub fn repository() -> &'static Path {

@@ -10,8 +10,8 @@ use crate::cache::{cached, run};
 
 /// Panics unless ptxas assembles `ptx` for sm_80 and sm_90; for sm_90 alone if that is the module's own target.
 ///
-/// Unless [`COMPLETE_VARIABLE`](crate::COMPLETE_VARIABLE) is set, ptxas leaves its optimizer out, which for a checked
-/// module takes most of its time. In the GPU bundle it does nothing: there the driver assembles the module.
+/// Unless the run [is complete](crate::is_complete), that is for sm_90 alone, and without the optimizer, which for a
+/// checked module takes most of ptxas's time. In the GPU bundle it does nothing: there the driver assembles the module.
 pub fn assemble(ptx: &str) {
     if crate::prebuilt().is_some() {
         return;
@@ -20,9 +20,10 @@ pub fn assemble(ptx: &str) {
     let architectures: &[&str] = match target.split(',').next().unwrap_or_default().trim() {
         "sm_90a" => &["sm_90a"],
         "sm_90" => &["sm_90"],
+        _ if !crate::is_complete() => &["sm_90"],
         _ => &["sm_80", "sm_90"],
     };
-    let quick = std::env::var_os(crate::COMPLETE_VARIABLE).is_none().then_some("--Ofast-compile=max");
+    let quick = (!crate::is_complete()).then_some("--Ofast-compile=max");
     for architecture in architectures {
         assembled(ptx, architecture, quick.as_slice());
     }
