@@ -1,6 +1,6 @@
 //! Accesses through tensor maps, matrix descriptors, textures and surfaces.
 
-use ptxsan_test_toolkit::{nvcc_ptx, performance_notices, resources};
+use ptxsan_test_toolkit::{assemble, nvcc_ptx, performance_notices, resources};
 
 use super::*;
 
@@ -50,6 +50,7 @@ fn tensor_maps(flags: &[&str]) {
         ("store", "store", "out-of-bounds write global 640"),
         ("reduce", "reduce", "out-of-bounds atomic global 640"),
         ("im2col", "column", "out-of-bounds read global 112"),
+        ("im2col-store", "store-column", "out-of-bounds write global 128"),
     ] {
         assert_judges(&program, scenario, marker, wanted);
     }
@@ -94,6 +95,25 @@ fn a_factor_of_wgmma_is_held_to_its_array_in_every_layout() {
     assert_judges(&program, "in-flight", "mark", "out-of-bounds write global 4");
     on_hopper("--checks calls", &program, &["k-major"]).assert_clean();
     on_hopper("--checks calls", &program, &["k-major", "bug"]).assert_found("out-of-bounds", "product");
+}
+
+#[test]
+fn a_suppressed_access_runs_in_a_kernel_with_no_call() {
+    let (program, rules) =
+        (for_hopper("matrix_descriptors.cu", &["-lineinfo"]), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&rules, "out-of-bounds:*multiply*\n").unwrap();
+    let options = format!("--tool memcheck --suppressions {}", rules.path().display());
+    for scenario in ["k-major", "in-flight"] {
+        on_hopper(&options, &program, &[scenario, "bug"]).assert_passed().assert_says(0, "1 suppressed");
+    }
+}
+
+#[test]
+fn ptxas_takes_the_checks_of_tensor_maps_and_textures() {
+    for (name, architecture) in [("tensor_maps.cu", "-arch=sm_90a"), ("textures.cu", "-arch=sm_75")] {
+        let plain = nvcc_ptx(&source(name), &[architecture, "-lineinfo"]);
+        assemble(&ptxsan::instrument(&plain, &ptxsan::Options::default().recover(true)).unwrap());
+    }
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn definition(name: &str) -> (&'static Function, &'static Body) {
 }
 
 /// One copy of a function.
-struct Copy {
+struct Instance {
     function: &'static Function,
     registers: Vec<Reg>,
     labels: Vec<Label>,
@@ -57,7 +57,7 @@ impl Emitter<'_> {
             (body.registers.iter().map(|register| code.runtime_register(register.ty)).collect(), Vec::new())
         });
         let params = function.params.iter().map(|param| &param.name);
-        let mut copy = Copy {
+        let mut copy = Instance {
             function,
             registers: registers.clone(),
             labels: body.labels.iter().map(|_| code.label()).collect(),
@@ -80,7 +80,7 @@ impl Emitter<'_> {
         self.inlined[name].1.iter().copied().map(Operand::Register).collect()
     }
 
-    fn copy_instruction(&mut self, copy: &mut Copy, original: &'static Instruction, end: Label) {
+    fn copy_instruction(&mut self, copy: &mut Instance, original: &'static Instruction, end: Label) {
         let mut instruction = Instruction { line: Default::default(), ..original.clone() };
         instruction.guard.iter_mut().for_each(|guard| guard.predicate = copy.registers[guard.predicate.0 as usize]);
         for operand in &mut instruction.operands {

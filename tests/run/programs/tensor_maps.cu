@@ -130,7 +130,7 @@ __global__ void store_ones(const __grid_constant__ CUtensorMap map, int row, boo
   asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory");
 }
 
-constexpr int CHANNELS = 4, SIDE = 3, IMAGES = 2, PIXELS = 8;
+constexpr int CHANNELS = 4, SIDE = 3, IMAGES = 2, PIXELS = 8, ELEMENTS = IMAGES * SIDE * SIDE * CHANNELS;
 
 // The top right tap of a filter of 3 by 3, from the last row of an image on.
 __global__ void load_column(const __grid_constant__ CUtensorMap map, int image, int *out) {
@@ -142,6 +142,17 @@ __global__ void load_column(const __grid_constant__ CUtensorMap map, int image, 
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {0, 0, 1, %2}], [%3], {%4, %5};" ::SHARED(column), "l"(&map), "r"(image), SHARED(&barrier), "h"(short(2)), "h"(short(0)) : "memory");  // @column
   }
   wait_and_show(&barrier, column, PIXELS * CHANNELS, out);
+}
+
+// From the last two pixels of the last image on.
+__global__ void store_column(const __grid_constant__ CUtensorMap map) {
+  BEGIN();
+  __shared__ alignas(128) int column[PIXELS * CHANNELS];
+  if (threadIdx.x != 0) return;
+  for (int i = 0; i < PIXELS * CHANNELS; ++i) column[i] = -i;
+  asm volatile("fence.proxy.async;" ::: "memory");
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.im2col_no_offs.bulk_group [%0, {0, 1, 2, 1}], [%1];" ::"l"(&map), SHARED(column) : "memory");  // @store-column
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory");
 }
 
 template <class Function> static Function *driver(const char *name) {
@@ -175,6 +186,19 @@ static CUtensorMap tiled(int *tensor, cuuint64_t rows, cuuint64_t stride = ROW_S
   cuuint64_t extents[] = {WIDTH, rows};
   cuuint32_t box[] = {WIDTH, BOX_ROWS}, steps[] = {1, 1};
   CHECK(DRIVER(cuTensorMapEncodeTiled)(&map, CU_TENSOR_MAP_DATA_TYPE_INT32, 2, tensor, extents, &stride, box, steps, {}, {}, {}, {}));
+  return map;
+}
+
+// With a bug, it has one image too many.
+static CUtensorMap im2col(int *tensor, int corner) {
+  constexpr int PIXEL_SIZE = CHANNELS * sizeof(int);
+  CUtensorMap map;
+  cuuint64_t extents[] = {CHANNELS, SIDE, SIDE, cuuint64_t(IMAGES + is_buggy)};
+  cuuint64_t strides[] = {PIXEL_SIZE, SIDE * PIXEL_SIZE, SIDE * SIDE * PIXEL_SIZE};
+  cuuint32_t steps[] = {1, 1, 1, 1};
+  int corners[] = {corner, corner};
+  CHECK(DRIVER(cuTensorMapEncodeIm2col)(&map, CU_TENSOR_MAP_DATA_TYPE_INT32, 4, tensor, extents, strides, corners, corners,
+                                        CHANNELS, PIXELS, steps, {}, {}, {}, {}));
   return map;
 }
 
@@ -258,14 +282,7 @@ static const std::map<std::string, void (*)()> SCENARIOS = {
     {"store", [] { store(false); }},
     {"reduce", [] { store(true); }},
     {"im2col", [] {
-       constexpr int PIXEL_SIZE = CHANNELS * sizeof(int);
-       CUtensorMap map;
-       cuuint64_t extents[] = {CHANNELS, SIDE, SIDE, cuuint64_t(IMAGES + is_buggy)};
-       cuuint64_t strides[] = {PIXEL_SIZE, SIDE * PIXEL_SIZE, SIDE * SIDE * PIXEL_SIZE};
-       cuuint32_t steps[] = {1, 1, 1, 1};
-       int corner[] = {-1, -1}, *tensor = counting(IMAGES * SIDE * SIDE * CHANNELS);
-       CHECK(DRIVER(cuTensorMapEncodeIm2col)(&map, CU_TENSOR_MAP_DATA_TYPE_INT32, 4, tensor, extents, strides, corner, corner,
-                                             CHANNELS, PIXELS, steps, {}, {}, {}, {}));
+       CUtensorMap map = im2col(counting(ELEMENTS), -1);
        // The pixels that arrive, by their index in the tensor: the end of one image, a row of padding, the next image.
        const int pixels[IMAGES][PIXELS] = {{5, -1, -1, -1, -1, 10, 11, -1}, {14, -1, -1, -1, -1, -1, -1, -1}};
        for (int image = 0; image < IMAGES; ++image) {
@@ -276,6 +293,12 @@ static const std::map<std::string, void (*)()> SCENARIOS = {
            EXPECT(found[i] == (pixel < 0 ? 0 : pixel * CHANNELS + i % CHANNELS + 1));
          }
        }
+     }},
+    {"im2col-store", [] {
+       int *tensor = counting(ELEMENTS), first = ELEMENTS - 2 * CHANNELS;
+       store_column<<<1, THREADS>>>(im2col(tensor, 0));
+       std::vector<int> found = downloaded(tensor, ELEMENTS);
+       for (int i = 0; i < ELEMENTS; ++i) EXPECT(found[i] == (i < first ? i + 1 : first - i));
      }},
     // The next two are correct, and cannot be checked.
     {"patched", [] {
