@@ -60,7 +60,8 @@ extern "C" fn __asan_screen_global(address: u64, size: u64, access: Access, base
     };
     let (start, extent, state) = (found.base(), found.size(), found.state());
     if state == Record::FREED || !holds(extent, address.wrapping_sub(start), size) {
-        if state == Record::PIECE { Severity::Doubtful } else { Severity::Bad }
+        let may_span_pieces = state == Record::PIECE && address.wrapping_sub(start) < extent;
+        if may_span_pieces { Severity::Doubtful } else { Severity::Bad }
     } else if found.denied() >> access.operation() as u32 & 1 != 0 {
         Severity::Bad
     } else if origin.is_pointer() && base.wrapping_sub(start) >= extent {

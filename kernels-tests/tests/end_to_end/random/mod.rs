@@ -184,7 +184,8 @@ fn checked_with_no_call() {
     if test_device() != DeviceChoice::Cpu {
         return;
     }
-    for (kernel, variations) in seeds().flat_map(cases) {
+    // Seed 2 overflows a piece of a pool through a pointer that lies before it.
+    for (kernel, variations) in seeds().chain([2]).flat_map(cases) {
         let mut text = ptx::module(&[&kernel]).replace("7.0\n.target sm_75", "8.0\n.target sm_90a");
         let entry = text.find(".entry").unwrap();
         text.insert_str(entry + text[entry..].find('{').unwrap() + 1, "setmaxnreg.dec.sync.aligned.u32 64;");
