@@ -6,7 +6,7 @@ use super::prelude::*;
 use ptxsan_executor::MULTIPROCESSORS;
 
 const CAPABILITY_VARIABLE: &str = "PTXSAN_CPU_CAPABILITY";
-/// Libraries that see a later one choose `wgmma`, which we lack.
+/// The oldest that most libraries and compilers still have kernels for.
 const USUAL_SM: u32 = 80;
 pub const MAX_THREADS_PER_BLOCK: u32 = 1024;
 pub const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
