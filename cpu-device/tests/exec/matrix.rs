@@ -219,7 +219,8 @@ fn wmma_reads_every_kind_of_tile_in_both_layouts() {
 #[test]
 fn a_sparse_product_places_its_elements_by_the_metadata() {
     // The type, its bits, K, the selector, and which of four lanes has the metadata of a row's half and a column.
-    let kinds: [(&str, u32, u32, u32, fn(u32, u32) -> u32); 6] = [
+    type Holder = fn(u32, u32) -> u32;
+    let kinds: [(&str, u32, u32, u32, Holder); 6] = [
         ("f16", 16, 16, 2, |_, _| 2),
         ("bf16", 16, 32, 1, |_, column| 2 + column / 16),
         ("tf32", 32, 16, 0, |_, column| column / 8),

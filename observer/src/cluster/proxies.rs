@@ -33,7 +33,7 @@ impl Cluster<'_> {
         let Location::Shared { rank, .. } = access.base else { return };
         let is_async = access.completion.is_some_and(|it| it != Completion::Group(AsyncGroup::Copy));
         let is_store = access.completion.is_none() && access.kind != AccessKind::Read;
-        if !is_store && !(is_async && self.state.proxies.has_unfenced) {
+        if !(is_store || (is_async && self.state.proxies.has_unfenced)) {
             return;
         }
         let (party, Proxies { stores, fences, has_unfenced }) = (self.party(threads, site), &mut self.state.proxies);

@@ -18,7 +18,7 @@ fn written_by_host(bytes: &[u8; LINE], unwritten: u64) -> u64 {
     let changed = (0..LINE).map(differs).sum::<u64>() & unwritten;
     let words = (changed | changed >> 1 | changed >> 2 | changed >> 3) & FIRST_BYTES;
     let between = (words << 4 | 1) & (words >> 4 | 1 << 60);
-    (words | between) * 0xf | words << 4
+    ((words | between) * 0xf) | words << 4
 }
 
 impl Definedness {

@@ -109,7 +109,11 @@ impl Fragment {
 impl Lowering<'_> {
     fn follow_after(&mut self, step: impl Fn(&mut Context<'_>) + Send + Sync + 'static) {
         if self.is_tracked {
-            self.follow(move |context, lanes| (lanes != 0).then(|| step(context)).unwrap_or(()));
+            self.follow(move |context, lanes| {
+                if lanes != 0 {
+                    step(context);
+                }
+            });
             self.emit(Action::Run(Vec::new()));
         }
     }

@@ -94,7 +94,7 @@ pub(super) fn add_rows(bench: &mut Bench, runs: &[Runs]) -> Result<()> {
     Ok(())
 }
 
-/// The CPU device does not run `wgmma`, so this kernel is only assembled.
+/// This kernel is only assembled.
 fn warp_specialized() -> Result<Row> {
     const HOPPER: &str = "sm_90a";
     let plain = nvcc_ptx(&repository().join("kernels-tests/cuda/bench_hopper.cu"), &["-arch", HOPPER, "-lineinfo"]);
