@@ -111,8 +111,17 @@ pub enum UnwrittenUse {
     CopiedToHost,
     /// A kernel leaves such a result in memory that the host reads directly.
     LeftForHost,
+    /// The same, in managed memory that also has defined values, which may be all that the host reads.
+    LeftAmongResults,
     /// So many bytes, which are no struct's padding, are copied to the host as they are. That may be harmless.
     CopiedAsIs(u64),
+}
+
+impl UnwrittenUse {
+    /// Whether a correct program may do this.
+    pub fn may_be_harmless(self) -> bool {
+        matches!(self, Self::LeftAmongResults | Self::CopiedAsIs(_))
+    }
 }
 
 /// Where an unwritten value came from.

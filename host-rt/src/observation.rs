@@ -207,7 +207,7 @@ impl Observation {
             count: *count,
             object,
             other: other.map(Box::new),
-            is_warning: matches!(problem, Problem::Unwritten(UnwrittenUse::CopiedAsIs(_), _)),
+            is_warning: matches!(problem, Problem::Unwritten(how, _) if how.may_be_harmless()),
             ..Report::new(kind, space, Access::None, address, 0)
         };
         Some(report.with_side(own).with_notes([note]).with_help(help))

@@ -61,11 +61,35 @@ fn a_report_names_the_object_and_where_it_was_allocated() {
 
 #[test]
 fn unwritten_memory_reads_as_nan_and_its_copy_is_a_warning() {
-    for (name, bytes) in [("as-is", 128), ("large", 8)] {
+    for (name, bytes) in [("as-is", 128), ("large", 8), ("tail", 4)] {
         let ran = scenario("", &[], &format!("faulty {name}"));
         assert_eq!(Vec::from_iter(ran.assert_passed().warnings.iter().map(|it| &it["kind"])), [KIND]);
         ran.assert_says(0, &format!("nothing has written {bytes} bytes of the copy"));
     }
+}
+
+#[test]
+fn a_result_among_defined_ones_in_managed_memory_is_a_warning() {
+    let ran = scenario("", &[], "faulty spare-lanes");
+    assert_eq!(ran.assert_passed().assert_says(0, "left where the host may read it").warnings.len(), 1);
+}
+
+#[test]
+fn an_index_that_leads_out_of_bounds_is_reported_as_the_cause() {
+    for options in ["", "--recover", "--checks calls"] {
+        let ran = scenario(options, &[], "faulty push");
+        let found = ran.findings.iter().find(|it| it["kind"] == KIND).unwrap();
+        assert_eq!(
+            (mark(PROGRAM, &found["frames"]), &found["count"], ran.findings.len()),
+            ("push".into(), &json!(1), 2)
+        );
+    }
+}
+
+#[test]
+fn a_kernel_that_an_uninitialized_lock_holds_is_reported_while_it_runs() {
+    let ran = scenario("--stop-after 3", &[], "faulty lock");
+    assert_eq!((ran.kinds(), mark(PROGRAM, &ran.findings[0]["frames"])), (vec![KIND], "lock".into()));
 }
 
 #[test]

@@ -211,6 +211,8 @@ impl Call {
     fn submit(&self, queued: Queued) -> Result {
         let (cu, graph) = (self.cu, self.captured_graph()?);
         let waits = queued.staged.0.iter().any(|buffer| buffer.memory == HOST);
+        let returns_to_host =
+            queued.staged.0.iter().any(|buffer| buffer.memory == HOST && buffer.access != Access::Read);
         let queued = Box::into_raw(Box::new(queued));
         // SAFETY: the box is released only by the last call below, or later. Whatever was queued before a failure may
         // still use it, so it is handed over in any case, and is kept for good if that fails too.
@@ -218,8 +220,12 @@ impl Call {
             let move_all = |skipped| {
                 let mut buffers = (*queued).staged.0.iter().filter(|buffer| buffer.access != skipped);
                 buffers.try_for_each(|buffer| {
-                    let staging = Staging::new(true, buffer.operand.ty.float());
-                    cu.staged(staging, || self.transfer(buffer, skipped == Access::Read))
+                    let transfer = || self.transfer(buffer, skipped == Access::Read);
+                    // A result that goes to the host is followed no further, so its operands are used here.
+                    if returns_to_host {
+                        return transfer();
+                    }
+                    cu.staged(Staging::new(true, buffer.operand.ty.float()), transfer)
                 })
             };
             let submitted = move_all(Access::Write)

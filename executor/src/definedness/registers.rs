@@ -41,6 +41,8 @@ pub struct WarpShadow {
     /// Whether any register has been undefined since the warp started. Until then, nothing is propagated.
     pub is_active: bool,
     pub frame: FrameStart,
+    /// The lanes whose next access has an undefined address, of which its check has already told.
+    pub checked: Mask,
     rows: Bank,
     predicates: Bank,
     /// Row 0 has what each lane brings to the collective operation at which it waits.
@@ -51,6 +53,7 @@ pub struct WarpShadow {
 impl WarpShadow {
     pub fn reset(&mut self) {
         if std::mem::take(&mut self.is_active) {
+            self.checked = 0;
             for bank in [&mut self.rows, &mut self.predicates, &mut self.offered] {
                 bank.define_rows(0..usize::MAX, !0);
             }

@@ -107,8 +107,8 @@ impl Columns {
             let [upper, lower] = registers(tile);
             let mut words = [[0; ROWS]; 4];
             for row in 0..8 {
-                for lane in 0..4 {
-                    (words[lane][row], words[lane][row + 8]) = (upper.0[4 * row + lane], lower.0[4 * row + lane]);
+                for (lane, words) in words.iter_mut().enumerate() {
+                    (words[row], words[row + 8]) = (upper.0[4 * row + lane], lower.0[4 * row + lane]);
                 }
             }
             for (words, columns) in black_box(&words).iter().zip(columns.chunks_exact_mut(packed)) {

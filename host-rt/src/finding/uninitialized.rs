@@ -10,6 +10,7 @@ use super::{Access, Report};
 
 pub(super) fn uninitialized_headline(report: &Report) -> String {
     match &report.other {
+        _ if report.is_warning && report.kernel.is_some() => "uninitialized result left in managed memory".into(),
         _ if report.is_warning => format!("copy of uninitialized {} memory to the host", report.space),
         Some(other) if other.access == Access::None => "use of an uninitialized value from a shuffle".into(),
         _ => format!("use of an uninitialized value from {} memory", report.space),
@@ -33,6 +34,9 @@ pub(super) fn describe_use(how: UnwrittenUse, f: &mut Formatter) -> fmt::Result 
         UnwrittenUse::Operand => "the value decides what the instruction does",
         UnwrittenUse::CopiedToHost => "a result that was computed from the value is copied to the host",
         UnwrittenUse::LeftForHost => "a result that was computed from the value is left in memory that the host reads",
+        UnwrittenUse::LeftAmongResults => {
+            "a result that was computed from the value is left where the host may read it"
+        }
         UnwrittenUse::CopiedAsIs(bytes) => {
             return write!(f, "nothing has written {} of the copy; such memory reads as NaN", counted(bytes, "byte"));
         }

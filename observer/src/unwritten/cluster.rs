@@ -14,6 +14,9 @@ use super::page::{PAGE, Page};
 use super::table::{Table, split, within_page};
 use crate::job::{Role, Sites};
 
+/// A branch that one cluster has hit so often is reported at once.
+const PROMPT_HITS: u64 = 1 << 16;
+
 pub struct Cluster<'a> {
     launch: &'a Launch<'a>,
     table: &'a Table,
@@ -138,6 +141,10 @@ impl<'a> Cluster<'a> {
         let (key, first) = ((Sites::key(place, Role::Other), how, origin.number()), self.thread(thread));
         let hits = self.uses.entry(key).or_insert_with(|| Hits { first, lines: lines(place), count: 0 });
         (hits.first, hits.count) = (hits.first.min(first), hits.count + 1);
+        // An undefined bound or lock may keep the launch from ever ending.
+        if hits.count == PROMPT_HITS && how == UnwrittenUse::Condition {
+            self.launch.report(self.uses.remove_entry(&key).into_iter().collect());
+        }
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Launch<'a> {
     pub id: u64,
     pub tag: u64,
     uses: Mutex<Uses>,
+    /// `None` if uses are only followed.
+    findings: Option<&'a Mutex<Findings>>,
     /// The pages that the host can read, in which undefined values were stored.
     pub host_pages: Mutex<BTreeSet<u64>>,
 }
@@ -51,15 +53,16 @@ impl Definedness {
         run: impl FnOnce(&dyn Tracker) -> T,
     ) -> T {
         let (id, (uses, host_pages)) = (LAUNCHES.fetch_add(1, Relaxed), Default::default());
-        let launch = Launch { definedness: self, memory, kernel, id, tag, uses, host_pages };
+        let findings = (checks & OBSERVE_UNWRITTEN != 0).then_some(findings);
+        let launch = Launch { definedness: self, memory, kernel, id, tag, uses, findings, host_pages };
         let outcome = run(&launch);
-        let left = launch.hand_over_to_host();
-        let mut uses = std::mem::take(&mut *launch.uses.lock());
+        let (left, uses) = (launch.hand_over_to_host(), std::mem::take(&mut *launch.uses.lock()));
         // A result counts only if it is still there.
-        uses.retain(|&(_, how, origin), _| how != UnwrittenUse::LeftForHost || left.contains(&origin));
-        if checks & OBSERVE_UNWRITTEN != 0 && !uses.is_empty() {
-            launch.report(uses, &mut findings.lock());
-        }
+        let judge = |((site, how, origin), hits)| match how {
+            UnwrittenUse::LeftForHost => Some(((site, *left.get(&origin)?, origin), hits)),
+            _ => Some(((site, how, origin), hits)),
+        };
+        launch.report(uses.into_iter().filter_map(judge).collect());
         outcome
     }
 }
@@ -78,15 +81,25 @@ impl Launch<'_> {
     }
 
     /// The host may now read or overwrite what was stored in its memory, unseen. So that becomes unwritten or defined again.
-    /// Gives the origins of the results of arithmetic among it.
-    fn hand_over_to_host(&self) -> Vec<u32> {
-        let (Definedness { table, .. }, mut computed) = (self.definedness, Vec::new());
-        for &page in self.host_pages.lock().iter() {
+    /// Gives the origins of the results of arithmetic among it, each with its verdict.
+    fn hand_over_to_host(&self) -> FxHashMap<u32, UnwrittenUse> {
+        let (table, pages) = (&self.definedness.table, self.host_pages.lock());
+        let (mut computed, mut verdicts) = (FxHashMap::default(), FxHashMap::default());
+        for &page in pages.iter() {
+            table.for_each_run(page..page + PAGE as u64, |run, shadow| {
+                if shadow.origin.is_computed() {
+                    let verdict =
+                        self.definedness.object_at(run.start).map_or(UnwrittenUse::LeftForHost, |(bytes, it)| {
+                            *verdicts.entry(it.id).or_insert_with(|| self.verdict_on(bytes))
+                        });
+                    let known = computed.entry(shadow.origin.number()).or_insert(verdict);
+                    *known = verdict.min(*known);
+                }
+            });
+        }
+        for &page in pages.iter() {
             table.for_each_run(page..page + PAGE as u64, |run, shadow| {
                 let number = shadow.origin.number();
-                if shadow.origin.is_computed() && !computed.contains(&number) {
-                    computed.push(number);
-                }
                 let is_managed = || self.definedness.object_at(run.start).is_some_and(|(_, it)| it.is_managed);
                 if number != 0 {
                     table.set(run.clone(), shadow.bits == 0xff && !shadow.origin.is_computed() && is_managed());
@@ -96,7 +109,17 @@ impl Launch<'_> {
         computed
     }
 
-    fn report(&self, uses: Uses, findings: &mut Findings) {
+    /// The host's reads are not seen. But an object with no defined byte has nothing else for it to read.
+    fn verdict_on(&self, object: Range<u64>) -> UnwrittenUse {
+        match self.definedness.count_unwritten(self.memory, object.clone()).0 == object.end - object.start {
+            true => UnwrittenUse::LeftForHost,
+            false => UnwrittenUse::LeftAmongResults,
+        }
+    }
+
+    pub fn report(&self, uses: Uses) {
+        let Some(findings) = self.findings.filter(|_| !uses.is_empty()) else { return };
+        let findings = &mut *findings.lock();
         let origins = self.definedness.origins.lock();
         let finding = |((_, how, origin), Hits { first, lines, count })| {
             origins.finding(how, self.operation(first, lines), Origin::new(origin), count, findings)

@@ -26,7 +26,8 @@ fn classify(staging: Staging, bytes: &[u8]) -> Option<bool> {
     let is_nan = staging.float().is_some_and(|(size, fraction)| {
         let (magnitude, infinity) =
             (bits & u64::MAX >> (65 - 8 * size), u64::MAX >> (65 - 8 * size) >> fraction << fraction);
-        magnitude > infinity && magnitude != infinity | 1 << (fraction - 1)
+        // Rounding to `bf16` makes any NaN the default one.
+        magnitude > infinity && (magnitude != infinity | 1 << (fraction - 1) || (fraction == 7 && staging.computes()))
     });
     (is_pattern || is_nan).then_some(!is_pattern)
 }

@@ -13,6 +13,8 @@ use crate::{Findings, Transfer, Work};
 
 /// No padding in a struct is this long, unless the struct is over-aligned.
 const LONGEST_PADDING: u64 = 15;
+/// Padding comes again with each struct, and few structs are longer than this.
+const LONGEST_STRUCT: u64 = 256;
 
 /// The undefined bytes that a copy takes to the host.
 #[derive(Default)]
@@ -25,6 +27,8 @@ struct Taken {
     run: (Range<u64>, Origin),
     /// The origin of the first run that is no padding, and the bytes in all such.
     unpadded: Option<(Origin, u64)>,
+    /// The latest run that may be padding, and how many there are.
+    padding: (Range<u64>, Origin, u64),
 }
 
 impl Taken {
@@ -45,6 +49,19 @@ impl Taken {
         let length = run.end - run.start;
         if length > LONGEST_PADDING || run == *row || !run.end.is_multiple_of((length + 1).next_power_of_two()) {
             self.unpadded.get_or_insert((origin, 0)).1 += length;
+        } else if length > 0 {
+            self.padding = (run, origin, self.padding.2 + 1);
+        }
+    }
+
+    /// One run at the end of a long row, and no other, is the tail of an array that a kernel did not reach.
+    fn end_row(&mut self, row: &Range<u64>) {
+        self.end_run(row);
+        if let (run, origin, 1) = std::mem::take(&mut self.padding)
+            && run.end == row.end
+            && row.end - row.start > LONGEST_STRUCT
+        {
+            self.unpadded.get_or_insert((origin, 0)).1 += run.end - run.start;
         }
     }
 }
@@ -77,7 +94,7 @@ impl Definedness {
                         self.table.for_each_run(from.clone(), |run, it| {
                             taken.add(run.clone(), origin_of(run.start, it.origin), from)
                         });
-                        taken.end_run(from);
+                        taken.end_row(from);
                     }
                     to.into_iter().for_each(|to| self.table.set(to, false));
                 }

@@ -64,16 +64,20 @@ class Operator:
         self.is_pointwise = torch.Tag.pointwise in tags
         is_arithmetic = self.is_pointwise or any(tag.name == "reduction" for tag in tags) or self.name in COMPUTE
         self.computes = is_arithmetic and self.name not in SELECT
-        self.compares = self.name in COMPARE and not self.written
         self.has_dynamic_shape = torch.Tag.dynamic_output_shape in tags
         self.host: Callable[..., Any] = substitute(name, self.overload)
         self.is_random = "generator" in self.defaults or (name in SUBSTITUTES and has_dropout(self.name))
+
+    def uses(self, dtype: torch.dtype) -> bool:
+        """Whether it is a use of operands of this type, since no NaN would carry an uninitialized one into its result."""
+        is_integer = not (dtype.is_floating_point or dtype.is_complex)
+        return not self.written and (self.name in COMPARE or (self.computes and is_integer))
 
 
 class Call:
     def __init__(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.operator = operator
-        self.staging = Staging(operator.name.startswith("as_strided"), operator.computes, operator.compares)
+        self.staging = Staging(operator.name.startswith("as_strided"), operator.computes, operator.uses)
         # The dispatcher leaves out what equals its default.
         given = {**operator.defaults, **dict(zip(operator.positional, args)), **kwargs}
         self.arguments = {name: self.staging.to_host(value) for name, value in given.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -30,8 +31,8 @@ def with_bits_of(model: Tensor, tensor: Tensor) -> Tensor:
 class Staging:
     """The tensors of one call of an operator."""
 
-    def __init__(self, whole_storages: bool, computes: bool, compares: bool) -> None:
-        self.whole_storages, self.computes, self.compares = whole_storages, computes, compares
+    def __init__(self, whole_storages: bool, computes: bool, uses: Callable[[torch.dtype], bool]) -> None:
+        self.whole_storages, self.computes, self.uses = whole_storages, computes, uses
         self.storages: dict[int, Any] = {}
         self.originals: dict[int, Tensor] = {}
         """Each argument, by the `id` of what the host's kernel gets in its place."""
@@ -73,8 +74,7 @@ class Staging:
                 storage = tensor.untyped_storage()
                 to, source, size = host.untyped_storage().data_ptr(), storage.data_ptr(), storage.nbytes()
             if size:
-                # No NaN comes out of a comparison, so that is where its operands are used.
-                is_used = self.compares and strides.is_dense(tensor)
+                is_used = self.uses(tensor.dtype) and strides.is_dense(tensor)
                 staging = contextlib.nullcontext() if is_used else staged(tensor.dtype, self.computes)
                 with Stream(tensor.get_device()) as stream, staging:
                     stream.copy(to, source, size, TO_HOST)

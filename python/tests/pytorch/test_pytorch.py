@@ -93,6 +93,22 @@ def test_what_torch_empty_holds_is_reported_where_it_is_used():
     assert source_at(run(app, "60").only("uninitialized-read")["frames"][0]).endswith("@use")
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "int32"])
+def test_a_sum_of_what_a_kernel_added_into_an_empty_tensor_is_reported(dtype):
+    app = write(f"""
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def increment(x):
+            tl.store(x + tl.arange(0, 32), tl.load(x + tl.arange(0, 32)) + 1)  # @load
+
+        x = torch.empty(32, dtype=torch.{dtype}, device="cuda")
+        increment[(1,)](x)
+        x.sum().item()
+    """)
+    assert source_at(run(app).only("uninitialized-read")["other"]["frames"][0]).endswith("@load")
+
+
 def test_tritons_binding_finds_cublaslt_through_cublas():
     app = write("""
         import torch

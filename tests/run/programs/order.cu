@@ -253,6 +253,7 @@ static const std::map<std::string, void (*)()> scenarios = {
     {"waiting-copy", [] {
        hand_over([] {
          int *other = on(cudaStreamLegacy), value;
+         CHECK(cudaMemsetAsync(other, 0, sizeof value, cudaStreamLegacy));
          follow(cudaStreamLegacy, a);
          CHECK(cudaMemcpy(&value, other, sizeof value, cudaMemcpyDeviceToHost));
          CHECK(cudaFreeAsync(other, b));
@@ -394,6 +395,7 @@ static const std::map<std::string, void (*)()> scenarios = {
      }},
     {"graph-copy", [] {
        int *data = plain();
+       CHECK(cudaMemsetAsync(data, 0, BYTES, a));
        auto copy = [=] { CHECK(cudaMemcpyAsync(pinned, data, BYTES, cudaMemcpyDeviceToHost, a)); };
        replay_around_free(instantiated(captured(copy)), data);
      }},

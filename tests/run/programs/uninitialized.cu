@@ -35,6 +35,14 @@ KERNEL gather(const int *in, int *out) {
   out[32 + threadIdx.x] = out[index]; // @index
 }
 
+KERNEL push(int *count, int *out) {
+  out[atomicAdd(count, 1)] = 1; // @push
+}
+
+KERNEL lock(int *flag) {
+  while (atomicCAS(flag, 0, 1) != 0) {} // @lock
+}
+
 KERNEL print(const int *in) {
   printf("%d\n", *in); // @print
 }
@@ -110,10 +118,10 @@ KERNEL byte_atomics(char *bytes) {
   cuda::atomic_ref<char, cuda::thread_scope_device>(bytes[1]).fetch_add(1);
 }
 
-static void managed() {
+static void managed(int written) {
   int *data;
   CHECK(cudaMallocManaged(&data, 4096));
-  for (int i = 0; i < (fixed ? 32 : 30); ++i) data[i] = -1;
+  for (int i = 0; i < written; ++i) data[i] = -1;
   increment<<<1, 32>>>(data);
   CHECK(cudaDeviceSynchronize());
   for (int i = 0; i < 32; ++i) data[i] = i;
@@ -199,7 +207,11 @@ int main(int count, char **names) {
     {"texture", ON_TWO(texture(in, out))},
     {"field", ON_TWO(int *word = ints(1, false); bit_fields<<<1, 1>>>((Flags *)word, out, fixed); CHECK(cudaFree(word)))},
     {"bytes", ON_TWO(CHECK(cudaMemset((char *)in + 1, 0, 1)); byte_atomics<<<64, 32>>>((char *)in); fetch((char *)in + 1, 1))},
-    {"managed", managed},
+    {"managed", [] { managed(fixed ? 32 : 0); }},
+    {"spare-lanes", [] { managed(8); }},
+    {"tail", [] { int *data = ints(256, false); CHECK(cudaMemset(data, 0, 1020)); fetch(data, 1024); CHECK(cudaFree(data)); }},
+    {"push", ON_TWO(push<<<1, 1>>>(in, out))},
+    {"lock", ON_TWO(lock<<<1, 1>>>(in))},
     {"stream-ordered", stream_ordered},
     {"pool", ON_TWO(pool(out))},
     {"copied", ON_TWO(copied(in, out))},

@@ -127,7 +127,12 @@ impl Lowering<'_> {
             self.follow(move |context, lanes| {
                 if context.warp.shadow.undefined_in_any(&cells) & lanes != 0 {
                     let lanes = lanes & by(context);
-                    cells.iter().for_each(|&cell| context.use_register(cell, lanes, line, how));
+                    let told = if how == Use::Address { lanes & context.warp.shadow.checked } else { 0 };
+                    context.warp.shadow.checked &= !told;
+                    for &cell in &cells {
+                        context.warp.shadow.define(cell, told);
+                        context.use_register(cell, lanes, line, how);
+                    }
                 }
             });
         }
@@ -212,6 +217,7 @@ impl Lowering<'_> {
         self.uses(target, Use::Address, |_| !0);
         let name = call.name().map_or("", |name| name.trim_start_matches("__asan_"));
         let (how, count) = match name {
+            "check" => return self.follow_check(call.arguments),
             "malloc" | "aligned_malloc" | "__cuda_syscall_aligned_malloc" => (Use::Operand, 1),
             "free" => (Use::Address, 1),
             "vprintf" => (Use::Address, 2),
@@ -228,6 +234,29 @@ impl Lowering<'_> {
         });
         self.uses(arguments, how, |_| !0);
         self.define_all(results);
+        Some(())
+    }
+
+    /// An access that fails its check never runs, so the check uses the address in its place.
+    fn follow_check(&mut self, arguments: &[Operand]) -> Option<()> {
+        let [address, size, ..] = arguments else { return Some(()) };
+        let (Some(&cell), Some(size)) =
+            (self.registers_of(std::slice::from_ref(address)).first(), self.spans(size, Type::B64))
+        else {
+            return Some(());
+        };
+        let (size, line) = (Value::new(*size.first()?, Type::B64), self.line);
+        if is_observed(&self.function.name) {
+            self.follow(move |context, lanes| {
+                let lanes = each(lanes & context.warp.shadow.undefined_lanes(cell));
+                let lanes =
+                    lanes.filter(|&lane| context.registers.get(size, lane) != 0).fold(0, |all, lane| all | 1 << lane);
+                for lane in each(lanes) {
+                    context.use_value((lane, line), Use::Address, context.warp.shadow.get(cell, lane));
+                }
+                context.warp.shadow.checked |= lanes;
+            });
+        }
         Some(())
     }
 
