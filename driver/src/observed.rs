@@ -186,6 +186,8 @@ pub struct Bytes {
     pub address: u64,
     /// For shared memory, the variable's symbol, first address and size.
     pub variable: Option<(String, u64, u64)>,
+    /// For an unwritten block of the device heap, the call to `malloc`, its first address and its size.
+    pub block: Option<Box<(Operation, u64, u64)>>,
 }
 
 /// What one thread, copy or fill did.

@@ -147,8 +147,11 @@ pub trait ClusterTracker {
     /// A thread stores such a value, perhaps where the host can read it.
     fn store(&mut self, thread: Threads, place: Place<'_>, at: (Location, u32), shadow: Shadow, host_sees: bool);
 
-    /// `malloc` has given out these bytes.
-    fn allocated(&mut self, bytes: Range<u64>);
+    /// A thread asks `malloc` for so many bytes.
+    fn requested(&mut self, thread: Threads, place: Place<'_>, size: u64);
+
+    /// `malloc` has given it these, which may end in a redzone.
+    fn allocated(&mut self, thread: Threads, bytes: Range<u64>);
 
     /// The origin of what a thread gets from `source`.
     fn origin(&mut self, thread: Threads, place: Place<'_>, source: Source) -> Origin;

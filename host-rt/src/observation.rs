@@ -104,7 +104,15 @@ impl Observation {
         }
     }
 
-    fn object(&self, Bytes { is_global, address, variable }: &Bytes) -> (Space, Option<Object>) {
+    fn object(
+        &self,
+        Bytes { is_global, address, variable, block }: &Bytes,
+        modules: &Modules,
+    ) -> (Space, Option<Object>) {
+        if let Some((malloc, start, size)) = block.as_deref() {
+            let (offset, allocated) = ((address - start) as i64, self.side(malloc, modules).frames);
+            return (Space::Global, Some(Object { size: *size, offset, allocated, ..Object::default() }));
+        }
         if !is_global {
             let object = variable.as_ref().map(|(symbol, start, size)| Object {
                 name: (!symbol.starts_with("__ptxsan")).then(|| variable_name(symbol)),
@@ -129,7 +137,10 @@ impl Observation {
     ) -> Vec<Report> {
         let mut wanted = FxHashMap::<u64, Vec<u32>>::default();
         for finding in findings {
-            for thread in finding.other.iter().chain([&finding.operation]).filter_map(|it| it.thread.as_ref()) {
+            let malloc = finding.memory.iter().flat_map(|it| &it.block).map(|it| &it.0);
+            for thread in
+                finding.other.iter().chain([&finding.operation]).chain(malloc).filter_map(|it| it.thread.as_ref())
+            {
                 wanted.entry(thread.module).or_default().extend(&thread.at.lines);
             }
             let own = finding.operation.thread.iter();
@@ -201,7 +212,7 @@ impl Observation {
             _ if problem.is_about_barriers() => (Kind::BarrierMisuse, Space::Shared),
             _ => (Kind::DataRace, Space::Shared),
         };
-        let (space, object) = memory.as_ref().map_or((space, None), |bytes| self.object(bytes));
+        let (space, object) = memory.as_ref().map_or((space, None), |bytes| self.object(bytes, modules));
         let address = memory.as_ref().map_or(0, |bytes| bytes.address);
         let report = Report {
             count: *count,

@@ -136,11 +136,11 @@ impl Kernel {
 
     pub(crate) fn bytes(&self, location: Location) -> Bytes {
         match location {
-            Location::Global(address) => Bytes { is_global: true, address, variable: None },
+            Location::Global(address) => Bytes { is_global: true, address, variable: None, block: None },
             Location::Shared { offset, .. } => {
                 let found = self.module.shared_variable(self.index, self.dynamic_shared, offset);
                 let variable = found.map(|(name, bytes)| (name.into(), bytes.start.into(), bytes.len() as u64));
-                Bytes { is_global: false, address: offset.into(), variable }
+                Bytes { is_global: false, address: offset.into(), variable, block: None }
             }
         }
     }
@@ -187,7 +187,7 @@ impl Job {
     pub fn bytes(&self, location: Location) -> Bytes {
         match (self.kernel(), location) {
             (Some(kernel), _) => kernel.bytes(location),
-            (None, _) => Bytes { is_global: true, address: address_of(location), variable: None },
+            (None, _) => Bytes { is_global: true, address: address_of(location), variable: None, block: None },
         }
     }
 }

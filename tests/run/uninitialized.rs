@@ -57,6 +57,9 @@ fn a_report_names_the_object_and_where_it_was_allocated() {
     let object = &ran.assert_says(1, "error: use of an uninitialized value from global memory").findings[0]["object"];
     assert_eq!((&object["size"], mark(PROGRAM, &object["allocated"])), (&json!(128), "allocation".into()));
     assert!(ran.merged("text").1.contains("loaded uninitialized by block (0,0,0), thread (0,0,0)"));
+    let object = &scenario("", &[], "faulty heap").findings[0]["object"];
+    assert_eq!((&object["size"], &object["offset"]), (&json!(8), &json!(4)));
+    assert_eq!(mark(PROGRAM, &object["allocated"]), "malloc");
 }
 
 #[test]

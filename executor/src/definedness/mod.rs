@@ -18,7 +18,7 @@ pub fn ones(size: u32) -> u64 {
 
 impl Context<'_> {
     /// Calls the tracker about one lane at `line`.
-    fn ask<T: Default>(
+    pub fn ask<T: Default>(
         &mut self,
         (lane, line): (usize, u32),
         call: impl FnOnce(&mut dyn ClusterTracker, Threads, Place<'_>) -> T,

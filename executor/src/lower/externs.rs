@@ -46,7 +46,7 @@ fn allocate(context: &mut Context<'_>, size: u64, alignment: u64, lane: usize) -
     let address = context.grid.environment.heap().and_then(|heap| heap.allocate_aligned(size, alignment));
     let Some(address) = address else { return 0 };
     context.tell(1 << lane, 0, &Event::Allocated { address, size });
-    context.tracker.iter_mut().for_each(|tracker| tracker.allocated(address..address + size));
+    context.ask((lane, 0), |tracker, thread, _| tracker.allocated(thread, address..address + size));
     address
 }
 

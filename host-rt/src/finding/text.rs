@@ -269,7 +269,8 @@ impl Report {
         }
         history(&mut notes, "launched", &self.launched);
         if let Some(other) = self.other.as_ref().filter(|other| other.launched != self.launched) {
-            history(&mut notes, "the other was launched", &other.launched);
+            let which = if self.kind == Kind::UninitializedRead { "the load" } else { "the other" };
+            history(&mut notes, &format!("{which} was launched"), &other.launched);
         }
         notes.extend(
             self.help.as_deref().into_iter().chain(self.general_help()).map(|help| vec![format!("help: {help}")]),

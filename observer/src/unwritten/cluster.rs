@@ -7,11 +7,11 @@ use ptxsan_executor::observer::{LANES, Location, Mask, Place, Threads, each, lan
 use ptxsan_executor::tracker::{Accesses, ClusterTracker, Origin, Shadow, Source, UNWRITTEN_WORD, Use};
 use rustc_hash::FxHashMap;
 
-use super::Object;
 use super::launch::{Hits, Launch, Uses};
 use super::origins::Load;
 use super::page::{PAGE, Page};
 use super::table::{Table, split, within_page};
+use super::{Block, Object};
 use crate::job::{Role, Sites};
 
 /// A branch that one cluster has hit so often is reported at once.
@@ -32,6 +32,8 @@ pub struct Cluster<'a> {
     origins: FxHashMap<(u64, Unwritten, u64), Origin>,
     uses: Uses,
     last_host_page: u64,
+    /// The calls to `malloc` that have yet to return, by block and thread, each with its size.
+    requests: FxHashMap<(u32, u32), (Operation, u64)>,
 }
 
 /// The offsets of all the accesses, if they are those of a whole warp and follow one another.
@@ -61,6 +63,7 @@ impl<'a> Cluster<'a> {
             origins: FxHashMap::default(),
             uses: Uses::default(),
             last_host_page: 0,
+            requests: FxHashMap::default(),
         }
     }
 
@@ -126,13 +129,20 @@ impl<'a> Cluster<'a> {
         let (launch, who, object) = (self.launch, self.thread(thread), at.map_or(0, |(_, object)| object));
         *self.origins.entry((Sites::key(place, Role::Other), source, object)).or_insert_with(|| {
             let (operation, access) = (launch.operation(who, lines(place)), Some((Effect::Read, size.into())));
-            let load = Load {
+            let mut load = Load {
                 operation: Operation { access: access.filter(|_| source != Unwritten::Shuffle), ..operation },
                 source,
                 memory: at.map(|(location, _)| launch.kernel.bytes(location)),
-                module: Some(launch.kernel.module.clone()),
+                modules: vec![launch.kernel.module.clone()],
                 rank: (launch.id, who.0, who.1),
             };
+            if let Some(bytes) = load.memory.as_mut().filter(|bytes| bytes.is_global)
+                && let Some((extent, _)) = launch.definedness.object_at(bytes.address)
+                && let Some(block) = launch.definedness.blocks.lock().get(&extent.start).filter(|it| it.id == object)
+            {
+                bytes.block = Some(Box::new((block.malloc.clone(), extent.start, block.size)));
+                load.modules.push(block.module.clone());
+            }
             launch.definedness.origins.lock().add(load, object)
         })
     }
@@ -296,11 +306,22 @@ impl ClusterTracker for Cluster<'_> {
         }
     }
 
-    fn allocated(&mut self, bytes: Range<u64>) {
+    fn requested(&mut self, thread: Threads, place: Place<'_>, size: u64) {
+        let who = self.thread(thread);
+        self.requests.insert(who, (self.launch.operation(who, lines(place)), size));
+    }
+
+    fn allocated(&mut self, thread: Threads, bytes: Range<u64>) {
         let pattern = UNWRITTEN_WORD.to_le_bytes().repeat((bytes.end - bytes.start) as usize / 4);
         self.launch.memory.write(bytes.start, &pattern);
-        self.launch.definedness.unwrite(bytes, false);
+        self.launch.definedness.unwrite(bytes.clone(), false);
         self.object = None;
+        if let Some(((malloc, size), Object { id, .. })) =
+            self.requests.remove(&self.thread(thread)).zip(self.object_at(bytes.start))
+        {
+            let block = Block { id, size, malloc, module: self.launch.kernel.module.clone() };
+            self.launch.definedness.blocks.lock().insert(bytes.start, block);
+        }
     }
 
     fn origin(&mut self, thread: Threads, place: Place<'_>, source: Source) -> Origin {

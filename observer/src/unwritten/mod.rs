@@ -13,11 +13,14 @@ mod table;
 mod transfers;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use ptxsan_executor::AddressSpace;
+use ptxsan_driver::Operation;
+use ptxsan_executor::{AddressSpace, Module};
 use rangemap::RangeMap;
+use rustc_hash::FxHashMap;
 
 use self::origins::Origins;
 use self::staging::StagedReads;
@@ -30,6 +33,16 @@ struct Object {
     is_managed: bool,
 }
 
+/// A block of the device heap.
+struct Block {
+    /// Its object's.
+    id: u64,
+    size: u64,
+    malloc: Operation,
+    /// The one that `malloc` names.
+    module: Arc<Module>,
+}
+
 /// Which bits of one address space are undefined. All memory is defined until it is [unwritten](Self::unwrite).
 #[derive(Default)]
 pub struct Definedness {
@@ -37,6 +50,8 @@ pub struct Definedness {
     objects: Mutex<RangeMap<u64, Object>>,
     /// How many there have been.
     object_count: AtomicU64,
+    /// Those of the device heap, by their first addresses.
+    blocks: Mutex<FxHashMap<u64, Block>>,
     origins: Mutex<Origins>,
     staged: Mutex<StagedReads>,
 }

@@ -15,8 +15,8 @@ pub struct Load {
     pub operation: Operation,
     pub source: Unwritten,
     pub memory: Option<Bytes>,
-    /// The one that `operation` names.
-    pub module: Option<Arc<Module>>,
+    /// Those that `operation` and `memory` name.
+    pub modules: Vec<Arc<Module>>,
     /// The launch, the block and the thread. The least is shown, whichever came first.
     pub rank: (u64, u32, u32),
 }
@@ -53,7 +53,7 @@ impl Origins {
         findings: &mut Findings,
     ) -> Option<DeviceFinding> {
         let load = self.list.get(origin.number().checked_sub(1)? as usize)?;
-        load.module.iter().for_each(|module| findings.add_module(module));
+        load.modules.iter().for_each(|module| findings.add_module(module));
         Some(DeviceFinding {
             problem: Problem::Unwritten(how, load.source),
             count,

@@ -136,8 +136,10 @@ impl Definedness {
     }
 
     fn origin_in_copy(&self, copy: &Operation, address: u64) -> Origin {
-        let (memory, object) = (Some(Bytes { is_global: true, address, variable: None }), self.object_at(address));
-        let load = Load { operation: copy.clone(), source: Unwritten::Memory, memory, module: None, rank: (0, 0, 0) };
+        let (memory, object) =
+            (Some(Bytes { is_global: true, address, variable: None, block: None }), self.object_at(address));
+        let load =
+            Load { operation: copy.clone(), source: Unwritten::Memory, memory, modules: Vec::new(), rank: (0, 0, 0) };
         self.origins.lock().add(load, object.map_or(0, |(_, object)| object.id))
     }
 }

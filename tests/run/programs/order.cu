@@ -298,6 +298,8 @@ static const std::map<std::string, void (*)()> scenarios = {
      }},
     {"racing-copy", [] {
        int *data = ready();
+       CHECK(cudaMemsetAsync(data, 0, BYTES, a));
+       CHECK(cudaStreamSynchronize(a));
        CHECK(cudaMemcpyAsync(pinned, data, BYTES, cudaMemcpyDeviceToHost, a));  // @racing-copy
        follow_if_fixed(b, a);
        CHECK(cudaFreeAsync(data, b));

@@ -64,7 +64,7 @@ KERNEL stack(int *out, int count, int at) {
 }
 
 KERNEL heap(int *out, bool fixed) {
-  int *volatile block = static_cast<int *>(malloc(8));
+  int *volatile block = static_cast<int *>(malloc(8)); // @malloc
   block[fixed] = 1;
   *out = block[1] + 1; // @heap
   free(block);

@@ -82,7 +82,11 @@ impl Lowering<'_> {
     /// Lowers what one side of an instruction needs. `None` if the instruction is malformed.
     pub(super) fn definedness(&mut self, it: &Instruction, side: Side) -> Option<()> {
         if side == Side::After {
-            if let Op::Load(access) = it.op() {
+            let Op::Load(access) = it.op() else { return Some(()) };
+            // What ptxsan's runtime leaves on the stack for a check has no shadow.
+            let mut is_for_check = access.space == Space::Local;
+            it.for_each_written(|reg| is_for_check &= self.body.register(reg).name.starts_with("%san"));
+            if !is_for_check {
                 self.follow_load(it, access)?;
             }
             return Some(());
@@ -232,6 +236,16 @@ impl Lowering<'_> {
             cells.extend(self.registers_of(operands));
             cells
         });
+        if let (Use::Operand, Some(&size), true) = (how, arguments.first(), is_observed(&self.function.name)) {
+            let line = self.line;
+            self.step(move |context, lanes| {
+                for lane in each(lanes) {
+                    let size = size.value(&context.registers, lane);
+                    context.ask((lane, line), |tracker, thread, place| tracker.requested(thread, place, size));
+                }
+                Ok(())
+            });
+        }
         self.uses(arguments, how, |_| !0);
         self.define_all(results);
         Some(())
