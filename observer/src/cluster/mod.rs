@@ -182,7 +182,10 @@ impl<'a> Cluster<'a> {
     /// Makes room in the log of global memory, which has been checked.
     fn commit_early(&mut self) {
         match self.launch.synchronization.among_clusters {
-            true => self.commit_released(),
+            true => {
+                let whole_block = self.state.clocks.released_only_together();
+                self.commit(Commit::Released { whole_block, is_log_full: true });
+            }
             false => self.commit(Commit::Provisional),
         }
     }
@@ -192,7 +195,7 @@ impl<'a> Cluster<'a> {
         let state = &mut **self.state;
         state.global.check(Keep::All, &mut state.conflicts);
         let whole_block = state.clocks.released_only_together();
-        self.commit(Commit::Released { whole_block });
+        self.commit(Commit::Released { whole_block, is_log_full: false });
     }
 
     fn commit(&mut self, commit: Commit) {

@@ -58,6 +58,8 @@ pub struct Page {
     value_links: [u8; LINES],
     /// A launch, and a count of transfers, as of which no transfer that is concurrent with the launch touches the page.
     pub is_apart_for: (u32, u32),
+    /// The last launch of which a read from a full log was not kept.
+    pub lacks_reads_of: u32,
 }
 
 impl Page {
@@ -76,6 +78,7 @@ impl Page {
             values,
             value_links,
             is_apart_for: (0, 0),
+            lacks_reads_of: 0,
         }
     }
 
@@ -83,6 +86,7 @@ impl Page {
     pub fn reuse_as(&mut self, number: u64) {
         (self.number, self.heads, self.value_links) = (number, [END; LINES], [0; LINES]);
         (self.unused_entries, self.is_apart_for, self.newest_job, self.reads) = (END, (0, 0), 0, None);
+        self.lacks_reads_of = 0;
         self.entries.clear();
         self.tables.clear();
         self.unused_tables.clear();

@@ -25,6 +25,8 @@ use crate::record::{Class, LINE, Record, differing, lines_of};
 pub const PAGE: u64 = (LINES * LINE) as u64;
 /// The most released accesses of one class and launch that are kept for the same bytes.
 const MOST_ALIKE: usize = 256;
+/// The same for the reads in a full log. Such a kernel mostly reads one table over and over, as `curand_init` does.
+const MOST_ALIKE_READS: usize = 2;
 /// The jobs that are kept before those with no record are looked for.
 const FEWEST_SWEPT: usize = 4096;
 
@@ -38,6 +40,7 @@ pub enum Commit {
     Released {
         /// The times of the accesses that are [`Reach::ReleasedWithBlock`].
         whole_block: Range<u32>,
+        is_log_full: bool,
     },
 }
 
@@ -263,7 +266,7 @@ impl Committing<'_> {
         match commit {
             Commit::Final => (reach, new.time) = (Reach::Final, u32::MAX),
             Commit::Provisional => (reach, new.time) = (Reach::Provisional, u32::MAX),
-            Commit::Released { whole_block } if whole_block.contains(&new.time) && !new.agent.is_copy() => {
+            Commit::Released { whole_block, .. } if whole_block.contains(&new.time) && !new.agent.is_copy() => {
                 (reach, new.time) = (Reach::ReleasedWithBlock, whole_block.end - 1);
             }
             Commit::Released { .. } => {}
@@ -317,13 +320,17 @@ impl Committing<'_> {
         if has_emptied {
             page.prune(line);
         }
-        if conflicting >= MOST_ALIKE && new.stamp == 0 {
+        let may_miss = conflicting >= if page.lacks_reads_of == new.block.job { MOST_ALIKE_READS } else { MOST_ALIKE };
+        if may_miss && new.stamp == 0 {
             self.conflicts.add(Conflict::new(Problem::TooManyAccesses, new.party(new.run.lanes()), None), 1);
         }
         if new.has_value {
             page.store(line, piece.start.into(), self.log.stored(piece));
         }
-        if fresh != 0 && (alike < MOST_ALIKE || reach == Reach::Final) {
+        let is_bulk_read = class == Class::WeakRead && matches!(commit, Commit::Released { is_log_full: true, .. });
+        if fresh != 0 && is_bulk_read && alike >= MOST_ALIKE_READS {
+            page.lacks_reads_of = new.block.job;
+        } else if fresh != 0 && (alike < MOST_ALIKE || reach == Reach::Final) {
             let reach = if reach == Reach::Provisional && fresh & !provisional == 0 { Reach::Final } else { reach };
             page.insert(line, Record { bytes: fresh, ..new }, reach, self.launch.threads_per_block);
         }

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import time
 
 import pytest
 import torch
@@ -250,8 +251,8 @@ def test_a_graphs_tensors_last_as_long_as_it_does():
     graph.replay()
     assert before - free_megabytes() >= 64
     del graph
-    torch.cuda.synchronize()
-    assert before - free_megabytes() < 64
+    # The driver releases what a graph owns in a thread of its own.
+    assert any(before - free_megabytes() < 64 or time.sleep(0.1) for _ in range(600))
 
 
 def test_the_profiler_sees_the_operators():
