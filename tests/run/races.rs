@@ -59,6 +59,13 @@ fn each_is_reported_at_both_its_lines() {
 }
 
 #[test]
+fn a_write_after_more_reads_than_are_kept_is_a_race_or_is_listed() {
+    assert_eq!(marks(&scenario("", &[], "faulty table").findings[0]), ["table-read", "table-write"]);
+    let ran = scenario("", &[], "fixed table");
+    assert!(ran.assert_clean().listed("unchecked_calls", "call").iter().any(|call| call.contains("races")));
+}
+
+#[test]
 fn their_mended_twins_are_clean() {
     let names = CASES.map(|(name, ..)| name).join(" ");
     for (options, flags) in [("", &[][..]), ("--checks calls --recover", &[]), ("", &["-G"])] {

@@ -127,6 +127,18 @@ KERNEL heap_users(int *out) {
   }
 }
 
+// Each block fills its log with reads of one table, which the last then clears.
+KERNEL table_readers(int *table, bool fixed) {
+  int sum = 0;
+  for (int i = 0; i < 5000; ++i) sum += table[(i + sum) % 32]; // @table-read
+  __syncthreads();
+  if (threadIdx.x != 0) return;
+  __threadfence();
+  if (atomicAdd(&table[32], 1 + sum) != gridDim.x - 1) return;
+  if (fixed) __threadfence();
+  table[0] = 1; // @table-write
+}
+
 // More accesses between two barriers than one log holds.
 KERNEL long_reader(int *table, int *out, bool fixed) {
   int sum = 0;
@@ -283,6 +295,7 @@ int main(int count, char **names) {
     {"grid", ON_ZEROS(1024, void *each[] = {&data, &fixed}; cudaLaunchCooperativeKernel((void *)two_phases, 8, 64, each))},
     {"heap", ON_ZEROS(8, heap_users<<<8, 1>>>(data))},
     {"long", ON_ZEROS(1024, long_reader<<<2, 64>>>(data, data + 512, fixed))},
+    {"table", ON_ZEROS(64, table_readers<<<4, 256>>>(data, fixed))},
     {"hand-over", ON_ZEROS(64, hand_over<<<1, 64>>>(data, fixed))},
     {"lane-copy", ON_ZEROS(64, another_lanes_copy<<<1, 32>>>(data, data + 32, fixed))},
     {"streams", [] { two_kernels(false); }},
