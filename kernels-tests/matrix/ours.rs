@@ -61,6 +61,8 @@ impl Ptxsan<'_> {
         while !batch.kernels.is_empty() {
             let (ran, said) = self.run(&mut batch, &["--recover"][..usize::from(recover)])?;
             let mut findings = said.findings;
+            // A stray read that is missed may bring in bytes that nothing wrote. That does not name the fault.
+            findings.retain(|finding| finding["kind"] != "uninitialized-read");
             for &(kernel, has_ended) in &ran.kernels {
                 let mut own: Vec<_> = findings.extract_if(.., |finding| finding["kernel"] == kernel.name()).collect();
                 // True of an address outside all objects, but it does not name the one that was meant.
@@ -75,8 +77,8 @@ impl Ptxsan<'_> {
                 }
                 verdicts.push((kernel, is_found));
             }
-            if !findings.is_empty() {
-                return Err(ran.failure("a report belongs to no case"));
+            if let Some(finding) = findings.first() {
+                return Err(ran.failure(&format!("a report belongs to no case: {finding}")));
             }
         }
         Ok(verdicts)

@@ -80,8 +80,11 @@ impl Lowering<'_> {
                 // Only the low bits of the lane or the distance count.
                 let control = controls.iter().map(|&cell| shadow.get(cell, lane).map(|bits| bits & 0x1f1f));
                 let control = control.fold(Shadow::DEFINED, Shadow::or).computed();
-                let value = match (peers(context, members, exchange, lane) | 1 << lane) >> from & 1 {
+                let peers = peers(context, members, exchange, lane);
+                let value = match peers >> from & 1 {
                     1 => shadow.offered_by(from),
+                    // A mask that lacks its caller is a finding of its own.
+                    _ if peers >> lane & 1 == 0 => Shadow::DEFINED,
                     _ => Shadow { bits: !0, origin: context.origin((lane, line), Source::Shuffle) },
                 };
                 result.iter().for_each(|&cell| context.warp.shadow.set(cell, lane, control.or(value)));
