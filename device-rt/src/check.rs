@@ -60,11 +60,11 @@ fn examine(case: Case) -> u32 {
     case.submit(context).into()
 }
 
-/// Reports an access that has failed a conclusive compare with a symbol's bounds, and never returns. It needs far less
-/// of the runtime than the exact check does.
+/// Reports an access that has failed a conclusive compare, and never returns. It needs far less of the runtime than the
+/// exact check does.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn __asan_abort_symbol(
+extern "C" fn __asan_abort(
     address: u64,
     size: u64,
     access: Access,
@@ -78,8 +78,12 @@ extern "C" fn __asan_abort_symbol(
     set!(case, report.size = size);
     set!(case, report.space = access.space() as u32);
     set!(case, base = base);
-    let fault = origin.as_symbol().and_then(|(index, size)| case.judge_symbol(index, size));
-    if let (Some(context), Some(fault)) = (Context::get(), fault) {
+    let Some(context) = Context::get() else { machine::trap() };
+    let fault = match origin.as_symbol() {
+        Some((index, size)) => case.judge_symbol(index, size),
+        None => case.judge_from_start(context),
+    };
+    if let Some(fault) = fault {
         set!(case, report.fault = fault as u32);
         case.abort(context);
     }

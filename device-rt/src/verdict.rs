@@ -135,6 +135,18 @@ impl Case {
         fault.or(writes_constant(self.access(), self.address()).then_some(Fault::WildPointer))
     }
 
+    /// The verdict of [`Case::judge`] where the host has found that the root can only stand for its allocation.
+    #[inline(always)]
+    pub fn judge_from_start(self, context: Context) -> Option<Fault> {
+        set!(self, origin = Origin::POINTER);
+        set!(self, hit = context.lookup_in_shadow(self.address()).map_or(0, Allocation::address));
+        let root = context.lookup_in_shadow(get!(self, base))?;
+        set!(self, blamed = root.address());
+        self.blame(root);
+        self.name_landing();
+        self.judge_offset()
+    }
+
     /// With no symbol to go by, any byte of the block's shared memory will do.
     #[inline(never)]
     fn is_in_shared_window(self, address: u32) -> bool {

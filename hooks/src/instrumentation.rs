@@ -8,7 +8,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use ptxsan_host_rt::cache::{self, hash};
-use ptxsan_host_rt::{Extractor, Module, Preference, SiteTable, Source, can_split, device_sm, devices, library_at};
+use ptxsan_host_rt::{
+    Extractor, Instrumented, Module, Preference, SiteTable, Source, can_split, device_sm, devices, library_at,
+};
 
 use crate::session::Session;
 use crate::trace;
@@ -102,7 +104,11 @@ impl Separable {
             let (settings, suppressions) = (&session.options.settings, session.reporter().suppressions());
             let part = |whole| Module::instrument_part(whole, kernel, settings, suppressions);
             let checked = self.module(session, source).and_then(part).transpose().map_err(cannot_instrument)?;
-            Ok(checked.map(|checked| (checked.ptx, checked.table)))
+            Ok(checked.map(|Instrumented { ptx, mut table, .. }| {
+                let proved = table.kernels.iter_mut().flat_map(|kernel| &mut kernel.proved);
+                proved.for_each(|proved| proved.is_plain &= source.runs_its_ptx(target(session)));
+                (ptx, table)
+            }))
         };
         let name = kernel.map(str::as_bytes);
         cached(session, hash([&self.key.to_le_bytes()[..]].into_iter().chain(name)), instrument)

@@ -94,7 +94,7 @@ pub use ptxsan_abi::descriptors::Description;
 /// The types in which this crate speaks of a device.
 pub use ptxsan_driver as driver;
 pub use ptxsan_instrument::{
-    Extractor, Origins, Param, Preference, SiteTable, Source, can_split, entry_alone, trimmed,
+    Extractor, Instrumented, Origins, Param, Preference, SiteTable, Source, can_split, entry_alone, trimmed,
 };
 pub use races::RaceDetector;
 pub use refusal::RefusedLaunch;

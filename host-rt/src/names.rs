@@ -26,6 +26,7 @@ impl Name {
     /// The same, but the instrumenter's copy of a function, such as `NAME$direct`, gets the name of the original.
     pub(crate) fn of_variant(symbol: &str) -> Self {
         let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase());
+        let symbol = symbol.strip_suffix(ptxsan_instrument::SpecializedEntry::SUFFIX).unwrap_or(symbol);
         Self::new(symbol.rsplit_once('$').filter(|(_, word)| is_word(word)).map_or(symbol, |(name, _)| name))
     }
 

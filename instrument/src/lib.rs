@@ -17,6 +17,7 @@ mod proof;
 mod runtime;
 mod rust;
 mod source;
+mod specialization;
 mod split;
 mod table;
 mod touches;
@@ -35,6 +36,7 @@ pub use proof::{Proof, ProvedEntry, Prover, Shape, Witness};
 pub use ptxsan_ptx::container::{Preference, Source};
 pub use ptxsan_ptx::{Extractor, trimmed};
 pub use rust::TRAP;
+pub use specialization::{RootArgument, SpecializedEntry};
 pub use split::can_split;
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, StackGrowth, Symbol, SymbolKind,
@@ -72,6 +74,8 @@ pub struct Options<'a> {
     pub suppressor: Option<Suppressor<'a>>,
     /// Whether a kernel, by its symbol, will be launched. If any will, the others are left out of the module.
     pub is_launched: Option<&'a dyn Fn(&str) -> bool>,
+    /// Whether to add [specialized entries](SpecializedEntry). They pay only where each entry is compiled on demand.
+    pub specializes: bool,
 }
 
 /// A checked module.

@@ -98,7 +98,7 @@ pub(crate) fn instrument_again(
     }
     let is_suppressed = |frame: &Frame<'_>, fault| suppressed.contains(&Suppressed::new(frame, fault));
     let suppressor = (!suppressed.is_empty()).then_some(&is_suppressed as Suppressor<'_>);
-    instrument(module, &ptx, Options { checks, recover, suppressor, is_launched: None }).map_err(refused)
+    instrument(module, &ptx, Options { checks, recover, suppressor, ..Options::default() }).map_err(refused)
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ pub(crate) const TEXT: &str = include_str!("../../device-rt/device-rt.ptx");
 pub(crate) const RESERVED_SHARED: &str = "%reserved_smem_offset_";
 
 pub(crate) const CHECK: &str = "__asan_check";
-pub(crate) const ABORT: &str = "__asan_abort_symbol";
+pub(crate) const ABORT: &str = "__asan_abort";
 pub(crate) const BOUNDS: &str = "__asan_bounds";
 pub(crate) const RESOLVE: &str = "__asan_resolve";
 pub(crate) const MOVE: &str = "__asan_move";

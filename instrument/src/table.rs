@@ -9,7 +9,7 @@ use ptxsan_abi::ABI_VERSION;
 use ptxsan_abi::check::Bounds;
 use serde::{Deserialize, Serialize};
 
-use crate::{Checks, Error, ProvedEntry};
+use crate::{Checks, Error, ProvedEntry, SpecializedEntry};
 
 /// The `.global` variable that holds a module's [`SiteTable`].
 pub const TABLE_SYMBOL: &str = "__ptxsan_table";
@@ -100,6 +100,9 @@ pub struct DirectEntry {
     /// The offset of the added parameter in the parameter block.
     pub offset: u64,
     pub(crate) windows: Vec<Window>,
+    /// A copy of it that is quicker to compile, for the launches that allow it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub specialized: Option<Box<SpecializedEntry>>,
 }
 
 /// A pair of limits for the inline checks: they pass an address `a` when `a + first .. a + end` is in the allocation.
@@ -271,7 +274,8 @@ impl SiteTable {
             let holds = |window: &Window| {
                 kernel.params.get(window.param as usize).is_some_and(|param| u64::from(window.field) + 8 <= param.size)
             };
-            direct.words() <= DirectEntry::MAX_WORDS && direct.windows.iter().all(holds)
+            let mut forms = std::iter::once(direct).chain(direct.specialized.iter().map(|it| &it.entry));
+            forms.all(|form| form.words() <= DirectEntry::MAX_WORDS && form.windows.iter().all(holds))
         };
         let is_sound = |kernel: &Kernel, proved: &ProvedEntry| {
             fits(kernel, &proved.entry) && proved.proof.is_consistent(&kernel.params)

@@ -11,14 +11,21 @@ fn handed_over(scenario: &str) -> Vec<String> {
     handed_over_by(program(), scenario)
 }
 
-fn handed_over_by(program: PathBuf, scenario: &str) -> Vec<String> {
+pub(super) fn handed_over_by(program: PathBuf, scenario: &str) -> Vec<String> {
+    let (ran, modules) = with_dumps(program, scenario);
+    ran.assert_clean();
+    modules
+}
+
+/// A run, and the modules that it hands to the driver.
+pub(super) fn with_dumps(program: PathBuf, scenario: &str) -> (Ran, Vec<String>) {
     let dumps = tempfile::tempdir().unwrap();
-    run(ptxsan_run(&format!("--dump-ptx {}", dumps.path().display())), program, [scenario]).assert_clean();
-    dumps.path().read_dir().unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
+    let ran = run(ptxsan_run(&format!("--dump-ptx {}", dumps.path().display())), program, [scenario]);
+    (ran, dumps.path().read_dir().unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect())
 }
 
 /// The entries of each module, in order.
-fn entries(modules: &[String]) -> Vec<String> {
+pub(super) fn entries(modules: &[String]) -> Vec<String> {
     let of_one = |ptx: &String| {
         let names = ptx.split(".entry ").skip(1).filter_map(|rest| rest.split('(').next());
         names.collect::<Vec<_>>().join(" ")
@@ -29,8 +36,14 @@ fn entries(modules: &[String]) -> Vec<String> {
 }
 
 #[test]
-fn a_proved_launch_loads_its_entry_alone_and_no_runtime() {
-    let modules = handed_over("one-launch");
+fn a_wholly_proved_launch_runs_the_programs_own_code() {
+    assert_eq!(entries(&handed_over("one-launch")), [""; 0]);
+}
+
+#[test]
+fn machine_code_that_may_come_from_other_ptx_does_not_stand_in_for_the_proved_entry() {
+    let targets = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_75,code=compute_75"];
+    let modules = handed_over_by(nvcc(&source("loading.cu"), &targets), "one-launch");
     assert_eq!(entries(&modules), ["fill$proved"]);
     assert!(!modules[0].contains(".func"));
 }
@@ -44,13 +57,13 @@ fn a_query_loads_the_entry_that_answers() {
 fn thrust_is_known_to_wait_for_no_later_kernel() {
     let entries = entries(&handed_over_by(build("padded_thrust.cu", &[]), "algorithms"));
     let scans = Vec::from_iter(entries.iter().filter(|entry| entry.contains("DeviceScanKernel")));
-    assert!(matches!(scans[..], [only] if only.ends_with("$proved")), "{scans:?}");
+    assert!(matches!(scans[..], [only] if only.ends_with("$proved$specialized")), "{scans:?}");
 }
 
 #[test]
-fn a_load_takes_every_entry_of_its_kernel_with_as_few_registers_as_in_the_whole() {
+fn a_load_takes_every_general_entry_with_as_few_registers_as_in_the_whole() {
     let modules = handed_over("only-load");
-    assert_eq!(entries(&modules), ["mark", "mark$direct", "mark$proved"]);
+    assert_eq!(entries(&modules), ["mark", "mark$direct"]);
     let direct = modules.iter().find(|ptx| ptx.contains("mark$direct")).unwrap();
     // That is what the runtime takes in the standard calling convention.
     assert_eq!(ptxsan_test_toolkit::registers(direct, "sm_90")["mark$direct"], 26);
@@ -59,7 +72,7 @@ fn a_load_takes_every_entry_of_its_kernel_with_as_few_registers_as_in_the_whole(
 #[test]
 fn the_parts_of_a_module_share_its_handle_and_its_variables() {
     let entries = entries(&handed_over("handles"));
-    assert!(entries.len() == 2 && entries[0].starts_with("count ") && !entries[0].contains("idle"), "{entries:?}");
+    assert!(entries.len() == 1 && entries[0].starts_with("count ") && !entries[0].contains("idle"), "{entries:?}");
 }
 
 #[test]

@@ -28,6 +28,7 @@ mod races;
 mod recursion;
 mod runtime_api;
 mod rust;
+mod specialized;
 mod static_runtime;
 mod stream_order;
 mod stress;

@@ -147,12 +147,10 @@ fn a_closed_library_is_refused_by_the_function_that_was_called() {
 #[test]
 fn only_the_launched_kernels_of_a_large_image_are_instrumented() {
     let program = nvcc(&source("many_kernels.cu"), &["-arch=sm_80", "-lineinfo", "-g", "--no-compress"]);
-    let dumps = tempfile::tempdir().unwrap();
-    run(ptxsan_run(&format!("--dump-ptx {}", dumps.path().display())), &program, ["32"]).assert_clean();
-    let dumped = dumps.path().read_dir().unwrap().map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
-    let dumped: String = dumped.collect();
-    assert!(dumped.contains("fillILi77E") && !dumped.contains("fillILi76E"));
-    run(ptxsan_run(""), &program, ["33"]).assert_found("out-of-bounds", "fill");
+    run(ptxsan_run(""), &program, ["32"]).assert_clean();
+    let (ran, modules) = super::loading::with_dumps(program.clone(), "33");
+    ran.assert_found("out-of-bounds", "fill");
+    assert!(matches!(&modules[..], [only] if only.contains("fillILi77E") && !only.contains("fillILi76E")));
     // Kernels that share a variable have one copy of it.
     run(ptxsan_run(""), &program, ["32", "shared"]).assert_clean();
 }

@@ -134,6 +134,26 @@ impl Allocations {
         (is_accessible && is_allowed(base)).then_some((bounds.base, bounds.size))
     }
 
+    /// Whether no access from `root` may leave its allocation, where its address has these `terms`. It says no wherever the
+    /// device runtime's `is_certain_of` or `follow_terms` may allow one.
+    pub(crate) fn confines(&self, root: u64, mut terms: impl Iterator<Item = u64>) -> bool {
+        let table = self.lock();
+        let Some(own) = table.at(root).filter(|found| found.extent.base == root) else { return false };
+        let starts_an_object = |address| {
+            let piece = |block| table.segments.at(address).map(|segment| segment.record(block).base);
+            table.at(address).is_some_and(|block| piece(block).unwrap_or(block.extent.base) == address)
+        };
+        let (before, outer) = (root.wrapping_sub(1), own.extent.outer());
+        let leads_away = |term| {
+            let target = root.wrapping_add(term);
+            outer.contains(&term) || !outer.contains(&target) && starts_an_object(target)
+        };
+        own.live_state() != Record::PIECE
+            && table.segments.overlapping(own.extent.outer()).next().is_none()
+            && !table.at(before).is_some_and(|other| other.extent.bytes().contains(&before))
+            && !terms.any(leads_away)
+    }
+
     /// Gives the context a shadow of all that is allocated, and returns the address of its root.
     pub(crate) fn add_context(&self, context: &Arc<Context>) -> Result<u64> {
         self.lock().add_context(context)

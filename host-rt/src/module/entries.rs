@@ -1,16 +1,17 @@
 //! A kernel's entries, and which of them a launch can take.
 //!
 //! The *own* entry serves every launch. The *direct* entry takes the bounds of its pointer arguments as one more
-//! parameter. The *proved* entry also lacks the checks that the launch's arguments prove needless.
+//! parameter. The *proved* entry also lacks the checks that the launch's arguments prove needless. Either may
+//! have a *specialized* copy, for launches in which no access can rightly leave its pointer's allocation.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 use ptxsan_driver::{CUdevice_attribute, CUfunction, CUfunction_attribute};
 use ptxsan_instrument::{DirectEntry, Prover, Shape};
 
-use super::{Arguments, Kernel};
+use super::{Kernel, Request};
 use crate::context::Context;
 use crate::error::{DriverCall, Error, Result};
 
@@ -48,11 +49,20 @@ struct Occupancy {
 /// Filled when the entry is first needed.
 type Slot = OnceLock<Result<Loaded>>;
 
+/// Those of a [`DirectEntry`].
+#[derive(Debug, Default)]
+struct Slots {
+    general: Slot,
+    specialized: Slot,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Entries {
     own: Slot,
-    direct: Slot,
-    proved: Slot,
+    direct: Slots,
+    proved: Slots,
+    /// Whether every launch must now do with the entries that are loaded.
+    are_complete: AtomicBool,
     prover: OnceLock<Mutex<Prover>>,
     /// How often the program has set an attribute.
     changes: AtomicU32,
@@ -75,10 +85,14 @@ impl Kernel {
     /// The symbol of a function that [`Sanitizer::launch`](crate::Sanitizer::launch) has launched for it.
     pub fn symbol_of(&self, function: CUfunction) -> &str {
         let is_it = |slot: &Slot| matches!(slot.get(), Some(Ok(loaded)) if loaded.function == function);
-        self.faster_entries().find(|(slot, _)| is_it(slot)).map_or(self.symbol(), |(_, entry)| &entry.name)
+        let mut entries = self.faster_entries().flat_map(|(slots, entry)| {
+            let specialized = entry.specialized.iter().map(|it| (&slots.specialized, &it.entry));
+            specialized.chain([(&slots.general, entry)])
+        });
+        entries.find(|(slot, _)| is_it(slot)).map_or(self.symbol(), |(_, entry)| &entry.name)
     }
 
-    fn faster_entries(&self) -> impl Iterator<Item = (&Slot, &DirectEntry)> {
+    fn faster_entries(&self) -> impl Iterator<Item = (&Slots, &DirectEntry)> {
         let (entries, described) = (&self.entries, self.described());
         let direct = described.direct.iter().map(|entry| (&entries.direct, entry));
         direct.chain(described.proved.iter().map(|proved| (&entries.proved, &proved.entry)))
@@ -94,10 +108,11 @@ pub(crate) struct Chooser<'a, F> {
 }
 
 impl<'a, F: Fn(&str) -> Result<CUfunction>> Chooser<'a, F> {
-    /// Loads every entry. One that the driver refuses is never chosen.
+    /// Loads the entries that serve every launch, and from then on no other. One that the driver refuses is never chosen.
     pub fn load_all(&self) {
+        self.kernel.entries.are_complete.store(true, Ordering::SeqCst);
         let _ = self.own();
-        self.kernel.faster_entries().for_each(|(slot, entry)| _ = self.load(slot, &entry.name));
+        self.kernel.faster_entries().for_each(|(slots, entry)| _ = self.load(&slots.general, &entry.name));
     }
 
     pub fn own(&self) -> Result<CUfunction, &'a Error> {
@@ -107,27 +122,34 @@ impl<'a, F: Fn(&str) -> Result<CUfunction>> Chooser<'a, F> {
         Ok(loaded.function)
     }
 
-    /// The direct entry, if a launch can take it. It is `cooperative` if the driver must hold blocks of it at once.
-    pub fn direct(&self, shape: Shape, cooperative: bool) -> Option<Chosen<'a>> {
-        let entry = self.kernel.described().direct.as_ref()?;
-        let loaded = self.load(&self.kernel.entries.direct, &entry.name).ok()?;
-        self.fits(loaded, shape, cooperative).then_some(Chosen { function: loaded.function, entry, is_proved: false })
+    /// The proved entry or else the direct one, if the launch can take either.
+    pub fn fastest(&self, request: &Request) -> Option<Chosen<'a>> {
+        self.proved(request).or_else(|| self.direct(request))
     }
 
-    /// The same for the proved entry, given these `bounds`.
-    pub fn proved(
-        &self,
-        (shape, cooperative): (Shape, bool),
-        arguments: Arguments,
-        bounds: impl FnMut(u64) -> Option<(u64, u64)>,
-    ) -> Option<Chosen<'a>> {
+    pub fn direct(&self, request: &Request) -> Option<Chosen<'a>> {
+        self.form_of(&self.kernel.entries.direct, self.kernel.described().direct.as_ref()?, request)
+    }
+
+    fn proved(&self, request: &Request) -> Option<Chosen<'a>> {
         let (entries, proved) = (&self.kernel.entries, self.kernel.described().proved.as_ref()?);
         let prover = entries.prover.get_or_init(|| Prover::new(&proved.proof).into());
-        let read = |param, offset, bytes: &mut [u8]| _ = arguments.read(param, offset, bytes);
-        let holds = prover.lock().proves(&proved.proof, shape, read, bounds);
-        let loaded = holds.then(|| self.load(&entries.proved, &proved.entry.name))?.ok()?;
-        let chosen = Chosen { function: loaded.function, entry: &proved.entry, is_proved: true };
-        self.fits(loaded, shape, cooperative).then_some(chosen)
+        let bounds = |address| request.objects.bounds(address);
+        let holds = prover.lock().proves(&proved.proof, request.shape, request.arguments.reader(), bounds);
+        let chosen = holds.then(|| self.form_of(&entries.proved, &proved.entry, request))??;
+        Some(Chosen { is_proved: true, ..chosen })
+    }
+
+    /// The specialized copy of an entry where the launch allows it, and else the entry.
+    fn form_of(&self, slots: &'a Slots, general: &'a DirectEntry, request: &Request) -> Option<Chosen<'a>> {
+        let take = |slot: &'a Slot, entry: &'a DirectEntry| {
+            let loaded = self.load(slot, &entry.name).ok()?;
+            let chosen = Chosen { function: loaded.function, entry, is_proved: false };
+            self.fits(loaded, request.shape, request.cooperative).then_some(chosen)
+        };
+        let is_at_hand = slots.specialized.get().is_some() || !self.kernel.entries.are_complete.load(Ordering::SeqCst);
+        let specialized = general.specialized.as_ref().filter(|it| is_at_hand && request.confines(&it.roots));
+        specialized.and_then(|it| take(&slots.specialized, &it.entry)).or_else(|| take(&slots.general, general))
     }
 
     fn load(&self, slot: &'a Slot, name: &str) -> Result<&'a Loaded, &'a Error> {

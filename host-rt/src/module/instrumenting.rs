@@ -40,7 +40,8 @@ fn with_options(
     let suppressor = (!suppressions.is_empty()).then_some(&hides as Suppressor);
     let is_named = |symbol: &str| Name::new(symbol).spellings().any(|spelling| Some(spelling) == kernel);
     let is_launched = kernel.map(|_| &is_named as &dyn Fn(&str) -> bool);
-    let options = ptxsan_instrument::Options { checks, recover: settings.recover, suppressor, is_launched };
+    let recover = settings.recover;
+    let options = ptxsan_instrument::Options { checks, recover, suppressor, is_launched, specializes: false };
     run(&options).map_err(|error| Error::Ptx(error.to_string()))
 }
 
@@ -60,7 +61,8 @@ impl Module {
     ) -> Option<Result<Instrumented>> {
         let module = kernel.map_or_else(|| Some(whole.rest()), |kernel| whole.kernel(kernel))?;
         Some(with_options(settings, suppressions, None, |options| {
-            ptxsan_instrument::instrument_module(module, options)
+            let options = ptxsan_instrument::Options { specializes: kernel.is_some(), ..*options };
+            ptxsan_instrument::instrument_module(module, &options)
         }))
     }
 }

@@ -85,6 +85,11 @@ impl<'a> Arguments<'a> {
         fits
     }
 
+    /// [`Arguments::read`], as the instrumenter's tables take it.
+    pub fn reader(self) -> impl Fn(usize, usize, &mut [u8]) + use<'a> {
+        move |param, offset, bytes| _ = self.read(param, offset, bytes)
+    }
+
     /// The 8 bytes at that offset in an argument.
     pub fn word(self, param: usize, offset: usize) -> Option<u64> {
         let mut bytes = [0; 8];
@@ -106,6 +111,6 @@ impl<'a> Arguments<'a> {
     /// A copy of the values from which the kernel's proof can later work out an access that the launch must make.
     pub fn witness(self, shape: Shape) -> Option<Witness> {
         let proof = &self.kernel.described().proved.as_ref()?.proof;
-        Some(Witness::new(proof, shape, |param, offset, bytes: &mut [u8]| _ = self.read(param, offset, bytes)))
+        Some(Witness::new(proof, shape, self.reader()))
     }
 }

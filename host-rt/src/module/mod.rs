@@ -3,6 +3,7 @@
 mod entries;
 mod instrumenting;
 mod launch;
+mod request;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -15,6 +16,7 @@ pub(crate) use entries::{Chooser, Chosen, Entries};
 pub use instrumenting::{instrument, instrument_for};
 pub use launch::Launch;
 pub(crate) use launch::{Arguments, LaunchRecord, REMEMBERED_LAUNCHES};
+pub(crate) use request::{Objects, Request};
 
 use crate::error::Result;
 use crate::names::nested_names;

@@ -30,7 +30,7 @@ pub(crate) fn describe_fault(
         let headline = format!("{} was stopped: {cause}", Name::of_variant(&kernel.symbol).signature);
         [headline].into_iter().chain(describe_threads(kernel, &mut sources).map(|line| format!("  {line}"))).collect()
     };
-    let help = "  PTX lines are those that --dump-ptx writes; compile with -lineinfo for source lines";
+    let help = "  PTX lines are those that --dump-ptx writes, or else the program's own; compile with -lineinfo for source lines";
     lines.extend(sources.has_shown_checked_ptx.then(|| help.into()));
     lines
 }

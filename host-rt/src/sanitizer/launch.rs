@@ -13,11 +13,31 @@ use smallvec::SmallVec;
 use super::Sanitizer;
 use crate::error::driver_code;
 use crate::graph::{Faster, Graph};
-use crate::module::{Arguments, Chosen, Kernel, Launch, REMEMBERED_LAUNCHES};
+use crate::module::{Arguments, Chosen, Kernel, Launch, Objects, REMEMBERED_LAUNCHES, Request};
 use crate::races::LaunchUses;
 
 /// Only a kernel with more parameters than this has them listed on the heap.
 const USUAL_PARAMS: usize = 256;
+
+/// The memory of a context as one launch finds it.
+#[derive(Clone, Copy)]
+struct Visible<'a> {
+    sanitizer: &'a Sanitizer,
+    uses: &'a LaunchUses,
+    /// False where kernels may have allocated blocks. The host cannot tell whether a term leads to one of those.
+    may_specialize: bool,
+}
+
+impl Objects for Visible<'_> {
+    fn bounds(&self, pointer: u64) -> Option<(u64, u64)> {
+        let Sanitizer { runtime, context, .. } = self.sanitizer;
+        runtime.allocations.bounds(context, pointer, |base| self.uses.may_have_bounds(base))
+    }
+
+    fn confines(&self, root: u64, terms: &mut dyn Iterator<Item = u64>) -> bool {
+        self.may_specialize && self.bounds(root).is_some() && self.sanitizer.runtime.allocations.confines(root, terms)
+    }
+}
 
 impl Sanitizer {
     /// Has `submit` launch the kernel, with the function and the argument pointers that it is given.
@@ -36,7 +56,7 @@ impl Sanitizer {
         let captured = unsafe { self.context.driver().is_captured(stream) };
         let _permitted =
             (!captured).then(|| self.runtime.permissions.apply(&self.context, stream, &self.runtime.pools));
-        let id = {
+        let (id, may_specialize) = {
             let state = &mut *self.state.lock();
             if state.launches.len() == REMEMBERED_LAUNCHES {
                 state.launches.pop_front();
@@ -44,32 +64,31 @@ impl Sanitizer {
             state.launches.reserve_exact(REMEMBERED_LAUNCHES - state.launches.len());
             state.last_launch += 1;
             state.launches.push_back(launch.record(state.last_launch));
-            state.last_launch
+            (state.last_launch, !state.device_heap.may_have_blocks())
         };
 
         // SAFETY: the caller vouches for the arguments.
         let arguments = unsafe { Arguments::new(kernel, params) };
         let (chooser, shape, cooperative) = (self.chooser(kernel), launch.shape(), launch.cooperative);
-        let direct = || chooser.direct(shape, cooperative);
-        let bounds_under = |uses: &LaunchUses, address| {
-            self.runtime.allocations.bounds(&self.context, address, |base| uses.may_have_bounds(base))
-        };
-        let choose = |uses: &LaunchUses| {
-            chooser.proved((shape, cooperative), arguments, |address| bounds_under(uses, address)).or_else(direct)
-        };
-        let mut uses = LaunchUses::default();
-        let mut chosen = (!captured && arguments.are_known()).then(|| choose(&uses)).flatten();
+        let unlogged = Visible { sanitizer: self, uses: &LaunchUses::default(), may_specialize };
+        let request = Request { shape, cooperative, arguments, objects: &unlogged };
+        let mut chosen = (!captured && arguments.are_known()).then(|| chooser.fastest(&request)).flatten();
         self.runtime.arenas.note_launch(&launch, arguments);
+        let mut uses = LaunchUses::default();
         if !captured && self.runtime.order.is_enabled() {
-            uses = self.order_launch(id, &launch, arguments, chosen.is_some(), || direct().is_some());
-            chosen = if uses.has_logged() { choose(&uses) } else { chosen };
+            // An argument whose use is logged has no bounds, so only the general entry serves for that.
+            let general = Request { objects: &Visible { may_specialize: false, ..unlogged }, ..request };
+            uses = self.order_launch(id, &launch, arguments, chosen.is_some(), || chooser.direct(&general).is_some());
         }
-        let found = |address| bounds_under(&uses, address);
+        let objects = &Visible { uses: &uses, ..unlogged };
+        if uses.has_logged() {
+            chosen = chooser.fastest(&Request { objects, ..request });
+        }
         let (mut bounds, mut extended) = ([0; DirectEntry::MAX_WORDS], SmallVec::<[*mut c_void; USUAL_PARAMS]>::new());
         let (function, params) = match &chosen {
             Some(chosen) => {
                 let pointer = |param, field| arguments.word(param, field).unwrap_or_default();
-                chosen.entry.fill(id, pointer, found, &mut bounds);
+                chosen.entry.fill(id, pointer, |pointer| objects.bounds(pointer), &mut bounds);
                 // SAFETY: the caller passes a pointer for each parameter.
                 extended.extend((0..kernel.params().len()).map(|index| unsafe { params.add(index).read() }));
                 extended.push(bounds.as_mut_ptr().cast());
@@ -119,7 +138,8 @@ impl Sanitizer {
         let allocations = &self.runtime.allocations;
         // SAFETY: as the caller promises.
         let captured = unsafe { self.context.driver().is_captured(stream) };
-        let bounds = |address| allocations.bounds(&self.context, address, |_| true);
+        let may_specialize = !self.state.lock().device_heap.may_have_blocks();
+        let objects = &Visible { sanitizer: self, uses: &LaunchUses::default(), may_specialize };
         // A graph's nodes log no uses, so only the shadow can show one that races with a free.
         let is_ordered = |(_, address)| allocations.buffer_at(address).is_some_and(|buffer| buffer.is_logged);
         let choose = |kernel: &Kernel, shape, arguments: Arguments| {
@@ -127,11 +147,11 @@ impl Sanitizer {
                 return None;
             }
             // Any node may be cooperative, or in clusters.
-            let chooser = self.chooser(kernel);
-            let Chosen { function, entry, is_proved } =
-                chooser.proved((shape, true), arguments, bounds).or_else(|| chooser.direct(shape, true))?;
-            let mut words = vec![0; entry.words()];
-            entry.fill(0, |param, field| arguments.word(param, field).unwrap_or_default(), bounds, &mut words);
+            let request = Request { shape, cooperative: true, arguments, objects };
+            let Chosen { function, entry, is_proved } = self.chooser(kernel).fastest(&request)?;
+            let (mut words, pointer) =
+                (vec![0; entry.words()], |param, at| arguments.word(param, at).unwrap_or_default());
+            entry.fill(0, pointer, |pointer| objects.bounds(pointer), &mut words);
             Some(Faster { function, bounds: words, is_proved })
         };
         match graph.choose_entries(choose) {

@@ -148,6 +148,9 @@ impl Sanitizer {
         let find = move |entry: &str| {
             let (entered, module) = (self.context.enter()?, &kernel.module);
             let Some(on_demand) = &module.on_demand else { return find_function(&entered, module.handle, entry) };
+            if kernel.described().proved.as_ref().is_some_and(|proved| proved.is_plain && proved.entry.name == entry) {
+                return Ok(kernel.function);
+            }
             let code = (on_demand.load)(entry)?;
             on_demand.loaded.lock().push(code);
             self.link(&entered, module, code)?;

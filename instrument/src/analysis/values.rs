@@ -118,7 +118,7 @@ pub(crate) enum Choice {
     Comparison,
 }
 
-const DIMENSIONS: [&str; 6] = ["%ntid.x", "%ntid.y", "%ntid.z", "%nctaid.x", "%nctaid.y", "%nctaid.z"];
+pub(crate) const DIMENSIONS: [&str; 6] = ["%ntid.x", "%ntid.y", "%ntid.z", "%nctaid.x", "%nctaid.y", "%nctaid.z"];
 
 const UNDEFINED: Value = Value(0);
 const UNKNOWN: Value = Value(1);
@@ -129,8 +129,8 @@ const NUMBER: Value = Value(2);
 pub(crate) struct Uses {
     /// The base of each of its addresses; for `wgmma`, its two factors.
     pub addresses: [Value; MAX_ADDRESSES],
-    /// The operand that gives its size or stride, where that is a constant.
-    pub amount: Option<u32>,
+    /// The operand that gives its size or stride.
+    pub amount: Value,
     /// Its guard's predicate.
     pub guard: Value,
 }
@@ -195,7 +195,7 @@ impl Values {
 
     /// Of an unreachable statement, nothing is known.
     pub fn uses(&self, statement: usize) -> Uses {
-        self.uses.get(&statement).copied().unwrap_or(Uses { addresses: [UNKNOWN; _], amount: None, guard: UNKNOWN })
+        self.uses.get(&statement).copied().unwrap_or(Uses { addresses: [UNKNOWN; _], amount: UNKNOWN, guard: UNKNOWN })
     }
 
     /// All that is used as an address, or passed to a function.
@@ -452,17 +452,13 @@ impl<'a> Builder<'a> {
         let mut bases = [UNKNOWN; _];
         if let [a, b] = factors(instruction) {
             (bases[0], bases[1]) = (self.read(a, 8), self.read(b, 8));
-            self.values.uses.insert(index, Uses { addresses: bases, amount: None, guard: UNKNOWN });
+            self.values.uses.insert(index, Uses { addresses: bases, amount: UNKNOWN, guard: UNKNOWN });
         }
         let (_, offset) = address_of(instruction)?;
         for (value, (base, _)) in bases.iter_mut().zip(addresses(instruction)) {
             *value = self.read(base, 8);
         }
-        let amount = amount_operand(instruction, self.body);
-        let amount = amount.map(|operand| self.read(operand, 8)).and_then(|value| match *self.values.node(value) {
-            Node::Constant(constant) => u32::try_from(constant).ok(),
-            _ => None,
-        });
+        let amount = amount_operand(instruction, self.body).map_or(UNKNOWN, |operand| self.read(operand, 8));
         let guard = instruction.guard.map_or(NUMBER, |guard| self.current[guard.predicate.0 as usize]);
         self.values.uses.insert(index, Uses { addresses: bases, amount, guard });
         Some((bases[0], offset))

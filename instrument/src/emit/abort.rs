@@ -1,7 +1,8 @@
 //! The way out of a function, for a thread that has failed a *conclusive* compare.
 //!
-//! A variable's bounds are exact, and in abort mode no thread goes on from a fault. So this code never comes back: it
-//! keeps no value alive, and the hot code has no place where threads must meet again.
+//! A variable's bounds are exact, as are a parameter's in a [specialized](crate::specialization) entry, and in abort mode no
+//! thread goes on from a fault. So this code never comes back: it keeps no value alive, and the hot code has no place
+//! where threads must meet again.
 //!
 //! ```text
 //!         compare all groups of a batch; @fails bra fault
@@ -17,7 +18,6 @@ use rustc_hash::FxHashSet;
 use super::builder::when;
 use super::groups::Group;
 use super::{Convention, Emitter};
-use crate::analysis::access::Amount;
 use crate::analysis::induction::SimpleLoop;
 use crate::analysis::provenance::Root;
 use crate::plan::{BasePointer, Check, Limits};
@@ -45,18 +45,15 @@ impl Emitter<'_> {
     pub(super) fn is_conclusive(&self, check: &Check) -> bool {
         // Only the host launches a direct entry, and only of a module that it has attached.
         let is_attached = self.plan.is_always_attached || matches!(self.convention, Convention::Direct { .. });
-        is_attached
-            && self.plan.stops_at_faults
-            && check.suppressed == 0
-            && matches!(
-                (check.base_pointer, check.limits),
-                (BasePointer::Symbol { .. }, Some(Limits::Root(Root::Symbol(_))))
-            )
-            && matches!(check.access.amount, Amount::Fixed | Amount::Unless(_))
-            && check.rounding.is_none()
-            && !check.may_hit_unnamed_object
-            // The exact check also knows an address in another block of the cluster, however it got there.
-            && !check.word.is_mapped_to_own_cta()
+        let is_certain = match (check.base_pointer, check.limits) {
+            (BasePointer::Symbol { .. }, Some(Limits::Root(Root::Symbol(_)))) => check.is_compare_exact(),
+            _ => self.is_specialized() && !self.plan.decisive_parameters(check).is_empty(),
+        };
+        is_attached && self.plan.stops_at_faults && is_certain
+    }
+
+    fn is_specialized(&self) -> bool {
+        matches!(self.convention, Convention::Direct { is_specialized: true, .. })
     }
 
     /// Makes the conclusive compares of a loop that would be the same in each iteration once, before it starts.

@@ -173,7 +173,7 @@ impl Emitter<'_> {
 
     /// In a direct entry with room for it, the offset of the limits that the host appends for a compare.
     pub(super) fn window(&mut self, field: Field, first: i64, end: i64, alignment: u64) -> Option<u64> {
-        let Convention::Direct { max_windows } = self.convention else { return None };
+        let Convention::Direct { max_windows, .. } = self.convention else { return None };
         let window = Window { param: field.param, field: field.offset, first, end, alignment };
         let index = self.windows.get_index_of(&window);
         let index = index.or_else(|| (self.windows.len() < max_windows).then(|| self.windows.insert_full(window).0))?;

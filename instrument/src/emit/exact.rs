@@ -121,8 +121,8 @@ impl Emitter<'_> {
         }
         let Examined { address, size, word, base, origin } = examined;
         let arguments = vec![address, size, word, base, origin, self.call_path(), self.launch(check.suppressed)];
-        let verdict = Operand::Register(self.code.scratch(Type::U32));
-        self.keeping_carry(|emitter| emitter.code.call(None, vec![verdict.clone()], runtime::CHECK, arguments));
+        let (verdict, callee) = (Operand::Register(self.code.scratch(Type::U32)), self.code.need(runtime::CHECK));
+        self.keeping_carry(|emitter| emitter.code.call(None, vec![verdict.clone()], callee, arguments));
         verdict
     }
 

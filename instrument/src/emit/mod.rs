@@ -59,7 +59,7 @@ pub(crate) enum Convention {
     /// The chain of live objects: a function whose address is taken, behind its [thunk](thunks).
     Chained,
     /// The launch id, and bounds for its pointer parameters: a kernel's direct entry.
-    Direct { max_windows: usize },
+    Direct { max_windows: usize, is_specialized: bool },
     /// The call path, the launch id, and where its pointer parameters come from.
     Extended,
 }

@@ -9,9 +9,10 @@ use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Objects;
 use crate::emit::{self, Convention, Emitted, Printed, thunks};
 use crate::plan::{BasePointer, Check, Plan, Subject, extended_name};
-use crate::proof::{self, Anchor, Obligation, Proof};
+use crate::proof::{self, Anchor, Obligation, ProvedEntry};
+use crate::specialization::{self, SpecializedEntry};
 use crate::table::DirectEntry;
-use crate::{Checks, SymbolKind};
+use crate::{Checks, SymbolKind, runtime};
 
 /// The size of a parameter block; newer targets take the larger one.
 const PARAM_LIMITS: [u64; 2] = [4096, 32764];
@@ -51,15 +52,15 @@ pub(super) fn thunk(function: &Function) -> Checked {
     Checked { head: head_of(function), body: Emitted { text: thunks::thunk(function), ..Emitted::default() } }
 }
 
-/// The copy that takes its bounds from the host.
-pub(super) fn direct(subject: &Subject<'_>, printed: &Printed, plan: &Plan) -> Option<Checked> {
-    (!plan.steps.is_empty()).then(|| copy(subject, printed, plan, "direct"))?
+/// A copy of a kernel: its entries, of which any second is the specialized one, and how to launch them.
+pub(super) struct Copy<T> {
+    pub entries: Vec<Checked>,
+    pub described: T,
 }
 
-/// How to launch a copy.
-pub(super) fn describe(Checked { head, body }: &Checked) -> DirectEntry {
-    let offset = head.param_layout().0.pop().unwrap_or(0);
-    DirectEntry { name: head.name.to_string(), offset, windows: body.windows.clone() }
+/// The copy that takes its bounds from the host.
+pub(super) fn direct(subject: &Subject<'_>, printed: &Printed, plan: &Plan) -> Option<Copy<DirectEntry>> {
+    (!plan.steps.is_empty()).then(|| copy(subject, printed, plan, "direct"))?
 }
 
 /// The copy that lacks the checks which a proof at launch stands in for.
@@ -68,7 +69,7 @@ pub(super) fn proved(
     printed: &Printed,
     plan: &Plan,
     objects: &Objects,
-) -> Option<(Checked, Proof)> {
+) -> Option<Copy<ProvedEntry>> {
     if plan.checks != Checks::Inline {
         return None;
     }
@@ -84,7 +85,9 @@ pub(super) fn proved(
     plan.retain_checks(|statement, check| {
         !places.binary_search(&(statement, check.access.position)).is_ok_and(|index| is_proved[index])
     });
-    Some((copy(subject, printed, &plan, "proved")?, proof))
+    let Copy { entries, described: entry } = copy(subject, printed, &plan, "proved")?;
+    let is_plain = plan.specializes && plan.is_unchanged();
+    Some(Copy { entries, described: ProvedEntry { entry, proof, is_plain } })
 }
 
 /// What would make a check needless, if its bounds and alignment are all that it looks at.
@@ -120,7 +123,7 @@ fn obligation(subject: &Subject<'_>, statement: usize, check: &Check) -> Option<
     Some(Obligation { statement, base, offset, alignment, bytes, touches_if, space: access.space, anchor })
 }
 
-fn copy(subject: &Subject<'_>, printed: &Printed, plan: &Plan, suffix: &str) -> Option<Checked> {
+fn copy(subject: &Subject<'_>, printed: &Printed, plan: &Plan, suffix: &str) -> Option<Copy<DirectEntry>> {
     // A copy of the kernel would have its own copy of these.
     if subject.body.variables().any(|variable| matches!(variable.space, StateSpace::Global | StateSpace::Const)) {
         return None;
@@ -129,9 +132,24 @@ fn copy(subject: &Subject<'_>, printed: &Printed, plan: &Plan, suffix: &str) -> 
     let offset = size.next_multiple_of(16);
     let room = PARAM_LIMITS.into_iter().find(|&limit| size <= limit)?.checked_sub(offset + 16)?;
     let max_windows = (room as usize / 16).min(DirectEntry::MAX_WORDS / 2 - 1);
-    let body = emit::emit(subject, printed, plan, Convention::Direct { max_windows });
-    let mut head = head_of(subject.function);
-    head.name = format!("{}${suffix}", head.name).into();
-    head.params.push(emit::direct_param(body.windows.len()));
-    Some(Checked { head, body })
+    let form = |suffix: &str, is_specialized| {
+        let body = emit::emit(subject, printed, plan, Convention::Direct { max_windows, is_specialized });
+        let mut head = head_of(subject.function);
+        head.name = format!("{}${suffix}", head.name).into();
+        head.params.push(emit::direct_param(body.windows.len()));
+        let (name, offset) = (head.name.to_string(), head.param_layout().0.pop().unwrap_or(0));
+        (DirectEntry { name, offset, windows: body.windows.clone(), specialized: None }, Checked { head, body })
+    };
+    let (mut described, general) = form(suffix, false);
+    let (mut entries, roots) = (vec![general], if plan.specializes { specialization::roots(plan) } else { Vec::new() });
+    if let Some((entry, checked)) = (!roots.is_empty()).then(|| form(&[suffix, SpecializedEntry::SUFFIX].concat(), true))
+        // Where the windows run out, bounds are looked up, and those may be too narrow.
+        && entry.windows.len() < max_windows
+        // With any call of the exact check left, it would take about as long to compile as the general one.
+        && !checked.body.needs.contains(&runtime::CHECK)
+    {
+        entries.push(checked);
+        described.specialized = Some(Box::new(SpecializedEntry { entry, roots }));
+    }
+    Some(Copy { entries, described })
 }

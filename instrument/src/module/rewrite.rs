@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use ptxsan_ptx::Function;
 
-use super::entries;
-use super::output::Replacements;
+use super::entries::{self, Copy};
+use super::output::{Checked, Replacements};
 use super::reads_special;
 use super::registers::{self, Callees, Launches};
 use super::stack::Frames;
@@ -16,7 +16,7 @@ use crate::emit::Printed;
 use crate::flags::Flags;
 use crate::plan::{Plan, Subject};
 use crate::proof::ProvedEntry;
-use crate::table::{Kernel, Param};
+use crate::table::{DirectEntry, Kernel, Param};
 use crate::workers::Workers;
 
 /// A kernel, as far as its signature says.
@@ -45,6 +45,14 @@ enum Form {
     Proved,
 }
 
+/// What has been made of one form of a function.
+#[derive(Default)]
+struct Made {
+    entries: Vec<Checked>,
+    direct: Option<DirectEntry>,
+    proved: Option<ProvedEntry>,
+}
+
 pub(super) fn rewrite(
     subjects: &[Subject<'_>],
     plans: &[Plan],
@@ -59,15 +67,24 @@ pub(super) fn rewrite(
     };
     let tasks = subjects.iter().flat_map(|subject| forms(subject).iter().map(move |&form| (subject, form)));
     let printed: Vec<OnceLock<Printed>> = subjects.iter().map(|_| OnceLock::new()).collect();
-    let made = workers.map(tasks.collect::<Vec<_>>(), |(subject, form)| {
-        let (printed, plan) =
-            (printed[subject.id].get_or_init(|| Printed::new(subject.function, subject.body)), &plans[subject.id]);
-        match form {
-            Form::Own => Some((entries::own(subject, printed, plan, graph.nodes[subject.id].is_extended), None)),
-            Form::Direct => entries::direct(subject, printed, plan).map(|entry| (entry, None)),
-            Form::Proved => entries::proved(subject, printed, plan, objects).map(|(entry, proof)| (entry, Some(proof))),
-        }
-    });
+    let made =
+        workers.map(tasks.collect::<Vec<_>>(), |(subject, form)| {
+            let (printed, plan) =
+                (printed[subject.id].get_or_init(|| Printed::new(subject.function, subject.body)), &plans[subject.id]);
+            match form {
+                Form::Own => {
+                    let own = entries::own(subject, printed, plan, graph.nodes[subject.id].is_extended);
+                    Some(Made { entries: vec![own], ..Made::default() })
+                }
+                Form::Direct => entries::direct(subject, printed, plan).map(|Copy { entries, described }| Made {
+                    entries,
+                    direct: Some(described),
+                    proved: None,
+                }),
+                Form::Proved => entries::proved(subject, printed, plan, objects)
+                    .map(|Copy { entries, described }| Made { entries, direct: None, proved: Some(described) }),
+            }
+        });
 
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
     let is_uncapped = graph.reaches(|id| subjects[id].body.instructions().any(registers::takes_no_cap));
@@ -76,7 +93,8 @@ pub(super) fn rewrite(
     let loads_pointers: Vec<bool> = plans.iter().map(crate::touches::loads_pointers).collect();
     let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 
-    let mut sizes = made.iter().map(|made| made.as_ref().map_or(0, |(checked, _)| checked.body.local_bytes));
+    let largest = |made: &Option<Made>| made.iter().flat_map(|it| &it.entries).map(|it| it.body.local_bytes).max();
+    let mut sizes = made.iter().map(|made| largest(made).unwrap_or(0));
     let added: Vec<u64> = subjects.iter().map(|it| sizes.by_ref().take(forms(it).len()).max().unwrap_or(0)).collect();
     let frames = Frames::new(graph, subjects, |id| added[id]);
 
@@ -84,14 +102,16 @@ pub(super) fn rewrite(
     for subject in subjects {
         let own = made.by_ref().take(forms(subject).len()).collect::<Vec<_>>();
         // A proved entry stands only beside a direct one.
-        let (mut checked, mut proofs): (Vec<_>, Vec<_>) = own.into_iter().map_while(|made| made).unzip();
+        let mut own = Vec::from_iter(own.into_iter().map_while(|made| made));
         if subject.function.is_kernel {
             let reachable = graph.reachable(subject.id);
             let gaps: BTreeSet<&String> = reachable.iter().flat_map(|&id| &plans[id].gaps).collect();
-            let proved = checked.get(2).map(entries::describe).zip(proofs.pop().flatten());
+            let mut proved = own.iter_mut().find_map(|made| made.proved.take());
+            let calls_no_check = reachable.iter().all(|&id| id == subject.id || plans[id].is_unchanged());
+            proved.iter_mut().for_each(|proved| proved.is_plain &= calls_no_check);
             kernels.push(Kernel {
-                direct: checked.get(1).map(entries::describe),
-                proved: proved.map(|(entry, proof)| ProvedEntry { entry, proof }),
+                direct: own.iter_mut().find_map(|made| made.direct.take()),
+                proved,
                 gaps: gaps.into_iter().map(|gap| format!("no check for {gap}")).collect(),
                 touches: crate::touches::of(plans, subject.id),
                 loads_pointers: reachable.iter().any(|&id| loads_pointers[id]),
@@ -100,17 +120,18 @@ pub(super) fn rewrite(
                 flags: reachable.iter().map(|&id| flags[id]).fold(Flags::default(), Flags::or),
                 ..describe(subject.function)
             });
-            let own = if is_cooperative[subject.id] { Launches::Cooperative } else { Launches::Ordinary };
+            let as_own = if is_cooperative[subject.id] { Launches::Cooperative } else { Launches::Ordinary };
             let code = match reachable.len() {
                 _ if reachable.iter().any(|&id| is_wide[id]) => Callees::Wide,
                 1 => Callees::Leaf,
                 _ => Callees::Calling,
             };
-            let launches = [own, Launches::Optional, Launches::Proved];
-            for (entry, launches) in checked.iter_mut().zip(launches).filter(|_| !is_uncapped[subject.id]) {
-                registers::cap(entry, launches, code);
+            let launches = [as_own, Launches::Optional, Launches::Proved];
+            for (made, launches) in own.iter_mut().zip(launches).filter(|_| !is_uncapped[subject.id]) {
+                made.entries.iter_mut().for_each(|entry| registers::cap(entry, launches, code));
             }
         }
+        let mut checked = Vec::from_iter(own.into_iter().flat_map(|made| made.entries));
         checked.extend(plans[subject.id].is_chained.then(|| entries::thunk(subject.function)));
         replacements.insert(subject.function.name.clone(), checked);
     }

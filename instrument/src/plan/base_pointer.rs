@@ -1,5 +1,7 @@
 //! What the exact check is told of where an address comes from, within a function and across calls.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexSet;
 use ptxsan_ptx::StateSpace;
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -48,6 +50,8 @@ pub(crate) struct Candidates {
     pub are_at_hand: bool,
     /// One is in constant memory.
     pub may_be_read_only: bool,
+    /// If all are a kernel's parameters, and none is null, those in order; otherwise none.
+    pub parameters: Vec<Field>,
 }
 
 /// What went into an address besides its root.
@@ -313,11 +317,15 @@ impl Planner<'_> {
         }
         let Some((choices, _)) = unfold(subject, root) else { return false };
         for choice in choices {
-            let leaves = unfold(subject, choice).map(|(_, leaves)| leaves).unwrap_or_default();
+            let (earlier, leaves) = unfold(subject, choice).unwrap_or_default();
             let is_extended = self.graph.nodes[subject.id].is_extended;
             let is_object = |root: &Root| matches!(root, Root::Symbol(_) | Root::Chosen(_));
             let is_pointer = |root: &Root| matches!(root, Root::Loaded(_)) || !is_extended && !is_object(root);
+            let is_never_null = earlier.iter().flat_map(|&choice| inputs(subject, choice)).all(|root| root.is_some());
+            let parameter = |root: &Root| if let Root::Parameter(field) = *root { Some(field) } else { None };
+            let parameters: Option<BTreeSet<Field>> = leaves.iter().map(parameter).collect();
             let candidates = Candidates {
+                parameters: parameters.filter(|_| is_never_null && !is_extended).into_iter().flatten().collect(),
                 inputs: inputs(subject, choice).map(|root| self.base_pointer_of_root(subject, root)).collect(),
                 are_objects: leaves.iter().all(is_object),
                 are_pointers: leaves.iter().all(is_pointer),

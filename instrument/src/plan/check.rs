@@ -9,12 +9,15 @@ use crate::analysis::access::{Amount, MemoryAccess};
 use crate::analysis::descriptors::Described;
 use crate::analysis::provenance::{Fact, Root};
 use crate::analysis::symbols::Object;
+use crate::analysis::values::{Choice, Field, Node, Value, Values};
 use crate::{Checks, Frame, SymbolKind};
 
 /// Offsets and sizes beyond this get no inline compare, so that sums of them fit a 32-bit address.
 pub(crate) const MAX_COMPARED_OFFSET: u64 = 1 << 28;
 /// Each set of [`Limits::Recent`] takes four registers for the whole function.
 const MAX_RECENT: usize = 3;
+/// Triton nests one selection of a copy's size in another for each mask.
+const MAX_SELECTS: u32 = 4;
 
 /// Whose bounds let an access pass without the exact check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +43,8 @@ pub(crate) struct Check {
     pub limits: Option<Limits>,
     /// What is known of the base of its address.
     pub fact: Fact,
+    /// Whether it touches all of its used bytes, if any.
+    pub is_whole_or_nothing: bool,
     /// Whether it is aligned if its root is.
     pub is_aligned_with_root: bool,
     /// Whether it may be meant for a local, shared or constant object that its base pointer does not name.
@@ -52,6 +57,31 @@ impl Check {
     /// What it needs of its root for the inline compare to leave out the alignment test.
     pub fn root_alignment(&self) -> u64 {
         if self.is_aligned_with_root { self.access.width } else { 1 }
+    }
+
+    /// Whether its compare fails only for an access that is reported, given that it must stay within its limits.
+    pub fn is_compare_exact(&self) -> bool {
+        self.suppressed == 0
+            && self.is_whole_or_nothing
+            && self.rounding.is_none()
+            && !self.may_hit_unnamed_object
+            // The exact check also knows an address in another block of the cluster, however it got there.
+            && !self.word.is_mapped_to_own_cta()
+    }
+}
+
+impl Plan {
+    /// The parameters that may be the check's root, if a launch's arguments tell whether it may leave their allocations.
+    pub fn decisive_parameters<'a>(&'a self, check: &'a Check) -> &'a [Field] {
+        let is_known = !check.jump.is_free && check.jump.terms.iter().all(|term| term.loaded().next().is_none());
+        let is_global = check.access.space.is_none_or(|space| space == StateSpace::Global);
+        match &check.base_pointer {
+            &BasePointer::Pointer(root) if check.limits != Some(Limits::Root(root)) => &[],
+            _ if !(is_known && is_global && check.is_compare_exact()) => &[],
+            BasePointer::Pointer(Root::Parameter(field)) => std::slice::from_ref(field),
+            BasePointer::Pointer(Root::Chosen(value)) => &self.candidates[value].parameters,
+            _ => &[],
+        }
     }
 }
 
@@ -74,6 +104,17 @@ fn is_always_inside(access: &MemoryAccess, fact: Fact, object: &Object) -> bool 
         && offset.is_some_and(|offset| offset + access.used.end <= object.size && offset.is_multiple_of(access.width))
 }
 
+/// Whether the value is 0 or `size`, by way of at most `depth` selections.
+fn is_zero_or(values: &Values, value: Value, size: u64, depth: u32) -> bool {
+    match values.node(value) {
+        &Node::Constant(constant) => constant == 0 || constant as u64 == size,
+        Node::Merge { inputs, by: Choice::Select(_) } => {
+            depth > 0 && inputs.iter().all(|&input| is_zero_or(values, input, size, depth - 1))
+        }
+        _ => false,
+    }
+}
+
 impl Planner<'_> {
     pub(super) fn check<'f>(
         &mut self,
@@ -88,7 +129,13 @@ impl Planner<'_> {
             return Some(self.described_check(subject, statement, access, &frames()));
         }
         let uses = subject.analysis.values.uses(statement);
-        uses.amount.into_iter().for_each(|constant| access.fold_constant(constant));
+        if let Node::Constant(constant) = *subject.analysis.values.node(uses.amount) {
+            u32::try_from(constant).into_iter().for_each(|constant| access.fold_constant(constant));
+        }
+        let is_whole_or_nothing = match access.amount {
+            Amount::Prefix(_) => is_zero_or(&subject.analysis.values, uses.amount, access.used.end, MAX_SELECTS),
+            _ => !access.amount.may_be_more(),
+        };
         let (address, provenance) = (uses.addresses[access.position], &subject.analysis.provenance);
         let mut fact = provenance.fact(address);
         let may_be_widened = access.operation != Operation::Write
@@ -197,6 +244,7 @@ impl Planner<'_> {
             rounding,
             limits,
             fact,
+            is_whole_or_nothing,
             is_aligned_with_root,
             may_hit_unnamed_object,
             suppressed,

@@ -43,6 +43,7 @@ impl Planner<'_> {
             rounding: None,
             limits: None,
             fact: Fact::UNKNOWN,
+            is_whole_or_nothing: false,
             is_aligned_with_root: false,
             may_hit_unnamed_object: false,
             suppressed: self.suppressed(frames),

@@ -103,6 +103,8 @@ pub(crate) struct Plan {
     pub stops_at_faults: bool,
     /// Whether its module is one that the host loads. Any other may run before it is attached, and so unchecked.
     pub is_always_attached: bool,
+    /// Whether it is a kernel whose copies are [specialized](crate::specialization).
+    pub specializes: bool,
     /// Whether it may be on the stack more than once.
     pub may_recur: bool,
     /// Whether its module's target knows of clusters.
@@ -210,6 +212,11 @@ impl Step {
 }
 
 impl Plan {
+    /// Whether it leaves the function's code as it is.
+    pub fn is_unchanged(&self) -> bool {
+        self.steps.is_empty() && self.replacements.is_empty()
+    }
+
     /// Whether it may skip an instruction that a barrier object counts on, and cannot make up for that.
     pub fn may_stall(&self, body: &Body) -> bool {
         self.steps.iter().any(|(statement, step)| {
@@ -240,6 +247,7 @@ impl Planner<'_> {
         plan.stops_at_faults =
             !self.options.recover && (self.options.suppressor.is_none() || subject.function.is_kernel);
         plan.is_always_attached = !self.is_for_storage;
+        plan.specializes = self.options.specializes;
         plan.uses_reserved_shared = self.uses_reserved_shared[subject.id];
         plan.is_call_free = subject.function.is_kernel
             && plan.checks == Checks::Inline

@@ -16,18 +16,19 @@ const MOST: f64 = 3.0;
 const SOURCES: [(&str, Source); 2] = [("bench.cu", Source::Usual), ("CUB", Source::Cub)];
 
 pub fn measure(bench: &mut Bench) -> Result<()> {
-    let (mut needless, mut idle) = (0, 0);
-    let mut table = Table::new("compiling", &["kernel", "entry", "PTX, KB", "has the runtime", "ptxas, ms"]);
+    let (mut needed, mut needless, mut idle) = (0, 0, 0);
+    let mut table = Table::new("compiling", &["kernel", "entry", "PTX, KB", "has the exact check", "ptxas, ms"]);
     for (name, source) in SOURCES {
         let kernels: Vec<_> = bench.kernels.iter().copied().filter(|kernel| kernel.source == source).collect();
-        let (Some(first), plain) = (kernels.first(), source.ptx()) else { continue };
-        let alone = handed_over(bench, &[first])?;
-        let is_launched = |entry: &str| kernel_and_form(entry).0 == first.symbol(&plain);
-        if !alone.iter().flat_map(|ptx| entries(ptx)).any(is_launched) {
-            return Err(format!("the run wrote no entry of {}", first.name).into());
+        if kernels.is_empty() {
+            continue;
         }
-        needless += alone.iter().flat_map(|ptx| entries(ptx)).filter(|entry| !is_launched(entry)).count();
-        idle += entries(&plain).count() - 1;
+        let (some, plain) = (Vec::from_iter(kernels.iter().copied().step_by(2)), source.ptx());
+        let modules = handed_over(bench, &some)?;
+        let is_launched = |entry: &&str| some.iter().any(|kernel| kernel.symbol(&plain) == kernel_and_form(entry).0);
+        needed += modules.iter().flat_map(|ptx| entries(ptx)).filter(is_launched).count();
+        needless += modules.iter().flat_map(|ptx| entries(ptx)).filter(|entry| !is_launched(entry)).count();
+        idle += entries(&plain).count() - some.len();
 
         if bench.takes_times && prebuilt().is_none() {
             let time = |ptx: &str| assembling_time(ptx, ARCHITECTURE).as_secs_f64();
@@ -35,9 +36,9 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
             for ptx in handed_over(bench, &kernels)? {
                 let ((symbol, form), seconds) = (kernel_and_form(entries(&ptx).next().unwrap_or_default()), time(&ptx));
                 let kernel = kernels.iter().find(|it| it.symbol(&plain) == symbol).map_or(symbol, |it| it.name);
-                let has_runtime = if ptx.contains("__asan_") { "yes" } else { "no" };
+                let has_runtime = if ptx.contains("__asan_check") { "yes" } else { "no" };
                 let [size, time] = [ptx.len() as f64 / 1e3, seconds * 1e3].map(|figure| format!("{figure:.0}"));
-                lines.push(vec![kernel.into(), form.into(), size, has_runtime.into(), time]);
+                lines.push(vec![kernel.into(), form.replace('$', ", "), size, has_runtime.into(), time]);
                 total += seconds;
             }
             lines.sort();
@@ -49,7 +50,9 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
         }
     }
     let row = Row::new("entries compiled for kernels that are never launched", "none");
-    bench.rows.push(row.counted(needless.to_string(), needless == 0).beside(format!("{idle} such kernels")));
+    // A run that hands nothing over shows nothing.
+    let row = row.counted(needless.to_string(), needless == 0 && needed > 0);
+    bench.rows.push(row.beside(format!("{idle} such kernels; {needed} entries for the others")));
     bench.details.extend((!table.lines.is_empty()).then_some(table));
     Ok(())
 }

@@ -161,6 +161,10 @@ mod tests {
         /*0030*/ @P2 BRA `(.L_x_1) ;
         /*0040*/ CALL.REL.NOINC `($k$__asan_check) ;
 .L_x_1:
+        /*0042*/ @!P0 BRA `(.L_x_3) ;
+        /*0044*/ STL [R1], R2 ;
+        /*0046*/ CALL.REL.NOINC `($k$__asan_check) ;
+.L_x_3:
         /*0050*/ LDG.E R4, desc[UR4][R8.64+0x8] ;
         /*0058*/ @!PT LDS RZ, [RZ] ;
         /*0060*/ FADD R5, R3, R5 ;
@@ -175,7 +179,7 @@ $k$__asan_check:
         /*00d0*/ LDG.E R5, desc[UR4][R8.64] ;
         /*00e0*/ @P0 BRA `(.L_x_2) ;
 ";
-        assert_eq!(hot_loop_in(listing, "k"), Some(HotLoop { instructions: 7, accesses: 3, loads_in_flight: 2 }));
+        assert_eq!(hot_loop_in(listing, "k"), Some(HotLoop { instructions: 8, accesses: 3, loads_in_flight: 2 }));
         assert_eq!(hot_loop_in(&listing.replace("@P1 BRA `(.L_x_0)", "NOP"), "k"), None);
     }
 }

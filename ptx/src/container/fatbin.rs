@@ -187,6 +187,13 @@ pub(super) fn ptx(bytes: &[u8], device: u32) -> Result<Vec<String>, Error> {
     if usable.is_empty() && other.is_empty() { Ok(Vec::new()) } else { Err(Error::NoPtx) }
 }
 
+/// Whether the newest target that the device runs has an entry of PTX. Any machine code for it was then made from that.
+pub(super) fn runs_its_ptx(bytes: &[u8], device: u32) -> bool {
+    let usable = entries(bytes).into_iter().flatten().filter(|entry| entry.target().runs_on(device));
+    let best = usable.max_by_key(|entry| (entry.target(), entry.header.kind == KIND_PTX));
+    best.is_some_and(|entry| entry.header.kind == KIND_PTX)
+}
+
 /// Whether this is `libcudadevrt`, the library behind launches from device code.
 pub(super) fn is_device_runtime(bytes: &[u8]) -> bool {
     let first = entries(bytes).into_iter().flatten().find(|entry| entry.header.kind == KIND_CUBIN);

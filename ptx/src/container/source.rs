@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ffi::c_void;
 
-use super::{Error, Image};
+use super::{Error, Image, fatbin};
 use crate::link::link_texts;
 
 type Result<T> = std::result::Result<T, Error>;
@@ -64,6 +64,16 @@ impl Source {
     pub fn uses_heap(&self) -> bool {
         let functions = ["malloc", "__cuda_syscall_aligned_malloc", "free"];
         Image::from_bytes(self.image()).is_ok_and(|image| image.imports(&functions))
+    }
+
+    /// Whether the code that a device takes from it was made from [its PTX](Source::linked), and not for another target
+    /// or by a later link.
+    pub fn runs_its_ptx(&self, preference: Preference) -> bool {
+        let (Preference::AtMost(sm) | Preference::Near(sm)) = preference;
+        match Image::from_bytes(self.image()) {
+            Ok(Image::Fatbin { main, .. }) => self.parts.len() == 1 && fatbin::runs_its_ptx(main, sm),
+            image => image.is_ok(),
+        }
     }
 
     fn units(&self, preference: Preference) -> Result<Vec<String>> {

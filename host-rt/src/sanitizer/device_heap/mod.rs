@@ -56,6 +56,10 @@ struct Leaked {
 }
 
 impl DeviceHeap {
+    pub fn may_have_blocks(&self) -> bool {
+        self.is_wanted || self.may_be_anywhere
+    }
+
     pub fn release(&mut self, entered: &Entered) {
         std::mem::take(self).metadata.into_iter().for_each(|metadata| metadata.release(entered));
     }

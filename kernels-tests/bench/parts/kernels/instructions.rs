@@ -26,7 +26,7 @@ pub(super) fn add_rows(bench: &mut Bench, runs: &[Runs]) {
             runs.inline.iter().chain(runs.calls.iter().flatten()).map(|run| format!("{:.2}x", ratio(runs, run))),
         );
         line.resize(head.len() - 1, String::new());
-        line.push(runs.inline[0].entry.rsplit_once('$').map_or("own", |(_, variant)| variant).into());
+        line.push(runs.inline[0].entry.split_once('$').map_or("own", |(_, variant)| variant).replace('$', ", "));
         table.lines.push(line);
     }
     bench.details.push(table);

@@ -84,18 +84,27 @@ fn keep_to_one_core() -> io::Result<()> {
 /// The CPU device under one way of checking.
 struct Checker {
     device: Device,
+    /// Whether its modules get the specialized entries, as under `ptxsan run`.
+    specializes: bool,
     modules: BTreeMap<Source, Module>,
 }
 
 impl Checker {
     fn open(checks: Checks, recover: bool) -> Result<Self> {
         let options = Options::default().device(DeviceChoice::Cpu).checks(checks).recover(recover);
-        Ok(Self { device: Device::open(&options)?, modules: BTreeMap::new() })
+        let specializes = checks == Checks::Inline && !recover;
+        Ok(Self { device: Device::open(&options)?, specializes, modules: BTreeMap::new() })
+    }
+
+    fn load(&self, ptx: &str) -> Result<Module> {
+        let options = ptxsan_instrument::Options { specializes: true, ..Default::default() };
+        let checked = self.specializes.then(|| ptxsan_instrument::instrument(ptx, &options)).transpose()?;
+        Ok(self.device.load(checked.as_ref().map_or(ptx, |checked| &checked.ptx))?)
     }
 
     fn run(&mut self, kernel: &Kernel, workload: &Workload) -> Result<Run> {
         let (device, ptx) = (&self.device, kernel.source.ptx());
-        let module = self.modules.get(&kernel.source).cloned().map_or_else(|| device.load(&ptx), Ok)?;
+        let module = self.modules.get(&kernel.source).cloned().map_or_else(|| self.load(&ptx), Ok)?;
         self.modules.insert(kernel.source, module.clone());
 
         let placed = workload.place(|size| Ok(device.malloc(size as u64)?))?;

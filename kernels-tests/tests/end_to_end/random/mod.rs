@@ -52,6 +52,12 @@ fn options(checks: Checks, recover: bool) -> Options {
     Options::default().device(test_device()).checks(checks).recover(recover)
 }
 
+/// In abort mode, with the entries that `ptxsan run` has to choose from.
+fn specialized(ptx: &str) -> Loaded {
+    let specializing = ptxsan_instrument::Options { specializes: true, ..Default::default() };
+    Loaded::new(&options(Checks::Inline, false), &ptxsan_instrument::instrument(ptx, &specializing).unwrap().ptx)
+}
+
 fn is_correct(verdict: &Verdict) -> bool {
     verdict.faults.is_empty() && verdict.doubtful.is_empty()
 }
@@ -72,6 +78,7 @@ impl Language {
             let modes = [(Checks::None, false), (Checks::Inline, false), (Checks::Inline, true), (Checks::Calls, true)];
             let [unchecked, aborting, inline, calls] =
                 modes.map(|(checks, recover)| Loaded::new(&options(checks, recover), &ptx));
+            let specialized = specialized(&ptx);
             if correct == 0 {
                 assemble(inline.module.ptx().unwrap());
             }
@@ -91,7 +98,9 @@ impl Language {
                         continue;
                     }
                     correct += 1;
-                    for ran in [&by_inline, &by_calls, &unchecked.run(kernel, launch), &aborting.run(kernel, launch)] {
+                    let others = [&unchecked, &aborting, &specialized].map(|loaded| loaded.run(kernel, launch));
+                    entries.insert(others[2].outcome.entry.as_ref().unwrap().replace(&kernel.name, ""));
+                    for ran in [&by_inline, &by_calls].into_iter().chain(&others) {
                         let passes = ran.outcome.is_clean() && ran.output.as_ref() == Some(&verdict.output);
                         self.expect(passes, "a correct launch passes", kernel, variation, ran);
                     }
@@ -101,6 +110,7 @@ impl Language {
         println!("{correct} correct launches and {faulty} faulty ones, of the entries {entries:?}");
         assert!(faulty > correct / 4 && correct > faulty / 4, "the generator should make both kinds");
         assert!(["", "$direct", "$proved"].iter().all(|entry| entries.contains(*entry)), "each entry should have run");
+        assert!(entries.iter().any(|entry| entry.ends_with("$specialized")), "a specialized entry should have run");
     }
 
     fn expect(&self, holds: bool, what: &str, kernel: &Kernel, variation: &Variation, ran: &Ran) {
@@ -166,7 +176,9 @@ fn aborting_at_a_fault() {
     }
     for (turn, (kernel, variations)) in seeds().flat_map(cases).enumerate() {
         if let Some(variation) = certain_fault(&variations, turn) {
-            expect_abort(&kernel, variation, &Loaded::new(&options(Checks::Inline, false), &ptx::module(&[&kernel])));
+            let text = ptx::module(&[&kernel]);
+            expect_abort(&kernel, variation, &Loaded::new(&options(Checks::Inline, false), &text));
+            expect_abort(&kernel, variation, &specialized(&text));
         }
     }
 }
@@ -208,14 +220,15 @@ fn checked_with_no_call() {
         }
 
         // In abort mode the accesses of a batch are screened together.
-        let aborting = Loaded::new(&options(Checks::Inline, false), &text);
-        for variation in variations.iter().filter(|it| is_correct(&it.verdict)) {
-            let ran = aborting.run(&kernel, &variation.launch);
-            let passes = ran.outcome.is_clean() && ran.output.as_ref() == Some(&variation.verdict.output);
-            PTX.expect(passes, "a correct launch passes", &kernel, variation, &ran);
-        }
-        if let Some(variation) = certain_fault(&variations, turn) {
-            expect_abort(&kernel, variation, &aborting);
+        for aborting in [Loaded::new(&options(Checks::Inline, false), &text), specialized(&text)] {
+            for variation in variations.iter().filter(|it| is_correct(&it.verdict)) {
+                let ran = aborting.run(&kernel, &variation.launch);
+                let passes = ran.outcome.is_clean() && ran.output.as_ref() == Some(&variation.verdict.output);
+                PTX.expect(passes, "a correct launch passes", &kernel, variation, &ran);
+            }
+            if let Some(variation) = certain_fault(&variations, turn) {
+                expect_abort(&kernel, variation, &aborting);
+            }
         }
     }
 }
