@@ -10,7 +10,7 @@ use crate::case::{Case, Facts, get, set};
 use crate::context::Context;
 use crate::shadow::{Allocation, CachedRecord};
 use crate::verdict::{offset_in_symbol, writes_constant};
-use crate::{blocks, machine, uses};
+use crate::{blocks, machine, ring, uses};
 
 /// The one check. Returns 1 if the access should run, and 0 if it was reported and should be skipped.
 #[unsafe(no_mangle)]
@@ -73,19 +73,21 @@ extern "C" fn __asan_abort(
     call_path: u64,
     launch: u64,
 ) {
+    let Some(context) = Context::get() else { machine::trap() };
+    ring::exit_unless_first(context);
     let mut facts = MaybeUninit::<Facts>::uninit();
     let case = Case::about_no_access(&mut facts, address, access, call_path, launch);
     set!(case, report.size = size);
     set!(case, report.space = access.space() as u32);
     set!(case, base = base);
-    let Some(context) = Context::get() else { machine::trap() };
     let fault = match origin.as_symbol() {
         Some((index, size)) => case.judge_symbol(index, size),
         None => case.judge_from_start(context),
     };
     if let Some(fault) = fault {
         set!(case, report.fault = fault as u32);
-        case.abort(context);
+        // SAFETY: this thread was the first.
+        unsafe { case.publish_fatal(context) };
     }
     machine::trap()
 }

@@ -42,6 +42,15 @@ fn claim(context: Context, start: u32, count: u32) -> Option<NonNull<Report>> {
     None
 }
 
+/// Ends every thread but the first that is to abort.
+#[inline(always)]
+pub fn exit_unless_first(context: Context) {
+    // SAFETY: the host keeps the control block for as long as the module runs.
+    if unsafe { memory::swap32(&raw mut (*context.control()).aborting, 1) } != 0 {
+        machine::exit();
+    }
+}
+
 impl Case {
     /// Reports the fault, and returns whether the access should run. In abort mode only a panic returns.
     #[inline(always)]
@@ -67,11 +76,16 @@ impl Case {
 
     /// Publishes the report and traps. Every thread but the first only exits.
     #[inline(never)]
-    pub fn abort(self, context: Context) {
-        // SAFETY: the host keeps the control block for as long as the module runs.
-        if unsafe { memory::swap32(&raw mut (*context.control()).aborting, 1) } != 0 {
-            machine::exit();
-        }
+    fn abort(self, context: Context) {
+        exit_unless_first(context);
+        // SAFETY: no other thread gets past that.
+        unsafe { self.publish_fatal(context) }
+    }
+
+    /// # Safety
+    /// The thread must have come back from [`exit_unless_first`].
+    #[inline(always)]
+    pub unsafe fn publish_fatal(self, context: Context) {
         // SAFETY: the host keeps the ring. One thread gets here, so it owns the slot.
         unsafe { self.publish(context, &raw mut (*header(context)).fatal) };
         raise(context);

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use ptxsan_driver::{CUcontext, CUfunction, CUmodule};
 use ptxsan_instrument::{Param, SiteTable};
 
-pub(crate) use entries::{Chooser, Chosen, Entries};
+use entries::Entries;
+pub(crate) use entries::{Chooser, Chosen};
 pub use instrumenting::{instrument, instrument_for};
 pub use launch::Launch;
 pub(crate) use launch::{Arguments, LaunchRecord, REMEMBERED_LAUNCHES};
@@ -70,7 +71,8 @@ pub struct Kernel {
     pub(crate) module: Arc<Module>,
     pub(crate) index: usize,
     pub(crate) function: CUfunction,
-    pub(crate) entries: Entries,
+    entries: Entries,
+    is_library_algorithm: bool,
     /// Whether the reporter has been told of its gaps.
     pub(crate) is_listed: AtomicBool,
 }
@@ -86,6 +88,12 @@ fn is_library_algorithm(symbol: &str) -> bool {
 }
 
 impl Kernel {
+    /// The one with this index in its module's table.
+    pub(crate) fn new(module: Arc<Module>, index: usize, function: CUfunction) -> Self {
+        let is_library_algorithm = is_library_algorithm(&module.table.kernels[index].name);
+        Self { module, index, function, entries: Entries::default(), is_library_algorithm, is_listed: false.into() }
+    }
+
     /// The driver's handle of the kernel in [its module](Module::handle), on which the program sets attributes.
     pub fn function(&self) -> CUfunction {
         self.function
@@ -99,12 +107,12 @@ impl Kernel {
     /// Whether it may wait for work that is submitted after it. A fence makes even a plain load a way to poll.
     pub fn may_wait(&self) -> bool {
         let flags = self.described().flags;
-        (flags.polls || flags.sets) && !self.is_library_algorithm()
+        (flags.polls || flags.sets) && !self.is_library_algorithm
     }
 
     /// Whether it is known to wait for no later kernel, and to run with any number of its blocks resident.
     pub fn is_library_algorithm(&self) -> bool {
-        is_library_algorithm(self.symbol())
+        self.is_library_algorithm
     }
 
     /// Its parameters.

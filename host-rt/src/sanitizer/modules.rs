@@ -12,7 +12,7 @@ use super::Sanitizer;
 use crate::context::Entered;
 use crate::error::{DriverCall, Error, Result, driver_code};
 use crate::memory::{Memory, Owner};
-use crate::module::{Chooser, Entries, Kernel, LoadEntry, Module, OnDemand};
+use crate::module::{Chooser, Kernel, LoadEntry, Module, OnDemand};
 use crate::names::variable_name;
 use crate::ring::Ring;
 use crate::stack::Stack;
@@ -121,8 +121,7 @@ impl Sanitizer {
         let index = index.ok_or(Error::Driver { call: "cuModuleGetFunction", code: CUresult::NOT_FOUND.0 })?;
         let entered = self.context.enter()?;
         let function = find_function(&entered, module.handle, symbol)?;
-        let (entries, is_listed) = (Entries::default(), false.into());
-        let kernel = Arc::new(Kernel { module: module.clone(), index, function, entries, is_listed });
+        let kernel = Arc::new(Kernel::new(module.clone(), index, function));
         self.expect_kernel(&kernel);
         self.reserve_stack(kernel.described());
         Ok(kernel)

@@ -133,7 +133,14 @@ impl Emitter<'_> {
             self.abort_through_slot(arguments);
         } else {
             let context = [self.call_path(), self.launch(0)];
-            self.call_runtime(runtime::ABORT, arguments.into_iter().chain(context).collect());
+            let arguments = Vec::from_iter(arguments.into_iter().chain(context));
+            // With no call at all, ptxas allots registers much as it does for the plain kernel. A whole module would have a
+            // copy in each entry.
+            if self.plan.specializes && self.subject.function.is_kernel && self.code.needs.is_empty() {
+                self.inline(runtime::ABORT, &arguments, &[]);
+            } else {
+                self.call_runtime(runtime::ABORT, arguments);
+            }
             self.code.guarded(None, "exit", []);
         }
         std::mem::swap(&mut self.code.lines, &mut self.faults);

@@ -1,10 +1,11 @@
-//! Copies functions of the runtime into a kernel that must have no call in it.
+//! Copies functions of the runtime into a kernel that is to have no call in it.
 //!
 //! The runtime does not recur, so all copies of a function share its registers. Their names tell the CPU device that
 //! what they point to is not the program's.
 
 use std::sync::LazyLock;
 
+use ptxsan_ptx::op::Space;
 use ptxsan_ptx::{Body, Function, Instruction, Label, Module, Name, Op, Operand, Reg, StateSpace, Statement};
 use rustc_hash::FxHashMap;
 use smol_str::format_smolstr;
@@ -129,6 +130,12 @@ impl Emitter<'_> {
                 let arguments = call.arguments.iter().filter_map(name_of).flat_map(|name| copy.passed[name].clone());
                 let results = self.copy_function(call.name().map_or("", Name::as_str), &Vec::from_iter(arguments));
                 copy.passed.extend(call.results.first().and_then(name_of).map(|name| (name, results)));
+            }
+            // Old targets lack it.
+            (_, [Operand::Register(inside), _])
+                if original.op() == Op::IsInSpace(Space::Param) && !self.plan.has_generic_params =>
+            {
+                self.code.assign(*inside, "mov", [Operand::int(0)]);
             }
             _ if original.op() == Op::Return => self.code.branch(instruction.guard, end),
             _ => self.code.push(Statement::Instruction(instruction)),

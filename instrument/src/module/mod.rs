@@ -68,7 +68,6 @@ pub(crate) fn instrument_for_storage(module: Module, options: Options<'_>) -> Re
 }
 
 fn instrument_with(mut module: Module, mut options: Options<'_>, is_for_storage: bool) -> Result<Instrumented, Error> {
-    let caps_functions = is_for_storage && module.version >= registers::FUNCTION_CAP_VERSION;
     admit(&mut module)?;
     options.is_launched.into_iter().for_each(|is_launched| prepare::drop_idle_kernels(&mut module, is_launched));
     let modes: Vec<bool> = defined(&module)
@@ -90,11 +89,11 @@ fn instrument_with(mut module: Module, mut options: Options<'_>, is_for_storage:
     }
 
     crate::rust::mark_panics(&mut module);
-    let (table, replacements, dispatchers) = check_functions(&module, options, is_for_storage, caps_functions)?;
+    let (table, replacements, dispatchers) = check_functions(&module, options, is_for_storage)?;
     prepare::drop_dwarf(&mut module);
     let mut linked =
         link::link(&mut module, replacements.values().flatten().flat_map(|checked| &checked.body.needs).copied());
-    if caps_functions {
+    if is_for_storage && registers::can_cap_functions(&module) {
         linked.before = registers::cap_runtime(&linked.before);
     }
     for (head, body) in dispatchers {
@@ -112,7 +111,6 @@ fn check_functions(
     module: &Module,
     options: Options<'_>,
     is_for_storage: bool,
-    caps_functions: bool,
 ) -> Result<(SiteTable, Replacements, Dispatchers), Error> {
     let workers = Workers::for_module(module);
     let functions: Vec<(usize, &Function)> = (module.items.iter().enumerate())
@@ -196,7 +194,7 @@ fn check_functions(
     let variables = globals.filter_map(|object| Some(catalog.symbol(object, object.kind?))).collect();
 
     let (kernels, mut replacements) = rewrite::rewrite(&subjects, &plans, &graph, &objects, workers);
-    if caps_functions {
+    if is_for_storage && registers::can_cap_functions(module) {
         registers::cap_functions(&subjects, &graph, &mut replacements);
     }
     let (Options { checks, recover, .. }, uses_descriptors) = (options, plans.iter().any(Plan::uses_descriptors));

@@ -5,7 +5,7 @@
 //! many, so the cap is the least that is unlikely to make it spill.
 
 use ptxsan_ptx::op::{Element, Mma};
-use ptxsan_ptx::{Directive, Instruction, Op};
+use ptxsan_ptx::{Directive, Instruction, Module, Op};
 
 use super::output::{Checked, Replacements};
 use crate::call_graph::CallGraph;
@@ -83,9 +83,12 @@ pub(super) fn cap(Checked { head, body }: &mut Checked, launches: Launches, code
     head.directives.extend(cap.map(|cap| Directive::Tuning("maxnreg".into(), vec![cap])));
 }
 
-/// The first `.version` in which a device function can have a cap.
-pub(super) const FUNCTION_CAP_VERSION: (u32, u32) = (8, 8);
 const FUNCTION_CAP: &str = "local_maxnreg";
+
+/// Whether its `.version` lets a device function have a cap.
+pub(super) fn can_cap_functions(module: &Module) -> bool {
+    module.version >= (8, 8)
+}
 
 /// Gives each device function the lowest cap of the kernels that reach it. In relocatable code ptxas compiles a function
 /// by itself, and then refuses a kernel whose cap is below what the function took.

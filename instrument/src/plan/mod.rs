@@ -20,7 +20,9 @@ use ptxsan_ptx::{Body, Call, Function, Instruction, Name, Op, Operand};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::analysis::Analysis;
-use crate::analysis::access::{MAX_ADDRESSES, accesses, address_of, is_param_load, is_param_store, used_bytes_mask};
+use crate::analysis::access::{
+    MAX_ADDRESSES, accesses, address_of, converts_param_address, is_param_load, is_param_store, used_bytes_mask,
+};
 use crate::analysis::mbarriers::{Signal, signal};
 use crate::analysis::provenance::Root;
 use crate::analysis::symbols::Object;
@@ -103,7 +105,7 @@ pub(crate) struct Plan {
     pub stops_at_faults: bool,
     /// Whether its module is one that the host loads. Any other may run before it is attached, and so unchecked.
     pub is_always_attached: bool,
-    /// Whether it is a kernel whose copies are [specialized](crate::specialization).
+    /// Whether its module is loaded an entry at a time, and so has [specialized](crate::specialization) ones.
     pub specializes: bool,
     /// Whether it may be on the stack more than once.
     pub may_recur: bool,
@@ -111,6 +113,8 @@ pub(crate) struct Plan {
     pub has_clusters: bool,
     /// Whether it can run under a kernel that uses the driver's part of shared memory.
     pub uses_reserved_shared: bool,
+    /// Whether it makes a generic address of a parameter.
+    pub has_generic_params: bool,
     /// Whether its checks must make no call: with one anywhere in a kernel, ptxas serializes `wgmma` and ignores
     /// `setmaxnreg`.
     pub is_call_free: bool,
@@ -249,6 +253,7 @@ impl Planner<'_> {
         plan.is_always_attached = !self.is_for_storage;
         plan.specializes = self.options.specializes;
         plan.uses_reserved_shared = self.uses_reserved_shared[subject.id];
+        plan.has_generic_params = subject.body.instructions().any(converts_param_address);
         plan.is_call_free = subject.function.is_kernel
             && plan.checks == Checks::Inline
             && has(|op| matches!(op, Op::Wgmma(_) | Op::SetMaxRegisters))

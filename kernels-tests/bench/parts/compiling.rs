@@ -4,7 +4,7 @@
 use std::process::Command;
 use std::{env, fs};
 
-use ptxsan_test_toolkit::{assembling_time, prebuilt};
+use ptxsan_test_toolkit::{assembling_time, nvcc, nvcc_ptx, prebuilt, repository};
 
 use crate::table::{Row, Table};
 use crate::workloads::{Kernel, Source};
@@ -14,9 +14,12 @@ const ARCHITECTURE: &str = "sm_90";
 const MOST: f64 = 3.0;
 /// The modules that have several kernels.
 const SOURCES: [(&str, Source); 2] = [("bench.cu", Source::Usual), ("CUB", Source::Cub)];
+/// Here CUB divides its temporary storage itself, so some pointers lead into the middle of an allocation.
+const PROGRAM: &str = "kernels-tests/corpus/clean/cub_scan_sort_reduce.cu";
 
 pub fn measure(bench: &mut Bench) -> Result<()> {
     let (mut needed, mut needless, mut idle) = (0, 0, 0);
+    let takes_times = bench.takes_times && prebuilt().is_none();
     let mut table = Table::new("compiling", &["kernel", "entry", "PTX, KB", "has the exact check", "ptxas, ms"]);
     for (name, source) in SOURCES {
         let kernels: Vec<_> = bench.kernels.iter().copied().filter(|kernel| kernel.source == source).collect();
@@ -30,9 +33,8 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
         needless += modules.iter().flat_map(|ptx| entries(ptx)).filter(|entry| !is_launched(entry)).count();
         idle += entries(&plain).count() - some.len();
 
-        if bench.takes_times && prebuilt().is_none() {
-            let time = |ptx: &str| assembling_time(ptx, ARCHITECTURE).as_secs_f64();
-            let (plain_time, mut total, mut lines) = (time(&plain), 0.0, Vec::new());
+        if takes_times {
+            let (mut total, mut lines) = (0.0, Vec::new());
             for ptx in handed_over(bench, &kernels)? {
                 let ((symbol, form), seconds) = (kernel_and_form(entries(&ptx).next().unwrap_or_default()), time(&ptx));
                 let kernel = kernels.iter().find(|it| it.symbol(&plain) == symbol).map_or(symbol, |it| it.name);
@@ -43,11 +45,13 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
             }
             lines.sort();
             table.lines.extend(lines);
-            let row =
-                Row::new(format!("ptxas's time for a run over the plain module, {name}"), format!("at most {MOST}x"));
-            let row = row.timed(format!("{:.1}x", total / plain_time), total / plain_time <= MOST);
-            bench.rows.push(row.beside(format!("plain: {plain_time:.2} s")));
+            bench.rows.push(time_row(name, total, &plain));
         }
+    }
+    if takes_times {
+        let (source, flags) = (repository().join(PROGRAM), ["-arch=sm_80", "-lineinfo"]);
+        let total = dumped_by(bench, &Command::new(nvcc(&source, &flags)))?.iter().map(|ptx| time(ptx)).sum();
+        bench.rows.push(time_row("a CUB program", total, &nvcc_ptx(&source, &flags)));
     }
     let row = Row::new("entries compiled for kernels that are never launched", "none");
     // A run that hands nothing over shows nothing.
@@ -55,6 +59,16 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     bench.rows.push(row.beside(format!("{idle} such kernels; {needed} entries for the others")));
     bench.details.extend((!table.lines.is_empty()).then_some(table));
     Ok(())
+}
+
+fn time(ptx: &str) -> f64 {
+    assembling_time(ptx, ARCHITECTURE).as_secs_f64()
+}
+
+fn time_row(name: &str, seconds: f64, plain: &str) -> Row {
+    let row = Row::new(format!("ptxas's time for a run over the plain module, {name}"), format!("at most {MOST}x"));
+    let plain = time(plain);
+    row.timed(format!("{:.1}x", seconds / plain), seconds / plain <= MOST).beside(format!("plain: {plain:.2} s"))
 }
 
 fn entries(ptx: &str) -> impl Iterator<Item = &str> {
@@ -67,11 +81,16 @@ fn kernel_and_form(entry: &str) -> (&str, &str) {
 
 /// The checked modules of a run that launches each of `kernels` once.
 fn handed_over(bench: &Bench, kernels: &[&Kernel]) -> Result<Vec<String>> {
+    let mut own = Command::new(env::current_exe()?);
+    dumped_by(bench, own.arg("--once").args(kernels.iter().map(|kernel| format!("--kernel={}", kernel.name))))
+}
+
+fn dumped_by(bench: &Bench, program: &Command) -> Result<Vec<String>> {
     let folder = tempfile::tempdir()?;
     let mut command = Command::new(&bench.command);
     command.args(["run", "--device=cpu", "--tool=memcheck", "--dump-ptx"]).arg(folder.path());
-    command.arg("--").arg(env::current_exe()?).arg("--once").env_remove("CUDA_MODULE_LOADING");
-    let output = command.args(kernels.iter().map(|kernel| format!("--kernel={}", kernel.name))).output()?;
+    command.arg("--").arg(program.get_program()).args(program.get_args()).env_remove("CUDA_MODULE_LOADING");
+    let output = command.output()?;
     if !output.status.success() {
         return Err(format!("{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr)).into());
     }

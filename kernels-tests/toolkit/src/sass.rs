@@ -45,6 +45,10 @@ impl Instruction<'_> {
         self.mnemonic.split('.').next().unwrap_or_default()
     }
 
+    fn falls_through(&self) -> bool {
+        self.is_guarded || !matches!(self.opcode(), "BRA" | "EXIT" | "RET" | "BPT")
+    }
+
     /// Whether it is a call, or the store of an address at itself with which ptxsan starts to save registers for one.
     fn is_cold(&self) -> bool {
         let stores_at_itself = || matches!(Vec::from_iter(self.registers())[..], [address, value] if address == value);
@@ -75,11 +79,26 @@ fn hot_loop_in(listing: &str, entry: &str) -> Option<HotLoop> {
     let code = parse(&own);
     let back_edges =
         code.iter().enumerate().filter_map(|(at, it)| it.target.filter(|&to| to < at).map(|to| to..at + 1));
+    let back_edges = back_edges.filter(|range| may_exit(&code, range.start));
     let loops: Vec<(Range<usize>, HotLoop)> =
         back_edges.filter_map(|range| Some((range.clone(), measure(&code, range)?))).collect();
     let holds = |outer: &Range<usize>, inner: &Range<usize>| outer.start < inner.start && inner.end <= outer.end;
     let innermost = loops.iter().filter(|(range, _)| !loops.iter().any(|(other, _)| holds(range, other)));
     innermost.map(|&(_, found)| found).max_by_key(|found| (found.accesses, usize::MAX - found.instructions))
+}
+
+/// Whether any way from this instruction ends otherwise than in a trap, as the report of a fault does.
+fn may_exit(code: &[Instruction<'_>], start: usize) -> bool {
+    let (mut is_seen, mut open) = (vec![false; code.len()], vec![start]);
+    while let Some(at) = open.pop() {
+        let Some(it) = code.get(at).filter(|_| !std::mem::replace(&mut is_seen[at], true)) else { continue };
+        if matches!(it.opcode(), "EXIT" | "RET") {
+            return true;
+        }
+        open.extend(it.target);
+        open.extend(it.falls_through().then_some(at + 1));
+    }
+    false
 }
 
 fn parse(text: &str) -> Vec<Instruction<'_>> {
@@ -114,8 +133,7 @@ fn measure(code: &[Instruction<'_>], range: Range<usize>) -> Option<HotLoop> {
     let (start, body) = (range.start, &code[range]);
     let successors = |at: usize| {
         let it = &body[at];
-        let goes_on = it.is_guarded || !matches!(it.opcode(), "BRA" | "EXIT" | "RET");
-        let next = [goes_on.then_some(at + 1), it.target.and_then(|to| to.checked_sub(start))];
+        let next = [it.falls_through().then_some(at + 1), it.target.and_then(|to| to.checked_sub(start))];
         next.into_iter().flatten().filter(move |&to| at < to && to < body.len() && !it.is_cold())
     };
     let (mut is_reached, mut leads_on) = (vec![false; body.len()], vec![false; body.len()]);
@@ -150,7 +168,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn neither_a_way_through_a_call_nor_the_runtime_counts() {
+    fn neither_a_way_through_a_call_nor_the_runtime_nor_a_loop_before_a_trap_counts() {
         let listing = "
 .text.k:
         /*0000*/ MOV R1, c[0x0][0x28] ;
@@ -170,7 +188,12 @@ mod tests {
         /*0060*/ FADD R5, R3, R5 ;
         /*0070*/ LDG.E R6, desc[UR4][R8.64+0xc] ;
         /*0080*/ @P1 BRA `(.L_x_0) ;
-        /*0090*/ EXIT ;
+        /*0090*/ @P3 EXIT ;
+.L_x_4:
+        /*0092*/ LDG.E R2, desc[UR4][R8.64] ;
+        /*0094*/ @P0 BRA `(.L_x_4) ;
+        /*0096*/ BPT.TRAP 0x1 ;
+        /*0098*/ EXIT ;
 $k$__asan_check:
 .L_x_2:
         /*00a0*/ LDG.E R2, desc[UR4][R8.64] ;

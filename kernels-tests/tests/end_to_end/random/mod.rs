@@ -80,7 +80,7 @@ impl Language {
                 modes.map(|(checks, recover)| Loaded::new(&options(checks, recover), &ptx));
             let specialized = specialized(&ptx);
             if correct == 0 {
-                assemble(inline.module.ptx().unwrap());
+                [&inline, &specialized].into_iter().for_each(|loaded| assemble(loaded.module.ptx().unwrap()));
             }
             for (kernel, variations) in &cases {
                 // The correct launch comes again after the faulty ones, in case anything is remembered.
