@@ -105,8 +105,9 @@ impl Separable {
             let part = |whole| Module::instrument_part(whole, kernel, settings, suppressions);
             let checked = self.module(session, source).and_then(part).transpose().map_err(cannot_instrument)?;
             Ok(checked.map(|Instrumented { ptx, mut table, .. }| {
-                let proved = table.kernels.iter_mut().flat_map(|kernel| &mut kernel.proved);
-                proved.for_each(|proved| proved.is_plain &= source.runs_its_ptx(target(session)));
+                if !source.runs_its_ptx(target(session)) {
+                    table.kernels.iter_mut().for_each(|kernel| kernel.plain_entry = None);
+                }
                 (ptx, table)
             }))
         };

@@ -51,6 +51,9 @@ pub struct Kernel {
     pub direct: Option<DirectEntry>,
     /// One that is faster still, for the launches that satisfy its proof.
     pub proved: Option<ProvedEntry>,
+    /// The symbol of its entry that has no check, if any. The kernel as it came can stand in for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plain_entry: Option<String>,
     /// Why parts of it are unchecked; empty when all of it is checked.
     pub gaps: Vec<String>,
     /// The pointers among its parameters that it dereferences.

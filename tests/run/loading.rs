@@ -56,6 +56,8 @@ fn a_query_loads_the_entry_that_answers() {
 #[test]
 fn thrust_is_known_to_wait_for_no_later_kernel() {
     let entries = entries(&handed_over_by(build("padded_thrust.cu", &[]), "algorithms"));
+    // CUB asks for the attributes of this kernel, which has no access.
+    assert!(!entries.iter().any(|entry| entry.contains("EmptyKernel")), "{entries:?}");
     let scans = Vec::from_iter(entries.iter().filter(|entry| entry.contains("DeviceScanKernel")));
     assert!(matches!(scans[..], [only] if only.ends_with("$proved$specialized")), "{scans:?}");
 }

@@ -48,7 +48,7 @@ fn its_reports_are_those_of_the_exact_check() {
         whole.env("CUDA_MODULE_LOADING", "EAGER");
         let [one, other] = [specialized, run(whole, program(), [scenario])].map(|ran| {
             let mut finding = ran.assert_found(kind, marker).clone();
-            (finding["address"], finding["pid"]) = (Value::Null, Value::Null);
+            (finding["address"], finding["process"]) = (Value::Null, Value::Null);
             finding
         });
         assert_eq!(one, other, "{scenario}");

@@ -147,7 +147,7 @@ impl Sanitizer {
         let find = move |entry: &str| {
             let (entered, module) = (self.context.enter()?, &kernel.module);
             let Some(on_demand) = &module.on_demand else { return find_function(&entered, module.handle, entry) };
-            if kernel.described().proved.as_ref().is_some_and(|proved| proved.is_plain && proved.entry.name == entry) {
+            if kernel.described().plain_entry.as_deref() == Some(entry) {
                 return Ok(kernel.function);
             }
             let code = (on_demand.load)(entry)?;

@@ -52,14 +52,16 @@ pub(super) fn thunk(function: &Function) -> Checked {
     Checked { head: head_of(function), body: Emitted { text: thunks::thunk(function), ..Emitted::default() } }
 }
 
-/// A copy of a kernel: its entries, of which any second is the specialized one, and how to launch them.
-pub(super) struct Copy<T> {
+/// A faster copy of a kernel: its entries, of which any second is the specialized one, and how to launch them.
+pub(super) struct Faster<T> {
     pub entries: Vec<Checked>,
     pub described: T,
+    /// Whether its code is the kernel's own, with nothing added.
+    pub is_plain: bool,
 }
 
 /// The copy that takes its bounds from the host.
-pub(super) fn direct(subject: &Subject<'_>, printed: &Printed, plan: &Plan) -> Option<Copy<DirectEntry>> {
+pub(super) fn direct(subject: &Subject<'_>, printed: &Printed, plan: &Plan) -> Option<Faster<DirectEntry>> {
     (!plan.steps.is_empty()).then(|| copy(subject, printed, plan, "direct"))?
 }
 
@@ -69,7 +71,7 @@ pub(super) fn proved(
     printed: &Printed,
     plan: &Plan,
     objects: &Objects,
-) -> Option<Copy<ProvedEntry>> {
+) -> Option<Faster<ProvedEntry>> {
     if plan.checks != Checks::Inline {
         return None;
     }
@@ -85,9 +87,8 @@ pub(super) fn proved(
     plan.retain_checks(|statement, check| {
         !places.binary_search(&(statement, check.access.position)).is_ok_and(|index| is_proved[index])
     });
-    let Copy { entries, described: entry } = copy(subject, printed, &plan, "proved")?;
-    let is_plain = plan.specializes && plan.is_unchanged();
-    Some(Copy { entries, described: ProvedEntry { entry, proof, is_plain } })
+    let Faster { entries, described: entry, is_plain } = copy(subject, printed, &plan, "proved")?;
+    Some(Faster { entries, described: ProvedEntry { entry, proof }, is_plain })
 }
 
 /// What would make a check needless, if its bounds and alignment are all that it looks at.
@@ -123,7 +124,7 @@ fn obligation(subject: &Subject<'_>, statement: usize, check: &Check) -> Option<
     Some(Obligation { statement, base, offset, alignment, bytes, touches_if, space: access.space, anchor })
 }
 
-fn copy(subject: &Subject<'_>, printed: &Printed, plan: &Plan, suffix: &str) -> Option<Copy<DirectEntry>> {
+fn copy(subject: &Subject<'_>, printed: &Printed, plan: &Plan, suffix: &str) -> Option<Faster<DirectEntry>> {
     // A copy of the kernel would have its own copy of these.
     if subject.body.variables().any(|variable| matches!(variable.space, StateSpace::Global | StateSpace::Const)) {
         return None;
@@ -151,5 +152,5 @@ fn copy(subject: &Subject<'_>, printed: &Printed, plan: &Plan, suffix: &str) -> 
         entries.push(checked);
         described.specialized = Some(Box::new(SpecializedEntry { entry, roots }));
     }
-    Some(Copy { entries, described })
+    Some(Faster { entries, described, is_plain: plan.is_unchanged() })
 }

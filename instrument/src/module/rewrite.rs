@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use ptxsan_ptx::Function;
 
-use super::entries::{self, Copy};
+use super::entries::{self, Faster};
 use super::output::{Checked, Replacements};
 use super::reads_special;
 use super::registers::{self, Callees, Launches};
@@ -29,6 +29,7 @@ pub(super) fn describe(kernel: &Function) -> Kernel {
         params,
         direct: None,
         proved: None,
+        plain_entry: None,
         gaps: Vec::new(),
         touches: Vec::new(),
         loads_pointers: false,
@@ -46,11 +47,11 @@ enum Form {
 }
 
 /// What has been made of one form of a function.
-#[derive(Default)]
 struct Made {
     entries: Vec<Checked>,
     direct: Option<DirectEntry>,
     proved: Option<ProvedEntry>,
+    is_plain: bool,
 }
 
 pub(super) fn rewrite(
@@ -67,24 +68,24 @@ pub(super) fn rewrite(
     };
     let tasks = subjects.iter().flat_map(|subject| forms(subject).iter().map(move |&form| (subject, form)));
     let printed: Vec<OnceLock<Printed>> = subjects.iter().map(|_| OnceLock::new()).collect();
-    let made =
-        workers.map(tasks.collect::<Vec<_>>(), |(subject, form)| {
-            let (printed, plan) =
-                (printed[subject.id].get_or_init(|| Printed::new(subject.function, subject.body)), &plans[subject.id]);
-            match form {
-                Form::Own => {
-                    let own = entries::own(subject, printed, plan, graph.nodes[subject.id].is_extended);
-                    Some(Made { entries: vec![own], ..Made::default() })
-                }
-                Form::Direct => entries::direct(subject, printed, plan).map(|Copy { entries, described }| Made {
-                    entries,
-                    direct: Some(described),
-                    proved: None,
-                }),
-                Form::Proved => entries::proved(subject, printed, plan, objects)
-                    .map(|Copy { entries, described }| Made { entries, direct: None, proved: Some(described) }),
+    let made = workers.map(tasks.collect::<Vec<_>>(), |(subject, form)| {
+        let (printed, plan) =
+            (printed[subject.id].get_or_init(|| Printed::new(subject.function, subject.body)), &plans[subject.id]);
+        Some(match form {
+            Form::Own => {
+                let own = entries::own(subject, printed, plan, graph.nodes[subject.id].is_extended);
+                Made { entries: vec![own], is_plain: plan.is_unchanged(), direct: None, proved: None }
             }
-        });
+            Form::Direct => {
+                let Faster { entries, described, is_plain } = entries::direct(subject, printed, plan)?;
+                Made { entries, is_plain, direct: Some(described), proved: None }
+            }
+            Form::Proved => {
+                let Faster { entries, described, is_plain } = entries::proved(subject, printed, plan, objects)?;
+                Made { entries, is_plain, direct: None, proved: Some(described) }
+            }
+        })
+    });
 
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
     let is_uncapped = graph.reaches(|id| subjects[id].body.instructions().any(registers::takes_no_cap));
@@ -106,12 +107,12 @@ pub(super) fn rewrite(
         if subject.function.is_kernel {
             let reachable = graph.reachable(subject.id);
             let gaps: BTreeSet<&String> = reachable.iter().flat_map(|&id| &plans[id].gaps).collect();
-            let mut proved = own.iter_mut().find_map(|made| made.proved.take());
             let calls_no_check = reachable.iter().all(|&id| id == subject.id || plans[id].is_unchanged());
-            proved.iter_mut().for_each(|proved| proved.is_plain &= calls_no_check);
+            let plain = own.iter().find(|made| made.is_plain && calls_no_check && plans[subject.id].specializes);
             kernels.push(Kernel {
+                plain_entry: plain.map(|made| made.entries[0].head.name.to_string()),
                 direct: own.iter_mut().find_map(|made| made.direct.take()),
-                proved,
+                proved: own.iter_mut().find_map(|made| made.proved.take()),
                 gaps: gaps.into_iter().map(|gap| format!("no check for {gap}")).collect(),
                 touches: crate::touches::of(plans, subject.id),
                 loads_pointers: reachable.iter().any(|&id| loads_pointers[id]),

@@ -78,9 +78,6 @@ pub struct ProvedEntry {
     pub entry: DirectEntry,
     /// What a launch must satisfy.
     pub proof: Proof,
-    /// Whether it has no check left, so that the kernel as it came can stand in for it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_plain: bool,
 }
 
 /// For each obligation, whether the proof answers for it; `None` if that is so of none.
