@@ -135,12 +135,12 @@ impl Case {
         fault.or(writes_constant(self.access(), self.address()).then_some(Fault::WildPointer))
     }
 
-    /// The verdict of [`Case::judge`] where the host has found that the root can only stand for its allocation.
+    /// The verdict on an access whose root, as the host has found, can only stand for the allocation that starts there.
     #[inline(always)]
     pub fn judge_from_start(self, context: Context) -> Option<Fault> {
         set!(self, origin = Origin::POINTER);
         set!(self, hit = context.lookup_in_shadow(self.address()).map_or(0, Allocation::address));
-        let root = context.lookup_in_shadow(get!(self, base))?;
+        let Some(root) = context.lookup_in_shadow(get!(self, base)) else { return Some(Fault::WildPointer) };
         set!(self, blamed = root.address());
         self.blame(root);
         self.name_landing();

@@ -74,14 +74,19 @@ pub struct Separable {
     key: u128,
     /// Parsed for the first part that is not in the cache. `None` if it cannot be split after all.
     module: OnceCell<Option<Extractor>>,
+    runs_its_ptx: OnceCell<bool>,
 }
 
 impl Separable {
     /// `None` where the whole image is to be checked at once.
     pub fn new(session: &Session, source: &Source) -> Option<Self> {
         let is_linked = || session.links.lock().inputs_of(source).is_some();
-        (session.options.loads_on_demand && !session.loads_eagerly() && !is_linked())
-            .then(|| Self { key: key(session, std::slice::from_ref(source)), module: OnceCell::new() })
+        let (module, runs_its_ptx) = Default::default();
+        (session.options.loads_on_demand && !session.loads_eagerly() && !is_linked()).then(|| Self {
+            key: key(session, std::slice::from_ref(source)),
+            module,
+            runs_its_ptx,
+        })
     }
 
     fn module(&self, session: &Session, source: &Source) -> Option<&Extractor> {
@@ -105,7 +110,7 @@ impl Separable {
             let part = |whole| Module::instrument_part(whole, kernel, settings, suppressions);
             let checked = self.module(session, source).and_then(part).transpose().map_err(cannot_instrument)?;
             Ok(checked.map(|Instrumented { ptx, mut table, .. }| {
-                if !source.runs_its_ptx(target(session)) {
+                if !self.runs_its_ptx.get_or_init(|| source.runs_its_ptx(target(session))) {
                     table.kernels.iter_mut().for_each(|kernel| kernel.plain_entry = None);
                 }
                 (ptx, table)

@@ -132,8 +132,8 @@ impl DirectEntry {
     /// Writes the added parameter into the first [`DirectEntry::words`] of `out`.
     ///
     /// Reports echo `launch`. `pointer(param, offset)` reads 8 bytes of an argument. `allocation(address)` gives the
-    /// base and size of the live allocation that holds the address, in its bytes or its redzones. `None` is always
-    /// right, only slower; a freed allocation must give `None`.
+    /// base and size of the live allocation that holds the address, in its bytes or its redzones. A freed
+    /// allocation must give `None`. That is only slower, except in a [`SpecializedEntry`], which must then not be launched.
     pub fn fill(
         &self,
         launch: u64,

@@ -197,3 +197,17 @@ KERNEL read_through(const unsigned *given, int i, unsigned *out) {
 KERNEL print(const char *label, int precision) {
   if (label) printf("%.0d%.0s%.*s", 0, label + 1000, precision, label); // @print
 }
+
+// One of the two summands is 0, and the other is the address. Assembly keeps nvcc from showing that `in` is a pointer.
+KERNEL either_summand(unsigned *out, size_t in, int way, int is_shared) {
+  __shared__ unsigned word;
+  word = 5;
+  const size_t shared = reinterpret_cast<size_t>(&word);
+  auto read_sum = [](size_t one, size_t other) {
+    unsigned value;
+    asm volatile("{ .reg .b64 sum; add.s64 sum, %1, %2; ld.u32 %0, [sum]; }" : "=r"(value) : "l"(one), "l"(other) : "memory");
+    return value;
+  };
+  if (way == 0) out[0] = read_sum(in, is_shared ? shared - in : 0);
+  if (way == 1) out[1] = read_sum(is_shared ? 0 : in, is_shared ? shared : 0);
+}

@@ -89,7 +89,7 @@ pub struct CheckOptions {
     /// Fail when a kernel (that matches) ran unchecked
     #[arg(long, value_name = "GLOB", num_args = 0..=1, require_equals = true, default_missing_value = "*")]
     pub require_checked: Option<String>,
-    /// Write each module into this folder, exactly as it is handed to the device
+    /// Write each checked module into this folder, exactly as it is handed to the device
     #[arg(long, value_name = "DIR")]
     pub dump_ptx: Option<PathBuf>,
     /// End the run when one kernel has run this long on the CPU device, and say where its threads were

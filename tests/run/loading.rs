@@ -42,10 +42,16 @@ fn a_wholly_proved_launch_runs_the_programs_own_code() {
 
 #[test]
 fn machine_code_that_may_come_from_other_ptx_does_not_stand_in_for_the_proved_entry() {
-    let targets = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_75,code=compute_75"];
-    let modules = handed_over_by(nvcc(&source("loading.cu"), &targets), "one-launch");
-    assert_eq!(entries(&modules), ["fill$proved"]);
-    assert!(!modules[0].contains(".func"));
+    let handed = |codes: [(u32, &str); 2]| {
+        let flags = codes.map(|(arch, code)| format!("-gencode=arch=compute_{arch},code={code}"));
+        handed_over_by(nvcc(&source("loading.cu"), &[&flags[0], &flags[1]]), "one-launch")
+    };
+    for codes in [[(80, "sm_80"), (75, "compute_75")], [(75, "sm_80"), (80, "compute_80")]] {
+        let modules = handed(codes);
+        assert_eq!(entries(&modules), ["fill$proved"]);
+        assert!(!modules[0].contains(".func"));
+    }
+    assert_eq!(entries(&handed([(80, "sm_80"), (80, "compute_80")])), [""; 0]);
 }
 
 #[test]

@@ -26,6 +26,7 @@ fn a_launch_that_may_leave_an_allocation_takes_the_general_entry() {
     assert_eq!(entries(&loaded_by("in-graph"))[1..], both);
     let others = ["gather_from$proved", "gather_from$proved$specialized", "gather_rebased$proved"];
     assert_eq!(entries(&loaded_by("by-terms")), [&both[..], &others].concat());
+    assert!(entries(&loaded_by("into-later-page")).contains(&both[1].into()));
     assert!(entries(&loaded_by("into-heap")).iter().all(|entry| !entry.ends_with("$specialized")));
 }
 
@@ -53,4 +54,13 @@ fn its_reports_are_those_of_the_exact_check() {
         });
         assert_eq!(one, other, "{scenario}");
     }
+}
+
+/// The kernel races with the free, so either verdict is right.
+#[test]
+fn an_argument_that_is_freed_during_the_launch_stops_no_kernel_without_a_report() {
+    let mut command = ptxsan_run("--tool memcheck");
+    command.env("CUDA_MODULE_LOADING", "LAZY");
+    let ran = run(command, program(), ["freed-while-loading"]);
+    assert!(matches!((ran.status.code(), &ran.kinds()[..]), (Some(0), []) | (Some(1), ["use-after-free"])));
 }

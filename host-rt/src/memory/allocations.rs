@@ -148,7 +148,8 @@ impl Allocations {
             let target = root.wrapping_add(term);
             outer.contains(&term) || !outer.contains(&target) && starts_an_object(target)
         };
-        own.live_state() != Record::PIECE
+        // Memory that we did not allocate may yet gain a neighbour, before the kernel runs.
+        own.extent.owner == Owner::Heap
             && table.segments.overlapping(own.extent.outer()).next().is_none()
             && !table.at(before).is_some_and(|other| other.extent.bytes().contains(&before))
             && !terms.any(leads_away)

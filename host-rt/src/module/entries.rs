@@ -74,6 +74,7 @@ pub(crate) struct Chosen<'a> {
     pub function: CUfunction,
     pub entry: &'a DirectEntry,
     pub is_proved: bool,
+    is_specialized: bool,
 }
 
 impl Kernel {
@@ -127,6 +128,24 @@ impl<'a, F: Fn(&str) -> Result<CUfunction>> Chooser<'a, F> {
         self.proved(request).or_else(|| self.direct(request))
     }
 
+    /// Writes the added parameter of the entry that was `chosen` for the launch with this `id`, and gives the entry to launch.
+    /// That is another if a specialized one lacks bounds after all, as when another thread has freed an argument since.
+    pub fn fill(&self, chosen: Chosen<'a>, id: u64, request: &Request, words: &mut [u64]) -> Option<Chosen<'a>> {
+        let pointer = |param, field| request.arguments.word(param, field).unwrap_or_default();
+        let mut is_bounded = true;
+        let bounds = |pointer| {
+            let found = request.objects.bounds(pointer);
+            is_bounded &= found.is_some();
+            found
+        };
+        chosen.entry.fill(id, pointer, bounds, words);
+        if is_bounded || !chosen.is_specialized {
+            return Some(chosen);
+        }
+        let general = Request { may_specialize: false, ..*request };
+        self.fill(self.fastest(&general)?, id, &general, words)
+    }
+
     pub fn direct(&self, request: &Request) -> Option<Chosen<'a>> {
         self.form_of(&self.kernel.entries.direct, self.kernel.described().direct.as_ref()?, request)
     }
@@ -142,14 +161,16 @@ impl<'a, F: Fn(&str) -> Result<CUfunction>> Chooser<'a, F> {
 
     /// The specialized copy of an entry where the launch allows it, and else the entry.
     fn form_of(&self, slots: &'a Slots, general: &'a DirectEntry, request: &Request) -> Option<Chosen<'a>> {
-        let take = |slot: &'a Slot, entry: &'a DirectEntry| {
+        let take = |slot: &'a Slot, entry: &'a DirectEntry, is_specialized| {
             let loaded = self.load(slot, &entry.name).ok()?;
-            let chosen = Chosen { function: loaded.function, entry, is_proved: false };
+            let chosen = Chosen { function: loaded.function, entry, is_proved: false, is_specialized };
             self.fits(loaded, request.shape, request.cooperative).then_some(chosen)
         };
         let is_at_hand = slots.specialized.get().is_some() || !self.kernel.entries.are_complete.load(Ordering::SeqCst);
         let specialized = general.specialized.as_ref().filter(|it| is_at_hand && request.confines(&it.roots));
-        specialized.and_then(|it| take(&slots.specialized, &it.entry)).or_else(|| take(&slots.general, general))
+        specialized
+            .and_then(|it| take(&slots.specialized, &it.entry, true))
+            .or_else(|| take(&slots.general, general, false))
     }
 
     fn load(&self, slot: &'a Slot, name: &str) -> Result<&'a Loaded, &'a Error> {

@@ -21,14 +21,16 @@ pub(crate) struct Request<'a> {
     pub cooperative: bool,
     pub arguments: Arguments<'a>,
     pub objects: &'a dyn Objects,
+    pub may_specialize: bool,
 }
 
 impl Request<'_> {
     /// Whether it can take a specialized entry with these roots.
     pub fn confines(&self, roots: &[RootArgument]) -> bool {
-        roots.iter().all(|root| {
-            let mut terms = root.terms(self.shape, self.arguments.reader());
-            root.pointer(self.arguments.reader()).is_some_and(|pointer| self.objects.confines(pointer, &mut terms))
-        })
+        self.may_specialize
+            && roots.iter().all(|root| {
+                let mut terms = root.terms(self.shape, self.arguments.reader());
+                root.pointer(self.arguments.reader()).is_some_and(|pointer| self.objects.confines(pointer, &mut terms))
+            })
     }
 }

@@ -10,7 +10,7 @@ use ptxsan_driver::{CUfunction, CUresult, CUstream};
 use ptxsan_instrument::DirectEntry;
 use smallvec::SmallVec;
 
-use super::Sanitizer;
+use super::{Sanitizer, State};
 use crate::error::driver_code;
 use crate::graph::{Faster, Graph};
 use crate::module::{Arguments, Chosen, Kernel, Launch, Objects, REMEMBERED_LAUNCHES, Request};
@@ -20,12 +20,9 @@ use crate::races::LaunchUses;
 const USUAL_PARAMS: usize = 256;
 
 /// The memory of a context as one launch finds it.
-#[derive(Clone, Copy)]
 struct Visible<'a> {
     sanitizer: &'a Sanitizer,
     uses: &'a LaunchUses,
-    /// False where kernels may have allocated blocks. The host cannot tell whether a term leads to one of those.
-    may_specialize: bool,
 }
 
 impl Objects for Visible<'_> {
@@ -35,7 +32,14 @@ impl Objects for Visible<'_> {
     }
 
     fn confines(&self, root: u64, terms: &mut dyn Iterator<Item = u64>) -> bool {
-        self.may_specialize && self.bounds(root).is_some() && self.sanitizer.runtime.allocations.confines(root, terms)
+        self.bounds(root).is_some() && self.sanitizer.runtime.allocations.confines(root, terms)
+    }
+}
+
+impl State {
+    /// The host cannot tell whether a term of an address leads to a block that a kernel has allocated.
+    fn may_specialize(&self) -> bool {
+        !self.device_heap.may_have_blocks()
     }
 }
 
@@ -64,31 +68,30 @@ impl Sanitizer {
             state.launches.reserve_exact(REMEMBERED_LAUNCHES - state.launches.len());
             state.last_launch += 1;
             state.launches.push_back(launch.record(state.last_launch));
-            (state.last_launch, !state.device_heap.may_have_blocks())
+            (state.last_launch, state.may_specialize())
         };
 
         // SAFETY: the caller vouches for the arguments.
         let arguments = unsafe { Arguments::new(kernel, params) };
         let (chooser, shape, cooperative) = (self.chooser(kernel), launch.shape(), launch.cooperative);
-        let unlogged = Visible { sanitizer: self, uses: &LaunchUses::default(), may_specialize };
-        let request = Request { shape, cooperative, arguments, objects: &unlogged };
+        let unlogged = Visible { sanitizer: self, uses: &LaunchUses::default() };
+        let request = Request { shape, cooperative, arguments, objects: &unlogged, may_specialize };
         let mut chosen = (!captured && arguments.are_known()).then(|| chooser.fastest(&request)).flatten();
         self.runtime.arenas.note_launch(&launch, arguments);
         let mut uses = LaunchUses::default();
         if !captured && self.runtime.order.is_enabled() {
             // An argument whose use is logged has no bounds, so only the general entry serves for that.
-            let general = Request { objects: &Visible { may_specialize: false, ..unlogged }, ..request };
+            let general = Request { may_specialize: false, ..request };
             uses = self.order_launch(id, &launch, arguments, chosen.is_some(), || chooser.direct(&general).is_some());
         }
-        let objects = &Visible { uses: &uses, ..unlogged };
+        let request = Request { objects: &Visible { sanitizer: self, uses: &uses }, ..request };
         if uses.has_logged() {
-            chosen = chooser.fastest(&Request { objects, ..request });
+            chosen = chooser.fastest(&request);
         }
         let (mut bounds, mut extended) = ([0; DirectEntry::MAX_WORDS], SmallVec::<[*mut c_void; USUAL_PARAMS]>::new());
+        let chosen = chosen.and_then(|chosen| chooser.fill(chosen, id, &request, &mut bounds));
         let (function, params) = match &chosen {
             Some(chosen) => {
-                let pointer = |param, field| arguments.word(param, field).unwrap_or_default();
-                chosen.entry.fill(id, pointer, |pointer| objects.bounds(pointer), &mut bounds);
                 // SAFETY: the caller passes a pointer for each parameter.
                 extended.extend((0..kernel.params().len()).map(|index| unsafe { params.add(index).read() }));
                 extended.push(bounds.as_mut_ptr().cast());
@@ -138,8 +141,8 @@ impl Sanitizer {
         let allocations = &self.runtime.allocations;
         // SAFETY: as the caller promises.
         let captured = unsafe { self.context.driver().is_captured(stream) };
-        let may_specialize = !self.state.lock().device_heap.may_have_blocks();
-        let objects = &Visible { sanitizer: self, uses: &LaunchUses::default(), may_specialize };
+        let may_specialize = self.state.lock().may_specialize();
+        let objects = &Visible { sanitizer: self, uses: &LaunchUses::default() };
         // A graph's nodes log no uses, so only the shadow can show one that races with a free.
         let is_ordered = |(_, address)| allocations.buffer_at(address).is_some_and(|buffer| buffer.is_logged);
         let choose = |kernel: &Kernel, shape, arguments: Arguments| {
@@ -147,12 +150,11 @@ impl Sanitizer {
                 return None;
             }
             // Any node may be cooperative, or in clusters.
-            let request = Request { shape, cooperative: true, arguments, objects };
-            let Chosen { function, entry, is_proved } = self.chooser(kernel).fastest(&request)?;
-            let (mut words, pointer) =
-                (vec![0; entry.words()], |param, at| arguments.word(param, at).unwrap_or_default());
-            entry.fill(0, pointer, |pointer| objects.bounds(pointer), &mut words);
-            Some(Faster { function, bounds: words, is_proved })
+            let request = Request { shape, cooperative: true, arguments, objects, may_specialize };
+            let (chooser, mut words) = (self.chooser(kernel), [0; DirectEntry::MAX_WORDS]);
+            let Chosen { function, entry, is_proved, .. } =
+                chooser.fill(chooser.fastest(&request)?, 0, &request, &mut words)?;
+            Some(Faster { function, bounds: words[..entry.words()].to_vec(), is_proved })
         };
         match graph.choose_entries(choose) {
             Ok(are_proved) => {

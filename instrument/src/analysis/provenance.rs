@@ -122,6 +122,8 @@ pub(crate) struct Fact {
     measured_from: Option<u32>,
     /// Whether bits of the address itself were set or cleared.
     is_masked: bool,
+    /// Whether it may be 0 in place of an address.
+    may_be_null: bool,
     /// Whether it may be an address in a space of its own rather than a generic one.
     pub is_in_space: bool,
     /// Whether it may be in the shared memory of another block.
@@ -143,6 +145,7 @@ impl Fact {
         root_inputs: 0,
         measured_from: None,
         is_masked: false,
+        may_be_null: false,
         is_in_space: false,
         is_remote: false,
         exact: None,
@@ -262,7 +265,10 @@ impl Fact {
 
     fn plus(self, other: Self) -> Self {
         let (mut sum, offset) = self.ranked(other);
-        if sum.rank == offset.rank {
+        // Where the likelier one is 0, the other is the pointer, as in `a + (c ? b - a : 0)` or `(c ? b : 0) + (c ? 0 : a)`.
+        let may_swap =
+            sum.may_be_null && offset.may_be_pointer() && (sum.has_subtracted_address() || offset.may_be_null);
+        if sum.rank == offset.rank || may_swap {
             sum = sum.without_root();
         }
         let mut offset = offset.as_number();
@@ -352,6 +358,7 @@ impl Fact {
                 false => merged.measured_with(lesser),
             },
             is_masked: merged.is_masked || lesser.is_masked,
+            may_be_null: merged.may_be_null || lesser.may_be_null || merged.may_be_pointer() && lesser.is_null(),
             is_in_space: merged.is_in_space || lesser.is_in_space,
             is_remote: merged.is_remote || lesser.is_remote,
             exact: merged.exact.filter(|_| merged.root == lesser.root && merged.exact == lesser.exact),

@@ -14,7 +14,7 @@ cases!([inline_recover, inline_recover_debug]: origin_at_the_start_of_another_bu
 cases!([inline_recover, inline_recover_debug, inline_abort]: block_of_a_pool, underflow_into_an_adjacent_piece);
 cases!([inline_recover, inline_recover_debug]: pieces_of_a_pool, constant_through_a_pointer_from_the_host);
 cases!([inline_recover, inline_recover_debug, calls_recover]: subtraction_in_the_index_of_a_variable, widened_atomics);
-cases!([inline_recover, inline_recover_debug]: string_that_is_printed);
+cases!([inline_recover, inline_recover_debug]: string_that_is_printed, summand_that_may_be_null);
 
 fn words_between(from: &Buffer<u32>, to: &Buffer<u32>) -> i64 {
     to.address().wrapping_sub(from.address()) as i64 / 4
@@ -128,6 +128,15 @@ fn differences(mode: Mode) {
         if mode.build != Build::DeviceDebug || way == 2 {
             t.faults("difference", 1, args![out, way, indices.0, indices.1, indices.2], fault);
         }
+    }
+}
+
+fn summand_that_may_be_null(mode: Mode) {
+    let t = Rig::new(mode, PROVENANCE);
+    let (out, input) = (t.buffer(&[0u32; 2]), t.buffer(&[9u32]));
+    for (is_shared, expected) in [(0, 9), (1, 5)] {
+        (0..2).for_each(|way| _ = t.passes("either_summand", 1, args![out, input.address(), way, is_shared]));
+        assert_eq!(t.read(&out), [expected; 2]);
     }
 }
 

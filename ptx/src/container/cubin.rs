@@ -14,6 +14,9 @@ use super::{Error, broken};
 
 pub(super) const MAGIC: [u8; 4] = *b"\x7fELF";
 pub(super) const PTX_SECTION: &str = ".nv_debug_ptx_txt";
+/// As CUDA 13 and CUDA 12 name it.
+const INFO_SECTIONS: [&str; 2] = [".note.nv.cuinfo", ".note.nv.cuver"];
+const LAST_ABI_WITH_SM_IN_FLAGS: u8 = 7;
 /// The bit of `st_other` that marks a function as a kernel.
 const STO_CUDA_ENTRY: u8 = 0x10;
 /// No cubin is this large, so a header that says so is not believed.
@@ -49,6 +52,18 @@ pub(super) unsafe fn extent<'a>(start: *const u8) -> Result<&'a [u8], Error> {
 
 fn parse(bytes: &[u8]) -> Result<Elf<'_>, Error> {
     Elf::parse(bytes).map_err(|error| broken("cubin", error))
+}
+
+/// The SM number of the PTX that it was made from.
+pub(super) fn virtual_sm(bytes: &[u8]) -> Option<u32> {
+    let elf = parse(bytes).ok()?;
+    if elf.elf_header().e_ident.abi_version <= LAST_ABI_WITH_SM_IN_FLAGS {
+        return Some(elf.elf_header().e_flags(LE).0 >> 16 & 0xff);
+    }
+    let section = INFO_SECTIONS.iter().find_map(|name| elf.section_by_name(name))?;
+    let note = section.elf_section_header().notes(LE, bytes).ok()??.next().ok()??;
+    // It follows the note's version.
+    Some(u16::from_le_bytes(*note.desc().get(2..)?.first_chunk()?).into())
 }
 
 pub(super) fn defines(bytes: &[u8], name: &str) -> bool {

@@ -187,11 +187,18 @@ pub(super) fn ptx(bytes: &[u8], device: u32) -> Result<Vec<String>, Error> {
     if usable.is_empty() && other.is_empty() { Ok(Vec::new()) } else { Err(Error::NoPtx) }
 }
 
-/// Whether the newest target that the device runs has an entry of PTX. Any machine code for it was then made from that.
+/// Whether the newest target that the device runs has an entry of PTX, and the driver either compiles that or takes machine
+/// code that was made from it.
 pub(super) fn runs_its_ptx(bytes: &[u8], device: u32) -> bool {
-    let usable = entries(bytes).into_iter().flatten().filter(|entry| entry.target().runs_on(device));
-    let best = usable.max_by_key(|entry| (entry.target(), entry.header.kind == KIND_PTX));
-    best.is_some_and(|entry| entry.header.kind == KIND_PTX)
+    let usable = Vec::from_iter(entries(bytes).into_iter().flatten().filter(|entry| entry.target().runs_on(device)));
+    let newest = usable.iter().max_by_key(|entry| (entry.target(), entry.header.kind == KIND_PTX));
+    let Some(ptx) = newest.filter(|entry| entry.header.kind == KIND_PTX) else { return false };
+    // Machine code runs within its major version, and wins over any PTX.
+    let cubins = usable.iter().filter(|entry| entry.header.kind == KIND_CUBIN && entry.header.sm / 10 == device / 10);
+    cubins.max_by_key(|entry| entry.target()).is_none_or(|cubin| {
+        cubin.target().reach == ptx.target().reach
+            && cubin.contents().is_ok_and(|code| cubin::virtual_sm(&code) == Some(ptx.header.sm))
+    })
 }
 
 /// Whether this is `libcudadevrt`, the library behind launches from device code.

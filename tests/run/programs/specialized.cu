@@ -1,4 +1,7 @@
 // Launches that may take a specialized entry, and launches of the same kernels that rightly leave a pointer's allocation.
+#include <atomic>
+#include <sys/mman.h>
+#include <thread>
 #include <vector>
 
 #include "scenarios.h"
@@ -32,6 +35,10 @@ extern "C" __global__ void gather_async(int *out, const int *in, const int *indi
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(size) : "memory");  // @async
   asm volatile("cp.async.wait_all;" ::: "memory");
   out[threadIdx.x] = staged[threadIdx.x & 1];
+}
+
+extern "C" __global__ void sleep_for(long long nanoseconds) {
+  for (long long start = clock64(); clock64() - start < nanoseconds;) __nanosleep(1000);
 }
 
 extern "C" __global__ void allocate(int **block) { *(*block = static_cast<int *>(malloc(64))) = 3; }
@@ -120,6 +127,38 @@ static void in_graph() {
   arrays.expect(1, 2);
 }
 
+// The second page is registered after the launch, but before the kernel runs.
+static void into_later_page() {
+  static std::atomic<bool> is_registered;
+  Arrays arrays;
+  int *const indices = arrays.upload({0, 1500});
+  int *pages = static_cast<int *>(mmap(nullptr, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  pages[0] = 4, pages[1500] = 5;
+  gather_batch<<<1, 1>>>(arrays.out, arrays.a, indices, 0);
+  CHECK(cudaHostRegister(pages, 4096, cudaHostRegisterMapped));
+  CHECK(cudaLaunchHostFunc(nullptr, [](void *) { while (!is_registered) {} }, nullptr));
+  gather_batch<<<1, 2>>>(arrays.out, pages, indices, 0);
+  CHECK(cudaHostRegister(pages + 1024, 4096, cudaHostRegisterMapped));
+  is_registered = true;
+  arrays.expect(4, 5);
+  for (int *page : {pages, pages + 1024}) CHECK(cudaHostUnregister(page));
+}
+
+// Under lazy loading, the launch has chosen its entry and waits to load that while another thread frees `a`.
+static void freed_while_loading() {
+  Arrays arrays;
+  int *const offsets = arrays.upload({0, 4});
+  gather<<<1, 2>>>(arrays.out, arrays.bytes + 4, offsets);
+  sleep_for<<<1, 1>>>(500'000'000);
+  std::thread other([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    cudaFree(arrays.a);
+  });
+  gather<<<1, 2>>>(arrays.out, arrays.bytes, offsets);
+  other.join();
+  arrays.all.erase(arrays.all.begin());
+}
+
 static void into_neighbour() {
   Arrays arrays;
   arrays.gather_at(4 * (arrays.b - arrays.a) + 8);
@@ -147,6 +186,8 @@ int main(int count, char **names) {
     {"by-terms", by_terms},
     {"into-heap", into_heap},
     {"in-graph", in_graph},
+    {"freed-while-loading", freed_while_loading},
+    {"into-later-page", into_later_page},
     {"past-the-end", [] { Arrays().gather_at(256); }},
     {"before-the-start", [] { Arrays().gather_at(-4); }},
     {"far-away", [] { Arrays().gather_at(-(1 << 30)); }},
