@@ -139,14 +139,14 @@ impl Allocations {
     pub(crate) fn confines(&self, root: u64, mut terms: impl Iterator<Item = u64>) -> bool {
         let table = self.lock();
         let Some(own) = table.at(root).filter(|found| found.extent.base == root) else { return false };
-        let starts_an_object = |address| {
-            let piece = |block| table.segments.at(address).map(|segment| segment.record(block).base);
-            table.at(address).is_some_and(|block| piece(block).unwrap_or(block.extent.base) == address)
+        // In a divided block or a reserved range, a piece may come to start anywhere.
+        let may_start_an_object = |address| {
+            table.segments.at(address).is_some() || table.at(address).is_some_and(|block| block.extent.base == address)
         };
         let (before, outer) = (root.wrapping_sub(1), own.extent.outer());
         let leads_away = |term| {
             let target = root.wrapping_add(term);
-            outer.contains(&term) || !outer.contains(&target) && starts_an_object(target)
+            outer.contains(&term) || !outer.contains(&target) && may_start_an_object(target)
         };
         // Memory that we did not allocate may yet gain a neighbour, before the kernel runs.
         own.extent.owner == Owner::Heap

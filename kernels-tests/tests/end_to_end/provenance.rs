@@ -135,7 +135,7 @@ fn summand_that_may_be_null(mode: Mode) {
     let t = Rig::new(mode, PROVENANCE);
     let (out, input) = (t.buffer(&[0u32; 2]), t.buffer(&[9u32]));
     for (is_shared, expected) in [(0, 9), (1, 5)] {
-        (0..2).for_each(|way| _ = t.passes("either_summand", 1, args![out, input.address(), way, is_shared]));
+        (0..2).for_each(|way| t.passes("either_summand", 1, args![out, input.address(), way, is_shared]));
         assert_eq!(t.read(&out), [expected; 2]);
     }
 }
