@@ -110,8 +110,10 @@ impl Separable {
             let part = |whole| Module::instrument_part(whole, kernel, settings, suppressions);
             let checked = self.module(session, source).and_then(part).transpose().map_err(cannot_instrument)?;
             Ok(checked.map(|Instrumented { ptx, mut table, .. }| {
-                if !self.runs_its_ptx.get_or_init(|| source.runs_its_ptx(target(session))) {
-                    table.kernels.iter_mut().for_each(|kernel| kernel.plain_entry = None);
+                // Finding that out may decompress a cubin.
+                let runs_its_ptx = || *self.runs_its_ptx.get_or_init(|| source.runs_its_ptx(target(session)));
+                for kernel in &mut table.kernels {
+                    kernel.plain_entry.take_if(|_| !runs_its_ptx());
                 }
                 (ptx, table)
             }))

@@ -1,10 +1,7 @@
 //! What the library does on the host: copies, the quarantine, leaks, variables and host stacks.
 
-use std::process::Command;
-use std::{env, thread};
-
 use ptxsan::{Access, Device, DeviceChoice, Error, Frame, Kind, Module, Options, Report, Shape, Space};
-use ptxsan_test_toolkit::assemble;
+use ptxsan_test_toolkit::{alone, assemble};
 
 use crate::{FILL_INT, line_of, ptx};
 
@@ -66,20 +63,16 @@ fn a_copy_that_leaves_its_buffer_is_not_carried_out() {
 #[test]
 fn memory_that_has_left_the_quarantine_is_still_known_as_freed() {
     // In this process, the driver may give the address to another test.
-    const ALONE: &str = "PTXSAN_TEST_ALONE";
-    if env::var_os(ALONE).is_none() {
-        let mut test = Command::new(env::current_exe().unwrap());
-        let done = test.args(["--exact", thread::current().name().unwrap()]).env(ALONE, "1").output().unwrap();
-        return assert!(String::from_utf8_lossy(&done.stdout).contains(" 1 passed"), "{done:?}");
-    }
-    let device = open(Options::default().quarantine(0));
-    let fill = load(&device).kernel(FILL_INT).unwrap();
-    let buffer = device.alloc::<i32>(1 << 20).unwrap();
-    let (address, args) = (buffer.address(), [buffer.arg(), 1.into()]);
-    drop(buffer);
-    assert_eq!(fill.launch(Shape::linear(1, 1), &args).unwrap().reports[0].kind, Kind::UseAfterFree);
-    assert_eq!(refusal(device.read(address, &mut [0])).kind, Kind::UseAfterFree);
-    assert_eq!(refusal(device.free(address)).kind, Kind::DoubleFree);
+    alone(|| {
+        let device = open(Options::default().quarantine(0));
+        let fill = load(&device).kernel(FILL_INT).unwrap();
+        let buffer = device.alloc::<i32>(1 << 20).unwrap();
+        let (address, args) = (buffer.address(), [buffer.arg(), 1.into()]);
+        drop(buffer);
+        assert_eq!(fill.launch(Shape::linear(1, 1), &args).unwrap().reports[0].kind, Kind::UseAfterFree);
+        assert_eq!(refusal(device.read(address, &mut [0])).kind, Kind::UseAfterFree);
+        assert_eq!(refusal(device.free(address)).kind, Kind::DoubleFree);
+    });
 }
 
 #[test]

@@ -108,7 +108,7 @@ impl Allocations {
 
     /// Whether the allocation has any segments.
     pub(crate) fn is_divided(&self, allocation: &Allocation) -> bool {
-        self.lock().segments.overlapping(allocation.extent.outer()).next().is_some()
+        self.lock().is_divided(allocation)
     }
 
     /// The base and size of the live allocation, or piece of one, that a kernel of `context` may use around `address`.
@@ -150,7 +150,7 @@ impl Allocations {
         };
         // Memory that we did not allocate may yet gain a neighbour, before the kernel runs.
         own.extent.owner == Owner::Heap
-            && table.segments.overlapping(own.extent.outer()).next().is_none()
+            && !table.is_divided(own)
             && !table.at(before).is_some_and(|other| other.extent.bytes().contains(&before))
             && !terms.any(leads_away)
     }

@@ -165,6 +165,11 @@ impl Table {
         self.shadows.iter_mut().find(|(other, _)| Arc::ptr_eq(other, context)).map(|(_, shadow)| shadow)
     }
 
+    /// Whether the allocation has any segments.
+    pub fn is_divided(&self, allocation: &Allocation) -> bool {
+        self.segments.overlapping(allocation.extent.outer()).next().is_some()
+    }
+
     /// The allocations that overlap `range` and are not freed.
     pub fn live_blocks(&self, range: Range<u64>) -> impl Iterator<Item = &Allocation> {
         let any = !range.is_empty();

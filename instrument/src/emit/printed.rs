@@ -1,6 +1,6 @@
 //! What all checked forms of a function share.
 //!
-//! A kernel is written up to six times: three entries, each with a cold copy. So its own statements are printed once,
+//! A kernel is written many times: up to five entries, and a cold copy in each general one. So its own statements are printed once,
 //! and a copy is a list of [`Line`]s that point into that text.
 
 use ptxsan_ptx::{Body, Constant, Function, Instruction, Op, Operand, Statement};

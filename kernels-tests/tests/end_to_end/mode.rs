@@ -1,10 +1,9 @@
 //! Makes of one case a test for each way of checking it.
 
-use std::process::Command;
-use std::{env, thread};
+use std::env;
 
 use ptxsan::Checks;
-use ptxsan_test_toolkit::Build;
+use ptxsan_test_toolkit::{Build, alone};
 
 /// How a case's kernels are compiled and checked.
 #[derive(Clone, Copy, Debug)]
@@ -47,16 +46,7 @@ macro_rules! cases {
 /// Runs a case. A trap ruins CUDA for the whole process, so in abort mode the test starts itself again, alone.
 /// With `PTXSAN_TEST_ISOLATE` set every case does, which tells the one that crashes a GPU from its victims.
 pub fn run(mode: &str, case: fn(Mode)) {
-    const ALONE: &str = "PTXSAN_TEST_ALONE";
     let mode = Mode::named(mode);
     let needs_process = !mode.recover || env::var_os("PTXSAN_TEST_ISOLATE").is_some();
-    if !needs_process || env::var_os(ALONE).is_some() {
-        return case(mode);
-    }
-    let mut test = Command::new("timeout");
-    test.arg("120").arg(env::current_exe().unwrap()).args(["--exact", thread::current().name().unwrap()]);
-    let done = test.env(ALONE, "1").output().unwrap();
-    let [stdout, stderr] = [&done.stdout, &done.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    let why = stdout.split("\nfailures:\n").nth(1).unwrap_or(&stdout).trim();
-    assert!(done.status.success() && stdout.contains(" 1 passed"), "alone, {}:\n{why}\n{stderr}", done.status);
+    if needs_process { alone(|| case(mode)) } else { case(mode) }
 }

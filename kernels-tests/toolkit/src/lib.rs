@@ -2,6 +2,7 @@
 //!
 //! Only tests and `cargo xtask` call it, so a failure is a panic that carries the tool's own message.
 
+mod alone;
 mod cache;
 mod fuzz;
 mod kernels;
@@ -13,6 +14,7 @@ mod section;
 use std::env;
 use std::path::{Path, PathBuf};
 
+pub use alone::alone;
 pub use fuzz::{Mutation, fuzz};
 pub use kernels::{Build, prebuild, prebuilt, test_kernels};
 pub use nvcc::{nvcc, nvcc_ptx};
