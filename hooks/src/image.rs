@@ -1,12 +1,13 @@
 //! One image as the driver has it, be it a module or a library, checked or not; and its tie to each context.
 
+use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString, c_char, c_uint, c_void};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ptxsan_driver::{CUcontext, CUjit_option, CUlibrary, CUmodule, CUresult};
 use ptxsan_host_rt::cache::hash;
-use ptxsan_host_rt::{DriverCall, Error, Kernel, LINK_SYMBOL, Module, SiteTable, Source, driver_code, entry_alone};
+use ptxsan_host_rt::{DriverCall, Error, Kernel, LINK_SYMBOL, Module, SiteTable, Source, driver_code, entry_module};
 use rustc_hash::FxHashMap;
 
 use crate::call::{Status, answer};
@@ -38,9 +39,15 @@ pub struct LoadedImage {
     pub table: Result<Arc<SiteTable>, Reason>,
     /// Whether it is unchecked, and calls in-kernel `malloc` or `free`.
     pub uses_heap_unchecked: bool,
-    /// With this, it stands for one kernel of `loaded`, which is the image as it came.
-    on_demand: Option<Arc<OnDemand>>,
+    extent: Extent,
     state: Mutex<State>,
+}
+
+/// How much of what is loaded it stands for. If not all, that is the image as it came.
+enum Extent {
+    All,
+    Kernel(Arc<OnDemand>),
+    Variables,
 }
 
 /// A checked kernel that the driver gets one entry at a time.
@@ -48,12 +55,15 @@ struct OnDemand {
     session: &'static Session,
     key: u128,
     ptx: String,
+    table: Arc<SiteTable>,
+    /// Those of its image, if it uses any.
+    variables: Option<Arc<LoadedImage>>,
     jit: Jit,
 }
 
 impl OnDemand {
     fn load(&self, entry: &str) -> ptxsan_host_rt::Result<CUmodule> {
-        let ptx = entry_alone(&self.ptx, entry);
+        let ptx = entry_module(&self.ptx, &self.table.imports, entry).map_err(|error| Error::Ptx(error.to_string()))?;
         let (key, mut status) = (hash([&self.key.to_le_bytes()[..], entry.as_bytes()]), CUresult::SUCCESS);
         trace!("loading the entry {entry}");
         let loaded = hand_over(self.session, key, ptx, |ptx| {
@@ -102,19 +112,37 @@ impl LoadedImage {
             "{loaded:x?} is {}",
             table.as_ref().map_or_else(|why| format!("unchecked: {why}"), |_| "checked".into())
         );
-        Arc::new(Self { loaded, table, uses_heap_unchecked, on_demand: None, state: Mutex::default() })
+        Arc::new(Self { loaded, table, uses_heap_unchecked, extent: Extent::All, state: Mutex::default() })
     }
 
     /// One kernel of `original`, whose entries are loaded from `checked` as they are needed.
-    pub fn on_demand(session: &'static Session, original: Loaded, checked: Checked, jit: Jit) -> Arc<Self> {
-        let Checked { key, ptx, table } = checked;
-        let (table, on_demand) = (Ok(Arc::new(table)), Some(Arc::new(OnDemand { session, key, ptx, jit })));
-        Arc::new(Self { loaded: original, table, uses_heap_unchecked: false, on_demand, state: Mutex::default() })
+    pub fn on_demand(
+        session: &'static Session,
+        original: Loaded,
+        Checked { key, ptx, table }: Checked,
+        variables: Option<Arc<Self>>,
+        jit: Jit,
+    ) -> Arc<Self> {
+        let kernel = OnDemand { session, key, ptx, table: Arc::new(table), variables, jit };
+        Self::part(original, kernel.table.clone(), Extent::Kernel(Arc::new(kernel)))
+    }
+
+    /// Those variables of `original` that `table` lists.
+    pub fn variables(original: Loaded, table: SiteTable) -> Arc<Self> {
+        Self::part(original, Arc::new(table), Extent::Variables)
+    }
+
+    fn part(loaded: Loaded, table: Arc<SiteTable>, extent: Extent) -> Arc<Self> {
+        Arc::new(Self { loaded, table: Ok(table), uses_heap_unchecked: false, extent, state: Mutex::default() })
     }
 
     /// Whether the program's handle of its kernel is one without checks.
     pub fn is_on_demand(&self) -> bool {
-        self.on_demand.is_some()
+        matches!(self.extent, Extent::Kernel(_))
+    }
+
+    pub fn has_symbol(&self, symbol: &str) -> bool {
+        self.table.as_ref().is_ok_and(|table| table.symbols.iter().any(|known| known.name == symbol))
     }
 
     /// Has `load` load the checked form of `source`, which is `part` if that is given.
@@ -174,41 +202,50 @@ impl LoadedImage {
         work: impl FnOnce(&mut Attached) -> ptxsan_host_rt::Result<T>,
     ) -> Status<T> {
         let State { attached, is_detached } = &mut *self.state.lock();
-        let attempt = || match attached.entry(context.handle) {
-            std::collections::hash_map::Entry::Occupied(known) => work(known.into_mut()),
-            std::collections::hash_map::Entry::Vacant(new) => {
-                let handle = match self.loaded {
-                    Loaded::Module(handle) => handle,
-                    Loaded::Library(library) => {
-                        let _entered = context.sanitizer.enter()?;
-                        let mut handle = CUmodule::NULL;
-                        // SAFETY: the library is loaded, and the result is valid for a write.
-                        unsafe { session.driver.cuLibraryGetModule(&mut handle, library) }.of("cuLibraryGetModule")?;
-                        handle
-                    }
-                };
-                // SAFETY: the module is this context's, and unloading it is hooked.
-                let module = unsafe {
-                    match (self.table.clone().ok(), self.on_demand.clone()) {
-                        (Some(table), Some(code)) => {
-                            let has_runtime = code.ptx.contains(LINK_SYMBOL);
-                            let load = Box::new(move |entry: &str| code.load(entry));
-                            context.sanitizer.attach_on_demand(handle, table, has_runtime, load)
-                        }
-                        (table, _) => context.sanitizer.attach(handle, table),
-                    }
-                }?;
-                trace!("{:x?} attached to {:x?} as {handle:x?}", self.loaded, context.handle);
-                work(new.insert(Attached { module, kernels: FxHashMap::default() }))
+        let attached = match attached.entry(context.handle) {
+            Entry::Occupied(known) => Ok(known.into_mut()),
+            Entry::Vacant(new) => {
+                if let Extent::Kernel(kernel) = &self.extent {
+                    kernel.variables.iter().try_for_each(|variables| variables.attach(session, context))?;
+                }
+                self.attach_module(session, context)
+                    .map(|module| new.insert(Attached { module, kernels: Default::default() }))
             }
         };
-        attempt().map_err(|error| {
+        attached.and_then(work).map_err(|error| {
             let code = driver_code(&error);
             if !code.is_sticky() && code != CUresult::DEINITIALIZED && !*is_detached {
                 session.fail(format!("cannot prepare a checked module: {error}"));
             }
             code
         })
+    }
+
+    fn attach_module(&self, session: &Session, context: &Context) -> ptxsan_host_rt::Result<Arc<Module>> {
+        let handle = match self.loaded {
+            Loaded::Module(handle) => handle,
+            Loaded::Library(library) => {
+                let _entered = context.sanitizer.enter()?;
+                let mut handle = CUmodule::NULL;
+                // SAFETY: the library is loaded, and the result is valid for a write.
+                unsafe { session.driver.cuLibraryGetModule(&mut handle, library) }.of("cuLibraryGetModule")?;
+                handle
+            }
+        };
+        // SAFETY: the module is this context's, and unloading it is hooked.
+        let module = unsafe {
+            match (&self.extent, self.table.clone().ok()) {
+                (Extent::Kernel(kernel), Some(table)) => {
+                    let (has_runtime, kernel) = (kernel.ptx.contains(LINK_SYMBOL), kernel.clone());
+                    let load = Box::new(move |entry: &str| kernel.load(entry));
+                    context.sanitizer.attach_on_demand(handle, table, has_runtime, load)
+                }
+                (Extent::Variables, Some(table)) => context.sanitizer.attach_variables(handle, table),
+                (_, table) => context.sanitizer.attach(handle, table),
+            }
+        }?;
+        trace!("{:x?} attached to {:x?} as {handle:x?}", self.loaded, context.handle);
+        Ok(module)
     }
 
     /// Whether the variable could be given bounds, which takes checked code that is attached to the thread's context.

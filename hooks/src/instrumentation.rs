@@ -9,7 +9,7 @@ use std::path::Path;
 
 use ptxsan_host_rt::cache::{self, hash};
 use ptxsan_host_rt::{
-    Extractor, Instrumented, Module, Preference, SiteTable, Source, can_split, device_sm, devices, library_at,
+    Instrumented, Module, Part, Preference, SiteTable, Source, Split, device_sm, devices, library_at,
 };
 
 use crate::session::Session;
@@ -30,6 +30,22 @@ const CLOSED_LIBRARIES: [&str; 12] = [
     "libnvinfer",
     "libnvjpeg",
 ];
+
+/// Those of them whose kernels wait for no other work. Their siblings for several GPUs, such as `libcublasmp`, do.
+const SELF_CONTAINED_LIBRARIES: [&str; 9] = [
+    "libcublas.so",
+    "libcublasLt.so",
+    "libcudnn",
+    "libcufft.so",
+    "libcurand.so",
+    "libcusolver.so",
+    "libcusparse.so",
+    "libnpp",
+    "libnvjpeg.so",
+];
+
+/// How the reason starts for a module of a closed library, whose file's name follows.
+const PART_OF: &str = "it is part of ";
 
 /// Why a module's kernels run unchecked.
 pub type Reason = String;
@@ -57,9 +73,14 @@ pub unsafe fn from_ptr(image: *const c_void) -> Result<Source, Reason> {
     // SAFETY: as the caller promises.
     let source = unsafe { Source::from_ptr(image) }.map_err(|error| error.to_string())?;
     match library_among(source.image().as_ptr().cast(), &CLOSED_LIBRARIES) {
-        Some(name) => Err(format!("it is part of {name}, and NVIDIA's closed libraries are left as they are")),
+        Some(name) => Err(format!("{PART_OF}{name}, and NVIDIA's closed libraries are left as they are")),
         None => Ok(source),
     }
+}
+
+/// Whether a module that is unchecked for this reason is known to have no kernel that waits for other work.
+pub fn is_self_contained(why: &Reason) -> bool {
+    why.strip_prefix(PART_OF).is_some_and(|file| SELF_CONTAINED_LIBRARIES.iter().any(|start| file.starts_with(start)))
 }
 
 /// The checked module; `None` if the image has no code.
@@ -73,25 +94,23 @@ pub fn checked(session: &Session, source: &Source) -> Result<Option<Checked>, Re
 pub struct Separable {
     key: u128,
     /// Parsed for the first part that is not in the cache. `None` if it cannot be split after all.
-    module: OnceCell<Option<Extractor>>,
-    runs_its_ptx: OnceCell<bool>,
+    module: OnceCell<Option<Split>>,
 }
 
 impl Separable {
     /// `None` where the whole image is to be checked at once.
     pub fn new(session: &Session, source: &Source) -> Option<Self> {
         let is_linked = || session.links.lock().inputs_of(source).is_some();
-        let (module, runs_its_ptx) = Default::default();
-        (session.options.loads_on_demand && !session.loads_eagerly() && !is_linked()).then(|| Self {
-            key: key(session, std::slice::from_ref(source)),
-            module,
-            runs_its_ptx,
-        })
+        (session.options.loads_on_demand && !session.loads_eagerly() && !is_linked())
+            .then(|| Self { key: key(session, std::slice::from_ref(source)), module: OnceCell::new() })
     }
 
-    fn module(&self, session: &Session, source: &Source) -> Option<&Extractor> {
-        let parse = || Extractor::new(&Source::linked(std::slice::from_ref(source), target(session)).ok()??).ok();
-        self.module.get_or_init(|| parse().filter(|whole| can_split(whole.module()))).as_ref()
+    fn module(&self, session: &Session, source: &Source) -> Option<&Split> {
+        let parse = || {
+            let text = Source::linked(std::slice::from_ref(source), target(session)).ok()??;
+            Split::new(&text, source.runs_its_ptx(target(session)))
+        };
+        self.module.get_or_init(parse).as_ref()
     }
 
     pub fn is_split(&self, session: &Session, source: &Source) -> bool {
@@ -99,27 +118,18 @@ impl Separable {
     }
 
     pub fn has_separable_kernel(&self, session: &Session, source: &Source) -> bool {
-        self.module(session, source).is_some_and(Extractor::has_separable_kernel)
+        self.module(session, source).is_some_and(Split::has_separable_kernel)
     }
 
-    /// A checked module with only that kernel; or for `None`, with the variables and the kernels that need them. There
-    /// is none for such a kernel, nor for anything if the image cannot be split.
-    pub fn checked(&self, session: &Session, source: &Source, kernel: Option<&str>) -> Result<Option<Checked>, Reason> {
+    /// There is none for a kernel of the rest, nor for anything if the image cannot be split.
+    pub fn checked(&self, session: &Session, source: &Source, part: Part) -> Result<Option<Checked>, Reason> {
         let instrument = || {
             let (settings, suppressions) = (&session.options.settings, session.reporter().suppressions());
-            let part = |whole| Module::instrument_part(whole, kernel, settings, suppressions);
-            let checked = self.module(session, source).and_then(part).transpose().map_err(cannot_instrument)?;
-            Ok(checked.map(|Instrumented { ptx, mut table, .. }| {
-                // Finding that out may decompress a cubin.
-                let runs_its_ptx = || *self.runs_its_ptx.get_or_init(|| source.runs_its_ptx(target(session)));
-                for kernel in &mut table.kernels {
-                    kernel.plain_entry.take_if(|_| !runs_its_ptx());
-                }
-                (ptx, table)
-            }))
+            let Some(whole) = self.module(session, source) else { return Ok(None) };
+            let checked = Module::instrument_part(whole, part, settings, suppressions).map_err(cannot_instrument)?;
+            Ok(checked.map(|Instrumented { ptx, table, .. }| (ptx, table)))
         };
-        let name = kernel.map(str::as_bytes);
-        cached(session, hash([&self.key.to_le_bytes()[..]].into_iter().chain(name)), instrument)
+        cached(session, hash([&self.key.to_le_bytes(), format!("{part:?}").as_bytes()]), instrument)
     }
 }
 

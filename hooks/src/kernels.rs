@@ -100,7 +100,7 @@ pub fn set_attribute(call: &Call, handle: usize) -> Status {
 
 /// Call it before an unchecked kernel can run, since that may wait for later work, or use the device heap.
 pub fn expect_unchecked(call: &Call, context: &Context, kernel: Option<&Named>) {
-    preloading::expect_waiter(call.session);
+    preloading::note_unchecked(call.session, kernel);
     if kernel.is_some_and(|kernel| kernel.code.uses_heap_unchecked) {
         context.sanitizer.expect_unchecked_heap_user();
     }

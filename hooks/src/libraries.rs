@@ -74,7 +74,7 @@ fn parts(call: &Call, handle: CUlibrary) -> Option<Arc<Parts>> {
     call.session.handles.lock().libraries.get(&handle).cloned()
 }
 
-/// The part that has the variables of the program's library.
+/// The rest of the program's library.
 fn code(call: &Call, handle: CUlibrary) -> Option<Arc<LoadedImage>> {
     parts(call, handle).map(|parts| parts.rest(call))
 }
@@ -197,9 +197,14 @@ pub unsafe fn variable(
     (handle, name): (CUlibrary, *const c_char),
     find: impl FnOnce(CUlibrary, *mut u64, *mut usize) -> CUresult,
 ) -> Status {
-    let ask = |address, size| ask(call, handle, |library| find(library, address, size)).map(drop).into();
-    // SAFETY: the program passes null or a place for each, and a name.
-    unsafe { find_variable(call.session, (code(call, handle), name), address, size, ask) }
+    let parts = parts(call, handle).filter(|_| !name.is_null());
+    // SAFETY: the program passes null or a place for each, and null or a name.
+    unsafe {
+        let code = parts.map(|parts| parts.with_variable(call, &CStr::from_ptr(name).to_string_lossy()));
+        find_variable(call.session, (code.clone(), name), address, size, |address, size| {
+            ask_of(call, handle, code, |library| find(library, address, size)).map(drop).into()
+        })
+    }
 }
 
 /// Gives the program its own handle back, not the copy's.

@@ -242,7 +242,9 @@ pub unsafe fn global(
     if let Some((parts, context)) = split(call, module) {
         // The image itself knows whether there is such a variable.
         call.forward()?;
-        holder = module_of(call, module, code.insert(parts.rest(call)), context)?;
+        // SAFETY: the driver has just read the name.
+        let part = parts.with_variable(call, &unsafe { CStr::from_ptr(name) }.to_string_lossy());
+        holder = module_of(call, module, code.insert(part), context)?;
     }
     // SAFETY: the arguments are the program's, for this very function.
     unsafe {

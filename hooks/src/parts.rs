@@ -1,8 +1,8 @@
 //! The checked code of an image that the driver has as it came. It is made in parts, each when it is first asked for.
 //!
-//! A kernel that shares no variable and no function's address with the others is a part of its own. The program's
-//! handle of it is the image's, and each of its entries is loaded when a launch needs it. The variables and all other
-//! kernels are one library of ours, the *rest*, and the program's handles of them are that library's. For an image that
+//! Most kernels are each a part of their own. The program's handle of such a kernel is the image's, and each of its entries
+//! is loaded when a launch needs it. The variables stay in the image, and are a part too. Any other kernels and their
+//! variables are one library of ours, the *rest*, and the program's handles of them are that library's. For an image that
 //! cannot be split, the rest is the whole.
 
 use std::ffi::{CStr, c_void};
@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use ptxsan_driver::CUjit_option;
-use ptxsan_host_rt::Source;
+use ptxsan_host_rt::{Part, Source};
 use rustc_hash::FxHashMap;
 
 use crate::call::{Call, Status, answer};
@@ -23,6 +23,8 @@ pub struct Parts {
     /// Held while a part is made.
     input: Mutex<Input>,
     rest: OnceLock<Arc<LoadedImage>>,
+    /// `None` if the image cannot be split.
+    variables: OnceLock<Option<Arc<LoadedImage>>>,
     /// By symbol; `None` for a kernel of the rest.
     singles: Mutex<FxHashMap<String, Option<Arc<LoadedImage>>>>,
 }
@@ -45,13 +47,14 @@ impl Input {
 
 impl Parts {
     pub fn new(original: Loaded, source: Result<Source, Reason>, separable: Option<Separable>, jit: Jit) -> Arc<Self> {
-        let (input, (rest, singles)) = (Mutex::new(Input { source, separable }), Default::default());
-        Arc::new(Self { original, jit, input, rest, singles })
+        let (input, (rest, variables, singles)) = (Mutex::new(Input { source, separable }), Default::default());
+        Arc::new(Self { original, jit, input, rest, variables, singles })
     }
 
     /// Those that have been made.
     pub fn made(&self) -> Vec<Arc<LoadedImage>> {
-        self.singles.lock().values().flatten().chain(self.rest.get()).cloned().collect()
+        let others = self.rest.get().into_iter().chain(self.variables.get().into_iter().flatten());
+        self.singles.lock().values().flatten().chain(others).cloned().collect()
     }
 
     /// Whether that is the image, or its rest.
@@ -70,18 +73,34 @@ impl Parts {
             return known.clone();
         }
         let (separable, source) = input.split(call)?;
-        let code = match separable.checked(call.session, source, Some(symbol)) {
-            Ok(checked) => checked.map(|it| LoadedImage::on_demand(call.session, self.original, it, self.jit.clone())),
+        let code = match separable.checked(call.session, source, Part::Kernel(symbol)) {
+            Ok(checked) => checked.map(|checked| {
+                let variables = (!checked.table.imports.is_empty()).then(|| self.variables(call, separable, source));
+                LoadedImage::on_demand(call.session, self.original, checked, variables.flatten(), self.jit.clone())
+            }),
             Err(why) => Some(LoadedImage::new(self.original, Err(Refusal::new(why, Some(source))))),
         };
         self.singles.lock().insert(symbol.into(), code.clone());
         code
     }
 
+    /// The part that has this variable, if the image has it.
+    pub fn with_variable(&self, call: &Call, symbol: &str) -> Arc<LoadedImage> {
+        let variables = self.variables.get().cloned().unwrap_or_else(|| {
+            self.input.lock().split(call).and_then(|(separable, source)| self.variables(call, separable, source))
+        });
+        variables.filter(|it| it.has_symbol(symbol)).unwrap_or_else(|| self.rest(call))
+    }
+
+    fn variables(&self, call: &Call, separable: &Separable, source: &Source) -> Option<Arc<LoadedImage>> {
+        let listed = || separable.checked(call.session, source, Part::Variables).ok().flatten();
+        self.variables.get_or_init(|| Some(LoadedImage::variables(self.original, listed()?.table))).clone()
+    }
+
     pub fn rest(&self, call: &Call) -> Arc<LoadedImage> {
         let make = || {
             let (session, mut input, mut jit) = (call.session, self.input.lock(), self.jit.clone());
-            let part = input.split(call).map_or(Ok(None), |(it, source)| it.checked(session, source, None));
+            let part = input.split(call).map_or(Ok(None), |(it, source)| it.checked(session, source, Part::Rest));
             LoadedImage::load_checked(session, &input.source, part, |ptx| load_library(call, ptx, jit.as_options()))
                 .unwrap_or_else(|refusal| LoadedImage::new(self.original, Err(refusal)))
         };

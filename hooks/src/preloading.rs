@@ -10,10 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 
 use ptxsan_driver::{CUdevice, CUfunction, CUfunction_attribute, CUkernel, CUresult, CUstream};
-use ptxsan_host_rt::Kernel;
+use ptxsan_host_rt::{Kernel, is_library_algorithm};
 
 use crate::call::{Call, Status, answer};
 use crate::contexts::Context;
+use crate::instrumentation::is_self_contained;
 use crate::kernels::{Named, named};
 use crate::launch::context_for;
 use crate::session::Session;
@@ -61,6 +62,21 @@ pub fn note_launch(session: &Session, context: &Context, kernel: &Kernel) {
     preload_if_waited_for(session, context, kernel);
 }
 
+/// Call it before an unchecked kernel can run. Nothing shows whether that waits, unless its library is known.
+pub fn note_unchecked(session: &Session, kernel: Option<&Named>) {
+    let never_waits = |Named { code, symbol, .. }: &Named| {
+        code.table.as_ref().is_err_and(is_self_contained) || is_library_algorithm(symbol) || is_torch_operator(symbol)
+    };
+    if !kernel.is_some_and(never_waits) {
+        expect_waiter(session);
+    }
+}
+
+/// Whether it is in `at::native`. PyTorch's kernels for communication are elsewhere.
+fn is_torch_operator(symbol: &str) -> bool {
+    symbol.starts_with("_ZN2at6native")
+}
+
 fn preload_if_waited_for(session: &Session, context: &Context, kernel: &Kernel) {
     if session.waiters.are_expected.load(Ordering::SeqCst) {
         context.sanitizer.preload(kernel);
@@ -76,11 +92,14 @@ fn loaded(call: &Call, handle: usize) -> Option<(Arc<Named>, Arc<Context>, Arc<K
     Some((named, context, kernel))
 }
 
-/// The own entry of such a kernel, if `handle` is not that already and the query `depends_on_checks`. A library's algorithm
-/// only sizes its grid by the answer, which is not worth compiling an entry for.
-fn answering(call: &Call, handle: usize, depends_on_checks: bool) -> Option<(Arc<Context>, CUfunction)> {
+/// The own entry of such a kernel, if `handle` is not that already and the kernel `depends_on_answer`.
+fn answering(
+    call: &Call,
+    handle: usize,
+    depends_on_answer: impl FnOnce(&Kernel) -> bool,
+) -> Option<(Arc<Context>, CUfunction)> {
     let (named, context, kernel) = loaded(call, handle)?;
-    (depends_on_checks && named.code.is_on_demand() && !kernel.is_library_algorithm())
+    (named.code.is_on_demand() && depends_on_answer(&kernel))
         .then(|| context.sanitizer.own_entry(&kernel))
         .map(|own| (context, own))
 }
@@ -91,12 +110,15 @@ pub fn load(call: &Call, function: CUfunction) -> Status {
     Ok(())
 }
 
-/// Puts an occupancy query to the own entry, which any launch may have to take.
+/// Puts an occupancy query to the own entry, which any launch may have to take. A library's algorithm only sizes its grid by
+/// the answer, which is not worth compiling an entry for.
 pub fn occupancy(call: &Call, function: CUfunction, ask: impl FnOnce(CUfunction) -> CUresult) -> Status {
-    answering(call, function.0, true).map_or_else(|| call.forward(), |(_, own)| ask(own).ok())
+    answering(call, function.0, |kernel| !kernel.is_library_algorithm())
+        .map_or_else(|| call.forward(), |(_, own)| ask(own).ok())
 }
 
-/// Forwards the query of an attribute. The own entry answers for those from which a program may work out its occupancy.
+/// Forwards the query of an attribute. If the kernel's blocks may wait for each other, the own entry answers for those from
+/// which a program may work out how many of them run at once.
 ///
 /// # Safety
 /// `value` is null or valid for a write.
@@ -105,7 +127,9 @@ pub unsafe fn attribute(call: &Call, value: *mut c_int, attribute: CUfunction_at
     call.forward()?;
     let depends_on_checks =
         matches!(attribute, Attribute::MAX_THREADS_PER_BLOCK | Attribute::NUM_REGS | Attribute::LOCAL_SIZE_BYTES);
-    let Some((context, own)) = answering(call, handle, depends_on_checks) else { return Ok(()) };
+    let Some((context, own)) = answering(call, handle, |kernel| depends_on_checks && kernel.may_wait()) else {
+        return Ok(());
+    };
     let _entered = context.sanitizer.enter();
     // SAFETY: as the caller promises, and the function is loaded.
     unsafe { call.driver.cuFuncGetAttribute(value, attribute, own) }.ok()

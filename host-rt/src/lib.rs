@@ -85,7 +85,7 @@ pub use memory::{
     Allocations, Declaration, Extent, FreeWith, Freed, Heap, Hold, HostChecks, Memory, Operations, Owner, Permissions,
     Pools, Quarantine, QueuedCopies, Scope,
 };
-pub use module::{Kernel, Launch, LoadEntry, Module, instrument, instrument_for};
+pub use module::{Kernel, Launch, LoadEntry, Module, instrument, instrument_for, is_library_algorithm};
 pub use names::Name;
 pub use observation::{Observation, Observing};
 pub use order::{HostFunction, PoolUsage, Stream, StreamOrder, Timestamp};
@@ -94,7 +94,7 @@ pub use ptxsan_abi::descriptors::Description;
 /// The types in which this crate speaks of a device.
 pub use ptxsan_driver as driver;
 pub use ptxsan_instrument::{
-    Extractor, Instrumented, Origins, Param, Preference, SiteTable, Source, can_split, entry_alone, trimmed,
+    Instrumented, Origins, Param, Part, Preference, SiteTable, Source, Split, entry_module, trimmed,
 };
 pub use races::RaceDetector;
 pub use refusal::RefusedLaunch;

@@ -29,15 +29,14 @@ use serde::{Deserialize, Serialize};
 
 pub use flags::Flags;
 pub use locate::locate;
-pub use module::entry_alone;
 pub use origins::Origins;
 pub use proof::{Proof, ProvedEntry, Prover, Shape, Witness};
 /// What there is to instrument.
 pub use ptxsan_ptx::container::{Preference, Source};
-pub use ptxsan_ptx::{Extractor, trimmed};
+pub use ptxsan_ptx::trimmed;
 pub use rust::TRAP;
 pub use specialization::{RootArgument, SpecializedEntry};
-pub use split::can_split;
+pub use split::{IMPORTS_SYMBOL, Imports, Part, Split, entry_module};
 pub use table::{
     ADDRESSES_SYMBOL, DirectEntry, Frame, Kernel, Param, SiteTable, Stack, StackGrowth, Symbol, SymbolKind,
     TABLE_SYMBOL,

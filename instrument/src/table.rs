@@ -9,7 +9,7 @@ use ptxsan_abi::ABI_VERSION;
 use ptxsan_abi::check::Bounds;
 use serde::{Deserialize, Serialize};
 
-use crate::{Checks, Error, ProvedEntry, SpecializedEntry};
+use crate::{Checks, Error, Imports, ProvedEntry, SpecializedEntry};
 
 /// The `.global` variable that holds a module's [`SiteTable`].
 pub const TABLE_SYMBOL: &str = "__ptxsan_table";
@@ -31,6 +31,9 @@ pub struct SiteTable {
     pub symbols: Vec<Symbol>,
     /// The indices of the symbols that the host must enter in the shadow: the `.global` variables.
     pub variables: Vec<u32>,
+    /// The variables that it takes from the program's image, if it is a [part](crate::Split) of that.
+    #[serde(default, skip_serializing_if = "Imports::is_empty")]
+    pub imports: Imports,
     /// Whether its checks need the [tables of descriptors](ptxsan_abi::descriptors).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub uses_descriptors: bool,

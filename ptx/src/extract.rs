@@ -1,4 +1,4 @@
-//! Parts of a module as modules of their own: one kernel with all that it refers to, and what is left without those.
+//! Parts of a module as modules of their own, such as one kernel with all that it refers to.
 //!
 //! A library such as Thrust puts thousands of kernels in a module, of which a program launches a few.
 
@@ -9,20 +9,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::link::for_each_reference;
 use crate::*;
 
-/// How NVVM's names start for the strings and tables that it makes, which nothing writes or looks up.
-const LITERALS: [&str; 3] = ["$str", "__unnamed_", "__cudart_"];
-
 /// A module, indexed for taking parts of it. They lack its DWARF, which describes the whole.
+///
+/// Items go by their indices in [`Module::items`].
 pub struct Extractor {
     module: Module,
-    /// The items that declare or define each name.
     items: FxHashMap<Name, Vec<usize>>,
+    references: Vec<Vec<usize>>,
 }
 
 impl Extractor {
-    /// Parses and indexes a module.
-    pub fn new(text: &str) -> Result<Self, ParseError> {
-        let (module, mut items) = (parse(text)?, FxHashMap::<Name, Vec<usize>>::default());
+    /// Indexes a module.
+    pub fn new(mut module: Module) -> Self {
+        let mut items = FxHashMap::<Name, Vec<usize>>::default();
         for (index, item) in module.items.iter().enumerate() {
             if let Item::Function(Function { name, .. })
             | Item::Variable(Variable { name, .. })
@@ -31,7 +30,13 @@ impl Extractor {
                 items.entry(name.clone()).or_default().push(index);
             }
         }
-        Ok(Self { module, items })
+        let references_of = |item: &mut Item| {
+            let mut found = BTreeSet::<usize>::new();
+            for_each_reference(item, &mut |name| found.extend(items.get(name).into_iter().flatten()));
+            Vec::from_iter(found)
+        };
+        let references = module.items.iter_mut().map(references_of).collect();
+        Self { module, items, references }
     }
 
     /// The whole.
@@ -39,46 +44,29 @@ impl Extractor {
         &self.module
     }
 
-    /// `None` if there is no such kernel, or if it would not do the same by itself: it shares a variable or a
-    /// function's address with the rest.
-    pub fn kernel(&self, name: &str) -> Option<Module> {
-        self.reached_if_separable(name).map(|reached| self.keeping(&reached))
+    /// The items that declare or define a name.
+    pub fn named(&self, name: &str) -> &[usize] {
+        self.items.get(name).map_or(&[], Vec::as_slice)
     }
 
-    /// The variables, and the kernels that [`Extractor::kernel`] does not give, with all that they refer to.
-    pub fn rest(&self) -> Module {
-        let stays = |&index: &usize| match &self.module.items[index] {
-            Item::Function(Function { is_kernel: true, name, .. }) => self.reached_if_separable(name).is_none(),
-            // The host can look a `.unified` function up.
-            Item::Function(function) => function.attribute.is_some(),
-            _ => true,
-        };
-        self.keeping(&self.reached((0..self.module.items.len()).filter(stays).collect()))
+    /// The items that an item names, each once.
+    pub fn references(&self, item: usize) -> &[usize] {
+        &self.references[item]
     }
 
-    /// Whether any kernel can do without the rest.
-    pub fn has_separable_kernel(&self) -> bool {
-        self.module.functions().any(|it| it.is_kernel && self.reached_if_separable(&it.name).is_some())
-    }
-
-    fn reached_if_separable(&self, kernel: &str) -> Option<BTreeSet<usize>> {
-        let (own, items) = (self.items.get(kernel)?, &self.module.items);
-        own.iter().find(|&&index| matches!(items[index], Item::Function(Function { is_kernel: true, .. })))?;
-        Some(self.reached(own.clone())).filter(|reached| !reached.iter().any(|&index| self.shares_state(&items[index])))
-    }
-
-    fn reached(&self, mut pending: Vec<usize>) -> BTreeSet<usize> {
-        let mut reached = BTreeSet::new();
-        while let Some(index) = pending.pop() {
-            if reached.insert(index) {
-                let mut follow = |name: &mut Name| pending.extend(self.items.get(name).into_iter().flatten());
-                for_each_reference(&mut self.module.items[index].clone(), &mut follow);
+    /// These items, and all that they refer to, directly or not.
+    pub fn reached(&self, items: &[usize]) -> BTreeSet<usize> {
+        let (mut reached, mut pending) = (BTreeSet::new(), items.to_vec());
+        while let Some(item) = pending.pop() {
+            if reached.insert(item) {
+                pending.extend(self.references(item));
             }
         }
         reached
     }
 
-    fn keeping(&self, reached: &BTreeSet<usize>) -> Module {
+    /// A module with no other functions and variables than these.
+    pub fn keeping(&self, reached: &BTreeSet<usize>) -> Module {
         let Module { version, target, address_size, items } = &self.module;
         let labels: FxHashSet<_> = reached.iter().flat_map(|&index| inlined_names(&items[index])).collect();
         let kept = |(index, item): (usize, &Item)| match item {
@@ -91,37 +79,6 @@ impl Extractor {
         let is_empty = |item: &Item| matches!(item, Item::Section(section) if section.data.is_empty());
         let items = items.iter().enumerate().filter_map(kept).filter(|item| !is_empty(item)).collect();
         Module { version: *version, target: target.clone(), address_size: *address_size, items }
-    }
-
-    fn shares_state(&self, item: &Item) -> bool {
-        let is_functions = |initial: &Initial| matches!(initial, Initial::Address(it) if self.is_function(&it.symbol));
-        let is_shared = |variable: &Variable| {
-            !matches!(variable.space, StateSpace::Shared | StateSpace::Local | StateSpace::Param)
-                && !LITERALS.iter().any(|start| variable.name.starts_with(start))
-                || variable.initializer.iter().flatten().any(is_functions)
-        };
-        match item {
-            Item::Variable(variable) => is_shared(variable),
-            Item::Function(Function { body: Some(body), .. }) => {
-                body.statements.iter().any(|statement| match statement {
-                    Statement::Prototype(..) | Statement::CallTargets(..) => true,
-                    Statement::Variable(variable) => is_shared(variable),
-                    Statement::Instruction(instruction) => {
-                        instruction.op() != crate::Op::Call
-                            && instruction
-                                .operands
-                                .iter()
-                                .any(|it| matches!(it, Operand::Symbol(name, _) if self.is_function(name)))
-                    }
-                    _ => false,
-                })
-            }
-            _ => false,
-        }
-    }
-
-    fn is_function(&self, name: &Name) -> bool {
-        self.items.get(name).is_some_and(|items| !matches!(self.module.items[items[0]], Item::Variable(_)))
     }
 }
 
@@ -155,26 +112,28 @@ fn strings(section: &Section, labels: &FxHashSet<(&Name, u64)>) -> Section {
 mod tests {
     use super::*;
 
-    const MODULE: &str = "
-        .version 8.0
-        .target sm_80
-        .address_size 64
-        .global .u32 counter;
-        .global .b8 $str[2] = {33};
-        .shared .u32 tile;
-        .func leaf();
-        .func middle() { call leaf; ret; }
-        .func leaf() { .reg .u64 %a; mov.u64 %a, $str; st.shared.u32 [tile], 1; ret; }
-        .func count() { red.global.add.u32 [counter], 1; ret; }
-        .entry alone() { call middle; ret; }
-        .entry counts() { call count; ret; }
-        .entry points() { .reg .u64 %a; mov.u64 %a, leaf; ret; }
-        .entry jumps(.param .u64 p) { .reg .u64 %a; ld.param.u64 %a, [p]; t: .callprototype _ (); call %a, (), t; ret; }
-    ";
+    fn kernel(text: &str, name: &str) -> Module {
+        let extractor = Extractor::new(parse(text).unwrap());
+        extractor.keeping(&extractor.reached(extractor.named(name)))
+    }
 
     #[test]
     fn a_kernel_takes_along_what_it_reaches_and_keeps_its_lines() {
-        let module = Extractor::new(MODULE).unwrap().kernel("alone").unwrap();
+        let text = "
+            .version 8.0
+            .target sm_80
+            .address_size 64
+            .global .u32 counter;
+            .global .b8 $str[2] = {33};
+            .shared .u32 tile;
+            .func leaf();
+            .func middle() { call leaf; ret; }
+            .func leaf() { .reg .u64 %a; mov.u64 %a, $str; st.shared.u32 [tile], 1; ret; }
+            .func count() { red.global.add.u32 [counter], 1; ret; }
+            .entry alone() { call middle; ret; }
+            .entry counts() { call count; ret; }
+        ";
+        let module = kernel(text, "alone");
         let name = |item: &Item| match item {
             Item::Function(Function { name, line, .. }) | Item::Variable(Variable { name, line, .. }) => {
                 format!("{name}:{}", line.0)
@@ -193,31 +152,9 @@ mod tests {
                 ".version 8.0\n.target sm_80\n.entry k() {{\n.loc 1 2 3, function_name {label}, inlined_at 1 9 1\nret; }}\n\
                  .section .debug_str {{\na:\n.b8 1,0\nb:\n.b8 2,0\nc:\n.b8 3,0\n}}\n"
             );
-            Extractor::new(&text).unwrap().kernel("k").unwrap().section(".debug_str").unwrap().data.clone()
+            kernel(&text, "k").section(".debug_str").unwrap().data.clone()
         };
         assert_eq!(strings_with("b"), [Datum::Label("b".into()), Datum::Bytes(vec![2, 0])]);
         assert_eq!(strings_with("a+2").len(), 6);
-    }
-
-    #[test]
-    fn a_literal_that_holds_a_functions_address_is_shared() {
-        let more =
-            ".global .u64 __unnamed_1[1] = {leaf}; .entry table() { .reg .u64 %a; mov.u64 %a, __unnamed_1; ret; }";
-        let is_separable = |more: &str| Extractor::new(&format!("{MODULE}{more}")).unwrap().kernel("table").is_some();
-        assert_eq!([more, &more.replace("leaf", "$str")].map(is_separable), [false, true]);
-    }
-
-    #[test]
-    fn a_kernel_that_shares_a_variable_or_a_functions_address_stays() {
-        let extractor = Extractor::new(MODULE).unwrap();
-        for name in ["counts", "points", "jumps", "middle", "absent"] {
-            assert_eq!(extractor.kernel(name), None, "{name}");
-        }
-        let rest = extractor.rest();
-        let functions: Vec<_> = rest.functions().map(|function| function.name.as_str()).collect();
-        assert_eq!(functions, ["leaf", "leaf", "count", "counts", "points", "jumps"]);
-        assert_eq!(rest.variables().count(), 3);
-        assert!(extractor.has_separable_kernel());
-        assert!(!Extractor::new(&rest.to_string()).unwrap().has_separable_kernel());
     }
 }

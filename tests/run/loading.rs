@@ -19,8 +19,13 @@ pub(super) fn handed_over_by(program: PathBuf, scenario: &str) -> Vec<String> {
 
 /// A run, and the modules that it hands to the driver.
 pub(super) fn with_dumps(program: PathBuf, scenario: &str) -> (Ran, Vec<String>) {
+    dumped(ptxsan_run(""), program, scenario)
+}
+
+fn dumped(mut command: Command, program: PathBuf, scenario: &str) -> (Ran, Vec<String>) {
     let dumps = tempfile::tempdir().unwrap();
-    let ran = run(ptxsan_run(&format!("--dump-ptx {}", dumps.path().display())), program, [scenario]);
+    command.arg("--dump-ptx").arg(dumps.path());
+    let ran = run(command, program, [scenario]);
     (ran, dumps.path().read_dir().unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect())
 }
 
@@ -56,7 +61,30 @@ fn machine_code_that_may_come_from_other_ptx_does_not_stand_in_for_the_proved_en
 
 #[test]
 fn a_query_loads_the_entry_that_answers() {
-    assert_eq!(entries(&handed_over("only-query")), ["mark"]);
+    let loaded = ["only-query", "query-waiter", "query-occupancy"].map(|it| entries(&handed_over(it)).join(" "));
+    assert_eq!(loaded, ["", "wait_for", "mark"]);
+}
+
+#[test]
+fn an_atomic_or_a_fence_outside_a_loop_has_nothing_loaded_ahead() {
+    assert_eq!(entries(&handed_over("after-ticket")), [""; 0]);
+}
+
+#[test]
+fn an_unchecked_kernel_has_entries_loaded_ahead_unless_its_library_is_known() {
+    let built = build("closed_kernels.cu", &["-shared", "-Xcompiler=-fPIC"]);
+    let loaded = |(name, scenario)| {
+        let folder = tempfile::tempdir().unwrap();
+        let (library, mut command) = (folder.path().join::<&str>(name), ptxsan_run(""));
+        fs::copy(&built, &library).unwrap();
+        command.env("LIBRARY", library);
+        let (ran, modules) = dumped(command, program(), scenario);
+        assert_eq!(ran.assert_passed().listed("unchecked", "kernel").len(), 1);
+        entries(&modules).join(" ")
+    };
+    let cases =
+        [("libcufft.so.12", "after-unknown"), ("libcufftMp.so", "after-torch"), ("libcufftMp.so", "after-unknown")];
+    assert_eq!(cases.map(loaded), ["", "", "fill fill$direct"]);
 }
 
 #[test]
@@ -80,7 +108,10 @@ fn a_load_takes_every_general_entry_with_as_few_registers_as_in_the_whole() {
 #[test]
 fn the_parts_of_a_module_share_its_handle_and_its_variables() {
     let entries = entries(&handed_over("handles"));
-    assert!(entries.len() == 1 && entries[0].starts_with("count ") && !entries[0].contains("idle"), "{entries:?}");
+    assert!(
+        entries.len() == 1 && entries[0].starts_with("count ") && !entries[0].contains("take_ticket"),
+        "{entries:?}"
+    );
 }
 
 #[test]

@@ -33,6 +33,7 @@ mod static_runtime;
 mod stream_order;
 mod stress;
 mod uninitialized;
+mod variables;
 mod warnings;
 mod xml;
 

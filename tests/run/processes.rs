@@ -126,7 +126,7 @@ fn folders_need_not_be_named_in_utf_8_and_a_caches_links_are_mended() {
     use std::os::unix::ffi::OsStrExt;
     let folder = tempfile::Builder::new().prefix(OsStr::from_bytes(b"caf\xe9")).tempdir().unwrap();
     let checked = || {
-        let mut command = ptxsan_run("--dump-ptx dumped");
+        let mut command = ptxsan_run("--checks calls --dump-ptx dumped");
         command.current_dir(&folder).env("PTXSAN_CACHE_DIR", folder.path().join("cache")).env("TMPDIR", folder.path());
         run(command, runtime(), ["clean"]).assert_clean();
     };

@@ -1,6 +1,6 @@
 //! Calls the instrumenter with the user's settings and suppressions.
 
-use ptxsan_instrument::{Extractor, Instrumented, Suppressor};
+use ptxsan_instrument::{Instrumented, Part, Split, Suppressor};
 
 use super::Module;
 use crate::error::{Error, Result};
@@ -24,12 +24,12 @@ pub fn instrument_for(
     with_options(settings, suppressions, kernel, |options| ptxsan_instrument::instrument(ptx, options))
 }
 
-fn with_options(
+fn with_options<T>(
     settings: &Settings,
     suppressions: &Suppressions,
     kernel: Option<&str>,
-    run: impl FnOnce(&ptxsan_instrument::Options) -> std::result::Result<Instrumented, ptxsan_instrument::Error>,
-) -> Result<Instrumented> {
+    run: impl FnOnce(&ptxsan_instrument::Options) -> std::result::Result<T, ptxsan_instrument::Error>,
+) -> Result<T> {
     let checks = match settings.checks {
         Checks::Inline => ptxsan_instrument::Checks::Inline,
         Checks::Calls => ptxsan_instrument::Checks::Calls,
@@ -51,18 +51,13 @@ impl Module {
         with_options(settings, suppressions, None, |options| ptxsan_instrument::instrument_for_storage(ptx, options))
     }
 
-    /// [`instrument`], for a part of a module: one kernel as a module of its own, or with `None` all that cannot be had
-    /// so. The result is `None` for a kernel that cannot do without the rest.
+    /// [`instrument`], for a part of a module; `None` for a kernel that cannot do without the rest.
     pub fn instrument_part(
-        whole: &Extractor,
-        kernel: Option<&str>,
+        whole: &Split,
+        part: Part,
         settings: &Settings,
         suppressions: &Suppressions,
-    ) -> Option<Result<Instrumented>> {
-        let module = kernel.map_or_else(|| Some(whole.rest()), |kernel| whole.kernel(kernel))?;
-        Some(with_options(settings, suppressions, None, |options| {
-            let options = ptxsan_instrument::Options { specializes: kernel.is_some(), ..*options };
-            ptxsan_instrument::instrument_module(module, &options)
-        }))
+    ) -> Result<Option<Instrumented>> {
+        with_options(settings, suppressions, None, |options| whole.instrument(part, options))
     }
 }

@@ -29,6 +29,8 @@ pub type LoadEntry = Box<dyn Fn(&str) -> Result<CUmodule> + Send + Sync>;
 pub(crate) struct OnDemand {
     pub load: LoadEntry,
     pub loaded: Mutex<Vec<CUmodule>>,
+    /// What tells each entry where its variables are.
+    pub imports: Vec<u64>,
 }
 
 impl std::fmt::Debug for OnDemand {
@@ -79,7 +81,7 @@ pub struct Kernel {
 
 /// Whether it is a kernel of CUB's or Thrust's device-wide algorithms, whose blocks wait only for earlier ones. Those that
 /// run any code of the user's, as for `for_each`, are not.
-fn is_library_algorithm(symbol: &str) -> bool {
+pub fn is_library_algorithm(symbol: &str) -> bool {
     let is_in = |namespace| nested_names(symbol).any(|name| name == namespace);
     match nested_names(symbol).last() {
         Some("_kernel_agent") => is_in("thrust") && !symbol.contains("ParallelForAgent"),
@@ -104,10 +106,9 @@ impl Kernel {
         &self.described().name
     }
 
-    /// Whether it may wait for work that is submitted after it. A fence makes even a plain load a way to poll.
+    /// Whether it may wait for work that is submitted after it.
     pub fn may_wait(&self) -> bool {
-        let flags = self.described().flags;
-        (flags.polls || flags.sets) && !self.is_library_algorithm
+        self.described().flags.may_spin() && !self.is_library_algorithm
     }
 
     /// Whether it is known to wait for no later kernel, and to run with any number of its blocks resident.

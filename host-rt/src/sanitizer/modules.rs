@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ptxsan_abi::control::{LINK_SYMBOL, Link};
 use ptxsan_driver::{CUfunction, CUmodule, CUresult};
-use ptxsan_instrument::{ADDRESSES_SYMBOL, SiteTable, TABLE_SYMBOL};
+use ptxsan_instrument::{ADDRESSES_SYMBOL, IMPORTS_SYMBOL, SiteTable, TABLE_SYMBOL};
 
 use super::Sanitizer;
 use crate::context::Entered;
@@ -52,9 +52,25 @@ impl Sanitizer {
         has_runtime: bool,
         load: LoadEntry,
     ) -> Result<Arc<Module>> {
-        let module =
-            self.add_module(handle, table, has_runtime, Some(OnDemand { load, loaded: Default::default() }))?;
+        let entered = self.context.enter()?;
+        let imports = table.imports.resolve(|symbol| find_variable(&entered, handle, symbol))?;
+        let on_demand = OnDemand { load, loaded: Default::default(), imports };
+        let module = self.add_module(handle, table, has_runtime, Some(on_demand))?;
         self.note_heap_users(&module.table, false);
+        Ok(module)
+    }
+
+    /// Registers the variables of a module that has no checks, which `table` lists.
+    ///
+    /// # Safety
+    /// As for [`Sanitizer::attach`].
+    pub unsafe fn attach_variables(&self, handle: CUmodule, table: Arc<SiteTable>) -> Result<Arc<Module>> {
+        let (entered, module) = (self.context.enter()?, self.add_module(handle, table, false, None)?);
+        for symbol in module.table.variables.iter().map(|&index| &module.table.symbols[index as usize]) {
+            let (address, _) = find_variable(&entered, handle, &symbol.name)?;
+            self.register_variable(&symbol.name, address, symbol.size)?;
+            module.variables.lock().push(address);
+        }
         Ok(module)
     }
 
@@ -153,6 +169,9 @@ impl Sanitizer {
             let code = (on_demand.load)(entry)?;
             on_demand.loaded.lock().push(code);
             self.link(&entered, module, code)?;
+            if !on_demand.imports.is_empty() {
+                entered.upload([(find_variable(&entered, code, IMPORTS_SYMBOL)?.0, &on_demand.imports[..])])?;
+            }
             find_function(&entered, code, entry)
         };
         Chooser { kernel, context: &self.context, find }
@@ -202,6 +221,11 @@ fn find_global(entered: &Entered, module: CUmodule, symbol: &str) -> Result<Opti
         CUresult::NOT_FOUND => Ok(None),
         status => status.of("cuModuleGetGlobal").map(|()| Some((address, size as u64))),
     }
+}
+
+fn find_variable(entered: &Entered, module: CUmodule, symbol: &str) -> Result<(u64, u64)> {
+    let missing = || Error::Invalid(format!("the driver does not know the variable `{symbol}`, which the PTX has"));
+    find_global(entered, module, symbol)?.ok_or_else(missing)
 }
 
 fn find_function(entered: &Entered, module: CUmodule, symbol: &str) -> Result<CUfunction> {

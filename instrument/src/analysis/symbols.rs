@@ -45,7 +45,11 @@ impl Object {
 pub(crate) type Objects = FxHashMap<Name, Object>;
 
 pub(crate) fn of_module(module: &Module) -> Objects {
-    module.variables().map(|variable| (variable.name.clone(), Object::new(variable, variable.space))).collect()
+    of_variables(module.variables())
+}
+
+pub(crate) fn of_variables<'a>(variables: impl Iterator<Item = &'a Variable>) -> Objects {
+    variables.map(|variable| (variable.name.clone(), Object::new(variable, variable.space))).collect()
 }
 
 /// Its parameters and variables, less the `.param` variables of its calls.

@@ -2,7 +2,7 @@
 //!
 //! It is cut from the text, since parsing that would take longer than reading it from the cache has. In what we write,
 //! each item starts a line with its directive, and no line within an item starts with one of those. A `.pragma`
-//! may stand in either place, so a module with one of its own is [not split](crate::can_split).
+//! may stand in either place, so a module with one of its own is [not split](crate::Split::new).
 
 use super::link::{ENTRY_POINTS, addresses_of, first_name, is_runtime, reached_from};
 use crate::TABLE_SYMBOL;
@@ -32,7 +32,7 @@ fn items(text: &str) -> impl Iterator<Item = (Item<'_>, &str)> {
 }
 
 /// `checked`, a module with one kernel, with no other entry than this and only as much of the runtime as that calls.
-pub fn entry_alone(checked: &str, entry: &str) -> String {
+pub(crate) fn entry_alone(checked: &str, entry: &str) -> String {
     let items: Vec<_> = items(checked).collect();
     let is_own = |item: &Item| matches!(*item, Item::Other) || matches!(*item, Item::Entry(name) if name == entry);
     let own = items.iter().filter(|(item, _)| is_own(item));

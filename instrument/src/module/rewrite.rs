@@ -90,7 +90,7 @@ pub(super) fn rewrite(
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
     let is_uncapped = graph.reaches(|id| subjects[id].body.instructions().any(registers::takes_no_cap));
     let is_wide: Vec<bool> = subjects.iter().map(|it| it.body.instructions().any(registers::needs_many)).collect();
-    let flags: Vec<Flags> = subjects.iter().map(|subject| Flags::of(subject.body)).collect();
+    let flags = Flags::of_all(graph, subjects);
     let loads_pointers: Vec<bool> = plans.iter().map(crate::touches::loads_pointers).collect();
     let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 
@@ -118,7 +118,7 @@ pub(super) fn rewrite(
                 loads_pointers: reachable.iter().any(|&id| loads_pointers[id]),
                 uses_heap: reachable.iter().any(|&id| uses_heap[id]),
                 stack_growth: frames.growth(subject.id, &reachable),
-                flags: reachable.iter().map(|&id| flags[id]).fold(Flags::default(), Flags::or),
+                flags: flags(subject.id),
                 ..describe(subject.function)
             });
             let as_own = if is_cooperative[subject.id] { Launches::Cooperative } else { Launches::Ordinary };

@@ -58,6 +58,19 @@ fn variable_parameters(graph: &CallGraph, subjects: &[Subject<'_>], order: &[Fun
     }
 }
 
+/// The variables from which the function measures a distance to another, if it stores a distance.
+pub(crate) fn measured_from<'a>(subject: &'a Subject<'_>) -> impl Iterator<Item = &'a Name> {
+    let (values, provenance) = (&subject.analysis.values, &subject.analysis.provenance);
+    let stores_distance = values.escaping.iter().any(|&(value, channel)| {
+        channel == Channel::Memory && provenance.fact(value).as_distance(Distance::None, false) == Distance::OfVariables
+    });
+    values.nodes.iter().filter(move |_| stores_distance).filter_map(|node| {
+        let Node::Subtract(to, from) = *node else { return None };
+        let object = |value| subject.object(provenance.fact(value).root?);
+        object(to).zip(object(from)).filter(|(to, from)| to != from).map(|(_, from)| &from.name)
+    })
+}
+
 impl Distances {
     pub fn of(graph: &CallGraph, subjects: &[Subject<'_>]) -> Self {
         let order = graph.top_down();
@@ -100,24 +113,14 @@ impl Distances {
 
     fn note_variables(&mut self, subject: &Subject<'_>) {
         let (values, provenance) = (&subject.analysis.values, &subject.analysis.provenance);
-        let (mut may_be_any, mut stores_distance) = (false, false);
-        for &(value, channel) in &values.escaping {
+        let mut may_be_any = false;
+        for &(value, _) in &values.escaping {
             let fact = provenance.fact(value);
             self.escaped.extend(fact.root.and_then(|root| subject.object(root)).map(|object| object.name.clone()));
             may_be_any |= fact.may_hold_another_variable();
-            stores_distance |=
-                channel == Channel::Memory && fact.as_distance(Distance::None, false) == Distance::OfVariables;
         }
         self.escaped.extend(values.objects.iter().filter(|_| may_be_any).map(|object| object.name.clone()));
-        for node in values.nodes.iter().filter(|_| stores_distance) {
-            let object = |value| subject.object(provenance.fact(value).root?);
-            if let Node::Subtract(to, from) = *node
-                && let Some((to, from)) = object(to).zip(object(from))
-                && to != from
-            {
-                self.measured_from.insert(from.name.clone());
-            }
-        }
+        self.measured_from.extend(measured_from(subject).cloned());
     }
 
     /// Whether the address of the variable may have left a function.

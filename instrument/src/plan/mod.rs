@@ -37,7 +37,7 @@ use base_pointer::Indices;
 pub(crate) use base_pointer::{BasePointer, Candidates};
 pub(crate) use check::{Check, Limits, MAX_COMPARED_OFFSET};
 pub(crate) use descriptors::Replacement;
-pub(crate) use distances::Distances;
+pub(crate) use distances::{Distances, measured_from};
 pub(crate) use formats::plain_formats;
 pub(crate) use live::{Listing, Live, Signature};
 pub(crate) use rounding::{Remainder, Rounding};

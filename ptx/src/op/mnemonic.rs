@@ -45,8 +45,9 @@ impl Mnemonic {
         self.text.match_indices('.').nth(words - 1).map_or(&self.text, |(end, _)| &self.text[..end])
     }
 
-    pub(crate) fn names_space(&self) -> bool {
-        Space::take(&mut Modifiers::split(&self.text).1) != Space::Generic
+    /// The first state space that it names.
+    pub fn space(&self) -> Space {
+        Space::take(&mut Modifiers::split(&self.text).1)
     }
 
     /// Names the default rounding of an `add`, `sub` or `mul` on `.f32` or `.f64`. The assembler may fuse those that name

@@ -5,6 +5,7 @@
 
 use super::scope::Scopes;
 use super::{Parser, Result, Token};
+use crate::op::Space;
 use crate::*;
 
 /// An element whose address the current instruction expects in a register.
@@ -77,7 +78,7 @@ pub(super) fn resolve(instruction: &mut Instruction, scopes: &mut Scopes<'_>) {
                 ("add.u32".into(), vec![sum.clone(), sum, bytes]),
             ]);
         } else {
-            let is_generic = !takes_address && !instruction.mnemonic.names_space();
+            let is_generic = !takes_address && instruction.mnemonic.space() == Space::Generic;
             let start = if is_generic { format!("cvta.{}.u64", space.name()) } else { "mov.u64".into() };
             steps.extend([
                 (start, vec![sum.clone(), array]),

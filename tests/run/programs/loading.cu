@@ -1,5 +1,6 @@
 // Launches that decide what is loaded, and when. The scenarios with a waiter hang if anything is loaded behind it.
 #include <cuda.h>
+#include <dlfcn.h>
 
 #include "scenarios.h"
 
@@ -11,8 +12,11 @@ template <class Function> static Function *driver(const char *name) {
 #define DRIVER(name) driver<decltype(name)>(#name)
 
 __device__ int counter = 5;
-extern "C" __global__ void count(int step) { counter += step; }
-extern "C" __global__ void idle(int *out) { *out = 1; }
+__device__ int twice(int value) { return 2 * value; }
+__device__ int (*pointer)(int) = twice;
+// The pointer keeps it in the rest of the module.
+extern "C" __global__ void count(int step) { counter += pointer(step) / 2; }
+extern "C" __global__ void take_ticket(int *out) { out[1] = atomicAdd(out, 1), __threadfence(); }
 
 // Only a launch whose `n` is within `out` is proved.
 extern "C" __global__ void mark(volatile int *out, int n, const int *is_wanted) {
@@ -86,10 +90,33 @@ static void query(int *, int *) {
   CHECK(cudaFuncGetAttributes(&attributes, mark));
 }
 
+static void query_waiter() {
+  cudaFuncAttributes attributes;
+  CHECK(cudaFuncGetAttributes(&attributes, wait_for));
+}
+
+static void query_occupancy() {
+  int blocks;
+  CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, mark, 32, 0));
+}
+
 static void one_launch() {
   int *out = ints(32);
   launch(out, 0, 32);
   CHECK(cudaFree(out));
+}
+
+static void after_unchecked(bool is_torch_operator) {
+  void *library = dlopen(std::getenv("LIBRARY"), RTLD_NOW);
+  reinterpret_cast<void (*)(bool)>(dlsym(library, "launch_closed"))(is_torch_operator);
+  one_launch();
+}
+
+static void after_ticket() {
+  int *out = ints(32);
+  take_ticket<<<1, 1>>>(out);
+  CHECK(cudaFree(out));
+  one_launch();
 }
 
 // The kernels of one module, and its variable, are found from each other whichever part has them.
@@ -256,6 +283,11 @@ int main(int count, char **names) {
     {"uncached-poll", [] { meet_in_graph(poll<false>); }},
     {"fenced-poll", [] { meet_in_graph(poll<true>); }},
     {"only-query", [] { query(nullptr, nullptr); }},
+    {"query-waiter", query_waiter},
+    {"query-occupancy", query_occupancy},
+    {"after-ticket", after_ticket},
+    {"after-unknown", [] { after_unchecked(false); }},
+    {"after-torch", [] { after_unchecked(true); }},
     {"only-load", [] { CHECK(DRIVER(cuFuncLoad)(function_of((void *)mark))); }},
     {"built-graph", [] { replays(false); }},
     {"captured-graph", [] { replays(true); }},

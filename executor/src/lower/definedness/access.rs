@@ -82,13 +82,15 @@ impl Lowering<'_> {
         let [result, from, ..] = &it.operands[..] else { return None };
         let targets = pieces(&self.targets(result, access.ty)?, access.ty);
         let is_by_name = matches!(from, Operand::Address(base, _) if matches!(**base, Operand::Symbol(..)));
-        let is_constant =
-            access.space == Space::Const || (access.space == Space::Param && is_by_name && self.function.is_kernel);
+        let is_argument = access.space == Space::Param && is_by_name && self.function.is_kernel;
         self.loaded = None;
         match self.parameter_rows(from) {
             Some((rows, offset)) => self.follow_bytes(targets, in_rows(&rows, offset, access)?),
-            None if is_constant => self.define_all(targets.into_iter().map(|(cell, _)| cell).collect()),
-            None => self.loaded = Some(self.kept_address(it, from, access.space)?),
+            None if is_argument => self.define_all(targets.into_iter().map(|(cell, _)| cell).collect()),
+            None => {
+                let at = self.kept_address(it, from, access.space)?;
+                self.loaded = Some(if self.is_tracked { self.as_global(at) } else { at });
+            }
         }
         Some(())
     }
