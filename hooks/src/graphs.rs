@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use ptxsan_driver::{
     CUDA_KERNEL_NODE_PARAMS, CUgraph, CUgraphExec, CUgraphNode, CUgraphNodeParams, CUgraphNodeType, CUresult, CUstream,
 };
-use ptxsan_host_rt::{Graph, GraphReader, Hold, Parameters, Result, Stack};
+use ptxsan_host_rt::{Graph, GraphReader, Hold, Kernel, Parameters, Result, Stack};
 use rustc_hash::FxHashMap;
 
 use crate::call::{Call, Status};
@@ -63,7 +63,7 @@ pub fn destroy_executable(call: &Call, executable: CUgraphExec) -> Status {
     call.forward()
 }
 
-fn with_reader<T>(call: &Call, read: impl FnOnce(&GraphReader) -> T) -> T {
+pub fn with_reader<T>(call: &Call, read: impl FnOnce(&GraphReader) -> T) -> T {
     read(&GraphReader { runtime: &call.session.runtime, kernel: &|node| kernel_nodes::kernel_of(call, node) })
 }
 
@@ -73,12 +73,13 @@ fn with_reader<T>(call: &Call, read: impl FnOnce(&GraphReader) -> T) -> T {
 /// `node` is of a kernel.
 unsafe fn put_kernel(
     call: &Call,
+    executable: Option<CUgraphExec>,
     mut node: CUgraphNodeParams,
     submit: impl FnOnce(*mut CUgraphNodeParams) -> CUresult,
 ) -> Status<CUDA_KERNEL_NODE_PARAMS> {
     // SAFETY: as the caller promises.
     unsafe {
-        kernel_nodes::put(call, Some(*node.member()), |kernel| {
+        kernel_nodes::put(call, executable, Some(*node.member()), |kernel| {
             *node.member() = *kernel;
             submit(&mut node)
         })
@@ -95,7 +96,12 @@ pub unsafe fn any_node(
     // SAFETY: the program passes null or a node, whose kind says which structure its parameters are.
     unsafe {
         match (node.as_ref().map(|node| node.kind), place) {
-            (Some(CUgraphNodeType::KERNEL), _) => put_kernel(call, *node, submit).map(drop),
+            (Some(CUgraphNodeType::KERNEL), _) => put_kernel(call, None, *node, submit).map(drop),
+            (Some(CUgraphNodeType::GRAPH), _) => kernel_nodes::embed(call, *(*node).member()),
+            (Some(CUgraphNodeType::CONDITIONAL), _) => {
+                call.session.runtime.has_conditional_nodes.store(true, Ordering::Release);
+                call.forward()
+            }
             (Some(CUgraphNodeType::MEM_ALLOC), Some(place)) => {
                 graph_memory::add_allocation(call, place, (*node).member())
             }
@@ -105,14 +111,52 @@ pub unsafe fn any_node(
     }
 }
 
+/// Forwards a call that makes or updates an `executable` graph from `graph`, so that no node of it is left plain. If that takes
+/// a second call, `undo` comes before it.
+fn with_entries(
+    call: &Call,
+    graph: CUgraph,
+    executable: impl Fn() -> CUgraphExec,
+    undo: impl FnOnce(),
+) -> Status<Result<Graph>> {
+    let read = || with_reader(call, |reader| reader.read_with_twin(graph));
+    let forward = |mut model: Result<Graph>| {
+        call.forward()?;
+        model.iter_mut().for_each(|model| model.bind(executable()));
+        Ok(model)
+    };
+    let mut model = read();
+    if !model.as_ref().is_ok_and(Graph::has_twin) {
+        return forward(if kernel_nodes::give_own_entries(call, graph) { read() } else { model });
+    }
+    model = forward(model)?;
+    // A first choice shows whether the driver lets us update the graph, while there is still a way back.
+    if let Ok(model) = &mut model
+        && let Some(kernel) = model.first_plain_kernel()
+    {
+        let own = |kernel: &Kernel| kernel_nodes::own_entry(call, kernel);
+        call.session.contexts.known(kernel.context()).map(|it| it.sanitizer.choose_entries(model, false, own));
+        if !model.holds_bounds() && kernel_nodes::give_own_entries(call, graph) {
+            undo();
+            return forward(read());
+        }
+    }
+    Ok(model)
+}
+
 pub unsafe fn instantiate(call: &Call, executable: *mut CUgraphExec, graph: CUgraph) -> Status {
-    call.forward()?;
-    // SAFETY: the driver has just written it.
-    let executable = unsafe { *executable };
-    if let Ok(graph) = with_reader(call, |reader| reader.read_executable(graph, executable)) {
-        call.session.graphs.lock().executables.insert(executable, Arc::new(graph.into()));
+    // SAFETY: it is read only once the driver has written it, and the program has not seen the graph that is destroyed.
+    let (made, destroy) = (|| unsafe { *executable }, || _ = unsafe { call.next.cuGraphExecDestroy(*executable) });
+    if let Ok(graph) = with_entries(call, graph, made, destroy)? {
+        call.session.graphs.lock().executables.insert(made(), Arc::new(graph.into()));
     }
     Ok(())
+}
+
+/// Whether its nodes' entries are chosen anew before each replay, and a failure to do so fails the run.
+pub fn holds_bounds(call: &Call, executable: CUgraphExec) -> bool {
+    let graph = call.session.graphs.lock().executables.get(&executable).cloned();
+    graph.is_some_and(|graph| graph.lock().holds_bounds())
 }
 
 /// Has `change` follow a change to an executable graph. If it cannot, the graph is forgotten.
@@ -124,8 +168,12 @@ fn follow(call: &Call, executable: CUgraphExec, change: impl FnOnce(&mut Graph, 
 }
 
 pub fn update(call: &Call, executable: CUgraphExec, model: CUgraph) -> Status {
-    call.forward()?;
-    follow(call, executable, |graph, reader| reader.read_executable(model, executable).map(|it| graph.update(it)));
+    // Nothing would choose the entries of a graph that is not known.
+    if !call.session.graphs.lock().executables.contains_key(&executable) {
+        kernel_nodes::give_own_entries(call, model);
+    }
+    let model = with_entries(call, model, || executable, || ())?;
+    follow(call, executable, |graph, _| model.map(|model| graph.update(model)));
     Ok(())
 }
 
@@ -167,10 +215,13 @@ pub unsafe fn set(
 pub unsafe fn set_any(call: &Call, executable: CUgraphExec, node: CUgraphNode, what: *mut CUgraphNodeParams) -> Status {
     // SAFETY: as the caller promises. The driver accepts no null.
     unsafe {
-        set(call, executable, node, || match what.as_ref().filter(|what| what.kind == CUgraphNodeType::KERNEL) {
-            Some(&what) => put_kernel(call, what, |what| call.next.cuGraphExecNodeSetParams(executable, node, what))
-                .map(Parameters::Kernel),
-            None => call.forward().map(|()| Parameters::from(*what)),
+        set(call, executable, node, || match what.as_ref().map(|what| (what.kind, *what)) {
+            Some((CUgraphNodeType::KERNEL, what)) => {
+                let submit = |what| call.next.cuGraphExecNodeSetParams(executable, node, what);
+                put_kernel(call, Some(executable), what, submit).map(Parameters::Kernel)
+            }
+            Some((CUgraphNodeType::GRAPH, mut what)) => kernel_nodes::embed(call, *what.member()).map(|()| what.into()),
+            _ => call.forward().map(|()| Parameters::from(*what)),
         })
     }
 }
@@ -188,10 +239,11 @@ pub fn launch(call: &Call, executable: CUgraphExec, stream: CUstream) -> Status 
             session.embedder.take_reports(&context, false);
         }
         let submit = || {
-            // SAFETY: the stream is the program's.
-            graph
-                .iter()
-                .for_each(|graph| unsafe { context.sanitizer.choose_entries(&mut graph.lock(), call.stream(stream)) });
+            let (is_captured, own) =
+                (call.is_captured(stream), |kernel: &Kernel| kernel_nodes::own_entry(call, kernel));
+            if graph.as_ref().is_some_and(|it| context.sanitizer.choose_entries(&mut it.lock(), is_captured, own)) {
+                session.reporter().update_stats(|stats| stats.proved_launches += 1);
+            }
             let _observing = session.runtime.observation.observe(Stack::capture);
             call.forward().into()
         };

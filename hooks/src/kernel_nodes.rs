@@ -1,12 +1,14 @@
-//! The kernel nodes of graphs. A node runs its kernel's own entry, and the program reads its own function back.
+//! The kernel nodes of graphs. A node has its kernel's plain function until it is known which entry it will run, or else
+//! the own entry. Either way the program reads its own function back.
 
 use std::sync::Arc;
 
-use ptxsan_driver::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUkernel, CUresult, CUstream};
+use ptxsan_driver::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUgraph, CUgraphExec, CUkernel, CUresult, CUstream};
 use ptxsan_host_rt::Kernel;
 
 use crate::call::{Call, Status};
 use crate::contexts::Context;
+use crate::graphs::{self, with_reader};
 use crate::kernels::{Named, expect_unchecked, list_unchecked, named};
 use crate::launch::context_for;
 use crate::preloading;
@@ -22,18 +24,35 @@ fn context_of(call: &Call, node: &CUDA_KERNEL_NODE_PARAMS, named: Option<&Named>
     }
 }
 
-/// The function that a node has for `kernel`. From now on, it and the program's own are known when they are read back.
-pub fn own_entry(call: &Call, context: &Context, Named { code, symbol, .. }: &Named, kernel: &Kernel) -> CUfunction {
-    let own = context.sanitizer.own_entry(kernel);
+/// From now on, `function` and the program's own are known as `kernel` when they are read back.
+pub fn remember(call: &Call, Named { code, symbol, .. }: &Named, kernel: &Kernel, function: CUfunction) {
     let kernels = &mut call.session.handles.lock().kernels;
-    for function in [own, kernel.function()] {
-        let named = || Named { code: code.clone(), symbol: symbol.clone(), context: Some(context.handle) }.into();
+    for function in [function, kernel.function()] {
+        let named = || Named { code: code.clone(), symbol: symbol.clone(), context: Some(kernel.context()) }.into();
         kernels.entry(function.0).or_insert_with(named);
     }
+}
+
+/// The own entry of a kernel that a node has, in whichever context.
+pub fn own_entry(call: &Call, kernel: &Kernel) -> CUfunction {
+    let context = call.session.contexts.known(kernel.context());
+    let own = context.map_or(kernel.function(), |context| context.sanitizer.own_entry(kernel));
+    named(call, kernel.function().0).inspect(|named| remember(call, named, kernel, own));
     own
 }
 
-/// The node's kernel, ready to run, and the function that the node must have. It is listed if it is not wholly checked.
+/// Gives each node of `graph` that has a plain function the own entry. Returns whether it changed any.
+pub fn give_own_entries(call: &Call, graph: CUgraph) -> bool {
+    with_reader(call, |reader| reader.give_own_entries(graph, &|kernel| own_entry(call, kernel)))
+}
+
+/// Forwards a call that copies `child` into another graph, where its nodes may be out of reach.
+pub fn embed(call: &Call, child: CUgraph) -> Status {
+    give_own_entries(call, child);
+    call.forward()
+}
+
+/// The node's kernel, ready to run, and the function that a new node gets. It is listed if it is not wholly checked.
 fn prepare(call: &Call, node: &CUDA_KERNEL_NODE_PARAMS) -> Option<(Arc<Kernel>, CUfunction)> {
     let named = named_by(call, node);
     let context = context_of(call, node, named.as_deref());
@@ -49,8 +68,9 @@ fn prepare(call: &Call, node: &CUDA_KERNEL_NODE_PARAMS) -> Option<(Arc<Kernel>, 
     let kernel = checked.code.kernel(call.session, &context, &checked.symbol).ok()?;
     preloading::note_launch(call.session, &context, &kernel);
     context.sanitizer.list_gaps(&kernel);
-    let own = own_entry(call, &context, checked, &kernel);
-    Some((kernel, own))
+    let function = context.sanitizer.node_entry(&kernel);
+    remember(call, checked, &kernel, function);
+    Some((kernel, function))
 }
 
 /// The kernel of a node that the driver has described.
@@ -59,9 +79,10 @@ pub fn kernel_of(call: &Call, node: &CUDA_KERNEL_NODE_PARAMS) -> Option<Arc<Kern
     named_by(call, node).and_then(|_| prepare(call, node)).map(|(kernel, _)| kernel)
 }
 
-/// Has `submit` give the driver the program's `node`, with checks. Returns it as it was given.
+/// Has `submit` give the driver the program's `node`, for a graph or for an `executable` one. Returns it as it was given.
 pub fn put(
     call: &Call,
+    executable: Option<CUgraphExec>,
     node: Option<CUDA_KERNEL_NODE_PARAMS>,
     submit: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> CUresult,
 ) -> Status<CUDA_KERNEL_NODE_PARAMS> {
@@ -70,8 +91,10 @@ pub fn put(
         // Only a kernel that the driver takes is listed.
         return call.forward().map(|()| _ = prepare(call, &node)).map(|()| node);
     }
-    if let Some((_, own)) = prepare(call, &node) {
-        (node.v1.func, node.kern) = (own, CUkernel::NULL);
+    if let Some((kernel, function)) = prepare(call, &node) {
+        let is_chosen_later = |executable| graphs::holds_bounds(call, executable) && node.v1.extra.is_null();
+        let function = if executable.is_none_or(is_chosen_later) { function } else { own_entry(call, &kernel) };
+        (node.v1.func, node.kern) = (function, CUkernel::NULL);
     }
     submit(&node).ok().map(|()| node)
 }

@@ -8,7 +8,7 @@ use ptxsan_driver::{
     CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END, CUevent, CUfunction,
     CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig, CUresult, CUstream,
 };
-use ptxsan_host_rt::{Launch, Param, Stack};
+use ptxsan_host_rt::{Launch, Param, Residency, Stack};
 
 use crate::call::{Call, Status};
 use crate::contexts::Context;
@@ -21,7 +21,7 @@ pub struct Shape {
     pub block: [u32; 3],
     pub shared: u32,
     pub stream: CUstream,
-    pub cooperative: bool,
+    pub residency: Residency,
 }
 
 /// # Safety
@@ -50,18 +50,13 @@ impl Shape {
     /// The configuration has as many attributes as it says.
     pub unsafe fn of(config: &CUlaunchConfig) -> Self {
         // SAFETY: as the caller promises.
-        let mut attributes = unsafe { attributes(config) };
-        // A cluster, like a cooperative grid, must be resident at once.
-        let cooperative = attributes.any(|attribute| {
-            matches!(attribute.id, CUlaunchAttributeID::COOPERATIVE | CUlaunchAttributeID::CLUSTER_DIMENSION)
-                && attribute.value[0] as u32 != 0
-        });
+        let residency = Residency::of(unsafe { attributes(config) }.map(|attribute| (attribute.id, attribute.value)));
         Self {
             grid: config.grid,
             block: config.block,
             shared: config.shared_mem_bytes,
             stream: config.stream,
-            cooperative,
+            residency,
         }
     }
 }
@@ -124,18 +119,20 @@ pub unsafe fn kernel(
         };
         let kernel = code.kernel(session, &context, symbol)?;
         preloading::note_launch(session, &context, &kernel);
-        if session.is_capturing() && call.is_captured(shape.stream) {
-            kernel_nodes::own_entry(call, &context, known, &kernel);
+        let is_captured = session.is_capturing() && call.is_captured(shape.stream);
+        if is_captured {
+            kernel_nodes::remember(call, known, &kernel, context.sanitizer.node_entry(&kernel));
         }
         let checked = || {
-            let Shape { grid, block, shared, stream, cooperative } = shape;
-            let (stream, stack) = (call.stream(stream), Stack::capture());
+            let Shape { grid, block, shared, stream, residency } = shape;
+            let (stream, cooperative, stack) = (call.stream(stream), residency.is_needed(&kernel), Stack::capture());
             // SAFETY: the program passes null or a list as the driver takes it.
             let mut unpacked = params.is_null().then(|| unsafe { unpack(extra, kernel.params()) }).flatten();
             let [params, extra] = unpacked.as_mut().map_or([params, extra], |list| [list.as_mut_ptr(), null_mut()]);
             let launch = Launch { kernel: &kernel, stream, grid, block, shared, cooperative, params, stack };
-            // The program's own handle has whatever the program has set on it.
-            let own = |function| if function == kernel.function() { handle } else { function };
+            // The program's own handle has whatever the program has set on it. A plain node must read back as one.
+            let is_own = |function| function == kernel.function() && !(is_captured && kernel.is_plain(function));
+            let own = |function| if is_own(function) { handle } else { function };
             // SAFETY: the arguments and the stream are those that the program gave for this kernel.
             unsafe { context.sanitizer.launch(launch, |function, params| submit(own(function), [params, extra])) }.ok()
         };

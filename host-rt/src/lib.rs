@@ -85,7 +85,7 @@ pub use memory::{
     Allocations, Declaration, Extent, FreeWith, Freed, Heap, Hold, HostChecks, Memory, Operations, Owner, Permissions,
     Pools, Quarantine, QueuedCopies, Scope,
 };
-pub use module::{Kernel, Launch, LoadEntry, Module, instrument, instrument_for, is_library_algorithm};
+pub use module::{Kernel, Launch, LoadEntry, Module, Residency, instrument, instrument_for, is_library_algorithm};
 pub use names::Name;
 pub use observation::{Observation, Observing};
 pub use order::{HostFunction, PoolUsage, Stream, StreamOrder, Timestamp};

@@ -1,6 +1,7 @@
 //! Builds the parts that a process has once, and runs the few operations that involve several of them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use ptxsan_driver::Driver;
 
@@ -48,6 +49,8 @@ pub struct Runtime {
     pub queued_copies: Arc<QueuedCopies>,
     /// The memory behind tensor maps, textures and surfaces.
     pub descriptors: Descriptors,
+    /// Whether the program has made a conditional node. The driver does not lead from such a node to those in its body.
+    pub has_conditional_nodes: AtomicBool,
     pub(crate) arenas: ArenaDetector,
     captures: Arc<Captures>,
 }
@@ -71,6 +74,7 @@ impl Runtime {
             observation: Observation::new(driver.clone(), allocations.clone(), reporter.clone()),
             queued_copies: Arc::new(QueuedCopies::new(allocations.clone(), reporter.clone())),
             descriptors: Descriptors::default(),
+            has_conditional_nodes: false.into(),
             driver,
             settings,
             reporter,

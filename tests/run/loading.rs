@@ -1,4 +1,4 @@
-//! Which entries the driver is given, when, and which of them graphs take.
+//! Which entries the driver is given, and when.
 
 use super::*;
 
@@ -22,7 +22,7 @@ pub(super) fn with_dumps(program: PathBuf, scenario: &str) -> (Ran, Vec<String>)
     dumped(ptxsan_run(""), program, scenario)
 }
 
-fn dumped(mut command: Command, program: PathBuf, scenario: &str) -> (Ran, Vec<String>) {
+pub(super) fn dumped(mut command: Command, program: PathBuf, scenario: &str) -> (Ran, Vec<String>) {
     let dumps = tempfile::tempdir().unwrap();
     command.arg("--dump-ptx").arg(dumps.path());
     let ran = run(command, program, [scenario]);

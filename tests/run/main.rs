@@ -16,6 +16,7 @@ mod endless;
 mod exporters;
 mod flags;
 mod freed;
+mod graph_entries;
 mod hopper;
 mod llvm;
 mod loading;

@@ -23,7 +23,7 @@ fn pointers_to_the_starts_of_allocations_need_no_exact_check() {
 fn a_launch_that_may_leave_an_allocation_takes_the_general_entry() {
     assert_eq!(entries(&loaded_by("from-interior")), ["gather$proved", "gather$proved$specialized"]);
     let both = ["gather_batch$proved", "gather_batch$proved$specialized"];
-    assert_eq!(entries(&loaded_by("in-graph"))[1..], both);
+    assert_eq!(entries(&loaded_by("in-graph")), both);
     let others = ["gather_from$proved", "gather_from$proved$specialized", "gather_rebased$proved"];
     assert_eq!(entries(&loaded_by("by-terms")), [&both[..], &others].concat());
     assert!(entries(&loaded_by("into-later-page")).contains(&both[1].into()));

@@ -7,6 +7,8 @@ use ptxsan_driver::{CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUcontext};
 use ptxsan_host_rt::Need::{Any, Device, Host};
 use ptxsan_host_rt::Parameters;
 
+use ptxsan_host_rt::Residency;
+
 use crate::copies::When::{InGraph, Now, On, Queued};
 use crate::launch::Shape;
 use crate::{copies, graph_memory, graphs, kernel_nodes, launch, order, stream_memory};
@@ -34,11 +36,11 @@ crate::call::hooks! { |call|
 
     cuLaunchKernel(f, gx, gy, gz, x, y, z, shared, stream, params, extra)
         => launch::kernel(call, f, [params, extra],
-            Shape { grid: [gx, gy, gz], block: [x, y, z], shared, stream, cooperative: false },
+            Shape { grid: [gx, gy, gz], block: [x, y, z], shared, stream, residency: Residency::default() },
             |f, [params, extra]| call.driver.cuLaunchKernel(f, gx, gy, gz, x, y, z, shared, stream, params, extra));
     cuLaunchCooperativeKernel(f, gx, gy, gz, x, y, z, shared, stream, params)
         => launch::kernel(call, f, [params, std::ptr::null_mut()],
-            Shape { grid: [gx, gy, gz], block: [x, y, z], shared, stream, cooperative: true },
+            Shape { grid: [gx, gy, gz], block: [x, y, z], shared, stream, residency: Residency::COOPERATIVE },
             |f, [params, _]| call.driver.cuLaunchCooperativeKernel(f, gx, gy, gz, x, y, z, shared, stream, params));
     cuLaunchKernelEx(config, f, params, extra) => match config.as_ref() {
         None => call.forward(),
@@ -97,18 +99,19 @@ crate::call::hooks! { |call|
     cuStreamEndCapture(stream, _) => graphs::end_capture(call, stream);
     cuGraphDestroy(graph) => graphs::destroy(call, graph);
     cuGraphAddKernelNode_v1(node, graph, after, count, what)
-        => kernel_nodes::put(call, what.as_ref().map(|&it| it.into()),
+        => kernel_nodes::put(call, None, what.as_ref().map(|&it| it.into()),
             |what| call.next.cuGraphAddKernelNode_v1(node, graph, after, count, &what.v1)).map(drop);
-    cuGraphAddKernelNode(node, graph, after, count, what) => kernel_nodes::put(call, what.as_ref().copied(),
+    cuGraphAddKernelNode(node, graph, after, count, what) => kernel_nodes::put(call, None, what.as_ref().copied(),
         |what| call.next.cuGraphAddKernelNode(node, graph, after, count, what)).map(drop);
-    cuGraphKernelNodeSetParams_v1(node, what) => kernel_nodes::put(call, what.as_ref().map(|&it| it.into()),
+    cuGraphKernelNodeSetParams_v1(node, what) => kernel_nodes::put(call, None, what.as_ref().map(|&it| it.into()),
         |what| call.next.cuGraphKernelNodeSetParams_v1(node, &what.v1)).map(drop);
-    cuGraphKernelNodeSetParams(node, what) => kernel_nodes::put(call, what.as_ref().copied(),
+    cuGraphKernelNodeSetParams(node, what) => kernel_nodes::put(call, None, what.as_ref().copied(),
         |what| call.next.cuGraphKernelNodeSetParams(node, what)).map(drop);
     // Both structures start with the function.
     cuGraphKernelNodeGetParams_v1(_, what) => kernel_nodes::describe(call, what.cast(), null_mut());
     cuGraphKernelNodeGetParams(_, what) => kernel_nodes::describe(call, what.cast(),
         what.wrapping_byte_add(offset_of!(CUDA_KERNEL_NODE_PARAMS, kern)).cast());
+    cuGraphAddChildGraphNode(_, _, _, _, child) => kernel_nodes::embed(call, child);
     cuGraphAddMemcpyNode(_, _, _, _, copy, _) => copies::pitched(call, copy.as_ref().copied(), InGraph);
     cuGraphAddMemsetNode(_, _, _, _, fill, _) => match fill.as_ref() {
         None => call.forward(),
@@ -136,17 +139,17 @@ crate::call::hooks! { |call|
     cuGraphExecUpdate_v1(graph, model, _, _) => graphs::update(call, graph, model);
     cuGraphExecUpdate(graph, model, _) => graphs::update(call, graph, model);
     cuGraphExecKernelNodeSetParams_v1(graph, node, what) => graphs::set(call, graph, node,
-        || kernel_nodes::put(call, what.as_ref().map(|&it| it.into()),
+        || kernel_nodes::put(call, Some(graph), what.as_ref().map(|&it| it.into()),
             |what| call.next.cuGraphExecKernelNodeSetParams_v1(graph, node, &what.v1)).map(Parameters::Kernel));
     cuGraphExecKernelNodeSetParams(graph, node, what) => graphs::set(call, graph, node,
-        || kernel_nodes::put(call, what.as_ref().copied(),
+        || kernel_nodes::put(call, Some(graph), what.as_ref().copied(),
             |what| call.next.cuGraphExecKernelNodeSetParams(graph, node, what)).map(Parameters::Kernel));
     cuGraphExecMemcpyNodeSetParams(graph, node, copy, _)
         => graphs::set(call, graph, node, || call.forward().map(|()| Parameters::Copy(*copy)));
     cuGraphExecMemsetNodeSetParams(graph, node, fill, _)
         => graphs::set(call, graph, node, || call.forward().map(|()| Parameters::Fill(*fill)));
     cuGraphExecChildGraphNodeSetParams(graph, node, child)
-        => graphs::set(call, graph, node, || call.forward().map(|()| Parameters::Child(child)));
+        => graphs::set(call, graph, node, || kernel_nodes::embed(call, child).map(|()| Parameters::Child(child)));
     cuGraphExecNodeSetParams(graph, node, what) => graphs::set_any(call, graph, node, what);
     cuGraphNodeSetEnabled(graph, node, is_enabled) => graphs::enable(call, graph, node, is_enabled != 0);
     cuGraphExecDestroy(graph) => graphs::destroy_executable(call, graph);

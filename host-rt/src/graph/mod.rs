@@ -4,6 +4,7 @@
 //! against the shadow. Its copies and memsets are checked here, at each replay, and so is the order of all its nodes: a
 //! replay has one timestamp in its stream, and the graph's edges order the nodes within it.
 
+mod own_entries;
 mod read;
 mod twin;
 
@@ -19,7 +20,7 @@ use twin::{NodeLaunch, Twin};
 
 use crate::error::{Error, Result};
 use crate::memory::{Allocations, FreeWith, Hold};
-use crate::module::{Kernel, LaunchRecord};
+use crate::module::{Kernel, LaunchRecord, Residency};
 use crate::order::{Observers, Stream, Timestamp, Use, User, Verdict, Violation};
 use crate::races::{FlagUse, RaceDetector};
 use crate::runtime::Runtime;
@@ -30,6 +31,8 @@ use crate::stack::Stack;
 enum Work {
     Nothing,
     Kernel(Arc<Kernel>, Vec<(Touch, u64)>, Option<Witness>, Box<NodeLaunch>),
+    /// A checked kernel whose arguments the driver gives only as one buffer.
+    PackedKernel,
     Transfer(Vec<Span>),
     Allocate(u64),
     Free(u64),
@@ -44,6 +47,8 @@ struct Node {
     /// Indices of the nodes that it depends on.
     after: Vec<usize>,
     work: Work,
+    /// Its attributes, if it is a kernel's.
+    residency: Residency,
     /// What it points to stays in quarantine, however large, so that a replay finds it freed and not reused.
     holds: Vec<Hold>,
     is_enabled: bool,

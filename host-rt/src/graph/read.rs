@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use ptxsan_driver::{
-    CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphNode, CUgraphNodeParams,
-    CUgraphNodeType, CUresult,
+    CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUfunction, CUgraph, CUgraphNode,
+    CUgraphNodeParams, CUgraphNodeType, CUlaunchAttributeValue, CUresult,
 };
 use ptxsan_instrument::Shape;
 use rustc_hash::FxHashMap;
@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::{Graph, Node, NodeLaunch, Work};
 use crate::error::{DriverCall, Result};
 use crate::memory::Hold;
-use crate::module::{Arguments, Kernel};
+use crate::module::{Arguments, Kernel, Residency};
 use crate::report::Gap;
 use crate::runtime::Runtime;
 use crate::span::Span;
@@ -39,6 +39,11 @@ pub(super) fn listed(
     Ok(nodes)
 }
 
+/// The function that a node of `kernel` launches.
+pub(super) fn function_of(node: &CUDA_KERNEL_NODE_PARAMS, kernel: &Kernel) -> CUfunction {
+    if node.v1.func.is_null() { kernel.function } else { node.v1.func }
+}
+
 impl GraphReader<'_> {
     /// The graph as it now is.
     pub fn read(&self, graph: CUgraph) -> Result<Graph> {
@@ -63,12 +68,24 @@ impl GraphReader<'_> {
             let after = after.iter().filter_map(|other| indices.get(other).copied()).collect();
             // SAFETY: the parameters are the driver's own.
             let (work, holds) = unsafe { self.work(&self.parameters(handle)?) }?;
-            Ok(Node { handle, after, work, holds, is_enabled: true })
+            let residency =
+                if matches!(work, Work::Kernel(..)) { self.residency(handle) } else { Residency::COOPERATIVE };
+            Ok(Node { handle, after, work, residency, holds, is_enabled: true })
         };
         handles.iter().map(node).collect()
     }
 
-    fn parameters(&self, node: CUgraphNode) -> Result<Parameters> {
+    fn residency(&self, node: CUgraphNode) -> Residency {
+        let attribute = |id| {
+            let mut value = CUlaunchAttributeValue::default();
+            // SAFETY: the result is valid for a write. A device with no clusters may refuse, and then leaves it 0.
+            let _ = unsafe { self.runtime.driver.cuGraphKernelNodeGetAttribute(node, id, &mut value) };
+            (id, value)
+        };
+        Residency::of(Residency::ATTRIBUTES.map(attribute))
+    }
+
+    pub(super) fn parameters(&self, node: CUgraphNode) -> Result<Parameters> {
         fn ask<T: Default>(ask: impl FnOnce(&mut T) -> CUresult) -> Result<T> {
             let mut answer = T::default();
             ask(&mut answer).of("cuGraphNodeGetParams").map(|()| answer)
@@ -96,17 +113,16 @@ impl GraphReader<'_> {
         let Runtime { allocations, quarantine, reporter, .. } = self.runtime;
         let work = match parameters {
             Parameters::Kernel(node) => {
-                let params = node.v1.kernel_params;
-                let Some(kernel) = (self.kernel)(node).filter(|_| !params.is_null()) else {
-                    return Ok((Work::Nothing, Vec::new()));
-                };
+                let Some(kernel) = (self.kernel)(node) else { return Ok((Work::Nothing, Vec::new())) };
                 // SAFETY: as the caller promises.
-                let arguments = unsafe { Arguments::new(&kernel, params) };
+                let arguments = unsafe { Arguments::new(&kernel, node.v1.kernel_params) };
+                if !arguments.are_known() {
+                    return Ok((Work::PackedKernel, Vec::new()));
+                }
                 let holds = arguments.words().filter_map(|word| quarantine.hold(word)).collect();
                 let shape = Shape { grid: node.v1.grid, block: node.v1.block, shared: node.v1.shared_mem_bytes };
                 let (pointers, witness) = (arguments.pointers().collect(), arguments.witness(shape));
-                let own = if node.v1.func.is_null() { kernel.function } else { node.v1.func };
-                let launch = NodeLaunch::new(&kernel, own, shape, arguments);
+                let launch = NodeLaunch::new(&kernel, function_of(node, &kernel), shape, arguments);
                 return Ok((Work::Kernel(kernel, pointers, witness, launch.into()), holds));
             }
             Parameters::Copy(copy) => Work::Transfer(Span::of_copy(copy).collect()),

@@ -1,9 +1,9 @@
 //! Gives the kernel nodes of an executable graph their faster entries.
 //!
-//! The program's graph keeps the own entries, so it reads back as it was built, and may be changed or destroyed. A
+//! The program's graph keeps its functions, so it reads back as it was built, and may be changed or destroyed. A
 //! clone of ours, the *twin*, is kept equal to the executable graph. Bounds are right for one replay only. So before
 //! each, every node's entry and bounds are chosen anew; and if any differs from the last, it is set in the twin, and
-//! the executable graph is updated from that.
+//! the executable graph is updated from that. A graph that can have no twin gets [the own entries](super::own_entries).
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -41,14 +41,15 @@ impl Drop for Twin {
 
 /// What a kernel node launches.
 pub(super) struct NodeLaunch {
-    own: CUfunction,
+    /// The own entry, or the [plain](Kernel::is_plain) function.
+    given: CUfunction,
     shape: Shape,
     arguments: Vec<Box<[u8]>>,
-    /// What the executable graph has in place of `own`.
+    /// What the executable graph has in place of `given`.
     faster: Option<Faster>,
 }
 
-/// A faster entry, and its added parameter.
+/// An entry, and its added parameter if it has one.
 #[derive(PartialEq)]
 pub(crate) struct Faster {
     pub function: CUfunction,
@@ -57,17 +58,17 @@ pub(crate) struct Faster {
 }
 
 impl NodeLaunch {
-    pub fn new(kernel: &Kernel, own: CUfunction, shape: Shape, arguments: Arguments) -> Self {
+    pub fn new(kernel: &Kernel, given: CUfunction, shape: Shape, arguments: Arguments) -> Self {
         let copy = |(index, param): (usize, &ptxsan_instrument::Param)| {
             let mut bytes = vec![0; param.size as usize];
             arguments.read(index, 0, &mut bytes);
             bytes.into()
         };
-        Self { own, shape, arguments: kernel.params().iter().enumerate().map(copy).collect(), faster: None }
+        Self { given, shape, arguments: kernel.params().iter().enumerate().map(copy).collect(), faster: None }
     }
 
     fn function(&self) -> CUfunction {
-        self.faster.as_ref().map_or(self.own, |faster| faster.function)
+        self.faster.as_ref().map_or(self.given, |faster| faster.function)
     }
 
     fn pointers(&self) -> Vec<*mut c_void> {
@@ -76,25 +77,25 @@ impl NodeLaunch {
 }
 
 impl GraphReader<'_> {
-    /// [`GraphReader::read`], for a graph that `executable` has just been made or updated from.
-    pub fn read_executable(&self, graph: CUgraph, executable: CUgraphExec) -> Result<Graph> {
+    /// [`GraphReader::read`], for a graph that an executable one is about to be made or updated from. Then call
+    /// [`Graph::bind`].
+    pub fn read_with_twin(&self, graph: CUgraph) -> Result<Graph> {
         let mut read = self.read(graph)?;
-        read.twin = Twin::new(&self.runtime.driver, graph, executable, &read.nodes);
+        read.twin = Twin::new(&self.runtime.driver, graph, &read.nodes);
         Ok(read)
     }
 }
 
 impl Twin {
-    fn new(driver: &Arc<Driver>, original: CUgraph, executable: CUgraphExec, nodes: &[Node]) -> Option<Self> {
+    fn new(driver: &Arc<Driver>, original: CUgraph, nodes: &[Node]) -> Option<Self> {
         // Other kinds of node can be changed by calls that have no hook, or free memory within a replay.
         let is_followed = |node: &Node| matches!(node.work, Work::Nothing | Work::Kernel(..) | Work::Transfer(_));
         if !nodes.iter().all(is_followed) || !nodes.iter().any(|node| matches!(node.work, Work::Kernel(..))) {
             return None;
         }
-        let (mut flags, mut graph) = (0, CUgraph::NULL);
-        // SAFETY: the program has just used both graphs, and the results are valid for a write.
+        let (mut graph, executable) = (CUgraph::NULL, CUgraphExec::NULL);
+        // SAFETY: the driver has just listed the graph's nodes, and the results are valid for a write.
         unsafe {
-            driver.cuGraphExecGetFlags(executable, &mut flags).ok().ok().filter(|()| flags & DEVICE_LAUNCH == 0)?;
             // It refuses a graph with conditional or memory nodes.
             driver.cuGraphClone(&mut graph, original).ok().ok()?;
             let mut twin = Self { driver: driver.clone(), graph, executable, nodes: Vec::new(), is_applied: false };
@@ -137,25 +138,11 @@ impl Twin {
 
     /// Gives the executable graph what the `launches` now have. Those with the `changed` indices differ from the twin's.
     fn update(&mut self, launches: &[(usize, &NodeLaunch)], changed: &[usize]) -> Result<()> {
-        const LIMIT: CUfunction_attribute = CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // A node keeps its dynamic shared memory when the program lowers the kernel's limit, but could not be set again.
-        let (driver, mut lowered) = (self.driver.clone(), Vec::new());
-        for (_, launch) in launches.iter().filter(|(_, launch)| launch.shape.shared > 0) {
-            let (function, needed, mut limit) = (launch.function(), launch.shape.shared as i32, 0);
-            // SAFETY: the function is loaded, and the result is valid for a write.
-            unsafe {
-                if driver.cuFuncGetAttribute(&mut limit, LIMIT, function).ok().is_ok() && limit < needed {
-                    lowered.extend(driver.cuFuncSetAttribute(function, LIMIT, needed).ok().map(|()| (function, limit)));
-                }
-            }
-        }
-        let mut to_set = launches.iter().filter(|(index, _)| changed.binary_search(index).is_ok());
-        let status = to_set.try_for_each(|(index, launch)| self.set(*index, launch)).and_then(|()| self.apply());
-        for (function, limit) in lowered.into_iter().rev() {
-            // SAFETY: the function is loaded.
-            let _ = unsafe { driver.cuFuncSetAttribute(function, LIMIT, limit) };
-        }
-        status
+        let needs = launches.iter().map(|(_, launch)| (launch.function(), launch.shape.shared));
+        with_shared_memory(&self.driver.clone(), needs, || {
+            let mut to_set = launches.iter().filter(|(index, _)| changed.binary_search(index).is_ok());
+            to_set.try_for_each(|(index, launch)| self.set(*index, launch)).and_then(|()| self.apply())
+        })
     }
 
     fn apply(&mut self) -> Result<()> {
@@ -166,18 +153,70 @@ impl Twin {
     }
 }
 
+/// Runs `work` while each function may have as much dynamic shared memory as it `needs`. A node keeps that when the program
+/// lowers the kernel's limit, but could not be set again.
+pub(super) fn with_shared_memory<T>(
+    driver: &Driver,
+    needs: impl IntoIterator<Item = (CUfunction, u32)>,
+    work: impl FnOnce() -> T,
+) -> T {
+    const LIMIT: CUfunction_attribute = CUfunction_attribute::MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    let mut lowered = Vec::new();
+    for (function, needed) in needs.into_iter().filter(|&(_, needed)| needed > 0) {
+        let (needed, mut limit) = (needed as i32, 0);
+        // SAFETY: the function is loaded, and the result is valid for a write.
+        unsafe {
+            if driver.cuFuncGetAttribute(&mut limit, LIMIT, function).ok().is_ok() && limit < needed {
+                lowered.extend(driver.cuFuncSetAttribute(function, LIMIT, needed).ok().map(|()| (function, limit)));
+            }
+        }
+    }
+    let result = work();
+    for (function, limit) in lowered.into_iter().rev() {
+        // SAFETY: the function is loaded.
+        let _ = unsafe { driver.cuFuncSetAttribute(function, LIMIT, limit) };
+    }
+    result
+}
+
 impl Graph {
+    /// Names the executable graph that the driver has just made or updated from it.
+    pub fn bind(&mut self, executable: CUgraphExec) {
+        self.twin = self.twin.take().and_then(|mut twin| {
+            let mut flags = 0;
+            // SAFETY: the driver checks the handle, and the result is valid for a write.
+            unsafe { twin.driver.cuGraphExecGetFlags(executable, &mut flags) }.ok().ok()?;
+            twin.executable = executable;
+            (flags & DEVICE_LAUNCH == 0).then_some(twin)
+        });
+    }
+
+    /// Whether its nodes' entries can be chosen before each replay.
+    pub fn has_twin(&self) -> bool {
+        self.twin.is_some()
+    }
+
+    /// The first of its own nodes' kernels that was given its [plain](Kernel::is_plain) function.
+    pub fn first_plain_kernel(&self) -> Option<Arc<Kernel>> {
+        self.nodes.iter().find_map(|node| match &node.work {
+            Work::Kernel(kernel, .., launch) if kernel.is_plain(launch.given) => Some(kernel.clone()),
+            _ => None,
+        })
+    }
+
     /// Whether the executable graph has bounds in it, which go stale unless they are chosen anew for each replay.
     pub fn holds_bounds(&self) -> bool {
         self.twin.as_ref().is_some_and(|twin| twin.is_applied)
     }
 
-    /// Gives each kernel node the entry that `choose` gives, for the next replay. Returns whether all are proved.
+    /// Gives each kernel node the entry that `choose` gives, or else its `own`, for the next replay. Returns whether all
+    /// are proved.
     ///
     /// After an error, the nodes may be left with the bounds of an earlier replay.
     pub(crate) fn choose_entries(
         &mut self,
-        choose: impl Fn(&Kernel, Shape, Arguments) -> Option<Faster>,
+        choose: impl Fn(&Kernel, Shape, bool, Arguments) -> Option<Faster>,
+        own: impl Fn(&Kernel) -> CUfunction,
     ) -> Result<bool> {
         let Some(twin) = &mut self.twin else { return Ok(false) };
         let (mut changed, mut are_proved) = (Vec::new(), true);
@@ -185,7 +224,10 @@ impl Graph {
             let Work::Kernel(kernel, .., launch) = &mut node.work else { continue };
             let mut pointers = launch.pointers();
             // SAFETY: there is a pointer to a copy of each argument.
-            let faster = choose(kernel, launch.shape, unsafe { Arguments::new(kernel, pointers.as_mut_ptr()) });
+            let arguments = unsafe { Arguments::new(kernel, pointers.as_mut_ptr()) };
+            let own = || Faster { function: own(kernel), bounds: Vec::new(), is_proved: false };
+            let faster = choose(kernel, launch.shape, node.residency.is_needed(kernel), arguments)
+                .or_else(|| kernel.is_plain(launch.given).then(own));
             are_proved &= faster.as_ref().is_some_and(|faster| faster.is_proved);
             if faster != launch.faster {
                 launch.faster = faster;
@@ -201,7 +243,7 @@ impl Graph {
         });
         match twin.update(&Vec::from_iter(launches), &changed) {
             Ok(()) => Ok(are_proved),
-            // The driver updates no graph whose nodes kernels can change. Such a one keeps its own entries.
+            // The driver updates no graph whose nodes kernels can change. Such a one needs the own entries.
             Err(error) => self.twin.take().filter(|twin| twin.is_applied).map_or(Ok(false), |_| Err(error)),
         }
     }

@@ -25,7 +25,7 @@ pub struct Launch<'a> {
     pub block: [u32; 3],
     /// Dynamic shared memory, in bytes.
     pub shared: u32,
-    /// Whether it is cooperative or in clusters, so that the driver must hold some of its blocks at once.
+    /// Whether it is cooperative, or otherwise [needs its blocks resident](super::Residency::is_needed).
     pub cooperative: bool,
     /// A pointer to each argument; null if they are not known.
     pub params: *mut *mut c_void,

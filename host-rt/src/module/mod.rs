@@ -4,6 +4,7 @@ mod entries;
 mod instrumenting;
 mod launch;
 mod request;
+mod residency;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -18,6 +19,7 @@ pub use instrumenting::{instrument, instrument_for};
 pub use launch::Launch;
 pub(crate) use launch::{Arguments, LaunchRecord, REMEMBERED_LAUNCHES};
 pub(crate) use request::{Objects, Request};
+pub use residency::Residency;
 
 use crate::error::Result;
 use crate::names::nested_names;
@@ -99,6 +101,16 @@ impl Kernel {
     /// The driver's handle of the kernel in [its module](Module::handle), on which the program sets attributes.
     pub fn function(&self) -> CUfunction {
         self.function
+    }
+
+    /// Whether `function` is the program's own code for it, where its checks are in entries that are loaded on demand.
+    pub fn is_plain(&self, function: CUfunction) -> bool {
+        self.module.on_demand.is_some() && function == self.function
+    }
+
+    /// The context that it is loaded in.
+    pub fn context(&self) -> CUcontext {
+        self.module.context
     }
 
     /// Its mangled name.

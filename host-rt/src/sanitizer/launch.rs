@@ -97,6 +97,7 @@ impl Sanitizer {
                 extended.push(bounds.as_mut_ptr().cast());
                 (chosen.function, extended.as_mut_ptr())
             }
+            None if captured => (self.node_entry(kernel), params),
             None => (self.own_entry(kernel), params),
         };
         let tracked = kernel.module.may_continue && !captured;
@@ -132,37 +133,32 @@ impl Sanitizer {
         self.submit(stream, may_continue && !captured, submit)
     }
 
-    /// Gives the graph's kernel nodes the fastest entries that its next launch, on `stream`, can take. Call it in the
-    /// `submit` of [`Sanitizer::launch_opaque`].
+    /// Gives the graph's kernel nodes the fastest entries that its next launch can take, and returns whether all are proved.
+    /// If that launch `is_captured`, they are the own entries, which `own` loads in any context.
     ///
-    /// # Safety
-    /// The stream is valid.
-    pub unsafe fn choose_entries(&self, graph: &mut Graph, stream: CUstream) {
+    /// Before a launch, call it in the `submit` of [`Sanitizer::launch_opaque`].
+    pub fn choose_entries(&self, graph: &mut Graph, is_captured: bool, own: impl Fn(&Kernel) -> CUfunction) -> bool {
         let allocations = &self.runtime.allocations;
-        // SAFETY: as the caller promises.
-        let captured = unsafe { self.context.driver().is_captured(stream) };
         let may_specialize = self.state.lock().may_specialize();
         let objects = &Visible { sanitizer: self, uses: &LaunchUses::default() };
         // A graph's nodes log no uses, so only the shadow can show one that races with a free.
         let is_ordered = |(_, address)| allocations.buffer_at(address).is_some_and(|buffer| buffer.is_logged);
-        let choose = |kernel: &Kernel, shape, arguments: Arguments| {
-            if captured || kernel.module.context != self.context.handle() || arguments.pointers().any(is_ordered) {
+        let choose = |kernel: &Kernel, shape, cooperative, arguments: Arguments| {
+            if is_captured || kernel.module.context != self.context.handle() || arguments.pointers().any(is_ordered) {
                 return None;
             }
-            // Any node may be cooperative, or in clusters.
-            let request = Request { shape, cooperative: true, arguments, objects, may_specialize };
+            let request = Request { shape, cooperative, arguments, objects, may_specialize };
             let (chooser, mut words) = (self.chooser(kernel), [0; DirectEntry::MAX_WORDS]);
             let Chosen { function, entry, is_proved, .. } =
                 chooser.fill(chooser.fastest(&request)?, 0, &request, &mut words)?;
             Some(Faster { function, bounds: words[..entry.words()].to_vec(), is_proved })
         };
-        match graph.choose_entries(choose) {
-            Ok(are_proved) => {
-                self.runtime.reporter.update_stats(|stats| stats.proved_launches += u64::from(are_proved))
+        graph.choose_entries(choose, own).unwrap_or_else(|error| {
+            if !driver_code(&error).is_sticky() {
+                self.runtime.reporter.fail(format!("cannot update the bounds in a graph: {error}"));
             }
-            Err(error) if driver_code(&error).is_sticky() => {}
-            Err(error) => self.runtime.reporter.fail(format!("cannot update the bounds in a graph: {error}")),
-        }
+            false
+        })
     }
 
     /// Counts a launch of `kernel`, and lists it if it is not wholly checked. [`Sanitizer::launch`] does this itself.

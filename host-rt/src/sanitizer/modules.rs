@@ -3,6 +3,7 @@
 
 use std::ffi::CString;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use ptxsan_abi::control::{LINK_SYMBOL, Link};
 use ptxsan_driver::{CUfunction, CUmodule, CUresult};
@@ -56,6 +57,11 @@ impl Sanitizer {
         let imports = table.imports.resolve(|symbol| find_variable(&entered, handle, symbol))?;
         let on_demand = OnDemand { load, loaded: Default::default(), imports };
         let module = self.add_module(handle, table, has_runtime, Some(on_demand))?;
+        // The kernel as it came, which runs where a launch is left unchecked, has the image's copies of its literals.
+        for symbol in module.table.variables.iter().map(|&index| &module.table.symbols[index as usize].name) {
+            let found = find_global(&entered, handle, symbol)?;
+            found.map_or(Ok(()), |(address, size)| self.adopt_variable(&module, symbol, address, size))?;
+        }
         self.note_heap_users(&module.table, false);
         Ok(module)
     }
@@ -157,6 +163,16 @@ impl Sanitizer {
             }
             kernel.function
         })
+    }
+
+    /// The function for a new node of a graph. That is the [plain](Kernel::is_plain) one where the choice can wait until the
+    /// graph is instantiated.
+    pub fn node_entry(&self, kernel: &Kernel) -> CUfunction {
+        if self.runtime.has_conditional_nodes.load(Ordering::Acquire) {
+            self.own_entry(kernel)
+        } else {
+            kernel.function
+        }
     }
 
     pub(super) fn chooser<'a>(&'a self, kernel: &'a Kernel) -> Chooser<'a, impl Fn(&str) -> Result<CUfunction>> {

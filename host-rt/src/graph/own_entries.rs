@@ -1,0 +1,42 @@
+//! Puts the own entries into the program's graph, where the entries of its replays cannot be [chosen](super::twin).
+
+use ptxsan_driver::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUgraph, CUgraphNode, CUkernel};
+
+use super::read::{function_of, listed};
+use super::twin::with_shared_memory;
+use super::{GraphReader, Parameters};
+use crate::module::Kernel;
+
+impl GraphReader<'_> {
+    /// Gives each node with a [plain](Kernel::is_plain) function its kernel's `own`, also in child graphs. Returns whether
+    /// it changed any.
+    pub fn give_own_entries(&self, graph: CUgraph, own: &dyn Fn(&Kernel) -> CUfunction) -> bool {
+        let driver = &self.runtime.driver;
+        // SAFETY: there is room for as many nodes as the count says, and the driver checks the graph.
+        let nodes = listed("cuGraphGetNodes", |nodes, count| unsafe { driver.cuGraphGetNodes(graph, nodes, count) });
+        let changes = nodes.unwrap_or_default().into_iter().filter(|&node| match self.parameters(node) {
+            Ok(Parameters::Kernel(parameters)) => self.give_own_entry(node, parameters, own),
+            Ok(Parameters::Child(child)) => self.give_own_entries(child, own),
+            _ => false,
+        });
+        changes.count() > 0
+    }
+
+    fn give_own_entry(
+        &self,
+        node: CUgraphNode,
+        mut parameters: CUDA_KERNEL_NODE_PARAMS,
+        own: &dyn Fn(&Kernel) -> CUfunction,
+    ) -> bool {
+        let plain = (self.kernel)(&parameters).filter(|kernel| kernel.is_plain(function_of(&parameters, kernel)));
+        let Some(kernel) = plain else { return false };
+        (parameters.v1.func, parameters.kern) = (own(&kernel), CUkernel::NULL);
+        let (driver, need) = (&self.runtime.driver, (parameters.v1.func, parameters.v1.shared_mem_bytes));
+        // SAFETY: the parameters are the node's, but for a function with the same signature.
+        let set = || unsafe { driver.cuGraphKernelNodeSetParams(node, &parameters) }.ok();
+        let refuse = |code: &_| {
+            self.runtime.reporter.unchecked(kernel.symbol(), &format!("a graph refused its checked code with {code}"))
+        };
+        with_shared_memory(driver, [need], set).inspect_err(refuse).is_ok()
+    }
+}
