@@ -127,7 +127,8 @@ pub unsafe fn attribute(call: &Call, value: *mut c_int, attribute: CUfunction_at
     call.forward()?;
     let depends_on_checks =
         matches!(attribute, Attribute::MAX_THREADS_PER_BLOCK | Attribute::NUM_REGS | Attribute::LOCAL_SIZE_BYTES);
-    let Some((context, own)) = answering(call, handle, |kernel| depends_on_checks && kernel.may_wait()) else {
+    let Some((context, own)) = answering(call, handle, |kernel| depends_on_checks && kernel.may_synchronize_blocks())
+    else {
         return Ok(());
     };
     let _entered = context.sanitizer.enter();

@@ -1,11 +1,11 @@
 //! Whether a kernel has the instructions by which a flag is set or polled, and so may order work in other streams.
 
-use ptxsan_ptx::cfg::Cfg;
 use ptxsan_ptx::op::{Access, AtomicOp, Fence, FenceKind, Scope, Space};
-use ptxsan_ptx::{Body, Instruction, Name, Op, Statement};
-use rustc_hash::FxHashMap;
+use ptxsan_ptx::{Body, Instruction, Op, Operand, Reg, Statement};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::spin_loops;
 use crate::call_graph::{CallGraph, FunctionId};
 use crate::plan::Subject;
 
@@ -16,48 +16,81 @@ pub struct Flags {
     pub sets: bool,
     /// It has a volatile, uncached or atomic load, or an atomic, whose result it uses.
     pub polls: bool,
-    /// It has such instructions, but runs each at most once, so it cannot spin on a flag.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub are_outside_loops: bool,
+    /// What it may wait for with those instructions, if it has any.
+    #[serde(default, skip_serializing_if = "Spin::is_default")]
+    spin: Spin,
+}
+
+/// What a kernel may wait for in a loop, from the least to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Spin {
+    /// Nothing in global memory.
+    Never,
+    /// Its own blocks, at the barrier of a cooperative grid.
+    OnGrid,
+    /// Any work. With a fence or a volatile store in the loop, even a plain load there is repeated.
+    #[default]
+    OnAnything,
+}
+
+impl Spin {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Flags {
-    /// Whether it may wait for a flag. With a fence or a volatile store in a loop, even a plain load there is repeated.
-    pub fn may_spin(self) -> bool {
-        (self.sets || self.polls) && !self.are_outside_loops
+    /// What the kernel may wait for.
+    pub fn spin(self) -> Spin {
+        if self.sets || self.polls { self.spin } else { Spin::Never }
     }
 
-    /// Those of each function, with all that it calls.
+    /// Those of each kernel, with all that it calls.
     pub(crate) fn of_all(graph: &CallGraph, subjects: &[Subject<'_>]) -> impl Fn(FunctionId) -> Self {
-        let own = Vec::from_iter(subjects.iter().map(|subject| Self::of_statements(subject.body)));
-        let has_any = graph.reaches(|id| !own[id].is_empty() || graph.nodes[id].calls_indirectly);
-        let repeats_any = |(subject, may_recur): (&Subject<'_>, bool)| {
-            let has_one = |statement: usize| {
-                let call = subject.body.statements[statement].instruction().and_then(Instruction::as_call);
-                let calls_one = |name: &Name| graph.id(name).is_some_and(|callee| has_any[callee]);
-                own[subject.id].contains_key(&statement) || call.is_some_and(|it| it.name().is_none_or(calls_one))
+        let own = Vec::from_iter(subjects.iter().map(Self::of_statements));
+        let is_beyond_grid = |id: FunctionId| own[id].values().any(|it| it.spin == Spin::OnAnything);
+        let reaches_flags = graph.reaches(|id| is_beyond_grid(id) || graph.nodes[id].calls_indirectly);
+        let spin_of = |(subject, may_recur): (&Subject<'_>, bool)| {
+            let Subject { id, function, body, analysis } = *subject;
+            let of_statement = |statement: usize| match body.statements[statement].instruction()?.as_call() {
+                Some(call) => (call.name().is_none_or(|name| graph.id(name).is_some_and(|it| reaches_flags[it])))
+                    .then_some(Spin::OnAnything),
+                None => own[id].get(&statement).map(|flags| flags.spin),
             };
-            has_any[subject.id] && (may_recur || in_cycles(&subject.analysis.cfg).any(has_one))
+            if may_recur && reaches_flags[id] {
+                return Some(Spin::OnAnything);
+            }
+            let has_any = reaches_flags[id] || !own[id].is_empty();
+            let blocks = has_any.then(|| spin_loops::blocks(function, body, &analysis.cfg))?;
+            blocks
+                .into_iter()
+                .flat_map(|block| analysis.cfg.blocks[block].statements.clone())
+                .filter_map(of_statement)
+                .max()
         };
-        let repeats = Vec::from_iter(subjects.iter().zip(graph.may_recur()).map(repeats_any));
+        let spins = Vec::from_iter(subjects.iter().zip(graph.may_recur()).map(spin_of));
         move |kernel| {
             let reachable = graph.reachable(kernel);
             let all = || reachable.iter().flat_map(|&id| own[id].values());
-            let (sets, polls) = (all().any(|it| it.sets), all().any(|it| it.polls));
-            Self { sets, polls, are_outside_loops: (sets || polls) && !reachable.iter().any(|&id| repeats[id]) }
+            let spin = reachable.iter().filter_map(|&id| spins[id]).max().unwrap_or(Spin::Never);
+            let flags = Self { sets: all().any(|it| it.sets), polls: all().any(|it| it.polls), spin };
+            if all().next().is_some() { flags } else { Self::default() }
         }
     }
 
-    /// By statement, those that have any.
-    fn of_statements(body: &Body) -> FxHashMap<usize, Self> {
-        let mut is_read = vec![false; body.registers.len()];
+    /// By statement, those that have any, and what each would wait for in a loop.
+    fn of_statements(&Subject { body, .. }: &Subject<'_>) -> FxHashMap<usize, Self> {
+        let (mut is_read, of_driver) = (vec![false; body.registers.len()], from_environment(body));
         body.instructions().for_each(|instruction| instruction.for_each_read(|reg| is_read[reg.0 as usize] = true));
         let of_one = |(index, statement): (usize, &Statement)| {
             let instruction = statement.instruction()?;
             let (flags, mut is_used) = (Self::of_one(instruction), false);
             // nvcc writes `atom` also where nothing takes the result.
             instruction.for_each_written(|reg| is_used |= is_read[reg.0 as usize]);
-            Some((index, Self { polls: flags.polls && is_used, ..flags })).filter(|(_, it)| it.sets || it.polls)
+            let flags = Some(Self { polls: flags.polls && is_used, ..flags }).filter(|it| it.sets || it.polls)?;
+            let is_grid_barrier = instruction.addresses().any(|address| is_made_of(address, &of_driver));
+            Some((index, if is_grid_barrier { Self { spin: Spin::OnGrid, ..flags } } else { flags }))
         };
         body.statements.iter().enumerate().filter_map(of_one).collect()
     }
@@ -78,17 +111,37 @@ impl Flags {
             }
             _ => (false, false),
         };
-        Self { sets, polls, are_outside_loops: false }
+        Self { sets, polls, spin: Spin::OnAnything }
     }
 }
 
-/// The statements that lie between a backward branch and its target. That takes in every cycle, also an irreducible one.
-fn in_cycles(cfg: &Cfg) -> impl Iterator<Item = usize> {
-    let mut first_target = usize::MAX;
-    cfg.blocks.iter().enumerate().rev().flat_map(move |(id, block)| {
-        first_target = block.successors.iter().copied().fold(first_target, usize::min);
-        if first_target <= id { block.statements.clone() } else { 0..0 }
-    })
+/// The registers that hold only what is computed from `%envreg`, by which the driver passes the address of a grid's barrier.
+fn from_environment(body: &Body) -> FxHashSet<Reg> {
+    let (mut found, mut is_other) = (FxHashSet::default(), vec![false; body.registers.len()]);
+    for instruction in body.instructions() {
+        let variable = || instruction.sources().iter().filter(|source| !matches!(source, Operand::Constant(_)));
+        let is_derived = instruction.op().is_arithmetic()
+            && variable().next().is_some()
+            && variable().all(|source| is_made_of(source, &found));
+        instruction.for_each_written(|reg| {
+            is_other[reg.0 as usize] |= !is_derived;
+            if is_other[reg.0 as usize] {
+                found.remove(&reg)
+            } else {
+                found.insert(reg)
+            };
+        });
+    }
+    found
+}
+
+fn is_made_of(operand: &Operand, from_environment: &FxHashSet<Reg>) -> bool {
+    match operand {
+        Operand::Special(name) => name.starts_with("%envreg"),
+        Operand::Register(reg) => from_environment.contains(reg),
+        Operand::Address(base, _) => is_made_of(base, from_environment),
+        _ => false,
+    }
 }
 
 #[cfg(test)]
@@ -100,22 +153,33 @@ mod tests {
             .func again() { fence.sc.gpu; call again; ret; }";
         let may_spin = |code: &str| {
             let code = code.replace("poll", "ld.volatile.global.u32 %v, [%a]; setp.eq.u32 %p, %v, 0");
-            let text = format!("{functions} .entry k() {{ .reg .u64 %a; .reg .u32 %v; .reg .pred %p; {code} ret; }}");
-            crate::instrument(&text, &crate::Options::default()).unwrap().table.kernels[0].flags.may_spin()
+            let code = code.replace("load", "ld.global.u32 %v, [%a]; setp.eq.u32 %p, %v, 0");
+            let code = code.replace("count", "add.u32 %i, %i, 1; setp.lt.u32 %q, %i, 9");
+            let text =
+                format!("{functions} .entry k() {{ .reg .u64 %a; .reg .u32 %v, %i; .reg .pred %p, %q; {code} ret; }}");
+            crate::instrument(&text, &crate::Options::default()).unwrap().table.kernels[0].flags.spin()
+                == super::Spin::OnAnything
         };
         let spinning = [
             "L: poll; @%p bra L;",
             "@%p bra B; A: poll; B: @%p bra A;",
             "bra B; A: bra C; B: poll; bra D; C: bra B; D: @%p bra A;",
-            "L: call outer; @%p bra L;",
+            "L: call outer; load; @%p bra L;",
             "call again;",
-            "t: .callprototype _ (); mov.u64 %a, fence; L: call %a, (), t; @%p bra L;",
+            "t: .callprototype _ (); mov.u64 %a, fence; L: call %a, (), t; load; @%p bra L;",
+            "L: poll; @%p ret; count; @%q bra L;",
+            "L: poll; @%p bra M; add.u32 %i, %i, 9; M: count; @%q bra L;",
+            "L: poll; @%p add.u32 %i, %i, 9; count; @%q bra L;",
+            "M: L: poll; count; @%q bra L; @%p bra M;",
+            "L: poll; bra L;",
         ];
         let others = [
             "poll; call outer;",
-            "poll; L: call nothing; @%p bra L; fence.sc.gpu;",
-            "L: ld.global.u32 %v, [%a]; setp.eq.u32 %p, %v, 0; @%p bra L;",
+            "poll; L: call nothing; load; @%p bra L; fence.sc.gpu;",
+            "L: load; @%p bra L;",
+            "L: poll; @%p bra M; call outer; M: count; @%q bra L;",
+            "poll; L: poll; setp.lt.u32 %q, %i, 9; @%q bra E; add.u32 %i, %i, 1; bra L; E:",
         ];
-        assert_eq!((spinning.map(may_spin), others.map(may_spin)), ([true; 6], [false; 3]));
+        assert_eq!((spinning.map(may_spin), others.map(may_spin)), ([true; 11], [false; 5]));
     }
 }

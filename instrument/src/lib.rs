@@ -27,7 +27,7 @@ use ptxsan_abi::ring::Fault;
 use ptxsan_ptx::{Module, ParseError};
 use serde::{Deserialize, Serialize};
 
-pub use flags::Flags;
+pub use flags::{Flags, Spin};
 pub use locate::locate;
 pub use origins::Origins;
 pub use proof::{Proof, ProvedEntry, Prover, Shape, Witness};

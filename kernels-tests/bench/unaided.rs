@@ -38,7 +38,7 @@ pub struct Arguments {
     /// With `--unaided`, load the cubins of NVIDIA's compile-time mode.
     #[arg(long, hide = true)]
     memcheck_cubins: bool,
-    /// With `--unaided`, launch each kernel as the one node of a graph.
+    /// With `--unaided` or `--once`, launch each kernel as the one node of a graph.
     #[arg(long, hide = true)]
     in_graphs: bool,
     /// Only write those cubins into this folder, for a machine with no ptxas.
@@ -56,7 +56,7 @@ impl Arguments {
         }
         if self.once {
             let run = |device: Device| kernels.iter().try_for_each(|it| device.time(it, false, None).map(drop));
-            return Some(Device::open(false).and_then(run));
+            return Some(Device::open(false).map(|it| Device { uses_graphs: self.in_graphs, ..it }).and_then(run));
         }
         self.unaided.as_ref().map(|file| Ok(fs::write(file, serde_json::to_vec(&self.times(kernels)?)?)?))
     }

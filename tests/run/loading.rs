@@ -62,12 +62,12 @@ fn machine_code_that_may_come_from_other_ptx_does_not_stand_in_for_the_proved_en
 #[test]
 fn a_query_loads_the_entry_that_answers() {
     let loaded = ["only-query", "query-waiter", "query-occupancy"].map(|it| entries(&handed_over(it)).join(" "));
-    assert_eq!(loaded, ["", "wait_for", "mark"]);
+    assert_eq!(loaded, ["", "take_ticket wait_for", "mark"]);
 }
 
 #[test]
-fn an_atomic_or_a_fence_outside_a_loop_has_nothing_loaded_ahead() {
-    assert_eq!(entries(&handed_over("after-ticket")), [""; 0]);
+fn a_grid_barrier_or_an_atomic_in_a_counted_loop_has_nothing_loaded_ahead() {
+    assert!(matches!(&entries(&handed_over("after-ticket"))[..], [only] if only.starts_with("take_ticket$")));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use ptxsan_driver::{CUcontext, CUfunction, CUmodule};
-use ptxsan_instrument::{Param, SiteTable};
+use ptxsan_instrument::{Param, SiteTable, Spin};
 
 use entries::Entries;
 pub(crate) use entries::{Chooser, Chosen};
@@ -120,7 +120,12 @@ impl Kernel {
 
     /// Whether it may wait for work that is submitted after it.
     pub fn may_wait(&self) -> bool {
-        self.described().flags.may_spin() && !self.is_library_algorithm
+        self.described().flags.spin() == Spin::OnAnything && !self.is_library_algorithm
+    }
+
+    /// Whether its blocks may wait for each other, and so must all be resident.
+    pub fn may_synchronize_blocks(&self) -> bool {
+        self.described().flags.spin() != Spin::Never && !self.is_library_algorithm
     }
 
     /// Whether it is known to wait for no later kernel, and to run with any number of its blocks resident.

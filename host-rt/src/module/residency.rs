@@ -38,6 +38,8 @@ impl Residency {
 
     /// Whether the launch may fail or hang with an entry of which fewer blocks fit than of the kernel.
     pub fn is_needed(self, kernel: &Kernel) -> bool {
-        self.is_cooperative || self.cluster_size > PORTABLE_CLUSTER_SIZE || self.cluster_size > 0 && kernel.may_wait()
+        self.is_cooperative
+            || self.cluster_size > PORTABLE_CLUSTER_SIZE
+            || self.cluster_size > 0 && kernel.may_synchronize_blocks()
     }
 }

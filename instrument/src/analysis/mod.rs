@@ -7,6 +7,7 @@ pub(crate) mod frame;
 pub(crate) mod induction;
 pub(crate) mod mbarriers;
 pub(crate) mod provenance;
+pub(crate) mod spin_loops;
 pub(crate) mod symbols;
 pub(crate) mod values;
 pub(crate) mod wgmma;

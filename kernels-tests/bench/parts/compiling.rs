@@ -18,7 +18,7 @@ const SOURCES: [(&str, Source); 2] = [("bench.cu", Source::Usual), ("CUB", Sourc
 const PROGRAM: &str = "kernels-tests/corpus/clean/cub_scan_sort_reduce.cu";
 
 pub fn measure(bench: &mut Bench) -> Result<()> {
-    let (mut needed, mut needless, mut idle) = (0, 0, 0);
+    let (mut needed, mut needless, mut idle, mut for_graphs) = (0, 0, 0, 0);
     let takes_times = bench.takes_times && prebuilt().is_none();
     let mut table = Table::new("compiling", &["kernel", "entry", "PTX, KB", "has the exact check", "ptxas, ms"]);
     for (name, source) in SOURCES {
@@ -27,15 +27,16 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
             continue;
         }
         let (some, plain) = (Vec::from_iter(kernels.iter().copied().step_by(2)), source.ptx());
-        let modules = handed_over(bench, &some)?;
+        let modules = handed_over(bench, &some, false)?;
         let is_launched = |entry: &&str| some.iter().any(|kernel| kernel.symbol(&plain) == kernel_and_form(entry).0);
         needed += modules.iter().flat_map(|ptx| entries(ptx)).filter(is_launched).count();
         needless += modules.iter().flat_map(|ptx| entries(ptx)).filter(|entry| !is_launched(entry)).count();
         idle += entries(&plain).count() - some.len();
+        for_graphs += handed_over(bench, &some, true)?.iter().filter(|ptx| !modules.contains(ptx)).count();
 
         if takes_times {
             let (mut total, mut lines) = (0.0, Vec::new());
-            for ptx in handed_over(bench, &kernels)? {
+            for ptx in handed_over(bench, &kernels, false)? {
                 let ((symbol, form), seconds) = (kernel_and_form(entries(&ptx).next().unwrap_or_default()), time(&ptx));
                 let kernel = kernels.iter().find(|it| it.symbol(&plain) == symbol).map_or(symbol, |it| it.name);
                 let has_runtime = if ptx.contains("__asan_check") { "yes" } else { "no" };
@@ -57,6 +58,8 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     // A run that hands nothing over shows nothing.
     let row = row.counted(needless.to_string(), needless == 0 && needed > 0);
     bench.rows.push(row.beside(format!("{idle} such kernels; {needed} entries for the others")));
+    let row = Row::new("further entries compiled where those launches are in graphs", "none");
+    bench.rows.push(row.counted(for_graphs.to_string(), for_graphs == 0));
     bench.details.extend((!table.lines.is_empty()).then_some(table));
     Ok(())
 }
@@ -80,8 +83,9 @@ fn kernel_and_form(entry: &str) -> (&str, &str) {
 }
 
 /// The checked modules of a run that launches each of `kernels` once.
-fn handed_over(bench: &Bench, kernels: &[&Kernel]) -> Result<Vec<String>> {
+fn handed_over(bench: &Bench, kernels: &[&Kernel], in_graphs: bool) -> Result<Vec<String>> {
     let mut own = Command::new(env::current_exe()?);
+    own.args(in_graphs.then_some("--in-graphs"));
     dumped_by(bench, own.arg("--once").args(kernels.iter().map(|kernel| format!("--kernel={}", kernel.name))))
 }
 

@@ -1,4 +1,5 @@
 // Launches that decide what is loaded, and when. The scenarios with a waiter hang if anything is loaded behind it.
+#include <cooperative_groups.h>
 #include <cuda.h>
 #include <dlfcn.h>
 
@@ -16,7 +17,13 @@ __device__ int twice(int value) { return 2 * value; }
 __device__ int (*pointer)(int) = twice;
 // The pointer keeps it in the rest of the module.
 extern "C" __global__ void count(int step) { counter += pointer(step) / 2; }
-extern "C" __global__ void take_ticket(int *out) { out[1] = atomicAdd(out, 1), __threadfence(); }
+
+extern "C" __global__ void take_ticket(int *out, int rounds) {
+  for (int round = 0; round < rounds; ++round) {
+    out[1] = atomicAdd(out, 1), __threadfence();
+    cooperative_groups::this_grid().sync();
+  }
+}
 
 // Only a launch whose `n` is within `out` is proved.
 extern "C" __global__ void mark(volatile int *out, int n, const int *is_wanted) {
@@ -92,6 +99,7 @@ static void query(int *, int *) {
 
 static void query_waiter() {
   cudaFuncAttributes attributes;
+  CHECK(cudaFuncGetAttributes(&attributes, take_ticket));
   CHECK(cudaFuncGetAttributes(&attributes, wait_for));
 }
 
@@ -113,8 +121,9 @@ static void after_unchecked(bool is_torch_operator) {
 }
 
 static void after_ticket() {
-  int *out = ints(32);
-  take_ticket<<<1, 1>>>(out);
+  int *out = ints(32), rounds = 3;
+  void *arguments[] = {&out, &rounds};
+  CHECK(cudaLaunchCooperativeKernel(take_ticket, 1, 1, arguments));
   CHECK(cudaFree(out));
   one_launch();
 }
