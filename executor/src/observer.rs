@@ -7,6 +7,7 @@
 //! from different threads, in no set order.
 
 use ptxsan_ptx::op::{self, AccessKind, AsyncGroup, Completion, Fence, Order, Scope, WaitGroup, Warp};
+use ptxsan_ptx::{Body, Instruction, Operand};
 
 pub use crate::block::WARPGROUP;
 pub use crate::registers::{LANES, Mask, Row, each, lanes_where};
@@ -29,6 +30,15 @@ pub(crate) fn leads_to_fault(label: &str) -> bool {
 /// Whether it is the register in which the instrumenter notes the address of an access that may be at fault.
 pub(crate) fn is_faulting_address(register: &str) -> bool {
     register.starts_with("%san_fault")
+}
+
+/// Whether it loads a constant that its entry imports. That is read from global memory, and is to count as `ld.const`.
+pub(crate) fn loads_imported_constant(body: &Body, instruction: &Instruction) -> bool {
+    let mut bases = instruction.addresses().filter_map(|address| match address {
+        Operand::Address(base, _) => base.register(),
+        _ => None,
+    });
+    bases.any(|base| body.register(base).name.starts_with("%san_constant"))
 }
 
 /// Whether it is a register of the device runtime, of which a kernel that must have no call holds a copy.

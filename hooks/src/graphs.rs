@@ -100,6 +100,8 @@ pub unsafe fn any_node(
             (Some(CUgraphNodeType::GRAPH), _) => kernel_nodes::embed(call, *(*node).member()),
             (Some(CUgraphNodeType::CONDITIONAL), _) => {
                 call.session.runtime.has_conditional_nodes.store(true, Ordering::Release);
+                // It may repeat a kernel until that sees a flag.
+                preloading::expect_waiter(call.session);
                 call.forward()
             }
             (Some(CUgraphNodeType::MEM_ALLOC), Some(place)) => {
@@ -251,7 +253,7 @@ pub fn launch(call: &Call, executable: CUgraphExec, stream: CUstream) -> Status 
         unsafe { context.sanitizer.launch_opaque(call.stream(stream), submit) }.ok()?;
         session.reporter().count_launch();
         if graph.is_none() {
-            call.note_gap("the driver would not describe the graph, so its copies and its order are not checked");
+            call.note_gap("the driver would not describe the graph, so its copies, its order and maybe its kernels are not checked");
             session.runtime.order.stop_tracking(call.function.name());
         }
         Ok(())

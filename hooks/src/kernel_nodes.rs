@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use ptxsan_driver::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUgraph, CUgraphExec, CUkernel, CUresult, CUstream};
+use ptxsan_driver::{
+    CUDA_KERNEL_NODE_PARAMS, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUkernel, CUresult, CUstream,
+};
 use ptxsan_host_rt::Kernel;
 
 use crate::call::{Call, Status};
@@ -99,11 +101,14 @@ pub fn put(
     submit(&node).ok().map(|()| node)
 }
 
-/// Forwards a call that describes a node, whose function is then at `function`, and its `CUkernel` at `kernel`.
+/// Forwards a call that describes `node`, whose function is then at `function`, and its `CUkernel` at `kernel`.
+///
+/// The program gets pointers that last until the node is changed. So it is given its own entry now, and never later.
 ///
 /// # Safety
 /// Once the call has succeeded, `function` is valid for a read and a write, and `kernel` is so too or null.
-pub unsafe fn describe(call: &Call, function: *mut CUfunction, kernel: *mut CUkernel) -> Status {
+pub unsafe fn describe(call: &Call, node: CUgraphNode, function: *mut CUfunction, kernel: *mut CUkernel) -> Status {
+    with_reader(call, |reader| reader.give_own_entry(node, &|kernel| own_entry(call, kernel)));
     call.forward()?;
     // SAFETY: as the caller promises.
     let (function, kernel) = unsafe { (&mut *function, kernel.as_mut()) };

@@ -1,8 +1,10 @@
 //! Whether a kernel has the instructions by which a flag is set or polled, and so may order work in other streams.
 
+use std::cell::OnceCell;
+
 use ptxsan_ptx::op::{Access, AtomicOp, Fence, FenceKind, Scope, Space};
 use ptxsan_ptx::{Body, Instruction, Op, Operand, Reg, Statement};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::spin_loops;
@@ -29,7 +31,7 @@ pub enum Spin {
     Never,
     /// Its own blocks, at the barrier of a cooperative grid.
     OnGrid,
-    /// Any work. With a fence or a volatile store in the loop, even a plain load there is repeated.
+    /// Any work. In code that sets or polls flags, even a plain load may be meant to wait for one.
     #[default]
     OnAnything,
 }
@@ -37,6 +39,22 @@ pub enum Spin {
 impl Spin {
     fn is_default(&self) -> bool {
         *self == Self::default()
+    }
+
+    fn in_loops(&Subject { function, body, analysis, .. }: &Subject<'_>) -> Self {
+        let (blocks, of_driver) = (spin_loops::blocks(function, body, &analysis.cfg), from_environment(body));
+        let statements =
+            blocks.into_iter().flat_map(|block| &body.statements[analysis.cfg.blocks[block].statements.clone()]);
+        let may_read = |instruction: &&Instruction| match instruction.op() {
+            Op::Load(access) | Op::Atomic(_, access) => matches!(access.space, Space::Generic | Space::Global),
+            op => op == Op::Call,
+        };
+        let reads = statements.filter_map(Statement::instruction).filter(may_read);
+        reads.map(|instruction| Self::on(instruction, &of_driver)).fold(Self::Never, Self::max)
+    }
+
+    fn on(instruction: &Instruction, of_driver: &FxHashSet<Reg>) -> Self {
+        if instruction.addresses().any(|it| is_made_of(it, of_driver)) { Self::OnGrid } else { Self::OnAnything }
     }
 }
 
@@ -48,51 +66,37 @@ impl Flags {
 
     /// Those of each kernel, with all that it calls.
     pub(crate) fn of_all(graph: &CallGraph, subjects: &[Subject<'_>]) -> impl Fn(FunctionId) -> Self {
-        let own = Vec::from_iter(subjects.iter().map(Self::of_statements));
-        let is_beyond_grid = |id: FunctionId| own[id].values().any(|it| it.spin == Spin::OnAnything);
-        let reaches_flags = graph.reaches(|id| is_beyond_grid(id) || graph.nodes[id].calls_indirectly);
-        let spin_of = |(subject, may_recur): (&Subject<'_>, bool)| {
-            let Subject { id, function, body, analysis } = *subject;
-            let of_statement = |statement: usize| match body.statements[statement].instruction()?.as_call() {
-                Some(call) => (call.name().is_none_or(|name| graph.id(name).is_some_and(|it| reaches_flags[it])))
-                    .then_some(Spin::OnAnything),
-                None => own[id].get(&statement).map(|flags| flags.spin),
-            };
-            if may_recur && reaches_flags[id] {
-                return Some(Spin::OnAnything);
-            }
-            let has_any = reaches_flags[id] || !own[id].is_empty();
-            let blocks = has_any.then(|| spin_loops::blocks(function, body, &analysis.cfg))?;
-            blocks
-                .into_iter()
-                .flat_map(|block| analysis.cfg.blocks[block].statements.clone())
-                .filter_map(of_statement)
-                .max()
-        };
-        let spins = Vec::from_iter(subjects.iter().zip(graph.may_recur()).map(spin_of));
+        let (own, may_recur) = (Vec::from_iter(subjects.iter().map(|it| Self::of_body(it.body))), graph.may_recur());
+        let spins = Vec::from_iter(subjects.iter().map(|_| OnceCell::new()));
         move |kernel| {
             let reachable = graph.reachable(kernel);
-            let all = || reachable.iter().flat_map(|&id| own[id].values());
-            let spin = reachable.iter().filter_map(|&id| spins[id]).max().unwrap_or(Spin::Never);
-            let flags = Self { sets: all().any(|it| it.sets), polls: all().any(|it| it.polls), spin };
-            if all().next().is_some() { flags } else { Self::default() }
+            let Some(flags) = reachable.iter().filter_map(|&id| own[id]).reduce(Self::or) else {
+                return Self::default();
+            };
+            let spin = |&id: &FunctionId| match may_recur[id] {
+                true => Spin::OnAnything,
+                false => *spins[id].get_or_init(|| Spin::in_loops(&subjects[id])),
+            };
+            Self { spin: reachable.iter().map(spin).fold(Spin::Never, Spin::max).min(flags.spin), ..flags }
         }
     }
 
-    /// By statement, those that have any, and what each would wait for in a loop.
-    fn of_statements(&Subject { body, .. }: &Subject<'_>) -> FxHashMap<usize, Self> {
-        let (mut is_read, of_driver) = (vec![false; body.registers.len()], from_environment(body));
+    /// `None` if it has no such instruction. It can wait for no more than what those address.
+    fn of_body(body: &Body) -> Option<Self> {
+        let (mut is_read, of_driver) = (vec![false; body.registers.len()], OnceCell::new());
         body.instructions().for_each(|instruction| instruction.for_each_read(|reg| is_read[reg.0 as usize] = true));
-        let of_one = |(index, statement): (usize, &Statement)| {
-            let instruction = statement.instruction()?;
+        let of_one = |instruction: &Instruction| {
             let (flags, mut is_used) = (Self::of_one(instruction), false);
             // nvcc writes `atom` also where nothing takes the result.
             instruction.for_each_written(|reg| is_used |= is_read[reg.0 as usize]);
             let flags = Some(Self { polls: flags.polls && is_used, ..flags }).filter(|it| it.sets || it.polls)?;
-            let is_grid_barrier = instruction.addresses().any(|address| is_made_of(address, &of_driver));
-            Some((index, if is_grid_barrier { Self { spin: Spin::OnGrid, ..flags } } else { flags }))
+            Some(Self { spin: Spin::on(instruction, of_driver.get_or_init(|| from_environment(body))), ..flags })
         };
-        body.statements.iter().enumerate().filter_map(of_one).collect()
+        body.instructions().filter_map(of_one).reduce(Self::or)
+    }
+
+    fn or(self, other: Self) -> Self {
+        Self { sets: self.sets || other.sets, polls: self.polls || other.polls, spin: self.spin.max(other.spin) }
     }
 
     fn of_one(instruction: &Instruction) -> Self {
@@ -147,8 +151,8 @@ fn is_made_of(operand: &Operand, from_environment: &FxHashSet<Reg>) -> bool {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn only_a_kernel_that_repeats_a_poll_or_a_fence_may_spin() {
-        let functions = ".version 8.0\n.target sm_80\n.address_size 64\n.func nothing() { ret; }
+    fn only_a_kernel_with_flags_and_a_loop_that_is_not_counted_may_spin() {
+        let functions = ".version 8.0\n.target sm_80\n.address_size 64
             .func fence() { fence.sc.gpu; ret; } .func outer() { call fence; ret; }
             .func again() { fence.sc.gpu; call again; ret; }";
         let may_spin = |code: &str| {
@@ -172,14 +176,15 @@ mod tests {
             "L: poll; @%p add.u32 %i, %i, 9; count; @%q bra L;",
             "M: L: poll; count; @%q bra L; @%p bra M;",
             "L: poll; bra L;",
+            "fence.sc.gpu; L: load; @%p bra L;",
         ];
         let others = [
             "poll; call outer;",
-            "poll; L: call nothing; load; @%p bra L; fence.sc.gpu;",
+            "poll; L: ld.shared.u32 %v, [%a]; setp.eq.u32 %p, %v, 0; @%p bra L;",
             "L: load; @%p bra L;",
             "L: poll; @%p bra M; call outer; M: count; @%q bra L;",
             "poll; L: poll; setp.lt.u32 %q, %i, 9; @%q bra E; add.u32 %i, %i, 1; bra L; E:",
         ];
-        assert_eq!((spinning.map(may_spin), others.map(may_spin)), ([true; 11], [false; 5]));
+        assert_eq!((spinning.map(may_spin), others.map(may_spin)), ([true; 12], [false; 5]));
     }
 }

@@ -4,7 +4,7 @@ use super::loading::{dumped, entries};
 use super::*;
 
 const CHOSEN: [&str; 5] = ["built", "captured", "cloned", "updated", "node-set"];
-const OTHERS: [&str; 10] = [
+const OTHERS: [&str; 11] = [
     "packed",
     "node-set-packed",
     "beside-host-node",
@@ -12,6 +12,7 @@ const OTHERS: [&str; 10] = [
     "for-device-launch",
     "updated-for-device-launch",
     "child",
+    "read-back",
     "child-set",
     "added-to-child",
     "replay-captured",

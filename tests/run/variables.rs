@@ -71,10 +71,11 @@ fn reports_are_those_of_the_whole_module() {
 }
 
 #[test]
-fn races_and_unwritten_values_in_constants_are_found_by_any_entry() {
-    for (fault, kind) in [("race", "data-race"), ("unwritten", "uninitialized-read")] {
-        for entry in ["proved", "checked"] {
-            assert_eq!(run(ptxsan_run(""), program(), [format!("{fault}-{entry}")]).kinds(), [kind]);
-        }
-    }
+fn a_constant_that_is_loaded_only_on_speculation_is_in_no_race() {
+    assert_eq!(entries(&handed_over_by(program(), "copy-beside-launch")), ["pick$proved$specialized"]);
+}
+
+#[test]
+fn an_unwritten_index_of_a_constant_is_found() {
+    assert!(run(ptxsan_run(""), program(), ["unwritten-index"]).kinds().contains(&"uninitialized-read"));
 }

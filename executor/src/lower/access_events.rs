@@ -8,7 +8,7 @@ use super::events::Side;
 use crate::code::widely_vectorized;
 use crate::context::Context;
 use crate::memory::{RANK_SHIFT, in_block};
-use crate::observer::{Event, Location, MemoryAccess};
+use crate::observer::{Event, Location, MemoryAccess, loads_imported_constant};
 use crate::registers::{LANES, Mask, Predicate, Row, Slot, Value, each};
 
 /// The bytes of an access, for one lane.
@@ -77,7 +77,9 @@ impl Lowering<'_> {
         let MemoryEffect { mut kind, space, mut order, mut scope, completion, is_mbarrier, .. } = effect;
         let op = it.op();
         let is_read_back = kind == AccessKind::Write && !is_mbarrier && !matches!(op, Op::Store(_));
-        if matches!(space, Space::Param | Space::Local) || is_read_back != (side == Side::After) {
+        let is_unobserved =
+            matches!(space, Space::Param | Space::Const | Space::Local) || loads_imported_constant(self.body, it);
+        if is_unobserved || is_read_back != (side == Side::After) {
             return Some(());
         }
         match (op, it.sources()) {
@@ -109,8 +111,7 @@ impl Lowering<'_> {
                 Size::Fixed((length * element_bits / 8) as u32)
             }
         };
-        let at = self.address(effect.address, space)?;
-        let (at, line, result) = (self.as_global(at), self.line, self.uses.of_result(it));
+        let (at, line, result) = (self.address(effect.address, space)?, self.line, self.uses.of_result(it));
         // Each line of a matrix counts as the access of one lane.
         let givers =
             Mask::MAX >> (Mask::BITS - lines.map_or(effect.lanes, |(count, ..)| count as u32).clamp(1, Mask::BITS));

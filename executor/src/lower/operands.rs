@@ -187,15 +187,6 @@ impl Lowering<'_> {
         Some(Address { space, base: base.slot, wide, offset: *offset as u64 })
     }
 
-    /// The same bytes by their address in global memory, if they are constants. That is how the host writes them.
-    pub(super) fn as_global(&mut self, at: Address) -> Address {
-        let Some(&(bank, _)) = self.program.const_bank.as_ref().filter(|_| at.space == Space::Const) else { return at };
-        let (global, offset) = (self.scratch(2), Value::new(Span { slot: at.base, words: 1 }, Type::U32));
-        let add = move |[offset, ..]: [u64; 4]| bank + u64::from(offset.wrapping_add(at.offset) as u32);
-        self.compute(Value::new(global, Type::U64), vec![offset], Box::new(add));
-        Address { space: Space::Global, base: global.slot, wide: true, offset: 0 }
-    }
-
     /// The general form of an instruction with one result, which comes first in `operands` and in `types`. `compute`
     /// gets the sources extended as their types say, and zeros after them.
     pub(super) fn lanewise(

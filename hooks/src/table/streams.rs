@@ -108,8 +108,8 @@ crate::call::hooks! { |call|
     cuGraphKernelNodeSetParams(node, what) => kernel_nodes::put(call, None, what.as_ref().copied(),
         |what| call.next.cuGraphKernelNodeSetParams(node, what)).map(drop);
     // Both structures start with the function.
-    cuGraphKernelNodeGetParams_v1(_, what) => kernel_nodes::describe(call, what.cast(), null_mut());
-    cuGraphKernelNodeGetParams(_, what) => kernel_nodes::describe(call, what.cast(),
+    cuGraphKernelNodeGetParams_v1(node, what) => kernel_nodes::describe(call, node, what.cast(), null_mut());
+    cuGraphKernelNodeGetParams(node, what) => kernel_nodes::describe(call, node, what.cast(),
         what.wrapping_byte_add(offset_of!(CUDA_KERNEL_NODE_PARAMS, kern)).cast());
     cuGraphAddChildGraphNode(_, _, _, _, child) => kernel_nodes::embed(call, child);
     cuGraphAddMemcpyNode(_, _, _, _, copy, _) => copies::pitched(call, copy.as_ref().copied(), InGraph);

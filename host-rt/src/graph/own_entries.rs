@@ -1,6 +1,6 @@
 //! Puts the own entries into the program's graph, where the entries of its replays cannot be [chosen](super::twin).
 
-use ptxsan_driver::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUgraph, CUgraphNode, CUkernel};
+use ptxsan_driver::{CUfunction, CUgraph, CUgraphNode, CUkernel};
 
 use super::read::{function_of, listed};
 use super::twin::with_shared_memory;
@@ -14,20 +14,16 @@ impl GraphReader<'_> {
         let driver = &self.runtime.driver;
         // SAFETY: there is room for as many nodes as the count says, and the driver checks the graph.
         let nodes = listed("cuGraphGetNodes", |nodes, count| unsafe { driver.cuGraphGetNodes(graph, nodes, count) });
-        let changes = nodes.unwrap_or_default().into_iter().filter(|&node| match self.parameters(node) {
-            Ok(Parameters::Kernel(parameters)) => self.give_own_entry(node, parameters, own),
-            Ok(Parameters::Child(child)) => self.give_own_entries(child, own),
-            _ => false,
-        });
-        changes.count() > 0
+        nodes.unwrap_or_default().into_iter().filter(|&node| self.give_own_entry(node, own)).count() > 0
     }
 
-    fn give_own_entry(
-        &self,
-        node: CUgraphNode,
-        mut parameters: CUDA_KERNEL_NODE_PARAMS,
-        own: &dyn Fn(&Kernel) -> CUfunction,
-    ) -> bool {
+    /// The same for one node.
+    pub fn give_own_entry(&self, node: CUgraphNode, own: &dyn Fn(&Kernel) -> CUfunction) -> bool {
+        let mut parameters = match self.parameters(node) {
+            Ok(Parameters::Kernel(parameters)) => parameters,
+            Ok(Parameters::Child(child)) => return self.give_own_entries(child, own),
+            _ => return false,
+        };
         let plain = (self.kernel)(&parameters).filter(|kernel| kernel.is_plain(function_of(&parameters, kernel)));
         let Some(kernel) = plain else { return false };
         (parameters.v1.func, parameters.kern) = (own(&kernel), CUkernel::NULL);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ptxsan_driver::{
     CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUfunction, CUgraph, CUgraphNode,
-    CUgraphNodeParams, CUgraphNodeType, CUlaunchAttributeValue, CUresult,
+    CUgraphNodeParams, CUgraphNodeType, CUlaunchAttributeID, CUlaunchAttributeValue, CUresult, Driver,
 };
 use ptxsan_instrument::Shape;
 use rustc_hash::FxHashMap;
@@ -37,6 +37,14 @@ pub(super) fn listed(
         ask(nodes.as_mut_ptr(), &mut count).of(call)?;
     }
     Ok(nodes)
+}
+
+/// An attribute of a kernel node. One that the driver does not know is 0.
+pub(super) fn attribute(driver: &Driver, node: CUgraphNode, id: CUlaunchAttributeID) -> CUlaunchAttributeValue {
+    let mut value = CUlaunchAttributeValue::default();
+    // SAFETY: the result is valid for a write, and the driver checks the node.
+    let _ = unsafe { driver.cuGraphKernelNodeGetAttribute(node, id, &mut value) };
+    value
 }
 
 /// The function that a node of `kernel` launches.
@@ -76,13 +84,7 @@ impl GraphReader<'_> {
     }
 
     fn residency(&self, node: CUgraphNode) -> Residency {
-        let attribute = |id| {
-            let mut value = CUlaunchAttributeValue::default();
-            // SAFETY: the result is valid for a write. A device with no clusters may refuse, and then leaves it 0.
-            let _ = unsafe { self.runtime.driver.cuGraphKernelNodeGetAttribute(node, id, &mut value) };
-            (id, value)
-        };
-        Residency::of(Residency::ATTRIBUTES.map(attribute))
+        Residency::of(Residency::ATTRIBUTES.map(|id| (id, attribute(&self.runtime.driver, node, id))))
     }
 
     pub(super) fn parameters(&self, node: CUgraphNode) -> Result<Parameters> {

@@ -10,11 +10,12 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use ptxsan_driver::{
-    CUDA_KERNEL_NODE_PARAMS_v1, CUfunction, CUfunction_attribute, CUgraph, CUgraphExec, CUgraphNode, Driver,
+    CUDA_KERNEL_NODE_PARAMS_v1, CUfunction, CUfunction_attribute, CUgraph, CUgraphExec, CUgraphNode,
+    CUlaunchAttributeID, Driver,
 };
 use ptxsan_instrument::Shape;
 
-use super::read::listed;
+use super::read::{attribute, listed};
 use super::{Graph, GraphReader, Node, Parameters, Work};
 use crate::error::{DriverCall, Result};
 use crate::module::{Arguments, Kernel};
@@ -89,7 +90,13 @@ impl GraphReader<'_> {
 impl Twin {
     fn new(driver: &Arc<Driver>, original: CUgraph, nodes: &[Node]) -> Option<Self> {
         // Other kinds of node can be changed by calls that have no hook, or free memory within a replay.
-        let is_followed = |node: &Node| matches!(node.work, Work::Nothing | Work::Kernel(..) | Work::Transfer(_));
+        let is_followed = |node: &Node| match node.work {
+            // The driver neither updates such a node's graph, nor instantiates it twice.
+            Work::Kernel(..) => {
+                attribute(driver, node.handle, CUlaunchAttributeID::DEVICE_UPDATABLE_KERNEL_NODE)[0] as u32 == 0
+            }
+            ref other => matches!(other, Work::Nothing | Work::Transfer(_)),
+        };
         if !nodes.iter().all(is_followed) || !nodes.iter().any(|node| matches!(node.work, Work::Kernel(..))) {
             return None;
         }

@@ -92,6 +92,8 @@ pub struct Sanitizer {
     start_markers: Option<StartMarkers>,
     state: Mutex<State>,
     stack_limit: Mutex<StackLimit>,
+    /// Held while a variable is adopted, since several modules may name it.
+    adopting: Mutex<()>,
 }
 
 impl Sanitizer {
@@ -115,7 +117,15 @@ impl Sanitizer {
             status_line::start(reporter, driver);
         }
         let state = Mutex::new(State { ring: Some(ring), ..State::default() });
-        Ok(Self { runtime, context, shadow, start_markers, state, stack_limit: Mutex::default() })
+        Ok(Self {
+            runtime,
+            context,
+            shadow,
+            start_markers,
+            state,
+            stack_limit: Mutex::default(),
+            adopting: Mutex::default(),
+        })
     }
 
     /// The checks that all contexts share.

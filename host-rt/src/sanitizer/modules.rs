@@ -57,7 +57,7 @@ impl Sanitizer {
         let imports = table.imports.resolve(|symbol| find_variable(&entered, handle, symbol))?;
         let on_demand = OnDemand { load, loaded: Default::default(), imports };
         let module = self.add_module(handle, table, has_runtime, Some(on_demand))?;
-        // The kernel as it came, which runs where a launch is left unchecked, has the image's copies of its literals.
+        // The kernel as it came, which some launches run, may hand out the image's copies of its literals.
         for symbol in module.table.variables.iter().map(|&index| &module.table.symbols[index as usize].name) {
             let found = find_global(&entered, handle, symbol)?;
             found.map_or(Ok(()), |(address, size)| self.adopt_variable(&module, symbol, address, size))?;
@@ -206,10 +206,10 @@ impl Sanitizer {
     /// Gives bounds to a variable that has been looked up, if it has none. That is so for a `__constant__` variable,
     /// whose address for copies only the driver knows. It keeps them until `module` is detached.
     pub fn adopt_variable(&self, module: &Module, symbol: &str, address: u64, size: u64) -> Result<()> {
-        let mut variables = module.variables.lock();
+        let _alone = self.adopting.lock();
         if self.runtime.allocations.find(address).is_none() {
             self.register_variable(symbol, address, size)?;
-            variables.push(address);
+            module.variables.lock().push(address);
         }
         Ok(())
     }

@@ -18,7 +18,6 @@ use crate::emit::thunks;
 use crate::plan::{Distances, Plan, Planner, Signature, Subject, plain_formats};
 use crate::runtime::{AsanEntryPoint, RESERVED_SHARED};
 use crate::source::Sources;
-use crate::split::is_literal;
 use crate::workers::Workers;
 use crate::{Checks, Error, Instrumented, Options, SiteTable, embed, heap, prepare, table};
 pub(crate) use lone_entry::entry_alone;
@@ -178,7 +177,7 @@ fn check_functions(
     let beside_free = graph.beside(|id| plans[id].heap_calls().any(|function| !function.allocates));
     heap::find_freeable_roots(&subjects, &mut plans, &graph, &beside_free);
 
-    let (mut catalog, distances) = (planner.catalog, planner.distances);
+    let mut catalog = planner.catalog;
     let mut entries: Vec<table::Function> = (subjects.iter())
         .map(|Subject { function, .. }| table::Function {
             name: catalog.string(&function.name),
@@ -194,11 +193,7 @@ fn check_functions(
         module.variables().map(|variable| &objects[&variable.name]).filter(|object| object.space == StateSpace::Global);
     let variables = globals.filter_map(|object| Some(catalog.symbol(object, object.kind?))).collect();
 
-    let (mut kernels, mut replacements) = rewrite::rewrite(&subjects, &plans, &graph, &objects, workers);
-    // The program's own code would hand out its image's copy, which the shadow does not know.
-    if module.variables().any(|variable| is_literal(variable) && distances.has_escaped(&variable.name)) {
-        kernels.iter_mut().for_each(|kernel| kernel.plain_entry = None);
-    }
+    let (kernels, mut replacements) = rewrite::rewrite(&subjects, &plans, &graph, &objects, workers);
     if is_for_storage && registers::can_cap_functions(module) {
         registers::cap_functions(&subjects, &graph, &mut replacements);
     }

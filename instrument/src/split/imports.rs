@@ -23,6 +23,10 @@ const BANK_START: usize = 0;
 const BANK_SIZE: usize = 1;
 const FIRST_VARIABLE: usize = 2;
 
+/// How the names of the added registers start. By the second, the CPU device knows a load of a constant.
+const TEMPORARY: &str = "%san_import";
+const CONSTANT_ADDRESS: &str = "%san_constant";
+
 /// The variables that a kernel takes from the program's image.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Imports {
@@ -140,7 +144,7 @@ impl Rewriter<'_> {
         self.slots.get(name.as_str()).copied().filter(|_| !self.hidden.contains(name))
     }
 
-    /// A constant that is named in brackets is by now the address of a load from global memory, or of a generic one.
+    /// A constant that is still named in brackets is the address of a generic access.
     fn replace_symbols(&mut self, instruction: &mut Instruction) {
         let ty = if instruction.ty().is_some_and(|ty| ty.size() == 4) { Type::U32 } else { Type::U64 };
         for operand in &mut instruction.operands {
@@ -160,9 +164,9 @@ impl Rewriter<'_> {
     fn redirect_bank(&mut self, instruction: &mut Instruction) {
         let mnemonic = match (instruction.op(), &mut instruction.operands[..]) {
             (Op::Load(access), [_, Operand::Address(base, _), ..]) if access.space == Space::Const => {
-                if !matches!(**base, Operand::Symbol(..)) {
-                    **base = self.in_global_memory((**base).clone());
-                }
+                let address = self.in_global_memory((**base).clone());
+                **base = self.register(CONSTANT_ADDRESS, Type::U64);
+                self.statements.push(statement("mov.u64", vec![(**base).clone(), address]));
                 let vector = if access.vector > 1 { format!(".v{}", access.vector) } else { String::new() };
                 format!("ld.global.nc{vector}.{}", access.ty.name())
             }
@@ -216,20 +220,20 @@ impl Rewriter<'_> {
             }
             Value { offset, slot, .. } => ("add.u64", vec![self.value(Value::of(slot)), Operand::int(offset)]),
         };
-        let result = self.register(value.ty);
+        let result = self.register(TEMPORARY, value.ty);
         self.prologue.push(statement(mnemonic, [vec![result.clone()], sources].concat()));
         self.known.entry(value).or_insert(result).clone()
     }
 
     fn compute(&mut self, mnemonic: &str, ty: Type, sources: Vec<Operand>) -> Operand {
-        let result = self.register(ty);
+        let result = self.register(TEMPORARY, ty);
         self.statements.push(statement(mnemonic, [vec![result.clone()], sources].concat()));
         result
     }
 
-    fn register(&mut self, ty: Type) -> Operand {
+    fn register(&mut self, prefix: &str, ty: Type) -> Operand {
         let index = self.body.registers.len();
-        let name = format!("%__ptxsan_import{index}").into();
+        let name = format!("{prefix}{index}").into();
         self.body.registers.push(Register { name, ty, vector: 1, is_parameter: false });
         Operand::Register(Reg(index as u32))
     }

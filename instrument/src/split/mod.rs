@@ -18,7 +18,7 @@ pub use imports::{IMPORTS_SYMBOL, Imports};
 const LITERALS: [&str; 3] = ["$str", "__unnamed_", "__cudart_"];
 
 /// Whether each part that uses it may have a copy of its own.
-pub(crate) fn is_literal(variable: &Variable) -> bool {
+fn is_literal(variable: &Variable) -> bool {
     variable.space == StateSpace::Global && LITERALS.iter().any(|start| variable.name.starts_with(start))
 }
 
@@ -75,8 +75,9 @@ impl Split {
     fn kernel(&self, symbol: &str, options: &Options<'_>) -> Option<Result<Instrumented, Error>> {
         let module = self.whole.keeping(&self.reached_if_separable(symbol)?);
         let is_constant = |variable: &&Variable| variable.space == StateSpace::Const;
-        let (constants, globals): (Vec<_>, _) = module.variables().filter(|it| is_unique(it)).partition(is_constant);
-        let bank = if constants.is_empty() { constants } else { self.of_image().filter(is_constant).collect() };
+        let globals = Vec::from_iter(module.variables().filter(|it| is_unique(it) && !is_constant(it)));
+        let uses_bank = module.items.iter().any(rest::uses_bank);
+        let bank = if uses_bank { self.of_image().filter(is_constant).collect() } else { Vec::new() };
         let imports = Imports::new(&globals, &bank);
         Some(instrument(module, Options { specializes: true, ..*options }).map(|mut checked| {
             checked.table.imports = imports;
@@ -118,6 +119,7 @@ impl Split {
         let reached = self.whole.reached(own);
         let is_of_rest = |&item: &usize| match &items[item] {
             Item::Variable(variable) if is_unique(variable) => self.rest()[item],
+            function if rest::uses_bank(function) => self.rest()[item],
             _ => rest::is_bound(&self.whole, item),
         };
         (!reached.iter().any(is_of_rest)).then_some(reached)

@@ -1,7 +1,9 @@
 //! Which items of a module must stay together, as its [rest](super::Part::Rest).
 
 use ptxsan_ptx::op::Space;
-use ptxsan_ptx::{Body, Extractor, Function, Initial, Instruction, Item, Linkage, Op, Operand, Statement, Variable};
+use ptxsan_ptx::{
+    Body, Extractor, Function, Initial, Instruction, Item, Linkage, Op, Operand, StateSpace, Statement, Variable,
+};
 
 use super::{is_literal, is_unique};
 use crate::analysis::Analysis;
@@ -14,10 +16,23 @@ pub(super) fn is_unified(item: &Item) -> bool {
     matches!(item, Item::Function(function) if function.attribute.is_some())
 }
 
+/// Whether it is a constant, or may load any. An address in `.const` counts from the start of one bank, so all these stay
+/// in the image or all go to the rest.
+pub(super) fn uses_bank(item: &Item) -> bool {
+    match item {
+        Item::Variable(variable) => variable.space == StateSpace::Const,
+        Item::Function(Function { body: Some(body), .. }) => {
+            body.instructions().any(|it| it.op().access().is_some_and(|access| access.space == Space::Const))
+        }
+        _ => false,
+    }
+}
+
 /// For each item, whether no other part can have it.
 pub(super) fn members(whole: &Extractor, image_keeps_variables: bool) -> Vec<bool> {
     let items = &whole.module().items;
     let is_variable = |item: usize| variable(whole, item).is_some_and(is_unique);
+    let mut of_bank = Vec::from_iter((0..items.len()).filter(|&item| uses_bank(&items[item])));
     let mut users = vec![Vec::new(); items.len()];
     (0..items.len()).for_each(|user| whole.references(user).iter().for_each(|&used| users[used].push(user)));
 
@@ -30,6 +45,9 @@ pub(super) fn members(whole: &Extractor, image_keeps_variables: bool) -> Vec<boo
         if let Some(item) = joining.pop().filter(|&item| !std::mem::replace(&mut is_member[item], true)) {
             joining.extend(&users[item]);
             needed.push(item);
+            if of_bank.binary_search(&item).is_ok() {
+                joining.append(&mut of_bank);
+            }
         }
         if let Some(item) = needed.pop().filter(|&item| !std::mem::replace(&mut is_needed[item], true)) {
             needed.extend(whole.references(item));

@@ -49,7 +49,7 @@ fn the_image_keeps_the_variables_that_no_kernel_of_the_rest_can_reach() {
         (".global .u64 __unnamed_1 = $str; .entry k() { .reg .u64 %a; mov.u64 %a, __unnamed_1; ret; }", ["", all]),
         (".global .u64 __unnamed_1 = counter;", ["counts", "other pointer unused table"]),
         (".entry k() { .global .u32 own; st.global.u32 [own], 1; ret; }", ["k", all]),
-        (".entry k() { prefetch.const.tensormap [table]; ret; }", ["reads k", "counter other pointer unused"]),
+        (".entry k() { prefetch.const.tensormap [table]; ret; }", ["reads k", "counter other pointer"]),
         (
             ".entry k(.param .u64 p) { .reg .u64 %a, %b; mov.u64 %a, counter; mov.u64 %b, other; sub.s64 %a, %a, %b;
                 ld.param.u64 %b, [p]; st.u64 [%b], %a; ret; }",
@@ -63,11 +63,13 @@ fn the_image_keeps_the_variables_that_no_kernel_of_the_rest_can_reach() {
 
 #[test]
 fn a_kernel_imports_what_it_reaches_and_the_whole_constant_bank() {
-    let split = Split::new(MODULE, true).unwrap();
+    let more = ".entry unnamed() { .reg .u32 %a; ld.const.u32 %a, [%a]; ret; }";
+    let split = Split::new(&format!("{MODULE}{more}"), true).unwrap();
     let places = [("counter", 8, 4), ("other", 12, 4), ("pointer", 16, 8), ("unused", 100, 4), ("table", 104, 16)];
     let find = |symbol: &str| places.iter().find(|it| it.0 == symbol).map(|it| (it.1, it.2)).ok_or(());
     let words = |kernel| part(&split, Part::Kernel(kernel)).unwrap().imports.resolve(find).unwrap();
     let expected: [&[u64]; 4] = [&[], &[0, 0, 8], &[0, 0, 12, 16], &[100, 20, 100, 104]];
     assert_eq!(["alone", "counts", "follows", "reads"].map(words), expected);
+    assert_eq!(words("unnamed"), words("reads"));
     assert!(part(&split, Part::Kernel("leaf")).or(part(&split, Part::Kernel("absent"))).is_none());
 }

@@ -96,6 +96,17 @@ static void added_to_child() {
   EXPECT(back.func == kernel.func);
 }
 
+// What the program has read of a node lasts until it changes the node.
+static void read_back() {
+  Graph graph(params(arguments));
+  cudaKernelNodeParams before, after;
+  CHECK(cudaGraphKernelNodeGetParams(graph.node, &before));
+  const void *value = before.kernelParams[2];
+  replay(graph.with_host_node().instantiate());
+  CHECK(cudaGraphKernelNodeGetParams(graph.node, &after));
+  EXPECT(after.kernelParams[2] == value && *static_cast<int *>(before.kernelParams[2]) == 7);
+}
+
 static void cloned() {
   Graph clone;
   CHECK(cudaGraphClone(&clone.graph, Graph(params(arguments)).graph));
@@ -120,6 +131,7 @@ int main(int count, char **names) {
     {"for-device-launch", [] { replay(Graph(params(arguments)).instantiate(DEVICE_LAUNCH)); }},
     {"updated-for-device-launch", [] { updated(Graph(params(harmless)), Graph(params(arguments)), DEVICE_LAUNCH); }},
     {"child", [] { replay(Graph(params(arguments)).parent().instantiate()); }},
+    {"read-back", read_back},
     {"child-set", child_set},
     {"added-to-child", added_to_child},
     {"replay-captured", [] { replay_captured(replay_in_capture); }},

@@ -140,17 +140,18 @@ static void write_constant() {
   overwrite<<<1, 1>>>(device_int(8), address);
 }
 
-static void copy_during_launch(bool is_proved) {
-  cudaStream_t streams[2];
-  for (auto &stream : streams) CHECK(cudaStreamCreate(&stream));
-  int *index = device_int(1), *out = device_int(0);
-  is_proved ? add_weights<<<1, 4, 0, streams[0]>>>() : weigh<<<1, 1, 0, streams[0]>>>(index, out);
-  CHECK(cudaMemcpyToSymbolAsync(weights, index, 4, 4, cudaMemcpyDeviceToDevice, streams[1]));
+// nvcc loads both weights whatever the condition, which must not count as a race with the copy.
+extern "C" __global__ void pick(const int *index, int *out, bool is_second) {
+  out[*index] = weights[0] + (is_second ? weights[1] : 0);
 }
 
-static void unwritten(bool is_proved) {
-  CHECK(cudaMemcpyToSymbol(weights, device_bytes(32), 32, 0, cudaMemcpyDeviceToDevice));
-  is_proved ? add_weights<<<1, 4>>>(), total(1) : result(weigh, 1);
+static void copy_beside_launch() {
+  cudaStream_t streams[2];
+  for (auto &stream : streams) CHECK(cudaStreamCreate(&stream));
+  int *index = device_int(0), *out = device_int(0);
+  pick<<<1, 1, 0, streams[0]>>>(index, out, false);
+  CHECK(cudaMemcpyToSymbolAsync(weights, index, 4, 4, cudaMemcpyDeviceToDevice, streams[1]));
+  for (int *buffer : {index, out}) CHECK(cudaFree(buffer));
 }
 
 int main(int count, char **names) {
@@ -167,9 +168,7 @@ int main(int count, char **names) {
     {"past-constant-in-call", [] { result(weigh_by_call, 8); }},
     {"past-global", [] { result(tally, 4); }},
     {"past-constant-from-host", write_constant},
-    {"race-proved", [] { copy_during_launch(true); }},
-    {"race-checked", [] { copy_during_launch(false); }},
-    {"unwritten-proved", [] { unwritten(true); }},
-    {"unwritten-checked", [] { unwritten(false); }},
+    {"unwritten-index", [] { weigh<<<1, 1>>>(reinterpret_cast<int *>(device_bytes(4)), device_int(0)); }},
+    {"copy-beside-launch", copy_beside_launch},
   });
 }

@@ -13,6 +13,7 @@ use crate::definedness::Cell;
 use crate::lower::Lowering;
 use crate::lower::movement::rows_in;
 use crate::memory::Address;
+use crate::observer::loads_imported_constant;
 use crate::registers::{Mask, Slot, Span, each};
 
 /// The pieces of an access in order, each with its size.
@@ -82,15 +83,14 @@ impl Lowering<'_> {
         let [result, from, ..] = &it.operands[..] else { return None };
         let targets = pieces(&self.targets(result, access.ty)?, access.ty);
         let is_by_name = matches!(from, Operand::Address(base, _) if matches!(**base, Operand::Symbol(..)));
-        let is_argument = access.space == Space::Param && is_by_name && self.function.is_kernel;
+        let is_constant = access.space == Space::Const
+            || loads_imported_constant(self.body, it)
+            || (access.space == Space::Param && is_by_name && self.function.is_kernel);
         self.loaded = None;
         match self.parameter_rows(from) {
             Some((rows, offset)) => self.follow_bytes(targets, in_rows(&rows, offset, access)?),
-            None if is_argument => self.define_all(targets.into_iter().map(|(cell, _)| cell).collect()),
-            None => {
-                let at = self.kept_address(it, from, access.space)?;
-                self.loaded = Some(if self.is_tracked { self.as_global(at) } else { at });
-            }
+            None if is_constant => self.define_all(targets.into_iter().map(|(cell, _)| cell).collect()),
+            None => self.loaded = Some(self.kept_address(it, from, access.space)?),
         }
         Some(())
     }
