@@ -32,6 +32,11 @@ pub(crate) fn is_faulting_address(register: &str) -> bool {
     register.starts_with("%san_fault")
 }
 
+/// Whether it is a register that stands for the name of a variable which its entry imports.
+pub(crate) fn is_imported_address(register: &str) -> bool {
+    register.starts_with("%san_import")
+}
+
 /// Whether it loads a constant that its entry imports. That is read from global memory, and is to count as `ld.const`.
 pub(crate) fn loads_imported_constant(body: &Body, instruction: &Instruction) -> bool {
     let mut bases = instruction.addresses().filter_map(|address| match address {

@@ -30,6 +30,7 @@ mod recursion;
 mod runtime_api;
 mod rust;
 mod specialized;
+mod speculation;
 mod static_runtime;
 mod stream_order;
 mod stress;

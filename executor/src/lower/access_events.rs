@@ -7,7 +7,7 @@ use super::Lowering;
 use super::events::Side;
 use crate::code::widely_vectorized;
 use crate::context::Context;
-use crate::memory::{RANK_SHIFT, in_block};
+use crate::memory::{Address, RANK_SHIFT, in_block};
 use crate::observer::{Event, Location, MemoryAccess, loads_imported_constant};
 use crate::registers::{LANES, Mask, Predicate, Row, Slot, Value, each};
 
@@ -72,16 +72,25 @@ fn read_back(
     Some(())
 }
 
+/// Whether what it writes is known only from memory, once it has run.
+fn is_read_back(it: &Instruction, effect: &MemoryEffect<'_>) -> bool {
+    effect.kind == AccessKind::Write && !effect.is_mbarrier && !matches!(it.op(), Op::Store(_))
+}
+
 impl Lowering<'_> {
     pub(super) fn access_event(&mut self, it: &Instruction, effect: MemoryEffect<'_>, side: Side) -> Option<()> {
-        let MemoryEffect { mut kind, space, mut order, mut scope, completion, is_mbarrier, .. } = effect;
-        let op = it.op();
-        let is_read_back = kind == AccessKind::Write && !is_mbarrier && !matches!(op, Op::Store(_));
-        let is_unobserved =
-            matches!(space, Space::Param | Space::Const | Space::Local) || loads_imported_constant(self.body, it);
-        if is_unobserved || is_read_back != (side == Side::After) {
+        let is_unobserved = matches!(effect.space, Space::Param | Space::Const | Space::Local)
+            || loads_imported_constant(self.body, it);
+        if is_unobserved || is_read_back(it, &effect) != (side == Side::After) {
             return Some(());
         }
+        let at = self.address(effect.address, effect.space)?;
+        if self.defer_read(at) { Some(()) } else { self.tell_access(it, effect, at) }
+    }
+
+    pub(super) fn tell_access(&mut self, it: &Instruction, effect: MemoryEffect<'_>, at: Address) -> Option<()> {
+        let MemoryEffect { mut kind, mut order, mut scope, completion, is_mbarrier, .. } = effect;
+        let op = it.op();
         match (op, it.sources()) {
             (Op::Load(access), _) if access.is_uncached => (order, scope) = (Order::Volatile, Some(Scope::Sys)),
             (Op::Atomic(AtomicOp::Add | AtomicOp::Or | AtomicOp::Xor, _), [_, value, ..])
@@ -96,7 +105,7 @@ impl Lowering<'_> {
                 let values = self.sources(value, access.ty)?;
                 Stored::Rows(self.packed(&values, access.ty)?)
             }
-            _ if is_read_back => Stored::Memory,
+            _ if is_read_back(it, &effect) => Stored::Memory,
             _ => Stored::Nowhere,
         };
         let (width, mut lines) = (effect.width as u32, None);
@@ -111,7 +120,7 @@ impl Lowering<'_> {
                 Size::Fixed((length * element_bits / 8) as u32)
             }
         };
-        let (at, line, result) = (self.address(effect.address, space)?, self.line, self.uses.of_result(it));
+        let (line, result) = (self.line, self.uses.of_result(it));
         // Each line of a matrix counts as the access of one lane.
         let givers =
             Mask::MAX >> (Mask::BITS - lines.map_or(effect.lanes, |(count, ..)| count as u32).clamp(1, Mask::BITS));

@@ -13,6 +13,7 @@ mod collective;
 mod compare;
 mod control;
 mod convert;
+mod deferred_reads;
 mod definedness;
 mod events;
 mod externs;
@@ -34,6 +35,7 @@ mod product_avx512;
 mod real;
 mod runs;
 mod special;
+mod speculation;
 mod surface;
 mod tensor;
 mod tensor_map;
@@ -49,11 +51,13 @@ use ptxsan_ptx::op::{AsyncGroup, WaitGroup};
 use ptxsan_ptx::{Body, Function, Instruction, Op, Operand, Type};
 use rustc_hash::FxHashMap;
 
+use self::deferred_reads::DeferredReads;
 use self::events::Side;
 pub use self::frame::LocalLayout;
 use self::frame::{Frame, SCRATCH_PREDICATES};
 pub use self::operands::literal;
 use self::order::{Flow, LayoutItem};
+use self::speculation::Place;
 use self::wgmma_events::WgmmaRegisters;
 use super::FaultKind;
 use super::code::{Action, FinishShadows, LoweredFunction, MicroOp, Mode, Part, ShadowStep, Step};
@@ -78,6 +82,8 @@ struct Lowering<'a> {
     /// Rows beyond the frame's own that the current instruction uses, and the most that any did.
     scratch: usize,
     most_scratch: usize,
+    /// Where the current instruction is in `flow`.
+    place: Place,
     /// What the next op takes from the current instruction.
     guard: Predicate,
     issued: u32,
@@ -93,6 +99,7 @@ struct Lowering<'a> {
     /// If they do, what becomes of each register's value.
     uses: Uses,
     wgmma_registers: WgmmaRegisters,
+    deferred_reads: DeferredReads,
     /// Whether instructions get steps that follow unwritten values.
     is_tracked: bool,
     /// If they do: those for the next op and the next collective operation, and the address of the current load.
@@ -114,8 +121,10 @@ fn lower(program: &Program, index: usize, mode: Mode, hoists: bool) -> LoweredFu
     let hoisted = hoists.then(|| invariants::hoist(function, body));
     let (body, invariants) = hoisted.as_ref().map_or((body, &[][..]), |(body, preamble)| (body, preamble));
     let flow = Flow::of(body);
-    let mut uses = Uses::default();
+    let (mut frame, (mut uses, mut deferred_reads)) =
+        (Frame::new(function, body, &flow, first_fixed), Default::default());
     if is_observed {
+        deferred_reads = DeferredReads::new(body, &flow, &mut frame);
         uses = Uses::of(body);
         program.call_uses.add(body, &uses);
     }
@@ -125,12 +134,13 @@ fn lower(program: &Program, index: usize, mode: Mode, hoists: bool) -> LoweredFu
         function,
         body,
         flow: &flow,
-        frame: Frame::new(function, body, &flow, first_fixed),
+        frame,
         ops: Vec::new(),
         constants: Vec::new(),
         literals: FxHashMap::default(),
         scratch: 0,
         most_scratch: 0,
+        place: (usize::MAX, 0),
         guard: Predicate::TRUE,
         issued: 0,
         line: function.line.0,
@@ -140,6 +150,7 @@ fn lower(program: &Program, index: usize, mode: Mode, hoists: bool) -> LoweredFu
         next_site: 37 * index,
         is_observed,
         uses,
+        deferred_reads,
         wgmma_registers: if is_observed { WgmmaRegisters::of(body) } else { WgmmaRegisters::default() },
         is_tracked: false,
         shadow: Vec::new(),
@@ -153,6 +164,7 @@ fn lower(program: &Program, index: usize, mode: Mode, hoists: bool) -> LoweredFu
         lowering.fail(FaultKind::Unsupported(function.name.to_string()));
     }
     lowering.prologue();
+    lowering.clear_deferred_reads();
     lowering.blocks();
     LoweredFunction {
         ops: runs::join(lowering.ops),
@@ -186,7 +198,10 @@ impl Lowering<'_> {
             match place {
                 LayoutItem::Block(block) => {
                     starts[block] = self.ops.len();
-                    flow.blocks[block].iter().for_each(|instruction| self.instruction(instruction, block));
+                    for (index, instruction) in flow.blocks[block].iter().enumerate() {
+                        self.place = (block, index);
+                        self.instruction(instruction, block);
+                    }
                     (self.guard, self.issued, self.scratch) = (Predicate::TRUE, 0, 0);
                     if block + 1 == flow.blocks.len() {
                         self.leave();
@@ -231,6 +246,7 @@ impl Lowering<'_> {
 
     fn dispatch(&mut self, it: &Instruction, block: usize) -> Option<()> {
         it.mnemonic.is_understood().then_some(())?;
+        self.settle_reads(it)?;
         if invariants::is_hoisted(it) {
             return Some(());
         }

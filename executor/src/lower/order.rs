@@ -57,6 +57,10 @@ impl<'a> Flow<'a> {
         Self { blocks, successors }
     }
 
+    pub fn successors(&self, block: usize) -> &[usize] {
+        &self.successors[block]
+    }
+
     /// The blocks that the `bra` or `brx.idx` at the end of `block` names; `None` if it names none.
     pub fn targets(&self, block: usize) -> Option<Vec<usize>> {
         let (successors, is_guarded) = (&self.successors[block], self.blocks[block].last()?.guard.is_some());

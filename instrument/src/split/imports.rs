@@ -23,7 +23,7 @@ const BANK_START: usize = 0;
 const BANK_SIZE: usize = 1;
 const FIRST_VARIABLE: usize = 2;
 
-/// How the names of the added registers start. By the second, the CPU device knows a load of a constant.
+/// How the names of the added registers start. By them, the CPU device knows the load of a variable and of a constant.
 const TEMPORARY: &str = "%san_import";
 const CONSTANT_ADDRESS: &str = "%san_constant";
 
