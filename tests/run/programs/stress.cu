@@ -100,6 +100,8 @@ static void many_launches() {
     if (launch % 10 == 0) CHECK(cudaStreamWaitEvent(stream, turn));
     fill<<<1, 1, 0, stream>>>(data, launch);
     if (launch % 10 == 9) CHECK(cudaEventRecord(turn, stream));
+    // A stream's own thread takes its memory only once the host has left work to it.
+    if (launch == 10000 || launch == 15010) usleep(600'000);
     if (launch == 20000) warm = resident_kib();
   }
   std::printf("grew by %ld KiB\n", resident_kib() - warm);
