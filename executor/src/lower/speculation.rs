@@ -133,7 +133,11 @@ fn step(it: &Instruction, held: &mut BTreeSet<Reg>) -> Option<Fate> {
 /// Visits the registers of which nothing is left behind the instruction.
 fn killed(it: &Instruction, mut visit: impl FnMut(Reg)) {
     let written = if it.guard.is_none() { &it.operands[..overwritten(it)] } else { &[] };
-    for_each_register(written, |reg, is_whole| is_whole.then(|| visit(reg)).unwrap_or_default());
+    for_each_register(written, |reg, is_whole| {
+        if is_whole {
+            visit(reg)
+        }
+    });
 }
 
 struct Liveness {
