@@ -47,14 +47,11 @@ impl Spin {
             blocks.into_iter().flat_map(|block| &body.statements[analysis.cfg.blocks[block].statements.clone()]);
         let may_read = |instruction: &&Instruction| match instruction.op() {
             Op::Load(access) | Op::Atomic(_, access) => matches!(access.space, Space::Generic | Space::Global),
-            op => op == Op::Call,
+            op => matches!(op, Op::Call | Op::AsyncCopy(_) | Op::BulkCopy(_)),
         };
         let reads = statements.filter_map(Statement::instruction).filter(may_read);
-        reads.map(|instruction| Self::on(instruction, &of_driver)).fold(Self::Never, Self::max)
-    }
-
-    fn on(instruction: &Instruction, of_driver: &FxHashSet<Reg>) -> Self {
-        if instruction.addresses().any(|it| is_made_of(it, of_driver)) { Self::OnGrid } else { Self::OnAnything }
+        let is_barrier = |read: &Instruction| read.addresses().any(|address| is_made_of(address, &of_driver));
+        reads.map(|read| if is_barrier(read) { Self::OnGrid } else { Self::OnAnything }).fold(Self::Never, Self::max)
     }
 }
 
@@ -73,30 +70,29 @@ impl Flags {
             let Some(flags) = reachable.iter().filter_map(|&id| own[id]).reduce(Self::or) else {
                 return Self::default();
             };
-            let spin = |&id: &FunctionId| match may_recur[id] {
+            let spin = |&id: &FunctionId| match may_recur[id] || ends_thread(&subjects[id]) {
                 true => Spin::OnAnything,
                 false => *spins[id].get_or_init(|| Spin::in_loops(&subjects[id])),
             };
-            Self { spin: reachable.iter().map(spin).fold(Spin::Never, Spin::max).min(flags.spin), ..flags }
+            Self { spin: reachable.iter().map(spin).fold(Spin::Never, Spin::max), ..flags }
         }
     }
 
-    /// `None` if it has no such instruction. It can wait for no more than what those address.
+    /// `None` if it has no such instruction.
     fn of_body(body: &Body) -> Option<Self> {
-        let (mut is_read, of_driver) = (vec![false; body.registers.len()], OnceCell::new());
+        let mut is_read = vec![false; body.registers.len()];
         body.instructions().for_each(|instruction| instruction.for_each_read(|reg| is_read[reg.0 as usize] = true));
         let of_one = |instruction: &Instruction| {
             let (flags, mut is_used) = (Self::of_one(instruction), false);
             // nvcc writes `atom` also where nothing takes the result.
             instruction.for_each_written(|reg| is_used |= is_read[reg.0 as usize]);
-            let flags = Some(Self { polls: flags.polls && is_used, ..flags }).filter(|it| it.sets || it.polls)?;
-            Some(Self { spin: Spin::on(instruction, of_driver.get_or_init(|| from_environment(body))), ..flags })
+            Some(Self { polls: flags.polls && is_used, ..flags }).filter(|it| it.sets || it.polls)
         };
         body.instructions().filter_map(of_one).reduce(Self::or)
     }
 
     fn or(self, other: Self) -> Self {
-        Self { sets: self.sets || other.sets, polls: self.polls || other.polls, spin: self.spin.max(other.spin) }
+        Self { sets: self.sets || other.sets, polls: self.polls || other.polls, ..self }
     }
 
     fn of_one(instruction: &Instruction) -> Self {
@@ -117,6 +113,11 @@ impl Flags {
         };
         Self { sets, polls, spin: Spin::OnAnything }
     }
+}
+
+/// Whether it is a device function with an `exit`, by which any loop of its callers may end.
+fn ends_thread(Subject { function, body, .. }: &Subject<'_>) -> bool {
+    !function.is_kernel && body.instructions().any(|instruction| instruction.op() == Op::Exit)
 }
 
 /// The registers that hold only what is computed from `%envreg`, by which the driver passes the address of a grid's barrier.
@@ -154,7 +155,7 @@ mod tests {
     fn only_a_kernel_with_flags_and_a_loop_that_is_not_counted_may_spin() {
         let functions = ".version 8.0\n.target sm_80\n.address_size 64
             .func fence() { fence.sc.gpu; ret; } .func outer() { call fence; ret; }
-            .func again() { fence.sc.gpu; call again; ret; }";
+            .func again() { fence.sc.gpu; call again; ret; } .func leave() { fence.sc.gpu; exit; }";
         let may_spin = |code: &str| {
             let code = code.replace("poll", "ld.volatile.global.u32 %v, [%a]; setp.eq.u32 %p, %v, 0");
             let code = code.replace("load", "ld.global.u32 %v, [%a]; setp.eq.u32 %p, %v, 0");
@@ -176,6 +177,9 @@ mod tests {
             "L: poll; @%p add.u32 %i, %i, 9; count; @%q bra L;",
             "M: L: poll; count; @%q bra L; @%p bra M;",
             "L: poll; bra L;",
+            "L: poll; add.cc.u32 %v, %v, 1; addc.u32 %i, %i, 0; setp.eq.u32 %q, %i, 0; @%q bra L;",
+            "L: fence.sc.gpu; cp.async.ca.shared.global [%i], [%a], 4; ld.shared.u32 %v, [%i]; setp.eq.u32 %p, %v, 0; @%p bra L;",
+            "L: call leave; count; @%q bra L;",
             "fence.sc.gpu; L: load; @%p bra L;",
         ];
         let others = [
@@ -185,6 +189,6 @@ mod tests {
             "L: poll; @%p bra M; call outer; M: count; @%q bra L;",
             "poll; L: poll; setp.lt.u32 %q, %i, 9; @%q bra E; add.u32 %i, %i, 1; bra L; E:",
         ];
-        assert_eq!((spinning.map(may_spin), others.map(may_spin)), ([true; 12], [false; 5]));
+        assert_eq!((spinning.map(may_spin), others.map(may_spin)), ([true; 15], [false; 5]));
     }
 }

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use super::Lowering;
 use super::frame::Frame;
 use super::movement::rows_in;
-use super::order::Flow;
-use super::speculation::{Fate, Place, speculative_loads};
+use super::order::{Flow, Place};
+use super::speculation::{Fate, speculative_loads};
 use crate::memory::Address;
 use crate::registers::{Predicate, Slot, Span};
 
@@ -72,16 +72,14 @@ impl Lowering<'_> {
         for (deferred, fate) in self.deferred_reads.fates.get(&self.place).cloned().unwrap_or_default() {
             let Deferred { load: (block, index), pending, counting, address } = deferred;
             self.guard = Predicate::TRUE;
-            let conditions = match (fate, it.sources()) {
-                (Fate::Discarded, _) => {
+            let conditions = match fate {
+                Fate::Discarded => {
                     self.set_pending(pending, false);
                     continue;
                 }
-                (Fate::CountsIfSelected { is_first }, [.., condition]) => {
-                    [guard, self.predicate(condition)?.negated_if(!is_first)]
-                }
-                (Fate::CountsIfRun, _) => [guard; 2],
-                _ => [Predicate::TRUE; 2],
+                Fate::CountsWhere { source, is } => [guard, self.predicate(&it.sources()[source])?.negated_if(!is)],
+                Fate::CountsIfGuard { is } => [guard.negated_if(!is); 2],
+                Fate::Counts => [Predicate::TRUE; 2],
             };
             self.step(move |context, lanes| {
                 let registers = &mut context.registers;

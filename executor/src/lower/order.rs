@@ -16,6 +16,9 @@ pub struct Flow<'a> {
     successors: Vec<BlockIds>,
 }
 
+/// A block, and an index in it.
+pub type Place = (usize, usize);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LayoutItem {
     Block(usize),

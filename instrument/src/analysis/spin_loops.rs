@@ -51,7 +51,8 @@ fn is_counted(function: &Function, body: &Body, cfg: &Cfg, members: &FxHashSet<B
     let has_exits = !pending.is_empty();
     while let Some((block, instruction)) = pending.pop() {
         let op = instruction.op();
-        let is_pure = op.is_arithmetic() || op.is_terminator() || loads_argument(function, instruction);
+        let is_pure =
+            op.is_arithmetic() && !op.reads_carry() || op.is_terminator() || loads_argument(function, instruction);
         if !is_pure || !latches.iter().all(|&latch| cfg.dominates(block, latch)) {
             return false;
         }

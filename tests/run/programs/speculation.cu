@@ -1,4 +1,6 @@
 // Only threads below `readers` read the variable in the source, but nvcc lets all load it. Thread 0 writes it.
+#include <cuda_pipeline.h>
+
 #include "scenarios.h"
 
 __device__ int values[8];
@@ -36,6 +38,41 @@ __global__ void hoisted(int *out, unsigned readers) {
   out[threadIdx.x] = sum;
 }
 
+__global__ void short_circuit(int *out, unsigned readers) {
+  if (threadIdx.x == 0) values[1] = out[64];
+  if (threadIdx.x < readers && values[1] > 1) out[threadIdx.x] = 1;
+  if (threadIdx.x >= readers || values[1] > 5) atomicAdd(values + 7, 1);
+}
+
+__global__ void behind_branch(int *out, unsigned readers) {
+  float sum = 0;
+  if (threadIdx.x == 0) values[5] = out[64];
+  for (int step = 0; step < out[64]; ++step) {
+    if (threadIdx.x < readers * step / 2) sum += sqrtf(step + values[5]) / (sum + 1);
+  }
+  out[threadIdx.x] = sum;
+}
+
+__global__ void overwritten(int *out, unsigned readers) {
+  int hash = 0;
+  if (threadIdx.x == 0) values[6] = out[64];
+  for (int step = 0; step < out[64]; ++step) {
+    hash = hash * 3 + (threadIdx.x < readers ? values[6] : out[threadIdx.x] / (hash + 1));
+  }
+  out[threadIdx.x] = hash;
+}
+
+// The read comes before the thread's own copy, though its use does not.
+__global__ void before_copy(int *out, unsigned readers) {
+  __shared__ int staged;
+  if (threadIdx.x >= readers) return;
+  __pipeline_memcpy_async(&staged, out + 64, 4), __pipeline_commit(), __pipeline_wait_prior(0);
+  const int seen = staged;
+  __pipeline_memcpy_async(&staged, out + 63, 4), __pipeline_commit();
+  if (out[threadIdx.x]) out[threadIdx.x] = seen;
+  __pipeline_wait_prior(0);
+}
+
 // Here all threads do read it, and those that race hold the value across the barrier.
 __global__ void kept(int *out, unsigned readers) {
   __shared__ int first;
@@ -51,6 +88,8 @@ __global__ void kept(int *out, unsigned readers) {
 int main(int, char **arguments) {
   const std::map<std::string, void (*)(int *, unsigned)> kernels = {
     {"selected", selected}, {"computed", computed}, {"in-rounds", in_rounds}, {"hoisted", hoisted}, {"kept", kept},
+    {"short-circuit", short_circuit}, {"behind-branch", behind_branch}, {"overwritten", overwritten},
+    {"before-copy", before_copy},
   };
   int *out = reinterpret_cast<int *>(device_bytes(4 * 65)), threes[65];
   for (int &value : threes) value = 3;
