@@ -171,6 +171,10 @@ impl Embedder for Run {
 
     fn take_reports(&self, context: &Context, is_idle: bool) {
         let drained = if is_idle { context.sanitizer.drain() } else { context.sanitizer.poll() };
+        // The program may have waited for that launch, and be killed before the watcher's next look.
+        if drained.has_unseen_pending {
+            context.sanitizer.flush_pending();
+        }
         with_process(|process| process.exit_if_aborted(&drained));
     }
 

@@ -22,6 +22,8 @@ pub struct Drained {
     pub aborted: bool,
     /// Whether that report is of a panic, at which the kernel would have stopped without ptxsan too.
     pub panicked: bool,
+    /// Whether a report is left that waits for its count, and that [`Sanitizer::flush_pending`] has not seen.
+    pub has_unseen_pending: bool,
 }
 
 /// The state of a slot that a kernel has published.
@@ -80,6 +82,10 @@ impl Sanitizer {
         let fatal = state.ring.as_ref().and_then(Ring::fatal).filter(|_| !state.aborted);
         if state.ring.as_ref().is_some_and(Ring::is_raised) && !state.aborted {
             drained.dropped = self.read_slots(&mut state, all || fatal.is_some(), &mut raws);
+            let is_seen = |slot| {
+                matches!(state.slots.get(&slot), Some(Slot::Reported(_))) || state.waiting_since.contains_key(&slot)
+            };
+            drained.has_unseen_pending = state.ring.iter().flat_map(Ring::reports).any(|(slot, _)| !is_seen(slot));
         }
         raws.extend(fatal.map(|report| state.raw(report, None)));
         state.aborted |= fatal.is_some();
