@@ -99,7 +99,7 @@ fn answering(
     depends_on_answer: impl FnOnce(&Kernel) -> bool,
 ) -> Option<(Arc<Context>, CUfunction)> {
     let (named, context, kernel) = loaded(call, handle)?;
-    (named.code.is_on_demand() && depends_on_answer(&kernel))
+    (named.code.is_on_demand() && kernel.is_measured_by_own_entry() && depends_on_answer(&kernel))
         .then(|| context.sanitizer.own_entry(&kernel))
         .map(|own| (context, own))
 }
@@ -110,11 +110,9 @@ pub fn load(call: &Call, function: CUfunction) -> Status {
     Ok(())
 }
 
-/// Puts an occupancy query to the own entry, which any launch may have to take. A library's algorithm only sizes its grid by
-/// the answer, which is not worth compiling an entry for.
+/// Puts an occupancy query to the own entry, if that is to answer.
 pub fn occupancy(call: &Call, function: CUfunction, ask: impl FnOnce(CUfunction) -> CUresult) -> Status {
-    answering(call, function.0, |kernel| !kernel.is_library_algorithm())
-        .map_or_else(|| call.forward(), |(_, own)| ask(own).ok())
+    answering(call, function.0, |_| true).map_or_else(|| call.forward(), |(_, own)| ask(own).ok())
 }
 
 /// Forwards the query of an attribute. If the kernel's blocks may wait for each other, the own entry answers for those from

@@ -29,6 +29,7 @@ use serde::{Deserialize, Serialize};
 
 pub use flags::{Flags, Spin};
 pub use locate::locate;
+pub use module::FOR_ANY_GRID;
 pub use origins::Origins;
 pub use proof::{Proof, ProvedEntry, Prover, Shape, Witness};
 /// What there is to instrument.

@@ -57,6 +57,9 @@ pub struct Kernel {
     /// The symbol of its entry that has no check, if any. The kernel as it came can stand in for that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plain_entry: Option<String>,
+    /// Whether its own entry is held to [`FOR_ANY_GRID`](crate::FOR_ANY_GRID) registers. Only a part says so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allows_any_grid: bool,
     /// Why parts of it are unchecked; empty when all of it is checked.
     pub gaps: Vec<String>,
     /// The pointers among its parameters that it dereferences.

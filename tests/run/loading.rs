@@ -60,9 +60,16 @@ fn machine_code_that_may_come_from_other_ptx_does_not_stand_in_for_the_proved_en
 }
 
 #[test]
-fn a_query_loads_the_entry_that_answers() {
-    let loaded = ["only-query", "query-waiter", "query-occupancy"].map(|it| entries(&handed_over(it)).join(" "));
-    assert_eq!(loaded, ["", "take_ticket wait_for", "mark"]);
+fn a_query_loads_the_own_entry_only_where_the_plain_answer_may_not_hold() {
+    let loaded = |(flag, scenario)| entries(&handed_over_by(build("loading.cu", &[flag]), scenario)).join(" ");
+    let queries = [
+        ("-DWAITS=0", "only-query"),
+        ("-DWAITS=0", "query-cooperative"),
+        ("-DWAITS=0", "query-attributes"),
+        ("-DWAITS=0", "query-occupancy"),
+        ("-DWAITS=1", "query-attributes"),
+    ];
+    assert_eq!(queries.map(loaded), ["", "", "", "bounded", "bounded"]);
 }
 
 #[test]

@@ -205,7 +205,7 @@ impl<'a, F: Fn(&str) -> Result<CUfunction>> Chooser<'a, F> {
     }
 
     fn occupancy(&self, entry: &Loaded, threads: u32, shared: u32) -> Result<Occupancy> {
-        // The own entry answers the program's queries, so until it is loaded there has been none.
+        // The own entry answers the program's queries where it differs, so until it is loaded there has been none.
         let own = self.kernel.entries.own.get().and_then(|_| self.own().ok());
         let (known, question) = (&mut *entry.occupancy.lock(), (threads, shared, own.unwrap_or(self.kernel.function)));
         if let Some(known) = known.filter(|known| known.question == question) {

@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use ptxsan_driver::{CUcontext, CUfunction, CUmodule};
-use ptxsan_instrument::{Param, SiteTable, Spin};
+use ptxsan_instrument::{FOR_ANY_GRID, Param, SiteTable, Spin};
 
 use entries::Entries;
 pub(crate) use entries::{Chooser, Chosen};
@@ -77,6 +77,8 @@ pub struct Kernel {
     pub(crate) function: CUfunction,
     entries: Entries,
     is_library_algorithm: bool,
+    /// Whether as many blocks fit of its own entry as of `function`, since registers limit neither.
+    keeps_occupancy: bool,
     /// Whether the reporter has been told of its gaps.
     pub(crate) is_listed: AtomicBool,
 }
@@ -92,10 +94,13 @@ pub fn is_library_algorithm(symbol: &str) -> bool {
 }
 
 impl Kernel {
-    /// The one with this index in its module's table.
-    pub(crate) fn new(module: Arc<Module>, index: usize, function: CUfunction) -> Self {
-        let is_library_algorithm = is_library_algorithm(&module.table.kernels[index].name);
-        Self { module, index, function, entries: Entries::default(), is_library_algorithm, is_listed: false.into() }
+    /// The one with this index in its module's table, whose function has so many `registers`.
+    pub(crate) fn new(module: Arc<Module>, index: usize, function: CUfunction, registers: u32) -> Self {
+        let described = &module.table.kernels[index];
+        let is_library_algorithm = is_library_algorithm(&described.name);
+        let keeps_occupancy = described.allows_any_grid && u64::from(registers) <= FOR_ANY_GRID;
+        let (entries, is_listed) = Default::default();
+        Self { module, index, function, entries, is_library_algorithm, keeps_occupancy, is_listed }
     }
 
     /// The driver's handle of the kernel in [its module](Module::handle), on which the program sets attributes.
@@ -129,8 +134,14 @@ impl Kernel {
     }
 
     /// Whether it is known to wait for no later kernel, and to run with any number of its blocks resident.
-    pub fn is_library_algorithm(&self) -> bool {
+    pub(crate) fn is_library_algorithm(&self) -> bool {
         self.is_library_algorithm
+    }
+
+    /// Whether the program's queries of its occupancy go to the own entry, which any launch may have to take. A library's
+    /// algorithm only sizes its grid by the answer, which is not worth compiling an entry for.
+    pub fn is_measured_by_own_entry(&self) -> bool {
+        !self.keeps_occupancy && !self.is_library_algorithm
     }
 
     /// Its parameters.

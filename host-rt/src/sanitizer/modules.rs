@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ptxsan_abi::control::{LINK_SYMBOL, Link};
-use ptxsan_driver::{CUfunction, CUmodule, CUresult};
+use ptxsan_driver::{CUfunction, CUfunction_attribute, CUmodule, CUresult};
 use ptxsan_instrument::{ADDRESSES_SYMBOL, IMPORTS_SYMBOL, SiteTable, TABLE_SYMBOL};
 
 use super::Sanitizer;
@@ -143,7 +143,8 @@ impl Sanitizer {
         let index = index.ok_or(Error::Driver { call: "cuModuleGetFunction", code: CUresult::NOT_FOUND.0 })?;
         let entered = self.context.enter()?;
         let function = find_function(&entered, module.handle, symbol)?;
-        let kernel = Arc::new(Kernel::new(module.clone(), index, function));
+        let registers = entered.function_attribute(function, CUfunction_attribute::NUM_REGS)?;
+        let kernel = Arc::new(Kernel::new(module.clone(), index, function, registers));
         self.expect_kernel(&kernel);
         self.reserve_stack(kernel.described());
         Ok(kernel)

@@ -23,6 +23,7 @@ use crate::{Checks, Error, Instrumented, Options, SiteTable, embed, heap, prepar
 pub(crate) use lone_entry::entry_alone;
 use output::Replacements;
 pub(crate) use output::unchanged;
+pub use registers::FOR_ANY_GRID;
 
 fn body(function: &Function) -> &Body {
     function.body.as_ref().expect("only defined functions are asked for")

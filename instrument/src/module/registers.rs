@@ -13,8 +13,8 @@ use crate::plan::Subject;
 
 /// With this many registers a thread, any block of 1,024 threads fits.
 const FOR_ANY_BLOCK: u64 = 64;
-/// With this many, any device holds as many threads at once as it ever can, as a cooperative grid may need.
-const FOR_ANY_GRID: u64 = 32;
+/// With this many registers a thread, any device holds as many threads at once as it ever can, as a cooperative grid may need.
+pub const FOR_ANY_GRID: u64 = 32;
 /// So many live words nearly always fit those with no spill, in an entry that looks up no bounds of its parameters.
 const FEW_WORDS: u64 = 24;
 /// No thread can have more.
@@ -81,6 +81,11 @@ pub(super) fn cap(Checked { head, body }: &mut Checked, launches: Launches, code
         Launches::Proved => full_occupancy,
     };
     head.directives.extend(cap.map(|cap| Directive::Tuning("maxnreg".into(), vec![cap])));
+}
+
+/// Whether registers can keep no block of the entry from being resident.
+pub(super) fn allows_any_grid(entry: &Checked) -> bool {
+    entry.head.tuning("maxnreg").is_some_and(|cap| cap <= &[FOR_ANY_GRID][..])
 }
 
 const FUNCTION_CAP: &str = "local_maxnreg";

@@ -30,6 +30,7 @@ pub(super) fn describe(kernel: &Function) -> Kernel {
         direct: None,
         proved: None,
         plain_entry: None,
+        allows_any_grid: false,
         gaps: Vec::new(),
         touches: Vec::new(),
         loads_pointers: false,
@@ -106,21 +107,6 @@ pub(super) fn rewrite(
         let mut own = Vec::from_iter(own.into_iter().map_while(|made| made));
         if subject.function.is_kernel {
             let reachable = graph.reachable(subject.id);
-            let gaps: BTreeSet<&String> = reachable.iter().flat_map(|&id| &plans[id].gaps).collect();
-            let calls_no_check = reachable.iter().all(|&id| id == subject.id || plans[id].is_unchanged());
-            let plain = own.iter().find(|made| made.is_plain && calls_no_check && plans[subject.id].specializes);
-            kernels.push(Kernel {
-                plain_entry: plain.map(|made| made.entries[0].head.name.to_string()),
-                direct: own.iter_mut().find_map(|made| made.direct.take()),
-                proved: own.iter_mut().find_map(|made| made.proved.take()),
-                gaps: gaps.into_iter().map(|gap| format!("no check for {gap}")).collect(),
-                touches: crate::touches::of(plans, subject.id),
-                loads_pointers: reachable.iter().any(|&id| loads_pointers[id]),
-                uses_heap: reachable.iter().any(|&id| uses_heap[id]),
-                stack_growth: frames.growth(subject.id, &reachable),
-                flags: flags(subject.id),
-                ..describe(subject.function)
-            });
             let as_own = if is_cooperative[subject.id] { Launches::Cooperative } else { Launches::Ordinary };
             let code = match reachable.len() {
                 _ if reachable.iter().any(|&id| is_wide[id]) => Callees::Wide,
@@ -131,6 +117,22 @@ pub(super) fn rewrite(
             for (made, launches) in own.iter_mut().zip(launches).filter(|_| !is_uncapped[subject.id]) {
                 made.entries.iter_mut().for_each(|entry| registers::cap(entry, launches, code));
             }
+            let gaps: BTreeSet<&String> = reachable.iter().flat_map(|&id| &plans[id].gaps).collect();
+            let calls_no_check = reachable.iter().all(|&id| id == subject.id || plans[id].is_unchanged());
+            let plain = own.iter().find(|made| made.is_plain && calls_no_check && plans[subject.id].specializes);
+            kernels.push(Kernel {
+                plain_entry: plain.map(|made| made.entries[0].head.name.to_string()),
+                allows_any_grid: plans[subject.id].specializes && registers::allows_any_grid(&own[0].entries[0]),
+                direct: own.iter_mut().find_map(|made| made.direct.take()),
+                proved: own.iter_mut().find_map(|made| made.proved.take()),
+                gaps: gaps.into_iter().map(|gap| format!("no check for {gap}")).collect(),
+                touches: crate::touches::of(plans, subject.id),
+                loads_pointers: reachable.iter().any(|&id| loads_pointers[id]),
+                uses_heap: reachable.iter().any(|&id| uses_heap[id]),
+                stack_growth: frames.growth(subject.id, &reachable),
+                flags: flags(subject.id),
+                ..describe(subject.function)
+            });
         }
         let mut checked = Vec::from_iter(own.into_iter().flat_map(|made| made.entries));
         checked.extend(plans[subject.id].is_chained.then(|| entries::thunk(subject.function)));

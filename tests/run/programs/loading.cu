@@ -97,15 +97,26 @@ static void query(int *, int *) {
   CHECK(cudaFuncGetAttributes(&attributes, mark));
 }
 
-static void query_waiter() {
-  cudaFuncAttributes attributes;
-  CHECK(cudaFuncGetAttributes(&attributes, take_ticket));
-  CHECK(cudaFuncGetAttributes(&attributes, wait_for));
+#ifdef WAITS
+// Its launch bounds keep it from getting a cap on its registers, so fewer of its blocks may fit with checks.
+extern "C" __global__ void __launch_bounds__(64, 1) bounded(volatile int *flag) {
+  while (WAITS && !*flag) {}
+  flag[1] = 1;
 }
 
-static void query_occupancy() {
+static void query_bounded(bool is_of_occupancy) {
   int blocks;
-  CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, mark, 32, 0));
+  cudaFuncAttributes attributes;
+  CHECK(cudaFuncGetAttributes(&attributes, bounded));
+  if (is_of_occupancy) CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, bounded, 32, 0));
+}
+#endif
+
+static void query_cooperative() {
+  int blocks;
+  cudaFuncAttributes attributes;
+  CHECK(cudaFuncGetAttributes(&attributes, take_ticket));
+  CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, take_ticket, 32, 0));
 }
 
 static void one_launch() {
@@ -280,6 +291,10 @@ int main(int count, char **names) {
 #ifdef CONSTANT
     {"constant", constant},
 #endif
+#ifdef WAITS
+    {"query-attributes", [] { query_bounded(false); }},
+    {"query-occupancy", [] { query_bounded(true); }},
+#endif
     {"one-launch", one_launch},
     {"handles", handles},
     {"attributes", attributes},
@@ -292,8 +307,7 @@ int main(int count, char **names) {
     {"uncached-poll", [] { meet_in_graph(poll<false>); }},
     {"fenced-poll", [] { meet_in_graph(poll<true>); }},
     {"only-query", [] { query(nullptr, nullptr); }},
-    {"query-waiter", query_waiter},
-    {"query-occupancy", query_occupancy},
+    {"query-cooperative", query_cooperative},
     {"after-ticket", after_ticket},
     {"after-unknown", [] { after_unchecked(false); }},
     {"after-torch", [] { after_unchecked(true); }},
