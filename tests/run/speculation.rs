@@ -23,7 +23,9 @@ fn a_speculative_load_races_only_in_a_thread_that_uses_its_value() {
                 run(command, build("speculation.cu", &[]), [kernel, readers])
             });
             alone.assert_clean();
-            assert!(shared.kinds().contains(&"data-race"), "{kernel}");
+            let mut kinds = shared.kinds();
+            kinds.dedup();
+            assert_eq!(kinds, ["data-race"], "{kernel}");
         }
     }
 }

@@ -29,6 +29,10 @@ fn division(more: &str, runs_its_ptx: bool) -> [String; 2] {
     for kernel in split.whole.module().functions().filter(|function| function.is_kernel) {
         assert_eq!(part(&split, Part::Kernel(&kernel.name)).is_none(), rest.iter().any(|it| kernel.name == it));
     }
+    assert!(split.has_separable_kernel());
+    let members = Vec::from_iter((0..split.rest().len()).filter(|&item| split.rest()[item]));
+    let alone = split.whole.keeping(&split.whole.reached(&members)).to_string();
+    assert!(!Split::new(&alone, runs_its_ptx).unwrap().has_separable_kernel());
     let variables = Vec::from_iter(part(&split, Part::Variables).unwrap().symbols.into_iter().map(|it| it.name));
     [rest.join(" "), variables.join(" ")]
 }

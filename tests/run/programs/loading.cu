@@ -72,7 +72,7 @@ static bool meet(void (*preload)(int *flag, int *is_wanted), long long nanosecon
   return has_met;
 }
 
-// `fill` has been launched before, but a graph needs another of its entries.
+// `fill` has been launched before, but a node whose parameters are read needs its own entry.
 static void meet_in_graph(void (*poller)(int *, int *)) {
   int *flag = ints(1), *has_come = ints(1);
   cudaStream_t streams[2];
@@ -85,6 +85,11 @@ static void meet_in_graph(void (*poller)(int *, int *)) {
   CHECK(cudaStreamBeginCapture(streams[1], cudaStreamCaptureModeRelaxed));
   launch(flag, 0, 1, streams[1]);
   CHECK(cudaStreamEndCapture(streams[1], &graph));
+  cudaGraphNode_t node;
+  cudaKernelNodeParams params;
+  size_t nodes = 1;
+  CHECK(cudaGraphGetNodes(graph, &node, &nodes));
+  CHECK(cudaGraphKernelNodeGetParams(node, &params));
   CHECK(cudaGraphInstantiate(&executable, graph));
   CHECK(cudaGraphLaunch(executable, streams[1]));
   CHECK(cudaDeviceSynchronize());
