@@ -152,7 +152,7 @@ impl Module {
     pub fn variable(&self, name: &str) -> Result<u64> {
         let find = |symbol: &str| self.0.device.0.sanitizer.variable(&self.0.attached, symbol);
         let table = self.0.attached.table();
-        let symbols = table.variables.iter().map(|&index| table.symbols[index as usize].name.as_str());
+        let symbols = table.variable_symbols().map(|symbol| symbol.name.as_str());
         let (found, symbol) = match find(name)? {
             None => {
                 let symbol = pick("variable", name, symbols)?;

@@ -22,6 +22,10 @@ pub struct Graphs {
     executables: FxHashMap<CUgraphExec, Arc<Mutex<Graph>>>,
 }
 
+fn known(call: &Call, executable: CUgraphExec) -> Option<Arc<Mutex<Graph>>> {
+    call.session.graphs.lock().executables.get(&executable).cloned()
+}
+
 fn set_capturing(call: &Call, begins: bool) {
     let step = |count: usize| if begins { count.checked_add(1) } else { count.checked_sub(1) };
     let _ = call.session.captures.fetch_update(Ordering::AcqRel, Ordering::Acquire, step);
@@ -157,13 +161,12 @@ pub unsafe fn instantiate(call: &Call, executable: *mut CUgraphExec, graph: CUgr
 
 /// Whether its nodes' entries are chosen anew before each replay, and a failure to do so fails the run.
 pub fn holds_bounds(call: &Call, executable: CUgraphExec) -> bool {
-    let graph = call.session.graphs.lock().executables.get(&executable).cloned();
-    graph.is_some_and(|graph| graph.lock().holds_bounds())
+    known(call, executable).is_some_and(|graph| graph.lock().holds_bounds())
 }
 
 /// Has `change` follow a change to an executable graph. If it cannot, the graph is forgotten.
 fn follow(call: &Call, executable: CUgraphExec, change: impl FnOnce(&mut Graph, &GraphReader) -> Result<()>) {
-    let graph = call.session.graphs.lock().executables.get(&executable).cloned();
+    let graph = known(call, executable);
     if graph.is_some_and(|graph| with_reader(call, |reader| change(&mut graph.lock(), reader)).is_err()) {
         call.session.graphs.lock().executables.remove(&executable);
     }
@@ -171,7 +174,7 @@ fn follow(call: &Call, executable: CUgraphExec, change: impl FnOnce(&mut Graph, 
 
 pub fn update(call: &Call, executable: CUgraphExec, model: CUgraph) -> Status {
     // Nothing would choose the entries of a graph that is not known.
-    if !call.session.graphs.lock().executables.contains_key(&executable) {
+    if known(call, executable).is_none() {
         kernel_nodes::give_own_entries(call, model);
     }
     let model = with_entries(call, model, || executable, || ())?;
@@ -232,7 +235,7 @@ pub fn launch(call: &Call, executable: CUgraphExec, stream: CUstream) -> Status 
     let session = call.session;
     let Ok(context) = session.contexts.of_stream(call, stream) else { return call.forward() };
     let launch = || {
-        let graph = session.graphs.lock().executables.get(&executable).cloned();
+        let graph = known(call, executable);
         if graph.as_ref().is_none_or(|graph| graph.lock().may_wait()) {
             preloading::expect_waiter(session);
         }

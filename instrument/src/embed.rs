@@ -30,9 +30,8 @@ pub(crate) fn write(module: &mut Module, table: &SiteTable) {
     let words = bytes.as_chunks().0.iter().map(|&word| Initial::Constant(Constant::Int(i64::from_le_bytes(word))));
     module.items.push(array(TABLE_SYMBOL, words.collect()));
 
-    let address = |&index: &u32| address(&table.symbols[index as usize].name);
     if !table.variables.is_empty() {
-        module.items.push(array(ADDRESSES_SYMBOL, table.variables.iter().map(address).collect()));
+        module.items.push(array(ADDRESSES_SYMBOL, table.variable_symbols().map(|it| address(&it.name)).collect()));
     }
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::analysis::spin_loops;
 use crate::call_graph::{CallGraph, FunctionId};
-use crate::plan::Subject;
+use crate::plan::{Plan, Subject};
 
 /// What a kernel may do with flags in global memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,15 +62,15 @@ impl Flags {
     }
 
     /// Those of each kernel, with all that it calls.
-    pub(crate) fn of_all(graph: &CallGraph, subjects: &[Subject<'_>]) -> impl Fn(FunctionId) -> Self {
-        let (own, may_recur) = (Vec::from_iter(subjects.iter().map(|it| Self::of_body(it.body))), graph.may_recur());
+    pub(crate) fn of_all(graph: &CallGraph, subjects: &[Subject<'_>], plans: &[Plan]) -> impl Fn(FunctionId) -> Self {
+        let own = Vec::from_iter(subjects.iter().map(|it| Self::of_body(it.body)));
         let spins = Vec::from_iter(subjects.iter().map(|_| OnceCell::new()));
         move |kernel| {
             let reachable = graph.reachable(kernel);
             let Some(flags) = reachable.iter().filter_map(|&id| own[id]).reduce(Self::or) else {
                 return Self::default();
             };
-            let spin = |&id: &FunctionId| match may_recur[id] || ends_thread(&subjects[id]) {
+            let spin = |&id: &FunctionId| match plans[id].may_recur || ends_thread(&subjects[id]) {
                 true => Spin::OnAnything,
                 false => *spins[id].get_or_init(|| Spin::in_loops(&subjects[id])),
             };

@@ -294,6 +294,11 @@ impl SiteTable {
             && self.kernels.iter().all(|kernel| kernel.proved.iter().all(|proved| is_sound(kernel, proved)))
     }
 
+    /// The symbols of its [`variables`](Self::variables).
+    pub fn variable_symbols(&self) -> impl Iterator<Item = &Symbol> {
+        self.variables.iter().map(|&index| &self.symbols[index as usize])
+    }
+
     /// The variable that the address at a report's site comes from.
     pub fn symbol_at(&self, site: u32) -> Option<&Symbol> {
         self.symbols.get(self.sites.get((site as usize).wrapping_sub(1))?.symbol? as usize)

@@ -5,9 +5,7 @@ use std::ptr::null_mut;
 
 use ptxsan_driver::{CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUcontext};
 use ptxsan_host_rt::Need::{Any, Device, Host};
-use ptxsan_host_rt::Parameters;
-
-use ptxsan_host_rt::Residency;
+use ptxsan_host_rt::{Parameters, Residency};
 
 use crate::copies::When::{InGraph, Now, On, Queued};
 use crate::launch::Shape;

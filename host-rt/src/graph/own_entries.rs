@@ -2,7 +2,7 @@
 
 use ptxsan_driver::{CUfunction, CUgraph, CUgraphNode, CUkernel};
 
-use super::read::{function_of, listed};
+use super::read::{function_of, nodes_of};
 use super::twin::with_shared_memory;
 use super::{GraphReader, Parameters};
 use crate::module::Kernel;
@@ -11,9 +11,7 @@ impl GraphReader<'_> {
     /// Gives each node with a [plain](Kernel::is_plain) function its kernel's `own`, also in child graphs. Returns whether
     /// it changed any.
     pub fn give_own_entries(&self, graph: CUgraph, own: &dyn Fn(&Kernel) -> CUfunction) -> bool {
-        let driver = &self.runtime.driver;
-        // SAFETY: there is room for as many nodes as the count says, and the driver checks the graph.
-        let nodes = listed("cuGraphGetNodes", |nodes, count| unsafe { driver.cuGraphGetNodes(graph, nodes, count) });
+        let nodes = nodes_of(&self.runtime.driver, graph);
         nodes.unwrap_or_default().into_iter().filter(|&node| self.give_own_entry(node, own)).count() > 0
     }
 

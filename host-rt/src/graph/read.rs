@@ -26,10 +26,7 @@ pub struct GraphReader<'a> {
 }
 
 /// Calls a function of the driver's that lists nodes: once for their count, and once for the nodes.
-pub(super) fn listed(
-    call: &'static str,
-    ask: impl Fn(*mut CUgraphNode, &mut usize) -> CUresult,
-) -> Result<Vec<CUgraphNode>> {
+fn listed(call: &'static str, ask: impl Fn(*mut CUgraphNode, &mut usize) -> CUresult) -> Result<Vec<CUgraphNode>> {
     let mut count = 0;
     ask(std::ptr::null_mut(), &mut count).of(call)?;
     let mut nodes = vec![CUgraphNode::NULL; count];
@@ -37,6 +34,11 @@ pub(super) fn listed(
         ask(nodes.as_mut_ptr(), &mut count).of(call)?;
     }
     Ok(nodes)
+}
+
+pub(super) fn nodes_of(driver: &Driver, graph: CUgraph) -> Result<Vec<CUgraphNode>> {
+    // SAFETY: there is room for as many nodes as the count says, and the driver checks the graph.
+    listed("cuGraphGetNodes", |nodes, count| unsafe { driver.cuGraphGetNodes(graph, nodes, count) })
 }
 
 /// An attribute of a kernel node. One that the driver does not know is 0.
@@ -60,11 +62,10 @@ impl GraphReader<'_> {
 
     fn nodes(&self, graph: CUgraph) -> Result<Vec<Node>> {
         let driver = &self.runtime.driver;
-        // SAFETY: there is room for as many nodes as the count says, and the driver checks the graph.
-        let handles = listed("cuGraphGetNodes", |nodes, count| unsafe { driver.cuGraphGetNodes(graph, nodes, count) })?;
+        let handles = nodes_of(driver, graph)?;
         let indices: FxHashMap<_, _> = handles.iter().zip(0..).collect();
         let node = |&handle: &CUgraphNode| {
-            // SAFETY: the same, and an edge's data has 8 bytes. The older form refuses edges that have any.
+            // SAFETY: there is room for as many as the count says, and an edge's data has 8 bytes. The older form refuses edges that have any.
             let after = listed("cuGraphNodeGetDependencies", |nodes, count| unsafe {
                 let mut edges = vec![0u64; *count];
                 let edges = if nodes.is_null() { std::ptr::null_mut() } else { edges.as_mut_ptr().cast() };

@@ -15,7 +15,7 @@ use ptxsan_driver::{
 };
 use ptxsan_instrument::Shape;
 
-use super::read::{attribute, listed};
+use super::read::{attribute, nodes_of};
 use super::{Graph, GraphReader, Node, Parameters, Work};
 use crate::error::{DriverCall, Result};
 use crate::module::{Arguments, Kernel};
@@ -110,7 +110,7 @@ impl Twin {
                 driver.cuGraphNodeFindInClone(twin.nodes.push_mut(CUgraphNode::NULL), node.handle, graph).ok().ok()?;
             }
             // An update pairs nodes by their order.
-            let order = listed("cuGraphGetNodes", |nodes, count| driver.cuGraphGetNodes(graph, nodes, count)).ok()?;
+            let order = nodes_of(driver, graph).ok()?;
             (order == twin.nodes).then_some(twin)
         }
     }

@@ -195,7 +195,7 @@ impl<'a, F: Fn(&str) -> Result<CUfunction>> Chooser<'a, F> {
         let stays_resident = |Occupancy { of_kernel, of_entry, .. }| {
             let blocks = grid.into_iter().map(u64::from).fold(1, u64::saturating_mul);
             of_entry >= of_kernel
-                || !cooperative && (!(of_entry + 1..=of_kernel).contains(&blocks) || self.kernel.is_library_algorithm())
+                || !cooperative && (!(of_entry + 1..=of_kernel).contains(&blocks) || self.kernel.is_library_algorithm)
         };
         threads <= entry.most_threads
             && self.follow_attributes(entry).is_ok()

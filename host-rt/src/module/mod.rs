@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use ptxsan_driver::{CUcontext, CUfunction, CUmodule};
-use ptxsan_instrument::{FOR_ANY_GRID, Param, SiteTable, Spin};
+use ptxsan_instrument::{Param, SiteTable, Spin};
 
 use entries::Entries;
 pub(crate) use entries::{Chooser, Chosen};
@@ -76,6 +76,7 @@ pub struct Kernel {
     pub(crate) index: usize,
     pub(crate) function: CUfunction,
     entries: Entries,
+    /// Whether it is known to wait for no later kernel, and to run with any number of its blocks resident.
     is_library_algorithm: bool,
     /// Whether as many blocks fit of its own entry as of `function`, since registers limit neither.
     keeps_occupancy: bool,
@@ -94,11 +95,9 @@ pub fn is_library_algorithm(symbol: &str) -> bool {
 }
 
 impl Kernel {
-    /// The one with this index in its module's table, whose function has so many `registers`.
-    pub(crate) fn new(module: Arc<Module>, index: usize, function: CUfunction, registers: u32) -> Self {
-        let described = &module.table.kernels[index];
-        let is_library_algorithm = is_library_algorithm(&described.name);
-        let keeps_occupancy = described.allows_any_grid && u64::from(registers) <= FOR_ANY_GRID;
+    /// The one with this index in its module's table.
+    pub(crate) fn new(module: Arc<Module>, index: usize, function: CUfunction, keeps_occupancy: bool) -> Self {
+        let is_library_algorithm = is_library_algorithm(&module.table.kernels[index].name);
         let (entries, is_listed) = Default::default();
         Self { module, index, function, entries, is_library_algorithm, keeps_occupancy, is_listed }
     }
@@ -131,11 +130,6 @@ impl Kernel {
     /// Whether its blocks may wait for each other, and so must all be resident.
     pub fn may_synchronize_blocks(&self) -> bool {
         self.described().flags.spin() != Spin::Never && !self.is_library_algorithm
-    }
-
-    /// Whether it is known to wait for no later kernel, and to run with any number of its blocks resident.
-    pub(crate) fn is_library_algorithm(&self) -> bool {
-        self.is_library_algorithm
     }
 
     /// Whether the program's queries of its occupancy go to the own entry, which any launch may have to take. A library's

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use ptxsan_abi::control::{LINK_SYMBOL, Link};
 use ptxsan_driver::{CUfunction, CUfunction_attribute, CUmodule, CUresult};
-use ptxsan_instrument::{ADDRESSES_SYMBOL, IMPORTS_SYMBOL, SiteTable, TABLE_SYMBOL};
+use ptxsan_instrument::{ADDRESSES_SYMBOL, FOR_ANY_GRID, IMPORTS_SYMBOL, SiteTable, TABLE_SYMBOL};
 
 use super::Sanitizer;
 use crate::context::Entered;
@@ -58,7 +58,7 @@ impl Sanitizer {
         let on_demand = OnDemand { load, loaded: Default::default(), imports };
         let module = self.add_module(handle, table, has_runtime, Some(on_demand))?;
         // The kernel as it came, which some launches run, may hand out the image's copies of its literals.
-        for symbol in module.table.variables.iter().map(|&index| &module.table.symbols[index as usize].name) {
+        for symbol in module.table.variable_symbols().map(|symbol| &symbol.name) {
             let found = find_global(&entered, handle, symbol)?;
             found.map_or(Ok(()), |(address, size)| self.adopt_variable(&module, symbol, address, size))?;
         }
@@ -72,7 +72,7 @@ impl Sanitizer {
     /// As for [`Sanitizer::attach`].
     pub unsafe fn attach_variables(&self, handle: CUmodule, table: Arc<SiteTable>) -> Result<Arc<Module>> {
         let (entered, module) = (self.context.enter()?, self.add_module(handle, table, false, None)?);
-        for symbol in module.table.variables.iter().map(|&index| &module.table.symbols[index as usize]) {
+        for symbol in module.table.variable_symbols() {
             let (address, _) = find_variable(&entered, handle, &symbol.name)?;
             self.register_variable(&symbol.name, address, symbol.size)?;
             module.variables.lock().push(address);
@@ -106,8 +106,7 @@ impl Sanitizer {
         if let Some((addresses, _)) = find_global(entered, code, ADDRESSES_SYMBOL)? {
             entered.download(addresses, &mut variables)?;
         }
-        for (&address, &index) in variables.iter().zip(&table.variables) {
-            let symbol = &table.symbols[index as usize];
+        for (&address, symbol) in variables.iter().zip(table.variable_symbols()) {
             if symbol.size > 0 && address != 0 {
                 self.register_variable(&symbol.name, address, symbol.size)?;
             }
@@ -143,8 +142,9 @@ impl Sanitizer {
         let index = index.ok_or(Error::Driver { call: "cuModuleGetFunction", code: CUresult::NOT_FOUND.0 })?;
         let entered = self.context.enter()?;
         let function = find_function(&entered, module.handle, symbol)?;
-        let registers = entered.function_attribute(function, CUfunction_attribute::NUM_REGS)?;
-        let kernel = Arc::new(Kernel::new(module.clone(), index, function, registers));
+        let keeps_occupancy = module.table.kernels[index].allows_any_grid
+            && u64::from(entered.function_attribute(function, CUfunction_attribute::NUM_REGS)?) <= FOR_ANY_GRID;
+        let kernel = Arc::new(Kernel::new(module.clone(), index, function, keeps_occupancy));
         self.expect_kernel(&kernel);
         self.reserve_stack(kernel.described());
         Ok(kernel)

@@ -8,30 +8,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) fn blocks(function: &Function, body: &Body, cfg: &Cfg) -> FxHashSet<BlockId> {
     let (mut found, mut earlier) = (FxHashSet::default(), FxHashSet::default());
     for &header in cfg.reverse_postorder() {
-        let predecessors = cfg.blocks[header].predecessors.iter().copied();
-        let latches = Vec::from_iter(predecessors.filter(|from| !earlier.contains(from)));
-        earlier.insert(header);
-        if !latches.iter().all(|&latch| cfg.dominates(header, latch)) {
+        let latches = Vec::from_iter(cfg.latches(header));
+        if cfg.blocks[header].predecessors.iter().any(|from| !earlier.contains(from) && !latches.contains(from)) {
             return cfg.reverse_postorder().iter().copied().collect();
         }
-        if !latches.is_empty() {
-            let members = natural_loop(cfg, header, &latches);
-            if !is_counted(function, body, cfg, &members, &latches) {
-                found.extend(members);
-            }
+        earlier.insert(header);
+        let members = cfg.natural_loop(header);
+        if !is_counted(function, body, cfg, &members, &latches) {
+            found.extend(members);
         }
     }
     found
-}
-
-fn natural_loop(cfg: &Cfg, header: BlockId, latches: &[BlockId]) -> FxHashSet<BlockId> {
-    let (mut members, mut pending) = (FxHashSet::from_iter([header]), latches.to_vec());
-    while let Some(block) = pending.pop() {
-        if members.insert(block) {
-            pending.extend(&cfg.blocks[block].predecessors);
-        }
-    }
-    members
 }
 
 /// Whether it has exits, and they depend only on arithmetic that runs in every iteration.

@@ -91,7 +91,7 @@ pub(super) fn rewrite(
     let is_cooperative = graph.reaches(|id| reads_special(subjects[id].function, "%envreg"));
     let is_uncapped = graph.reaches(|id| subjects[id].body.instructions().any(registers::takes_no_cap));
     let is_wide: Vec<bool> = subjects.iter().map(|it| it.body.instructions().any(registers::needs_many)).collect();
-    let flags = Flags::of_all(graph, subjects);
+    let flags = Flags::of_all(graph, subjects, plans);
     let loads_pointers: Vec<bool> = plans.iter().map(crate::touches::loads_pointers).collect();
     let uses_heap: Vec<bool> = plans.iter().map(|plan| plan.heap_calls().next().is_some()).collect();
 

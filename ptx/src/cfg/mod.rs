@@ -13,6 +13,7 @@ mod tests;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::{Body, Instruction, Label, Op, Operand, Statement};
@@ -197,20 +198,28 @@ impl Cfg {
         self.loop_depths.get_or_init(|| self.find_loop_depths())[block]
     }
 
-    fn find_loop_depths(&self) -> Vec<u32> {
-        let (mut depths, mut last_header) = (vec![0; self.blocks.len()], vec![None; self.blocks.len()]);
-        for &header in &self.reverse_postorder {
-            let latches = self.blocks[header].predecessors.iter().filter(|&&from| self.dominates(header, from));
-            let mut work: Vec<BlockId> = latches.copied().collect();
-            while let Some(block) = work.pop() {
-                if last_header[block].replace(header) != Some(header) {
-                    depths[block] += 1;
-                    if block != header {
-                        work.extend(&self.blocks[block].predecessors);
-                    }
-                }
+    /// The blocks whose back edges lead to `header`.
+    pub fn latches(&self, header: BlockId) -> impl Iterator<Item = BlockId> {
+        self.blocks[header].predecessors.iter().copied().filter(move |&from| self.dominates(header, from))
+    }
+
+    /// The blocks of the natural loop that `header` heads; none, if it heads no loop.
+    pub fn natural_loop(&self, header: BlockId) -> FxHashSet<BlockId> {
+        let (mut members, mut work) = (FxHashSet::default(), Vec::from_iter(self.latches(header)));
+        while let Some(block) = work.pop() {
+            if members.insert(block) && block != header {
+                work.extend(&self.blocks[block].predecessors);
             }
         }
+        members
+    }
+
+    fn find_loop_depths(&self) -> Vec<u32> {
+        let mut depths = vec![0; self.blocks.len()];
+        self.reverse_postorder
+            .iter()
+            .flat_map(|&header| self.natural_loop(header))
+            .for_each(|block| depths[block] += 1);
         depths
     }
 }

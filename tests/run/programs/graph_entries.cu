@@ -38,14 +38,6 @@ struct Graph {
   }
 };
 
-static cudaGraph_t capture(void (*work)()) {
-  cudaGraph_t graph;
-  CHECK(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeRelaxed));
-  work();
-  CHECK(cudaStreamEndCapture(cudaStreamPerThread, &graph));
-  return graph;
-}
-
 static void replay(cudaGraphExec_t executable) {
   CHECK(cudaGraphLaunch(executable, nullptr));
   EXPECT(int_at(out + 31) == 7);
@@ -53,7 +45,9 @@ static void replay(cudaGraphExec_t executable) {
 
 static void replay_captured(void (*work)()) {
   Graph captured;
-  captured.graph = capture(work);
+  CHECK(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeRelaxed));
+  work();
+  CHECK(cudaStreamEndCapture(cudaStreamPerThread, &captured.graph));
   replay(captured.instantiate());
 }
 
